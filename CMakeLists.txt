@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.20)
+project(graft VERSION 0.1.0 LANGUAGES C ASM)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Werror)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c src/*.S)
+add_library(graft_objects OBJECT ${sources})
+target_include_directories(graft_objects PUBLIC include src)
+set_target_properties(graft_objects PROPERTIES C_VISIBILITY_PRESET hidden)

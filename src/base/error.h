@@ -1,0 +1,32 @@
+/* Building a graft_error. `error` may be NULL, and the first error set in it stays. */
+#ifndef GRAFT_BASE_ERROR_H
+#define GRAFT_BASE_ERROR_H
+
+#include <graft/graft.h>
+#include <stdarg.h>
+
+#define PRINTF_LIKE(format_index)                                                                  \
+  __attribute__((cold, format(printf, format_index, format_index + 1)))
+
+/* Every public call starts with this. */
+static inline void error_reset(graft_error **error) {
+  if (error)
+    *error = NULL;
+}
+
+/* These return false, so that a caller can fail in one statement. They escape every control
+ * character, so names from an input are safe as arguments and only error_hint starts a line. */
+PRINTF_LIKE(3) bool error_set(graft_error **error, graft_error_kind kind, const char *format, ...);
+PRINTF_LIKE(2) bool error_append(graft_error **error, const char *format, ...);
+PRINTF_LIKE(2) bool error_hint(graft_error **error, const char *format, ...);
+bool error_append_list(graft_error **error, const char *format, va_list arguments);
+
+/* A GRAFT_ERROR_SYSTEM that ends with the meaning of errno. */
+PRINTF_LIKE(2) bool error_from_errno(graft_error **error, const char *format, ...);
+
+bool error_no_memory(graft_error **error);
+
+/* Hands `from` over to `error`, or frees it if nobody wants it. */
+bool error_move(graft_error **error, graft_error *from);
+
+#endif

@@ -1,0 +1,74 @@
+#include "base/heap.h"
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+bool heap_charge(struct heap *heap, size_t size, graft_error **error) {
+  size_t used = atomic_fetch_add_explicit(&heap->used, size, memory_order_relaxed) + size;
+  if (heap->limit && (used > heap->limit || used < size)) {
+    heap_refund(heap, size);
+    error_set(error, GRAFT_ERROR_NO_MEMORY,
+              "%zu more bytes would pass the session's memory limit of %zu", size, heap->limit);
+    return error_hint(error, "unload modules, or raise memory_limit");
+  }
+  size_t peak = atomic_load_explicit(&heap->peak, memory_order_relaxed);
+  while (used > peak && !atomic_compare_exchange_weak(&heap->peak, &peak, used)) {
+  }
+  return true;
+}
+
+void heap_refund(struct heap *heap, size_t size) {
+  atomic_fetch_sub_explicit(&heap->used, size, memory_order_relaxed);
+}
+
+/* Faulting small pages in would cost a large link more than all of its own work. */
+static void *map_huge_pages(size_t size) {
+  size = align_up(size, PAGE_BYTES);
+  uint8_t *start = mmap(NULL, size + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED)
+    return NULL;
+  size_t skipped = align_up((uintptr_t)start, HUGE_PAGE_BYTES) - (uintptr_t)start;
+  if (skipped)
+    munmap(start, skipped);
+  munmap(start + skipped + size, HUGE_PAGE_BYTES - skipped);
+  madvise(start + skipped, size, MADV_HUGEPAGE);
+  return start + skipped;
+}
+
+void *heap_alloc(struct heap *heap, size_t size, graft_error **error) {
+  if (!heap_charge(heap, size, error))
+    return NULL;
+  void *memory;
+  if (heap->allocate)
+    memory = heap->allocate(heap->context, size);
+  else
+    memory = size < HUGE_PAGE_BYTES ? malloc(size) : map_huge_pages(size);
+  if (!memory) {
+    heap_refund(heap, size);
+    error_no_memory(error);
+  }
+  return memory;
+}
+
+void *heap_alloc_zeroed(struct heap *heap, size_t size, graft_error **error) {
+  void *memory = heap_alloc(heap, size, error);
+  if (memory && (heap->allocate || size < HUGE_PAGE_BYTES))
+    memset(memory, 0, size);
+  return memory;
+}
+
+void heap_free(struct heap *heap, void *memory, size_t size) {
+  if (!memory)
+    return;
+  heap_refund(heap, size);
+  if (heap->release)
+    heap->release(heap->context, memory, size);
+  else if (size < HUGE_PAGE_BYTES)
+    free(memory);
+  else
+    munmap(memory, size);
+}

@@ -1,0 +1,51 @@
+/* A name, measured and hashed once for every table that it will meet. */
+#ifndef GRAFT_BASE_NAME_H
+#define GRAFT_BASE_NAME_H
+
+#include "base/bytes.h"
+
+struct name {
+  const char *text; /* borrowed, and NUL-terminated */
+  uint32_t length;
+  uint32_t hash;
+};
+
+static inline uint64_t name_mix(uint64_t a, uint64_t b) {
+  __extension__ unsigned __int128 product =
+      (unsigned __int128)(a ^ 0x9e3779b97f4a7c15) * (b ^ 0xc2b2ae3d27d4eb4f);
+  return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* Takes 16 bytes a step. The last loads overlap earlier ones, so none passes the end. */
+static inline struct name name_sized(const char *text, size_t length) {
+  uint64_t hash = length;
+  if (length >= 8) {
+    size_t at = 0;
+    for (; at + 16 < length; at += 16)
+      hash = name_mix(load64(text + at) ^ hash, load64(text + at + 8));
+    hash = name_mix(load64(text + min_u64(at, length - 8)) ^ hash, load64(text + length - 8));
+  } else if (length >= 4) {
+    hash = name_mix((uint64_t)load32(text) << 8 | length, load32(text + length - 4));
+  } else if (length > 0) {
+    hash = name_mix(load16(text), load16(text + length - 1));
+  }
+  return (struct name){text, (uint32_t)length, (uint32_t)name_mix(hash, length)};
+}
+
+static inline struct name name_of(const char *text) {
+  return name_sized(text, strlen(text));
+}
+
+static inline bool name_equals(struct name a, struct name b) {
+  return a.hash == b.hash && a.length == b.length && memcmp(a.text, b.text, a.length) == 0;
+}
+
+/* What follows `prefix` in `text`, or NULL if it does not start so. */
+static inline const char *after_prefix(const char *text, const char *prefix) {
+  for (; *prefix; prefix++, text++)
+    if (*text != *prefix)
+      return NULL;
+  return text;
+}
+
+#endif

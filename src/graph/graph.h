@@ -1,0 +1,230 @@
+/* The link graph: flat arrays in one arena, with 32-bit indices between them.
+ *
+ * Invariants:
+ * - A global name has one symbol. Defining it changes that symbol in place, so edges made earlier
+ *   need no patching.
+ * - A block's edges are one run of the edge array, and each one's field lies inside the block.
+ * - Content and names are borrowed from the inputs until the link ends.
+ * - Adding to an array may move it: hold indices across additions, never pointers.
+ *
+ * A function that fails sets graph->error and returns false or GRAFT_NONE. */
+#ifndef GRAFT_GRAPH_GRAPH_H
+#define GRAFT_GRAPH_GRAPH_H
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "graph/names.h"
+
+#include <graft/graph.h>
+
+#define MAX_SYMBOLS ((1u << 24) - 1)            /* an edge holds its target in 24 bits */
+#define MAX_CONTENT_BYTES ((uint64_t)INT32_MAX) /* of one block that is not zero fill */
+#define MAX_IMAGE_BYTES ((uint64_t)1 << 40)
+#define MAX_ALIGNMENT_LOG2 30
+
+enum object_format {
+  FORMAT_ELF,
+  FORMAT_MACHO
+};
+
+struct object {
+  const char *name;
+  struct bytes bytes;
+  graft_symbol pulled_for;
+  graft_object pulled_by;
+  graft_block first_block; /* its blocks are one run */
+  uint32_t block_count;
+  uint8_t format;        /* an object_format */
+  bool wants_darwin_abi; /* if it is Mach-O */
+};
+
+/* Sections that every graph has, at these indices. Within a protection they are laid out in this
+ * order, and the inputs' own sections come just before SECTION_TEXT, RODATA, DATA and TDATA. */
+enum standard_section {
+  SECTION_INIT, /* fragments that run as one function */
+  SECTION_FINI,
+  SECTION_STUBS,
+  SECTION_TEXT,
+  SECTION_GOT,
+  SECTION_IFUNC_SLOTS, /* each holds a resolver until the module starts, then its answer */
+  SECTION_PREINIT_ARRAY,
+  SECTION_INIT_ARRAY,
+  SECTION_FINI_ARRAY,
+  SECTION_EH_FRAME,
+  SECTION_RODATA,
+  SECTION_DATA,
+  SECTION_BSS,
+  SECTION_LARGE_BSS, /* last, because only 64-bit fields refer to it */
+  SECTION_TDATA,
+  SECTION_TBSS,
+  STANDARD_SECTION_COUNT,
+};
+
+enum {
+  PROTECTION_COUNT = GRAFT_THREAD_DATA + 1
+};
+
+struct section {
+  const char *name;
+  uint64_t address;
+  uint64_t size;
+  uint8_t protection; /* a graft_protection */
+  uint8_t alignment_log2;
+};
+
+enum block_flag {
+  BLOCK_DEAD = 1 << 0,
+  BLOCK_RETAINED = 1 << 1,      /* live even when pruning from roots */
+  BLOCK_DISCARDABLE = 1 << 2,   /* live only if needed, even when not pruning from roots */
+  BLOCK_FDE = 1 << 3,           /* an unwind record; its first edge is to the code that it covers */
+  BLOCK_KEEPS_PHASE = 1 << 4,   /* its address must equal input_offset, modulo the alignment */
+  BLOCK_OWNS_CONTENT = 1 << 5,  /* content is a writable copy in the arena */
+  BLOCK_HAS_EDGE_ROOM = 1 << 6, /* its run of edges has room up to the next power of two */
+};
+
+struct block {
+  const uint8_t *content; /* NULL for zero fill */
+  const char *input_name; /* of the input section */
+  uint64_t size;
+  uint64_t address;
+  uint32_t first_edge;
+  uint32_t edge_count;
+  graft_section section;
+  graft_object object;
+  graft_block owner;      /* if set, this block is live whenever its owner is, and is no root */
+  uint32_t input_section; /* that section's index in its object */
+  uint32_t input_offset;
+  uint8_t alignment_log2;
+  uint8_t flags; /* block_flag bits */
+};
+
+/* Beside graft_symbol_kind. Neither is left once symbols are resolved. */
+enum {
+  SYMBOL_COMMON = GRAFT_SYMBOL_BOUNDARY + 1, /* `value` is its alignment, `place` its section */
+};
+
+/* Beside graft_symbol_flag. */
+enum symbol_flag {
+  SYMBOL_PUBLIC_FLAGS = (GRAFT_SYMBOL_ROOT << 1) - 1,
+  SYMBOL_IFUNC = 1 << 8,      /* its place holds a resolver that returns the real function */
+  SYMBOL_ONE_COPY = 1 << 9,   /* data that gives way to a definition outside the link */
+  SYMBOL_DISCARDED = 1 << 10, /* an undefined local whose section is not in the link */
+  SYMBOL_SYNTHETIC = 1 << 11, /* defined by the linker, and never exported */
+  SYMBOL_DARWIN = 1 << 12,    /* an external that is to be bound under Darwin's ABI */
+};
+
+/* kind        place                value
+ * UNDEFINED   -                    -
+ * DEFINED     a block              the offset in it
+ * ABSOLUTE    -                    the value
+ * IMPORTED    a tls_area, if TLS   the address, or the offset in that area
+ * BOUNDARY    a section            0 for its start, 1 for its end */
+struct symbol {
+  const char *name; /* NULL if anonymous */
+  uint64_t value;
+  uint64_t size;
+  uint32_t place;
+  uint16_t flags;
+  uint8_t kind;
+};
+
+struct edge {
+  uint32_t offset;
+  uint32_t kind : 8;
+  uint32_t target : 24;
+  int64_t addend;
+};
+
+/* One module's thread-locals, as the running threads find them. */
+struct tls_area {
+  uint64_t key;
+  int64_t tp_offset; /* from the thread pointer, if is_static */
+  bool is_static;
+};
+
+/* A constructor or destructor table that has a priority. Lower ranks come first in the section, and
+ * blocks without a rank last. */
+struct ranked_block {
+  graft_block block;
+  uint32_t rank;
+};
+
+enum {
+  STAGE_BUILDING = -1
+}; /* before the first graft_pass_point */
+
+struct graft_graph {
+  struct arena *arena;
+  graft_error *error;
+  const struct arch *arch; /* NULL until the first object or block decides */
+  int stage;               /* the last graft_pass_point that was reached */
+
+  VECTOR(struct object) objects;
+  VECTOR(struct section) sections;
+  VECTOR(struct block) blocks;
+  VECTOR(struct symbol) symbols;
+  VECTOR(struct edge) edges;
+  struct name_table names;
+
+  /* Names that became strongly needed or common, for the archive search to drain. */
+  VECTOR(uint32_t) wanted_names;
+  VECTOR(struct ranked_block) ranked_blocks;
+  VECTOR(struct tls_area) tls_areas; /* of imported thread-locals */
+  struct tls_area own_tls;
+  uint64_t *addresses; /* of each symbol, from allocation on */
+
+  /* Set by whoever adds such a thing, so that ordinary links skip the step that handles it. */
+  bool has_discardable_blocks; /* or blocks whose owner is discardable */
+  bool has_commons;
+  bool has_ifuncs;
+  graft_object exec_stack_object; /* the first that asks for one */
+};
+
+bool graph_init(graft_graph *graph, struct arena *arena);
+
+static inline struct edge *block_edges(const graft_graph *graph, const struct block *block) {
+  return graph->edges.items + block->first_edge;
+}
+
+static inline graft_protection block_protection(const graft_graph *graph,
+                                                const struct block *block) {
+  return graph->sections.items[block->section].protection;
+}
+
+/* Finds or makes a section. One that is asked for as constants and as data becomes data. */
+graft_section graph_section(graft_graph *graph, const char *name, graft_protection protection);
+
+/* Adds a block that belongs to no object. `content` is borrowed. */
+graft_block graph_add_block(graft_graph *graph, graft_section section, const uint8_t *content,
+                            uint64_t size, unsigned alignment_log2);
+
+/* Makes the block's content writable, turning zero fill into zeros. */
+uint8_t *graph_edit_content(graft_graph *graph, graft_block block);
+
+/* Appends an edge whose field the caller has checked. Any block will do; it is cheapest for the
+ * one whose edges were added last. */
+bool graph_add_edge(graft_graph *graph, graft_block block, struct edge edge);
+
+bool graph_reserve_symbols(graft_graph *graph, size_t extra);
+
+/* Adds a symbol that no name leads to. */
+graft_symbol graph_add_local(graft_graph *graph, struct symbol symbol);
+
+static inline graft_symbol graph_add_anonymous(graft_graph *graph, graft_block block,
+                                               uint64_t offset) {
+  return graph_add_local(
+      graph, (struct symbol){.kind = GRAFT_SYMBOL_DEFINED, .place = block, .value = offset});
+}
+
+/* Merges one object's view of a global into the link's, by the native rules: strong beats common
+ * beats weak beats undefined, the first weak one stays, commons grow, and two strong ones fail.
+ * `name` is an index in graph->names. Returns the link's symbol for that name. */
+graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol symbol,
+                                graft_object object);
+
+/* As above, for a name that has not been entered yet. symbol.name is borrowed. */
+graft_symbol graph_add_global(graft_graph *graph, struct symbol symbol, graft_object object);
+
+graft_symbol graph_find_global(const graft_graph *graph, const char *name);
+
+#endif

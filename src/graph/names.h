@@ -1,0 +1,38 @@
+/* Every name that a link looks up, with all that is known by that name. */
+#ifndef GRAFT_GRAPH_NAMES_H
+#define GRAFT_GRAPH_NAMES_H
+
+#include "base/arena.h"
+#include "base/name.h"
+
+#include <graft/graph.h>
+
+/* A field is GRAFT_NONE until it has a value. */
+struct name_entry {
+  struct name name;
+  graft_symbol symbol;   /* the global */
+  graft_object object;   /* that defines the global or, until one does, first needed it */
+  uint32_t offer;        /* the archive index entry that would define it */
+  graft_object group;    /* that won the COMDAT group */
+  graft_section section; /* of that name */
+};
+
+struct name_slot {
+  uint32_t hash;
+  uint32_t entry; /* its index plus one, or zero in an empty slot */
+};
+
+struct name_table {
+  VECTOR(struct name_entry) entries;
+  struct name_slot *slots;
+  uint32_t mask;
+};
+
+bool names_reserve(struct name_table *table, struct arena *arena, size_t extra);
+
+/* The index of the name's entry, which is made if it is new. GRAFT_NONE on failure. */
+uint32_t names_enter(struct name_table *table, struct arena *arena, struct name name);
+
+uint32_t names_find(const struct name_table *table, struct name name);
+
+#endif

@@ -1,0 +1,59 @@
+/* One link, from its inputs to fixed-up memory. Call link_init, add inputs, roots and passes, then
+ * link_read; choose a target for graph.arch; then link_run. A failure is in graph.error. */
+#ifndef GRAFT_LINK_LINK_H
+#define GRAFT_LINK_LINK_H
+
+#include "link/target.h"
+
+struct input {
+  const char *name;
+  struct bytes bytes;
+  uint64_t flags; /* graft_input_flag bits */
+
+  /* A shared library has no bytes. It matters to reading only because it keeps later archives from
+   * being searched for what it defines. */
+  void *library;
+  bool (*library_defines)(void *library, const char *symbol);
+};
+
+struct pass {
+  graft_pass_point point;
+  graft_pass run;
+  void *context;
+};
+
+struct link {
+  graft_graph graph;
+  uint64_t flags; /* graft_link_flag bits */
+  VECTOR(struct input) inputs;
+  VECTOR(struct pass) passes;
+
+  /* Reads a member of a thin archive. The bytes must last until the link ends. */
+  bool (*read_file)(struct link *link, const char *path, struct bytes *bytes);
+
+  struct archive_search *search; /* NULL until there is an archive */
+  struct target *target;
+  uint32_t names_imported; /* the names before this index have been offered to the target */
+  graft_symbol dso_handle; /* GRAFT_NONE unless something refers to it */
+  struct lowering lowering;
+  struct layout layout;
+};
+
+bool link_init(struct link *link, struct arena *arena, uint64_t flags);
+
+/* `name` is borrowed. */
+graft_symbol link_add_root(struct link *link, const char *name);
+
+/* Reads the objects, and the archive members that they need. */
+bool link_read(struct link *link);
+
+/* Everything from resolving to the post-fixup passes. */
+bool link_run(struct link *link, struct target *target);
+
+/* Where a block's bytes are written, from allocation on. */
+static inline uint8_t *link_working_memory(const struct link *link, const struct block *block) {
+  const struct segment *segment = &link->layout.segments[block_protection(&link->graph, block)];
+  return segment->memory + (block->address - segment->address);
+}
+
+#endif

@@ -1,0 +1,67 @@
+/* Where a link's output goes: this process, the BPF machine, or a flat image. The linker knows
+ * target addresses as numbers only, and writes through separate working memory. */
+#ifndef GRAFT_LINK_TARGET_H
+#define GRAFT_LINK_TARGET_H
+
+#include "arch/arch.h"
+
+struct input;
+
+/* A question about one external, and its answer. */
+struct import {
+  struct name name;
+  graft_symbol symbol;
+  uint16_t flags;        /* the symbol's */
+  bool is_defined;       /* a SYMBOL_ONE_COPY: the link has a definition to fall back on */
+  bool needs_static_tls; /* a thread-local that some edge wants at a fixed offset */
+
+  bool found;
+  uint64_t address; /* of a thread-local, its offset in `tls` */
+  struct tls_area tls;
+  /* From 1 to 6: calls go through a thunk that puts the address of the module's __dso_handle in
+   * that argument. Zero for none. */
+  uint8_t handle_argument;
+};
+
+/* The blocks of one protection, as one range. */
+struct segment {
+  uint64_t size;
+  uint64_t alignment;
+  uint64_t content_size; /* the rest is zero fill */
+
+  /* The target's answer. Thread data has address 0, and its working memory needs only
+   * content_size bytes. */
+  uint64_t address;
+  uint8_t *memory;
+  bool is_zeroed; /* the working memory is known to hold zeros */
+};
+
+struct layout {
+  struct segment segments[PROTECTION_COUNT];
+  uint64_t far_size; /* the end of the data segment that need not lie within reach */
+  uint32_t fde_count;
+  const struct lowering *lowering;
+  struct tls_runtime tls_runtime; /* the target's answer */
+};
+
+/* A call that fails sets graph->error. Undoing what the calls took is up to the target's owner. */
+struct target {
+  /* Not finding the symbol is no failure. */
+  bool (*import)(struct target *target, graft_graph *graph, struct import *import);
+
+  /* Places the segments, and sets graph->own_tls if there is thread data. */
+  bool (*allocate)(struct target *target, graft_graph *graph, struct layout *layout);
+
+  /* May be NULL. Called while strong symbols are undefined, to bring in one more source: either
+   * import now sees more, or *archive is set to one to search. Sets *done when none is left. */
+  bool (*widen)(struct target *target, graft_graph *graph, const struct input **archive,
+                bool *done);
+
+  /* May be NULL. See struct lowering; the context is the target. */
+  bool (*describe_import)(void *target, graft_symbol symbol, uint64_t *size, bool *is_function,
+                          bool *is_constant);
+
+  uint64_t handle_value; /* what __dso_handle holds */
+};
+
+#endif
