@@ -1,0 +1,32 @@
+/* Shared libraries that graft writes itself. They hold no code: loading one is how to ask glibc for
+ * what only its loader can give, such as an address range that unwinders know. */
+#ifndef GRAFT_HOST_STUB_LIBRARY_H
+#define GRAFT_HOST_STUB_LIBRARY_H
+
+#include "base/bytes.h"
+
+#include <elf.h>
+#include <graft/graft.h>
+
+enum {
+  STUB_SEGMENT_COUNT = 6
+};
+
+/* The start of a stub library's file. */
+struct stub_header {
+  Elf64_Ehdr elf;
+  Elf64_Phdr segments[STUB_SEGMENT_COUNT];
+};
+
+/* Fills in the ELF header, and a first segment that keeps the stack from turning executable. */
+void stub_header_init(struct stub_header *header);
+void stub_header_add(struct stub_header *header, Elf64_Phdr segment);
+
+/* Loads `file` with dlopen's `mode`. On failure the error ends with the loader's own words. */
+void *stub_library_open(struct bytes file, int mode, graft_error **error);
+void stub_library_close(void *library);
+
+/* What was added to the addresses in the library's file. */
+uint64_t stub_library_bias(void *library);
+
+#endif

@@ -1,0 +1,121 @@
+/* The state behind the public handles.
+ *
+ * A link runs in its own scratch arena with no lock held, and takes the session's lock only to look
+ * at or change what links share. So links run side by side, and callbacks may call back in. */
+#ifndef GRAFT_SESSION_SESSION_H
+#define GRAFT_SESSION_SESSION_H
+
+#include "base/name_map.h"
+#include "host/memory.h"
+#include "link/link.h"
+#include "session/exports.h"
+
+struct graft_session {
+  graft_session_options options;
+  struct heap heap;
+  struct memory memory;
+
+  /* memory.lock also guards the rest, and the fields of modules that say so. */
+  struct list modules; /* oldest first */
+  size_t module_count;
+  size_t link_count;
+  size_t holds;                    /* the host's, and one for each module not yet destroyed */
+  struct name_map definitions;     /* from graft_define */
+  struct name_map published;       /* the exports of published modules */
+  struct name_map process_symbols; /* found by earlier links */
+  struct arena spare_arena;        /* warm scratch memory for the next link */
+};
+
+static inline void session_lock(graft_session *session) {
+  lock_take(&session->memory.lock);
+}
+
+static inline void session_unlock(graft_session *session) {
+  lock_release(&session->memory.lock);
+}
+
+/* Frees the session if that was its last hold. */
+void session_release(graft_session *session);
+
+/* One kind of module: native code, a BPF program, or an image for other addresses. */
+struct backend {
+  /* Runs link->link against this backend's target, and keeps the result in link->module. */
+  bool (*link)(graft_link *link);
+
+  /* May be NULL. Runs what must run before the module is used; on failure, none of it has run. */
+  bool (*start)(graft_module *module, int argc, char **argv, graft_error **error);
+
+  /* May be NULL. The host has unloaded the module, which others may still hold. */
+  void (*unload)(graft_module *module);
+
+  /* Runs destructors and frees the backend's part, also of a link that failed halfway. */
+  void (*destroy)(graft_module *module);
+
+  /* What graft_lookup returns for an export. */
+  void *(*pointer_to)(const graft_module *module, const struct export *entry);
+};
+
+extern const struct backend native_backend;
+
+/* Something outside a module that must stay as long as it does. */
+struct dependency {
+  struct dependency *next;
+  graft_module *module; /* or NULL */
+  void *library;        /* a dlopen handle, or NULL */
+};
+
+struct graft_module {
+  graft_session *session;
+  const struct backend *backend;
+  struct exports *exports;
+  struct dependency *dependencies;
+  uint64_t entry;
+  uint32_t flags; /* graft_link_flag bits */
+
+  /* Guarded by the session's lock. */
+  uint32_t holds;      /* the host's, each dependant's, each pending thread-local destructor's */
+  uint32_t dependants; /* modules and links in progress that use its symbols */
+  bool is_started;
+  struct list in_session;           /* on its own before the link ends and after unloading */
+  struct publication *publications; /* one for each export, while published */
+
+  struct allocation allocation; /* its native code and data; memory_free is not the backend's job */
+  void *state;                  /* the backend's own; most native modules have none */
+  char name[];
+};
+
+graft_module *module_new(graft_session *session, const char *name, graft_error **error);
+
+/* Makes a linked module part of its session, and publishes it if it asked for that. */
+bool module_commit(graft_module *module, graft_error **error);
+
+/* Keeps the module's memory and static objects alive past graft_unload. */
+void module_hold(graft_module *module);
+/* Destroys the module if that was its last hold. */
+void module_release(graft_module *module);
+
+/* Records that `module` uses `provider`. Call with the session's lock held. */
+bool module_depend_on(graft_module *module, graft_module *provider, graft_error **error);
+/* Takes over a dlopen handle, even on failure. */
+bool module_keep_library(graft_module *module, void *library, graft_error **error);
+
+struct fallback {
+  const char *name;
+  bool is_path; /* or else a name for the dynamic loader */
+};
+
+struct graft_link {
+  struct link link;
+  struct arena arena; /* holds this struct too */
+  graft_session *session;
+  graft_module *module; /* being made; NULL until graft_link_finish */
+  const char *name;
+  const char *entry_name;
+  graft_symbol entry;
+  VECTOR(struct bytes) mapped_files;
+  VECTOR(void *) libraries; /* dlopen handles in search order, which the module takes over */
+  VECTOR(struct fallback) fallbacks;
+  uint32_t fallbacks_used;
+};
+
+#endif
