@@ -1,0 +1,41 @@
+# libgraft.so and libgraft.a, both from one compilation of src/.
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c src/*.S)
+add_library(graft_objects OBJECT ${library_sources})
+target_include_directories(graft_objects PUBLIC include src)
+set_target_properties(graft_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  C_VISIBILITY_PRESET hidden
+  INTERPROCEDURAL_OPTIMIZATION OFF)
+# objcopy, below, needs machine code.
+target_compile_options(graft_objects PRIVATE -fno-lto -fno-semantic-interposition)
+
+set(version_script ${PROJECT_SOURCE_DIR}/src/libgraft.map)
+add_library(graft_shared SHARED $<TARGET_OBJECTS:graft_objects>)
+set_target_properties(graft_shared PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINK_DEPENDS ${version_script})
+# nodelete: threads and exit handlers may call into the library after a host has dlclosed it.
+target_link_options(graft_shared PRIVATE
+  "LINKER:--version-script=${version_script}" LINKER:-z,now,-z,relro,-z,nodelete,-z,noexecstack
+  LINKER:-Bsymbolic-functions)
+
+# Hidden visibility means nothing in an archive: a host with an arena_alloc of its own would meet
+# ours. So the archive holds one object, in which every internal name is local.
+set(merged_object ${PROJECT_BINARY_DIR}/graft.o)
+add_custom_command(OUTPUT ${merged_object}
+  COMMAND ${CMAKE_LINKER} -r -z noexecstack -o ${merged_object} $<TARGET_OBJECTS:graft_objects>
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${merged_object}
+  DEPENDS graft_objects $<TARGET_OBJECTS:graft_objects>
+  COMMAND_EXPAND_LISTS VERBATIM)
+add_library(graft_static STATIC ${merged_object})
+
+foreach(library graft_shared graft_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME graft LINKER_LANGUAGE C)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+endforeach()
+
+set_target_properties(graft_shared PROPERTIES EXPORT_NAME graft)
+add_library(graft::graft ALIAS graft_shared)
+add_library(graft::graft_static ALIAS graft_static)

@@ -1,0 +1,44 @@
+# api/NAME.c and unit/NAME.c are cmocka programs, built as api_NAME and unit_NAME. The first kind
+# sees the public headers only. lit/AREA/NAME.test is a lit test. ctest runs them all.
+
+set(test_seconds 120)
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(test_support PUBLIC "SOURCE_ROOT=\"${PROJECT_SOURCE_DIR}\"")
+target_link_libraries(test_support PUBLIC PkgConfig::cmocka m)
+
+function(add_cmocka_tests folder library)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  foreach(source ${sources})
+    cmake_path(GET source STEM name)
+    add_executable(${folder}_${name} ${source})
+    target_link_libraries(${folder}_${name} PRIVATE test_support ${library})
+    # Linked code may use the test's own functions and variables.
+    set_target_properties(${folder}_${name} PROPERTIES ENABLE_EXPORTS ON)
+    add_test(NAME ${folder}/${name} COMMAND ${folder}_${name})
+    set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT ${test_seconds} SKIP_RETURN_CODE 77)
+  endforeach()
+endfunction()
+
+add_cmocka_tests(api graft_static)
+add_cmocka_tests(unit graft_objects)
+
+find_program(LIT lit HINTS /usr/lib/llvm-22/bin REQUIRED)
+find_program(FILECHECK FileCheck HINTS /usr/lib/llvm-22/bin REQUIRED)
+cmake_path(GET FILECHECK PARENT_PATH llvm_tools)
+configure_file(lit/lit.site.cfg.py.in lit/lit.site.cfg.py @ONLY)
+
+file(GLOB_RECURSE lit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} lit/*.test)
+foreach(test ${lit_tests})
+  string(REGEX REPLACE "\\.test$" "" name ${test})
+  add_test(NAME ${name} COMMAND ${LIT} --verbose --show-unsupported --skip-test-time-recording
+                                ${CMAKE_CURRENT_BINARY_DIR}/${test})
+  set_tests_properties(${name} PROPERTIES
+    TIMEOUT ${test_seconds}
+    SKIP_REGULAR_EXPRESSION "UNSUPPORTED: graft ::")
+endforeach()

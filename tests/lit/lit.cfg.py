@@ -1,0 +1,80 @@
+"""What lit tests can use. RUN lines are bash, and LLVM 22's tools are in PATH.
+
+Run one test with `ctest --test-dir build -R NAME --output-on-failure`, or a folder of them with
+`/usr/lib/llvm-22/bin/lit -v build/tests/lit/AREA`. A test usually starts with
+
+    RUN: rm -rf %t && split-file %s %t && cd %t
+"""
+import glob
+import os
+import shlex
+import shutil
+from typing import Any
+
+import lit.formats
+
+config: Any = globals()["config"]
+
+config.name = "graft"
+config.suffixes = [".test"]
+config.excludes = ["Inputs", "tools"]
+config.test_format = lit.formats.ShTest(execute_external=True)
+config.test_source_root = f"{config.source_root}/tests/lit"
+config.test_exec_root = f"{config.build_root}/tests/lit"
+
+tools = f"{config.test_source_root}/tools"
+graft = f"{config.build_root}/bin/graft"
+shared = os.path.normpath(f"{config.source_root}/../shared")
+
+for name in ("HOME", "CARGO_HOME", "RUSTUP_HOME"):
+    if name in os.environ:
+        config.environment[name] = os.environ[name]
+config.environment.update(
+    PATH=os.pathsep.join([tools, config.llvm_tools, os.environ["PATH"]]),
+    GRAFT=graft,
+    GRAFT_SOURCE=config.source_root,
+    GRAFT_BUILD=config.build_root,
+    GRAFT_SANITIZER_FLAGS=" ".join(config.sanitizer_flags),
+)
+
+substitutions = {
+    "%graft": [graft],
+    # %same_as_native INPUT... [-- ARG...] prints what the program printed.
+    "%same_as_native": [f"{tools}/same-as-native"],
+    # These build a host against this build's library: %host_cc host.c -o host
+    "%host_cc": [f"{tools}/build-host", "static", config.c_compiler],
+    "%host_cxx": [f"{tools}/build-host", "static", config.c_compiler, "-lstdc++"],
+    "%host_cc_shared": [f"{tools}/build-host", "shared", config.c_compiler],
+    "%host_cxx_shared": [f"{tools}/build-host", "shared", config.c_compiler, "-lstdc++"],
+    "%libgraft_so": [f"{config.build_root}/libgraft.so"],
+    "%libgraft_a": [f"{config.build_root}/libgraft.a"],
+    "%source_root": [config.source_root],
+    "%build_root": [config.build_root],
+    "%shared": [shared],
+    "%python": ["/usr/bin/python3"],
+    "%gcc": ["gcc"],
+    "%gxx": ["g++"],
+    "%clang14": ["clang-14"],
+    "%clangxx14": ["clang++-14"],
+    "%clang22": ["clang-22"],
+    "%clangxx22": ["clang++-22"],
+    "%gfortran": ["gfortran"],
+    "%rustc": ["rustc"],
+    "%cc_macho": [f"{tools}/cc-macho"],
+}
+for name, words in substitutions.items():
+    config.substitutions.append((rf"{name}\b", shlex.join(words)))
+
+# Features, for REQUIRES and UNSUPPORTED lines.
+programs = ["clang-14", "gfortran", "rustc", "gdb", "perf", "valgrind", "dot", "man", "zsh", "git",
+            "dpkg-deb", "llvm-jitlink", "ld64.lld"]
+features = {name: shutil.which(name, path=config.environment["PATH"]) for name in programs} | {
+    "asan": "address" in config.sanitizers,
+    "tsan": "thread" in config.sanitizers,
+    "sanitizer": any(config.sanitizers),
+    "jansson": config.have_jansson,
+    "zydis": config.have_zydis,
+    "shared": os.path.isdir(shared),
+    "llvm-libunwind": glob.glob("/usr/lib/llvm-*/lib/libunwind.so.1"),
+}
+config.available_features.update(name for name, present in features.items() if present)
