@@ -1,0 +1,112 @@
+/* One use of the command, and the features that take part in it.
+ *
+ *   parse -> [configure] -> new session and link -> [prepare] -> link -> [failed] or [linked]
+ *         -> [run] or start and call main
+ *
+ * A feature is a file with its own options and state, and a hook at any bracketed step. To add
+ * one, define its `struct feature`, and name it below and in main.c. */
+#ifndef GRAFT_CLI_COMMAND_H
+#define GRAFT_CLI_COMMAND_H
+
+#include "report.h"
+
+#include <graft/graph.h>
+
+enum verb {
+  VERB_RUN = 1 << 0,
+  VERB_LINK = 1 << 1,
+  VERB_DUMP = 1 << 2,
+  VERB_WHY = 1 << 3,
+  VERBS_THAT_ONLY_LINK = VERB_LINK | VERB_DUMP | VERB_WHY,
+  ALL_VERBS = VERB_RUN | VERBS_THAT_ONLY_LINK,
+};
+
+/* An object, an archive or a shared library. */
+struct input_file {
+  const char *path;
+  uint64_t flags; /* graft_input_flag bits */
+};
+
+struct command {
+  enum verb verb;
+  const char *subject;  /* the SYMBOL of `graft why` */
+  char **original_argv; /* the command's own words, for executing it again */
+  int argc;             /* the program's */
+  char **argv;
+
+  /* From the configure hooks on. Libraries have been found, and linker scripts read. */
+  LIST(struct input_file) files;
+  graft_machine machine; /* that of the first object that is not in an archive; else x86-64 */
+
+  /* Options and configure hooks may change these. */
+  graft_session_options session_options;
+  graft_link_options link_options; /* under `run`, native code's entry defaults to "main" */
+  bool is_foreign;                 /* the link is not for this process */
+
+  graft_session *session; /* from the prepare hooks on */
+  graft_module *module;   /* from the linked hooks on */
+};
+
+struct option_spec {
+  const char *name;  /* as it is typed: "--entry", "-L" or "-pthread" */
+  const char *alias; /* may be NULL */
+  const char *value; /* what --help calls its value, or NULL if it takes none */
+  unsigned verbs;    /* that accept it */
+  void (*apply)(struct command *command, const char *value); /* NULL to ignore the option */
+  const char *help;                                          /* up to 52 columns a line */
+};
+
+/* Every member may be NULL. Hooks run in the order of `features`, and exit if they fail. */
+struct feature {
+  const char *title;                 /* of its options in --help */
+  const struct option_spec *options; /* ends with one that has no name */
+
+  void (*configure)(struct command *command);
+  void (*prepare)(struct command *command, graft_link *link);
+  void (*failed)(struct command *command, const graft_error *error); /* before it is reported */
+  void (*linked)(struct command *command);
+
+  /* Under `run`. Returns true if it ran the module, in place of starting it and calling main. */
+  bool (*run)(struct command *command, int *status);
+};
+
+extern const struct feature *const features[]; /* ends with NULL */
+
+extern const struct feature inputs_feature;
+extern const struct feature linking_feature;
+extern const struct feature exec_stack_feature;
+extern const struct feature help_feature;
+
+/* ---- arguments.c ---- */
+
+/* Applies the options and notes the inputs among `words`. Returns the words after "--". */
+word_list parse_arguments(struct command *command, char **words);
+
+/* An option's value: decimal or 0x hexadecimal, and negative ones as two's complement. */
+uint64_t parse_number(const char *option, const char *text);
+
+/* ---- inputs.c ---- */
+
+void note_input(const char *path);
+
+/* Fills command->files and command->machine. Returns the first input's name. */
+const char *find_inputs(struct command *command);
+
+/* ---- help.c ---- */
+
+_Noreturn void print_help(struct command *command, const char *unused);
+_Noreturn void print_version(struct command *command, const char *unused);
+
+/* Exits, as a failure if standard output could not be written. */
+_Noreturn void exit_after_output(void);
+
+/* ---- program.c ---- */
+
+/* Sets command->argc and argv, and makes them the process's in place of `process_argv`. */
+void adopt_program_arguments(struct command *command, char **process_argv, const char *name,
+                             word_list arguments);
+
+/* Runs the module's constructors and its entry. Returns the entry's result. */
+int run_program(struct command *command);
+
+#endif

@@ -1,0 +1,195 @@
+/* From the inputs as they were typed to the files of the link. */
+#include "command.h"
+#include "script.h"
+#include "search.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+  MAX_SCRIPTS = 1024 /* read in one link, which also ends a script that names itself */
+};
+
+/* A path, or "-lNAME", with the options that were in force where it stood. */
+struct request {
+  const char *name;
+  uint64_t flags;
+  bool archives_only;
+  const char *script; /* that named it, or NULL */
+};
+
+typedef LIST(struct request) request_list;
+
+static request_list requests;
+static struct request mode;
+
+void note_input(const char *path) {
+  mode.name = path;
+  LIST_ADD(&requests, mode);
+}
+
+/* A script's relative path is tried beside the script, here, and on the search path. */
+static const char *locate_in_script(const struct request *request) {
+  const char *name = request->name;
+  if (name[0] != '/') {
+    int directory_length = (int)(base_name(request->script) - request->script);
+    const char *beside = format_text("%.*s%s", directory_length, request->script, name);
+    if (is_regular_file(beside))
+      return beside;
+  }
+  if (is_regular_file(name))
+    return name;
+  const char *path = search_library(format_text(":%s", name), false);
+  if (!path)
+    fail("%s: cannot find %s, which this linker script names", request->script, name);
+  return path;
+}
+
+static const char *locate(const struct request *request) {
+  if (!starts_with(request->name, "-l"))
+    return request->script ? locate_in_script(request) : request->name;
+  const char *name = request->name + strlen("-l");
+  /* A process can have only one C library, and it has it already. */
+  bool archives_only = request->archives_only && strcmp(name, "c") != 0;
+  const char *path = search_library(name, archives_only);
+  if (path)
+    return path;
+  const char *wanted = name[0] == ':' ? name + 1 : format_text("lib%s.a", name);
+  if (name[0] != ':' && !archives_only)
+    wanted = format_text("lib%s.so or %s", name, wanted);
+  fail("%s%scannot find %s: no %s in the library directories\n  add its directory with -L",
+       request->script ? request->script : "", request->script ? ": " : "", request->name, wanted);
+}
+
+/* Enough of a file to tell what it is. It stays empty for a pipe, which can be read only once, and
+ * for a file that cannot be read, which the library reports. */
+union head {
+  char text[256];
+  Elf64_Ehdr elf;
+};
+
+static union head read_head(const char *path) {
+  union head head = {0};
+  int file = is_regular_file(path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+  if (file < 0)
+    return head;
+  if (read(file, head.text, sizeof head.text - 1) < 0)
+    head.text[0] = '\0';
+  close(file);
+  return head;
+}
+
+/* `pending` is a stack, so the script's first input goes on last. */
+static void push_script(request_list *pending, const struct request *request, const char *path) {
+  static unsigned scripts_read;
+  if (++scripts_read > MAX_SCRIPTS)
+    fail("%s: there are more than %d linker scripts\n  does one name itself?", path, MAX_SCRIPTS);
+  script_inputs inputs = read_script(path);
+  for (size_t i = inputs.count; i-- > 0;) {
+    /* The library gives each module its own atexit and the like. */
+    if (strcmp(base_name(inputs.items[i].name), "libc_nonshared.a") == 0)
+      continue;
+    struct request named = *request;
+    named.name = inputs.items[i].name;
+    named.script = path;
+    if (inputs.items[i].is_as_needed)
+      named.flags |= GRAFT_INPUT_FALLBACK;
+    LIST_ADD(pending, named);
+  }
+}
+
+const char *find_inputs(struct command *command) {
+  request_list pending = {0};
+  for (size_t i = requests.count; i-- > 0;)
+    LIST_ADD(&pending, requests.items[i]);
+  while (pending.count) {
+    struct request request = pending.items[--pending.count];
+    const char *path = locate(&request);
+    union head head = read_head(path);
+    if (looks_like_script(head.text)) {
+      push_script(&pending, &request, path);
+      continue;
+    }
+    if (!command->machine && starts_with(head.text, ELFMAG) && head.elf.e_type == ET_REL)
+      command->machine = head.elf.e_machine == EM_BPF ? GRAFT_MACHINE_BPF : GRAFT_MACHINE_X86_64;
+    LIST_ADD(&command->files, (struct input_file){path, request.flags});
+  }
+  if (!command->machine)
+    command->machine = GRAFT_MACHINE_X86_64;
+  if (!command->files.count)
+    fail_misused(command->verb == VERB_WHY ? "'graft why' needs a symbol, then the inputs"
+                                           : "no input files");
+  return command->files.items[0].path;
+}
+
+/* What a compiler driver adds. Each is opened only if a symbol is still missing. */
+static void add_runtime_libraries(graft_link *link) {
+  graft_link_add_library(link, "libm.so.6", GRAFT_INPUT_FALLBACK);
+  if (gcc_directory())
+    graft_link_add_file(link, format_text("%s/libgcc.a", gcc_directory()), GRAFT_INPUT_FALLBACK);
+  graft_link_add_library(link, "libgcc_s.so.1", GRAFT_INPUT_FALLBACK);
+  graft_link_add_library(link, "libstdc++.so.6", GRAFT_INPUT_FALLBACK);
+}
+
+static void add_files(struct command *command, graft_link *link) {
+  for (size_t i = 0; i < command->files.count; i++)
+    graft_link_add_file(link, command->files.items[i].path, command->files.items[i].flags);
+  if (command->machine == GRAFT_MACHINE_X86_64 && !command->is_foreign)
+    add_runtime_libraries(link);
+}
+
+static void note_library(struct command *command, const char *name) {
+  note_input(format_text("-l%s", name));
+}
+
+static void note_directory(struct command *command, const char *directory) {
+  add_search_directory(directory);
+}
+
+static void prefer_archives(struct command *command, const char *value) {
+  mode.archives_only = true;
+}
+
+static void prefer_shared(struct command *command, const char *value) {
+  mode.archives_only = false;
+}
+
+static void start_whole_archives(struct command *command, const char *value) {
+  mode.flags |= GRAFT_INPUT_WHOLE_ARCHIVE;
+}
+
+static void end_whole_archives(struct command *command, const char *value) {
+  mode.flags &= ~(uint64_t)GRAFT_INPUT_WHOLE_ARCHIVE;
+}
+
+static void set_abi(struct command *command, const char *abi) {
+  if (strcmp(abi, "host") == 0)
+    mode.flags |= GRAFT_INPUT_HOST_ABI;
+  else if (strcmp(abi, "darwin") == 0)
+    mode.flags &= ~(uint64_t)GRAFT_INPUT_HOST_ABI;
+  else
+    fail_misused("--abi is darwin or host, not '%s'", abi);
+}
+
+static const struct option_spec options[] = {
+    {"-l", NULL, "NAME", ALL_VERBS, note_library,
+     "link libNAME.so or libNAME.a; -l:FILE for any name"},
+    {"-L", NULL, "DIR", ALL_VERBS, note_directory, "search DIR first, for every -l"},
+    {"-Bstatic", NULL, NULL, ALL_VERBS, prefer_archives, "each -l after this finds only archives"},
+    {"-Bdynamic", NULL, NULL, ALL_VERBS, prefer_shared, "end -Bstatic"},
+    {"--whole-archive", NULL, NULL, ALL_VERBS, start_whole_archives,
+     "link every member of the archives after this"},
+    {"--no-whole-archive", NULL, NULL, ALL_VERBS, end_whole_archives, "end --whole-archive"},
+    {"--abi", NULL, "darwin|host", ALL_VERBS, set_abi,
+     "the headers that the Mach-O inputs after this were\ncompiled against (default: darwin)"},
+    {"--start-group", "--end-group", NULL, ALL_VERBS, NULL,
+     "ignored: archives are searched in any order"},
+    {"--as-needed", "--no-as-needed", NULL, ALL_VERBS, NULL, "ignored"},
+    {"-rdynamic", "--export-dynamic", NULL, ALL_VERBS, NULL, "ignored"},
+    {"-pthread", NULL, NULL, ALL_VERBS, NULL, "ignored: threads are part of libc"},
+    {0},
+};
+
+const struct feature inputs_feature = {.title = "Inputs", .options = options, .prepare = add_files};

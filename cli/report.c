@@ -1,0 +1,178 @@
+#include "report.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool is_run;
+
+/* The library's hints name its own flags. */
+static const struct {
+  const char *library, *command;
+} rewordings[] = {
+    {"GRAFT_LINK_ALLOW_EXEC_STACK", "--exec-stack"},
+    {"GRAFT_LINK_GC_SECTIONS", "--gc-sections"},
+    {"GRAFT_INPUT_WHOLE_ARCHIVE", "--whole-archive"},
+    {"GRAFT_INPUT_HOST_ABI", "--abi=host"},
+};
+
+void report_as_run(void) {
+  is_run = true;
+}
+
+static int failure_status(void) {
+  return is_run ? STATUS_RUN_FAILED : STATUS_FAILED;
+}
+
+const char *demangle(const char *symbol) {
+  static char *(*demangler)(const char *, char *, size_t *, int *);
+  static bool has_looked;
+  if (!starts_with(symbol, "_Z"))
+    return symbol;
+  if (!has_looked) {
+    has_looked = true;
+    void *library = open_optional_library((const char *[]){"libstdc++.so.6", NULL});
+    if (library)
+      *(void **)&demangler = dlsym(library, "__cxa_demangle");
+  }
+  int status;
+  char *name = demangler ? demangler(symbol, NULL, NULL, &status) : NULL;
+  if (!name)
+    return symbol;
+  const char *copy = copy_text(name, strlen(name));
+  free(name);
+  return copy;
+}
+
+/* The length of the UTF-8 character at `text`, or 0 if it is malformed or a control. */
+static size_t printable_length(const unsigned char *text) {
+  static const uint32_t lowest[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+  if (text[0] < 0x80)
+    return text[0] >= 0x20 && text[0] != 0x7f;
+  if (text[0] < 0xc0 || text[0] >= 0xf8)
+    return 0;
+  size_t length = 2 + (text[0] >= 0xe0) + (text[0] >= 0xf0);
+  uint32_t code = text[0] & (0x7f >> length);
+  for (size_t i = 1; i < length; i++) {
+    if ((text[i] & 0xc0) != 0x80)
+      return 0;
+    code = code << 6 | (text[i] & 0x3f);
+  }
+  bool is_surrogate = code >= 0xd800 && code < 0xe000;
+  return code >= lowest[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+const char *printable(const char *text) {
+  const unsigned char *at = (const unsigned char *)text;
+  while (printable_length(at))
+    at += printable_length(at);
+  if (!*at)
+    return text;
+
+  char *escaped = allocate(strlen(text) + 1, strlen("\\xNN"));
+  char *end = escaped;
+  for (at = (const unsigned char *)text; *at;) {
+    size_t length = printable_length(at);
+    end = length ? mempcpy(end, at, length) : end + sprintf(end, "\\x%02x", *at);
+    at += length ? length : 1;
+  }
+  return escaped;
+}
+
+static bool wants_colour(void) {
+  const char *refusal = getenv("NO_COLOR");
+  const char *terminal = getenv("TERM");
+  return isatty(STDERR_FILENO) && !(refusal && *refusal) &&
+         !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+static void print_message(const char *message) {
+  const char *prefix = wants_colour() ? "\033[1;31mgraft:\033[0m " : "graft: ";
+  for (;;) {
+    const char *hint = strstr(message, "\n  ");
+    size_t length = hint ? (size_t)(hint - message) : strlen(message);
+    dprintf(STDERR_FILENO, "%s%s\n", prefix, printable(copy_text(message, length)));
+    if (!hint)
+      return;
+    message = hint + 1;
+    prefix = "";
+  }
+}
+
+__attribute__((format(printf, 1, 0))) static void print_list(const char *format,
+                                                             va_list arguments) {
+  char *message;
+  if (vasprintf(&message, format, arguments) < 0)
+    exit_out_of_memory();
+  print_message(message);
+  free(message);
+}
+
+/* Copies what starts at `text` in the command's words, and returns how much that was. */
+static size_t reword(FILE *out, const char *text) {
+  size_t quoted = starts_with(text, "'_Z") ? strcspn(text + 1, "'@\n") : 0;
+  if (quoted) {
+    fprintf(out, "'%s", demangle(copy_text(text + 1, quoted)));
+    return quoted + 1;
+  }
+  for (size_t i = 0; i < COUNT_OF(rewordings); i++) {
+    if (starts_with(text, rewordings[i].library)) {
+      fputs(rewordings[i].command, out);
+      return strlen(rewordings[i].library);
+    }
+  }
+  fputc(*text, out);
+  return 1;
+}
+
+void report_error(const graft_error *error) {
+  char *message;
+  size_t length;
+  FILE *out = open_memstream(&message, &length);
+  if (!out)
+    exit_out_of_memory();
+  for (const char *text = graft_error_message(error); *text;)
+    text += reword(out, text);
+  if (fclose(out) != 0)
+    exit_out_of_memory();
+  print_message(message);
+  free(message);
+}
+
+void report(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  print_list(format, arguments);
+  va_end(arguments);
+}
+
+void fail(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  print_list(format, arguments);
+  va_end(arguments);
+  exit(failure_status());
+}
+
+void fail_misused(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  print_list(format, arguments);
+  va_end(arguments);
+  dprintf(STDERR_FILENO, "  see 'graft --help'\n");
+  exit(is_run ? STATUS_RUN_FAILED : STATUS_MISUSED);
+}
+
+void fail_with(graft_error *error) {
+  report_error(error);
+  graft_error_free(error);
+  exit(failure_status());
+}
+
+void exit_out_of_memory(void) {
+  dprintf(STDERR_FILENO, "graft: out of memory\n");
+  exit(failure_status());
+}

@@ -1,0 +1,116 @@
+#include "support.h"
+
+#include "report.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Allocations are chained, so that a leak checker in the program does not blame the command. */
+struct allocation {
+  struct allocation *previous;
+  max_align_t items[];
+};
+
+static struct allocation *volatile newest_allocation;
+
+void *allocate(size_t count, size_t item_size) {
+  struct allocation *allocation = NULL;
+  size_t size;
+  if (!__builtin_mul_overflow(count, item_size, &size) && size < PTRDIFF_MAX)
+    allocation = calloc(1, sizeof *allocation + size);
+  if (!allocation)
+    exit_out_of_memory();
+  allocation->previous = newest_allocation;
+  newest_allocation = allocation;
+  return allocation->items;
+}
+
+char *copy_text(const char *text, size_t length) {
+  return memcpy(allocate(length + 1, 1), text, length);
+}
+
+char *format_text(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  char *text;
+  int length = vasprintf(&text, format, arguments);
+  va_end(arguments);
+  if (length < 0)
+    exit_out_of_memory();
+  char *copy = copy_text(text, (size_t)length);
+  free(text);
+  return copy;
+}
+
+/* A list's capacity is its count rounded up to a power of two. */
+void *list_make_room(void *items, size_t count, size_t item_size) {
+  enum {
+    FIRST_CAPACITY = 8
+  };
+  if (!items)
+    return allocate(FIRST_CAPACITY, item_size);
+  if (count < FIRST_CAPACITY || (count & (count - 1)))
+    return items;
+  return memcpy(allocate(2 * count, item_size), items, count * item_size);
+}
+
+bool starts_with(const char *text, const char *prefix) {
+  return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool ends_with(const char *text, const char *suffix) {
+  size_t length = strlen(text);
+  return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
+}
+
+const char *base_name(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? slash + 1 : path;
+}
+
+char *read_file(const char *path, size_t *size) {
+  enum {
+    MAX_FILE_BYTES = 1 << 30
+  };
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0)
+    fail("cannot open %s: %s", path, strerror(errno));
+  size_t capacity = 4096;
+  char *bytes = allocate(capacity + 1, 1);
+  *size = 0;
+  for (ssize_t count; (count = read(file, bytes + *size, capacity - *size)) != 0;) {
+    if (count < 0)
+      fail("cannot read %s: %s", path, strerror(errno));
+    *size += (size_t)count;
+    if (*size == MAX_FILE_BYTES)
+      fail("%s: the file has 1 GB or more", path);
+    if (*size == capacity) {
+      capacity *= 2;
+      bytes = memcpy(allocate(capacity + 1, 1), bytes, *size);
+    }
+  }
+  close(file);
+  return bytes;
+}
+
+char *read_text_file(const char *path) {
+  static const char byte_order_mark[] = "\xef\xbb\xbf";
+  size_t size;
+  char *text = read_file(path, &size);
+  if (strlen(text) != size)
+    fail("%s: this is a binary or UTF-16 file, where text is needed\n  save it as UTF-8", path);
+  return starts_with(text, byte_order_mark) ? text + strlen(byte_order_mark) : text;
+}
+
+void *open_optional_library(const char *const *names) {
+  void *library = NULL;
+  for (; *names && !library; names++)
+    library = dlopen(*names, RTLD_LAZY | RTLD_LOCAL);
+  return library;
+}

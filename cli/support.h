@@ -1,0 +1,50 @@
+/* Memory, text and files for the command. Unlike the library, these exit when they fail, and what
+ * they allocate lasts until the process ends. */
+#ifndef GRAFT_CLI_SUPPORT_H
+#define GRAFT_CLI_SUPPORT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define PRINTF_LIKE(index) __attribute__((format(printf, index, index + 1)))
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+/* `count` zeroed items. */
+__attribute__((returns_nonnull)) void *allocate(size_t count, size_t item_size);
+char *copy_text(const char *text, size_t length);
+PRINTF_LIKE(1) char *format_text(const char *format, ...);
+
+/* A growing array. All zeros is an empty one. */
+#define LIST(type)                                                                                 \
+  struct {                                                                                         \
+    type *items;                                                                                   \
+    size_t count;                                                                                  \
+  }
+
+void *list_make_room(void *items, size_t count, size_t item_size);
+
+#define LIST_ADD(list, ...)                                                                        \
+  do {                                                                                             \
+    __typeof__(*(list)->items) added = (__VA_ARGS__);                                              \
+    (list)->items = (__typeof__((list)->items))list_make_room((void *)(list)->items,               \
+                                                              (list)->count, sizeof added);        \
+    (list)->items[(list)->count++] = added;                                                        \
+  } while (0)
+
+typedef LIST(char *) word_list;
+
+bool starts_with(const char *text, const char *prefix);
+bool ends_with(const char *text, const char *suffix);
+const char *base_name(const char *path);
+
+/* All of a file or a pipe, followed by a NUL that *size does not count. */
+char *read_file(const char *path, size_t *size);
+
+/* As read_file, less any byte order mark. Refuses a file that holds a NUL. */
+char *read_text_file(const char *path);
+
+/* dlopens the first of `names`, which ends with NULL, that is installed; or returns NULL. */
+void *open_optional_library(const char *const *names);
+
+#endif
