@@ -1,7 +1,8 @@
 # bin/graft. Its start-up is part of every `graft run`, so it loads libc and nothing else.
 
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS cli/*.c)
-if(NOT command_sources)
+file(GLOB session_sources CONFIGURE_DEPENDS src/session/*.c)
+if(NOT session_sources)
   return()
 endif()
 add_executable(graft_command ${command_sources})
@@ -11,6 +12,8 @@ set_target_properties(graft_command PROPERTIES
   OUTPUT_NAME graft
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
   POSITION_INDEPENDENT_CODE OFF)
+# Options and hooks share a signature, and most use only part of it.
+target_compile_options(graft_command PRIVATE -Wno-unused-parameter)
 add_custom_target(graft DEPENDS graft_command)
 
 # -fPIC rather than -fPIE, because the command must have no copy relocations. They would move
