@@ -71,6 +71,11 @@ struct arch {
   graft_machine machine;
   const struct edge_kind *edge_kinds; /* EDGE_KIND_COUNT of them */
 
+  /* May be NULL. Defines `symbol` as a thunk that puts the address of `value` in the numbered
+   * argument, from 1 to 6, and jumps to `function`. */
+  bool (*bind_argument)(graft_graph *graph, graft_symbol symbol, uint64_t function,
+                        unsigned argument, graft_symbol value);
+
   /* Visits every live edge once: makes the GOT and stubs, and fills in `lowering`. */
   bool (*lower)(graft_graph *graph, struct lowering *lowering);
 
@@ -86,6 +91,17 @@ extern const struct arch arch_x86_64;
 
 /* Decides the link's processor, or fails if an earlier input decided on another. */
 bool arch_select(graft_graph *graph, const struct arch *arch, graft_object object);
+
+static inline struct edge *edge_at(const graft_graph *graph, struct edge_ref ref) {
+  return block_edges(graph, &graph->blocks.items[ref.block]) + ref.index;
+}
+
+/* The edge's kind as its object's format calls it, for messages. */
+const char *edge_label(const graft_graph *graph, struct edge_ref ref);
+
+/* Fails the link because the edge cannot reach its target, which is `how_far` ("43.1 TB away"). */
+bool fail_out_of_reach(graft_graph *graph, struct edge_ref ref, const char *how_far);
+bool fail_at_distance(graft_graph *graph, struct edge_ref ref, uint64_t distance);
 
 /* Whether the edge's field, and the bytes before it that its kind touches, lie in the block. */
 static inline bool edge_fits(const struct edge_kind *kind, uint64_t offset, uint64_t block_size) {

@@ -80,6 +80,7 @@ enum block_flag {
   BLOCK_KEEPS_PHASE = 1 << 4,   /* its address must equal input_offset, modulo the alignment */
   BLOCK_OWNS_CONTENT = 1 << 5,  /* content is a writable copy in the arena */
   BLOCK_HAS_EDGE_ROOM = 1 << 6, /* its run of edges has room up to the next power of two */
+  BLOCK_RANKED = 1 << 7,        /* it is laid out ahead of its section's other blocks */
 };
 
 struct block {
@@ -175,6 +176,7 @@ struct graft_graph {
 
   /* Set by whoever adds such a thing, so that ordinary links skip the step that handles it. */
   bool has_discardable_blocks; /* or blocks whose owner is discardable */
+  bool has_dead_blocks;
   bool has_commons;
   bool has_ifuncs;
   graft_object exec_stack_object; /* the first that asks for one */
@@ -191,7 +193,7 @@ static inline graft_protection block_protection(const graft_graph *graph,
   return graph->sections.items[block->section].protection;
 }
 
-/* Finds or makes a section. One that is asked for as constants and as data becomes data. */
+/* Finds or makes a section. Constants may join a section of code or data, which then wins. */
 graft_section graph_section(graft_graph *graph, const char *name, graft_protection protection);
 
 /* Adds a block that belongs to no object. `content` is borrowed. */
@@ -205,6 +207,12 @@ uint8_t *graph_edit_content(graft_graph *graph, graft_block block);
  * one whose edges were added last. */
 bool graph_add_edge(graft_graph *graph, graft_block block, struct edge edge);
 
+/* Whether an archive member that defines the symbol belongs in the link. */
+static inline bool symbol_is_wanted(const struct symbol *symbol) {
+  return symbol->kind == SYMBOL_COMMON ||
+         (symbol->kind == GRAFT_SYMBOL_UNDEFINED && !(symbol->flags & GRAFT_SYMBOL_WEAK));
+}
+
 bool graph_reserve_symbols(graft_graph *graph, size_t extra);
 
 /* Adds a symbol that no name leads to. */
@@ -214,6 +222,15 @@ static inline graft_symbol graph_add_anonymous(graft_graph *graph, graft_block b
                                                uint64_t offset) {
   return graph_add_local(
       graph, (struct symbol){.kind = GRAFT_SYMBOL_DEFINED, .place = block, .value = offset});
+}
+
+/* Moves `symbol` to the start of the block that `home` is in, and gives it that block's size. */
+static inline void graph_define_at(graft_graph *graph, graft_symbol symbol, graft_symbol home) {
+  struct symbol *moved = &graph->symbols.items[symbol];
+  moved->kind = GRAFT_SYMBOL_DEFINED;
+  moved->place = graph->symbols.items[home].place;
+  moved->value = 0;
+  moved->size = graph->blocks.items[moved->place].size;
 }
 
 /* Merges one object's view of a global into the link's, by the native rules: strong beats common

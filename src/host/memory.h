@@ -15,19 +15,21 @@ enum {
 struct memory {
   struct lock lock;
   struct heap *heap;
-  struct list packed;    /* regions, the most recently useful first */
-  struct list dedicated; /* regions in use */
-  struct list warm;      /* dedicated regions that wait for another module */
+  struct list packed;     /* regions, the most recently useful first */
+  struct list dedicated;  /* regions in use */
+  struct list warm;       /* dedicated regions that wait for another module */
+  struct region *emptied; /* the packed region that last lost its last module */
   size_t warm_bytes;
   size_t module_bytes;
   bool anonymous_only;
+  atomic_bool lacks_memfd;
 };
 
 /* One module's share. All zeros is an empty one. */
 struct allocation {
   struct region *region;
   uint32_t spans[POOL_COUNT]; /* in a packed region */
-  bool is_being_written;
+  struct view *view;          /* that it is being written through, until it is sealed */
 };
 
 struct memory_request {
@@ -35,7 +37,8 @@ struct memory_request {
   uint64_t far_size;        /* see struct layout */
   uint64_t lowest, highest; /* the addresses that the rest must lie within */
   uint32_t fde_count;
-  void *owner; /* for memory_owner */
+  bool is_alone; /* no other module is expected, so a packed region would not pay */
+  void *owner;   /* for memory_owner */
 };
 
 struct unwind_entry {
@@ -48,7 +51,8 @@ bool memory_init(struct memory *memory, struct heap *heap, bool anonymous_only,
 /* Every allocation must have been freed. */
 void memory_destroy(struct memory *memory);
 
-/* Fails with GRAFT_ERROR_OUT_OF_REACH if no free address lies within the bounds. */
+/* Fails with GRAFT_ERROR_OUT_OF_REACH if no free address lies within the bounds. Free the
+ * allocation even then. */
 bool memory_allocate(struct memory *memory, const struct memory_request *request,
                      struct allocation *allocation, graft_error **error);
 

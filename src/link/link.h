@@ -33,7 +33,8 @@ struct link {
 
   struct archive_search *search; /* NULL until there is an archive */
   struct target *target;
-  uint32_t names_imported; /* the names before this index have been offered to the target */
+  uint32_t symbols_resolved; /* those before this index have been through resolve_symbols */
+  VECTOR(graft_symbol) unresolved;
   graft_symbol dso_handle; /* GRAFT_NONE unless something refers to it */
   struct lowering lowering;
   struct layout layout;

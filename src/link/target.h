@@ -13,6 +13,7 @@ struct import {
   graft_symbol symbol;
   uint16_t flags;        /* the symbol's */
   bool is_defined;       /* a SYMBOL_ONE_COPY: the link has a definition to fall back on */
+  bool is_retry;         /* asked before: only what widening has added can help */
   bool needs_static_tls; /* a thread-local that some edge wants at a fixed offset */
 
   bool found;

@@ -10,6 +10,9 @@
 bool scope_find(graft_module *module, struct import *import, graft_module **provider,
                 graft_error **error);
 
+/* What graft_define or a published module other than `except` offers at run time, or NULL. */
+void *scope_lookup(graft_session *session, struct name name, const graft_module *except);
+
 /* The address of a symbol in the process's global scope; false if there is none. */
 bool scope_find_in_process(graft_session *session, struct name name, uint64_t *address);
 

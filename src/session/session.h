@@ -14,12 +14,12 @@ struct graft_session {
   graft_session_options options;
   struct heap heap;
   struct memory memory;
+  atomic_size_t holds; /* the host's, and one for each module not yet destroyed */
 
   /* memory.lock also guards the rest, and the fields of modules that say so. */
   struct list modules; /* oldest first */
   size_t module_count;
   size_t link_count;
-  size_t holds;                    /* the host's, and one for each module not yet destroyed */
   struct name_map definitions;     /* from graft_define */
   struct name_map published;       /* the exports of published modules */
   struct name_map process_symbols; /* found by earlier links */
@@ -70,12 +70,13 @@ struct graft_module {
   struct exports *exports;
   struct dependency *dependencies;
   uint64_t entry;
-  uint32_t flags; /* graft_link_flag bits */
+  uint32_t flags;    /* graft_link_flag bits */
+  atomic_uint holds; /* the host's, each dependant's, each pending thread-local destructor's */
+  atomic_bool is_started;
 
   /* Guarded by the session's lock. */
-  uint32_t holds;      /* the host's, each dependant's, each pending thread-local destructor's */
-  uint32_t dependants; /* modules and links in progress that use its symbols */
-  bool is_started;
+  uint32_t dependants;              /* modules and links in progress that use its symbols */
+  bool is_marked;                   /* only within graft_unload_with_dependants */
   struct list in_session;           /* on its own before the link ends and after unloading */
   struct publication *publications; /* one for each export, while published */
 
@@ -88,6 +89,13 @@ graft_module *module_new(graft_session *session, const char *name, graft_error *
 
 /* Makes a linked module part of its session, and publishes it if it asked for that. */
 bool module_commit(graft_module *module, graft_error **error);
+
+/* Takes back a module that the host never got. */
+void module_discard(graft_module *module);
+void module_unload_all(graft_session *session);
+
+/* The loaded module that holds `address`, or NULL. Call with the session's lock held. */
+graft_module *module_at(graft_session *session, uint64_t address);
 
 /* Keeps the module's memory and static objects alive past graft_unload. */
 void module_hold(graft_module *module);
@@ -113,9 +121,23 @@ struct graft_link {
   const char *entry_name;
   graft_symbol entry;
   VECTOR(struct bytes) mapped_files;
-  VECTOR(void *) libraries; /* dlopen handles in search order, which the module takes over */
+  VECTOR(void *) libraries; /* dlopen handles in search order, which the module keeps */
   VECTOR(struct fallback) fallbacks;
   uint32_t fallbacks_used;
+  uint32_t libraries_kept; /* the module has taken this many over */
 };
+
+static inline graft_link *link_of_graph(graft_graph *graph) {
+  return CONTAINER_OF(graph, graft_link, link.graph);
+}
+
+/* inputs.c */
+bool inputs_read_file(struct link *link, const char *path, struct bytes *bytes);
+/* A target's `widen`: opens the link's next fallback. */
+bool inputs_open_fallback(struct target *target, graft_graph *graph, const struct input **archive,
+                          bool *done);
+/* Hands the link's shared libraries over to its module. */
+bool inputs_keep_libraries(graft_link *link);
+void inputs_close(graft_link *link);
 
 #endif

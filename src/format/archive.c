@@ -1,0 +1,161 @@
+/* An archive is a magic string and then members, each a 60-byte text header and its content padded
+ * to an even length. The flavours differ in long names and in the index:
+ *
+ *         a long name                                 the index
+ *   GNU   "/N": at offset N in the member "//"        "/" or "/SYM64/", big-endian
+ *   BSD   "#1/N": the first N bytes of the content    "__.SYMDEF" and its kin, little-endian
+ *
+ * A thin archive is a GNU one that holds its members' paths instead of their content. */
+#include "format/archive.h"
+
+#include <inttypes.h>
+
+enum {
+  MAGIC_SIZE = 8
+};
+
+struct member_header {
+  char name[16];
+  char date_owner_and_mode[32];
+  char size[10];
+  char end[2];
+};
+
+bool archive_has_magic(struct bytes bytes) {
+  return bytes_start_with(bytes, "!<arch>\n", MAGIC_SIZE) ||
+         bytes_start_with(bytes, "!<thin>\n", MAGIC_SIZE);
+}
+
+static bool fail(const struct archive *archive, const char *what, uint64_t offset) {
+  graft_error **error = &archive->graph->error;
+  error_set(error, GRAFT_ERROR_MALFORMED, "%s: damaged archive: %s at offset %" PRIu64,
+            archive->name, what, offset);
+  return error_hint(error, "build it again, and check that it was written in full");
+}
+
+static bool fail_index(const struct archive *archive) {
+  return fail(archive, "the index is truncated", MAGIC_SIZE);
+}
+
+/* Returns how many digits there were. */
+static size_t parse_decimal(const char *text, size_t width, uint64_t *value) {
+  size_t digits = 0;
+  for (*value = 0; digits < width && text[digits] >= '0' && text[digits] <= '9'; digits++)
+    *value = *value * 10 + (uint64_t)(text[digits] - '0');
+  return digits;
+}
+
+static struct bytes without_trailing(struct bytes text, char padding) {
+  while (text.size && text.data[text.size - 1] == padding)
+    text.size--;
+  return text;
+}
+
+static bool is_named(const struct archive_member *member, const char *name) {
+  return member->name.size == strlen(name) && bytes_start_with(member->name, name, strlen(name));
+}
+
+static bool is_gnu_table(const struct archive_member *member) {
+  return is_named(member, "/") || is_named(member, "//") || is_named(member, "/SYM64/");
+}
+
+static bool read_long_name(const struct archive *archive, uint64_t offset,
+                           struct archive_member *member) {
+  const char *field = (const char *)member->name.data;
+  uint64_t number;
+  if (bytes_start_with(member->name, "#1/", 3) &&
+      parse_decimal(field + 3, member->name.size - 3, &number)) {
+    if (!bytes_slice(member->content, 0, number, &member->name))
+      return fail(archive, "a name is longer than its member", offset);
+    member->name = without_trailing(member->name, '\0');
+    member->content = (struct bytes){member->content.data + number, member->content.size - number};
+    return true;
+  }
+  if (bytes_start_with(member->name, "/", 1) &&
+      parse_decimal(field + 1, member->name.size - 1, &number)) {
+    struct bytes table = archive->long_names;
+    const uint8_t *end =
+        number < table.size ? memchr(table.data + number, '\n', table.size - number) : NULL;
+    if (!end)
+      return fail(archive, "a name is outside the name table", offset);
+    member->name = (struct bytes){table.data + number, (size_t)(end - table.data) - number};
+  }
+  member->name = without_trailing(member->name, '/');
+  return true;
+}
+
+bool archive_member_at(const struct archive *archive, uint64_t offset,
+                       struct archive_member *member) {
+  struct member_header header;
+  uint64_t size;
+  if (!bytes_read(archive->bytes, offset, &header, sizeof header) ||
+      memcmp(header.end, "`\n", 2) != 0 || !parse_decimal(header.size, sizeof header.size, &size))
+    return fail(archive, "there is no whole member header", offset);
+  member->name =
+      without_trailing((struct bytes){archive->bytes.data + offset, sizeof header.name}, ' ');
+  bool is_table = is_gnu_table(member);
+  if (archive->is_thin && !is_table)
+    size = 0;
+  if (!bytes_slice(archive->bytes, offset + sizeof header, size, &member->content))
+    return fail(archive, "a member is truncated", offset);
+  member->next = align_up(offset + sizeof header + size, 2);
+  return is_table || read_long_name(archive, offset, member);
+}
+
+bool archive_open(struct archive *archive, graft_graph *graph, const char *name,
+                  struct bytes bytes) {
+  *archive = (struct archive){graph, name, bytes, bytes_start_with(bytes, "!<thin>", 7),
+                              .first_member = MAGIC_SIZE};
+  while (archive->first_member < bytes.size) {
+    struct archive_member member;
+    if (!archive_member_at(archive, archive->first_member, &member))
+      return false;
+    bool is_bsd_index = bytes_start_with(member.name, "__.SYMDEF", 9);
+    if (is_named(&member, "//")) {
+      archive->long_names = member.content;
+    } else if (is_bsd_index || is_gnu_table(&member)) {
+      bool is_wide =
+          is_named(&member, "/SYM64/") || bytes_start_with(member.name, "__.SYMDEF_64", 12);
+      archive->index = member.content;
+      archive->index_word = is_wide ? 8 : 4;
+      archive->index_is_bsd = is_bsd_index;
+    } else {
+      break;
+    }
+    archive->first_member = member.next;
+  }
+  return true;
+}
+
+static uint64_t read_word(const struct archive *archive, struct cursor *cursor) {
+  uint64_t word = cursor_unsigned(cursor, archive->index_word);
+  return archive->index_is_bsd ? word : __builtin_bswap64(word) >> (64 - 8 * archive->index_word);
+}
+
+/* GNU: a count, that many member offsets, that many names.
+ * BSD: a size in bytes, pairs of a name offset and a member offset, another size, the names. */
+struct archive_symbol *archive_read_index(const struct archive *archive, uint32_t *count) {
+  size_t word = archive->index_word;
+  struct cursor words = {.bytes = archive->index};
+  uint64_t entries = read_word(archive, &words);
+  if (archive->index_is_bsd)
+    entries /= 2 * word;
+  if (words.overrun || entries > min_u64(archive->index.size / word, MAX_SYMBOLS)) {
+    fail_index(archive);
+    return NULL;
+  }
+  size_t names_start = archive->index_is_bsd ? (2 * entries + 2) * word : (entries + 1) * word;
+  struct cursor names = {archive->index, names_start, false};
+  struct archive_symbol *symbols = arena_alloc(archive->graph->arena, entries * sizeof *symbols);
+  for (uint64_t i = 0; symbols && i < entries; i++) {
+    if (archive->index_is_bsd)
+      names.offset = names_start + min_u64(read_word(archive, &words), archive->index.size);
+    symbols[i] = (struct archive_symbol){cursor_string(&names), read_word(archive, &words)};
+    if (words.overrun || names.overrun || symbols[i].member >= archive->bytes.size) {
+      fail_index(archive);
+      return NULL;
+    }
+  }
+  *count = (uint32_t)entries;
+  return symbols;
+}

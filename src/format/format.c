@@ -1,0 +1,45 @@
+#include "format/format.h"
+
+#include "format/archive.h"
+#include "format/elf.h"
+#include "graph/describe.h"
+
+bool format_is_shared_library(struct bytes bytes) {
+  Elf64_Ehdr header;
+  return bytes_start_with(bytes, ELFMAG, SELFMAG) && bytes_read(bytes, 0, &header, sizeof header) &&
+         header.e_type == ET_DYN;
+}
+
+bool format_is_macho(struct bytes bytes) {
+  return bytes_start_with(bytes, "\xcf\xfa\xed\xfe", 4);
+}
+
+static bool refuse(graft_graph *graph, graft_object object, const char *what, const char *remedy) {
+  graph_fail_in(graph, GRAFT_ERROR_UNSUPPORTED, object, "%s", what);
+  return error_hint(&graph->error, "%s", remedy);
+}
+
+static bool read_by_magic(graft_graph *graph, graft_object object) {
+  struct bytes bytes = graph->objects.items[object].bytes;
+  if (bytes_start_with(bytes, ELFMAG, SELFMAG))
+    return elf_read(graph, object);
+  if (bytes_start_with(bytes, "BC\xc0\xde", 4) || bytes_start_with(bytes, "\xde\xc0\x17\x0b", 4))
+    return refuse(graph, object, "is LLVM bitcode for LTO, not machine code",
+                  "compile it without -flto, or with -ffat-lto-objects");
+  if (bytes_start_with(bytes, "\x64\x86", 2) || bytes_start_with(bytes, "MZ", 2))
+    return refuse(graph, object, "is a Windows (COFF) file", "compile it for x86_64-linux-gnu");
+  if (archive_has_magic(bytes))
+    return refuse(graph, object, "is an archive inside an archive", "link it as its own input");
+  graph_fail_in(graph, GRAFT_ERROR_MALFORMED, object,
+                bytes.size ? "is not an object file or an archive" : "is empty");
+  return error_hint(&graph->error, "pass what the compiler writes with -c");
+}
+
+bool format_read_object(graft_graph *graph, struct object object) {
+  graft_object index = graph->objects.count;
+  object.first_block = graph->blocks.count;
+  if (!VECTOR_PUSH(graph->arena, &graph->objects, object) || !read_by_magic(graph, index))
+    return false;
+  graph->objects.items[index].block_count = graph->blocks.count - object.first_block;
+  return true;
+}

@@ -1,0 +1,13 @@
+/* From an object's bytes to the graph, whatever its format. */
+#ifndef GRAFT_FORMAT_FORMAT_H
+#define GRAFT_FORMAT_FORMAT_H
+
+#include "graph/graph.h"
+
+/* Adds the object to graph->objects and reads it. */
+bool format_read_object(graft_graph *graph, struct object object);
+
+bool format_is_shared_library(struct bytes bytes);
+bool format_is_macho(struct bytes bytes);
+
+#endif

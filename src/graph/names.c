@@ -1,0 +1,54 @@
+#include "graph/names.h"
+
+/* The slots are open-addressed and at most half full. */
+static bool grow_slots(struct name_table *table, struct arena *arena, size_t names) {
+  size_t count = 16;
+  while (count < 2 * names)
+    count *= 2;
+  struct name_slot *slots = arena_array(arena, count, sizeof *slots, 0);
+  if (!slots)
+    return false;
+  table->slots = slots;
+  table->mask = (uint32_t)(count - 1);
+  for (uint32_t i = 0; i < table->entries.count; i++) {
+    uint32_t hash = table->entries.items[i].name.hash;
+    uint32_t at = hash & table->mask;
+    while (slots[at].entry)
+      at = (at + 1) & table->mask;
+    slots[at] = (struct name_slot){hash, i + 1};
+  }
+  return true;
+}
+
+bool names_reserve(struct name_table *table, struct arena *arena, size_t extra) {
+  if (!VECTOR_RESERVE(arena, &table->entries, extra))
+    return false;
+  size_t names = table->entries.count + extra;
+  return 2 * names <= (size_t)table->mask + 1 || grow_slots(table, arena, names);
+}
+
+/* The slot that holds the name, or the empty one where it belongs. */
+static inline struct name_slot *find_slot(const struct name_table *table, struct name name) {
+  for (uint32_t at = name.hash;; at++) {
+    struct name_slot *slot = &table->slots[at & table->mask];
+    if (!slot->entry ||
+        (slot->hash == name.hash && name_equals(table->entries.items[slot->entry - 1].name, name)))
+      return slot;
+  }
+}
+
+uint32_t names_enter(struct name_table *table, struct arena *arena, struct name name) {
+  if (!names_reserve(table, arena, 1))
+    return GRAFT_NONE;
+  struct name_slot *slot = find_slot(table, name);
+  if (!slot->entry) {
+    table->entries.items[table->entries.count++] =
+        (struct name_entry){name, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE};
+    *slot = (struct name_slot){name.hash, table->entries.count};
+  }
+  return slot->entry - 1;
+}
+
+uint32_t names_find(const struct name_table *table, struct name name) {
+  return table->slots ? find_slot(table, name)->entry - 1 : GRAFT_NONE;
+}

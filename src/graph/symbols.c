@@ -1,0 +1,102 @@
+/* Symbols, and the rules by which those of one name become one. */
+#include "graph/describe.h"
+
+bool graph_reserve_symbols(graft_graph *graph, size_t extra) {
+  if (extra > MAX_SYMBOLS - graph->symbols.count)
+    return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
+                     "the link has more than %u symbols, which is graft's limit", MAX_SYMBOLS);
+  return VECTOR_RESERVE(graph->arena, &graph->symbols, extra);
+}
+
+graft_symbol graph_add_local(graft_graph *graph, struct symbol symbol) {
+  if (!graph_reserve_symbols(graph, 1))
+    return GRAFT_NONE;
+  graph->symbols.items[graph->symbols.count] = symbol;
+  return graph->symbols.count++;
+}
+
+enum strength {
+  REFERENCE,
+  WEAK_DEFINITION,
+  COMMON_DEFINITION,
+  STRONG_DEFINITION
+};
+
+static enum strength strength_of(const struct symbol *symbol) {
+  if (symbol->kind == GRAFT_SYMBOL_UNDEFINED || symbol->kind == GRAFT_SYMBOL_IMPORTED)
+    return REFERENCE;
+  if (symbol->kind == SYMBOL_COMMON)
+    return COMMON_DEFINITION;
+  return symbol->flags & (GRAFT_SYMBOL_WEAK | SYMBOL_SYNTHETIC) ? WEAK_DEFINITION
+                                                                : STRONG_DEFINITION;
+}
+
+static bool merge_definitions(graft_graph *graph, const struct name_entry *entry,
+                              struct symbol *present, const struct symbol *other,
+                              graft_object object) {
+  if (present->kind == SYMBOL_COMMON) {
+    present->size = max_u64(present->size, other->size);
+    present->value = max_u64(present->value, other->value);
+    if (other->place == SECTION_BSS)
+      present->place = SECTION_BSS;
+    return true;
+  }
+  if (present->kind == GRAFT_SYMBOL_ABSOLUTE && other->kind == GRAFT_SYMBOL_ABSOLUTE &&
+      present->value == other->value)
+    return true;
+  graph_fail_in(graph, GRAFT_ERROR_DUPLICATE, object, "duplicate symbol '%s', also defined in %s",
+                present->name, graph_object_name(graph, entry->object));
+  return error_hint(&graph->error, "remove one definition, or make it static or weak");
+}
+
+graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol symbol,
+                                graft_object object) {
+  enum {
+    STICKY_FLAGS = GRAFT_SYMBOL_HIDDEN | GRAFT_SYMBOL_ROOT
+  };
+  struct name_entry *entry = &graph->names.entries.items[name];
+  symbol.name = entry->name.text;
+  symbol.flags |= GRAFT_SYMBOL_GLOBAL;
+  bool became_wanted = symbol_is_wanted(&symbol);
+
+  if (entry->symbol == GRAFT_NONE) {
+    entry->symbol = graph_add_local(graph, symbol);
+    entry->object = object;
+  } else {
+    struct symbol *present = &graph->symbols.items[entry->symbol];
+    uint16_t sticky = (present->flags | symbol.flags) & STICKY_FLAGS;
+    enum strength ours = strength_of(present);
+    enum strength theirs = strength_of(&symbol);
+    if (theirs > ours) {
+      *present = symbol;
+      entry->object = object;
+    } else if (ours == REFERENCE) {
+      became_wanted = became_wanted && (present->flags & GRAFT_SYMBOL_WEAK);
+      present->flags |= symbol.flags & GRAFT_SYMBOL_THREAD_LOCAL;
+      if (became_wanted) {
+        present->flags &= ~GRAFT_SYMBOL_WEAK;
+        entry->object = object;
+      }
+    } else {
+      became_wanted = false;
+      if (theirs == ours && ours != WEAK_DEFINITION &&
+          !merge_definitions(graph, entry, present, &symbol, object))
+        return GRAFT_NONE;
+    }
+    present->flags |= sticky;
+  }
+
+  if (became_wanted && !VECTOR_PUSH(graph->arena, &graph->wanted_names, name))
+    return GRAFT_NONE;
+  return entry->symbol;
+}
+
+graft_symbol graph_add_global(graft_graph *graph, struct symbol symbol, graft_object object) {
+  uint32_t name = names_enter(&graph->names, graph->arena, name_of(symbol.name));
+  return name == GRAFT_NONE ? GRAFT_NONE : graph_merge_global(graph, name, symbol, object);
+}
+
+graft_symbol graph_find_global(const graft_graph *graph, const char *name) {
+  uint32_t index = names_find(&graph->names, name_of(name));
+  return index == GRAFT_NONE ? GRAFT_NONE : graph->names.entries.items[index].symbol;
+}

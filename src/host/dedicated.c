@@ -1,0 +1,177 @@
+/* Large modules, one to a region. */
+#include "host/region.h"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
+enum {
+  MOST_WARM_BYTES = 16 << 20, /* freed regions beyond this go back to the system */
+  PRCTL_GET_MDWE = 66,        /* Linux 6.3 */
+};
+
+/* The offsets of the parts from a start that is aligned to `alignment`. */
+struct plan {
+  size_t offsets[POOL_COUNT + 1];
+  size_t alignment;
+  size_t filled; /* up to the end of the content */
+};
+
+static struct plan make_plan(const struct memory_request *request) {
+  struct plan plan = {.alignment = PAGE_BYTES};
+  size_t end = unwind_table_size(request->fde_count);
+  for (size_t i = 0; i < POOL_COUNT; i++) {
+    size_t alignment = max_u64(request->segments[i].alignment, PAGE_BYTES);
+    plan.alignment = max_u64(plan.alignment, alignment);
+    plan.offsets[i] = align_up(end, alignment);
+    end = plan.offsets[i] + request->segments[i].size;
+  }
+  plan.offsets[POOL_COUNT] = align_up(end, PAGE_BYTES);
+  plan.filled = plan.offsets[GRAFT_DATA] + request->segments[GRAFT_DATA].content_size;
+  return plan;
+}
+
+void dedicated_destroy(struct memory *memory, struct region *region) {
+  region_close(region);
+  heap_refund(memory->heap, region->charged);
+  heap_free(memory->heap, region, sizeof *region);
+}
+
+static uint8_t *aligned_start(const struct region *region, size_t alignment) {
+  return region->start + (align_up((uintptr_t)region->start, alignment) - (uintptr_t)region->start);
+}
+
+static struct region *take_warm_region(struct memory *memory, const struct memory_request *request,
+                                       const struct plan *plan) {
+  size_t needed = plan->offsets[POOL_COUNT] + plan->alignment - PAGE_BYTES;
+  struct region *found = NULL;
+  lock_take(&memory->lock);
+  for (struct list *item = memory->warm.next; item != &memory->warm && !found; item = item->next) {
+    struct region *region = CONTAINER_OF(item, struct region, in_memory);
+    if (needed <= region->size && region->charged <= 2 * needed &&
+        region_lies_within(region, request->lowest, request->highest))
+      found = region;
+  }
+  if (found) {
+    list_remove(&found->in_memory);
+    memory->warm_bytes -= found->size;
+  }
+  lock_release(&memory->lock);
+  return found;
+}
+
+/* Content is about to be written all over, and one fault for each small page is the slowest way. */
+static void prefault(uint8_t *start, const struct plan *plan) {
+  if (plan->filled >= HUGE_PAGE_BYTES / 2)
+    madvise(start, align_up(plan->filled, HUGE_PAGE_BYTES), MADV_HUGEPAGE);
+  madvise(start, align_up(plan->filled, PAGE_BYTES), MADV_POPULATE_WRITE);
+}
+
+/* Sets plan->alignment to what the new region was made for. */
+static struct region *open_region(struct memory *memory, const struct memory_request *request,
+                                  struct plan *plan, graft_error **error) {
+  size_t size = plan->offsets[POOL_COUNT];
+  if (plan->filled >= HUGE_PAGE_BYTES / 2) {
+    plan->alignment = max_u64(plan->alignment, HUGE_PAGE_BYTES);
+    size = align_up(size, HUGE_PAGE_BYTES);
+  }
+  struct region *region = heap_alloc_zeroed(memory->heap, sizeof *region, error);
+  if (!region)
+    return NULL;
+  region->heap = memory->heap;
+  if (heap_charge(memory->heap, plan->offsets[POOL_COUNT], error)) {
+    region->charged = plan->offsets[POOL_COUNT];
+    if (region_open(region, size + plan->alignment - PAGE_BYTES, request->far_size, request->lowest,
+                    request->highest, error))
+      return region;
+  }
+  dedicated_destroy(memory, region);
+  return NULL;
+}
+
+static void divide(struct region *region, const struct plan *plan) {
+  uint8_t *start = aligned_start(region, plan->alignment);
+  for (size_t i = 0; i < POOL_COUNT; i++) {
+    region->parts[i] = start + plan->offsets[i];
+    region->part_sizes[i] = plan->offsets[i + 1] - plan->offsets[i];
+  }
+  unwind_table_init(region->table);
+}
+
+static bool refuses_executable_memory(void) {
+  return prctl(PRCTL_GET_MDWE, 0L, 0L, 0L, 0L) > 0;
+}
+
+bool dedicated_allocate(struct memory *memory, const struct memory_request *request,
+                        struct allocation *allocation, graft_error **error) {
+  struct plan plan = make_plan(request);
+  struct region *region = take_warm_region(memory, request, &plan);
+  bool is_new = !region;
+  if (is_new)
+    region = open_region(memory, request, &plan, error);
+  if (!region)
+    return false;
+  divide(region, &plan);
+  region->owner = request->owner;
+  lock_take(&memory->lock);
+  region->forks_seen = fork_count();
+  list_insert_before(&memory->dedicated, &region->in_memory);
+  memory->module_bytes += region->charged;
+  lock_release(&memory->lock);
+  allocation->region = region;
+
+  if (!memory->anonymous_only && request->segments[GRAFT_CODE].size &&
+      refuses_executable_memory()) {
+    if (!region_map_views(region, (const size_t[]){0, 0}, error))
+      return false;
+  } else if (is_new && plan.filled > LARGEST_PACKED) {
+    prefault(aligned_start(region, plan.alignment), &plan);
+  }
+  for (size_t i = 0; i < POOL_COUNT; i++) {
+    struct segment *segment = &request->segments[i];
+    segment->address = (uintptr_t)region->parts[i];
+    segment->memory =
+        i == GRAFT_DATA ? region->parts[i] : region_writable(region, region->parts[i]);
+    segment->is_zeroed = is_new;
+  }
+  return true;
+}
+
+bool dedicated_seal(struct region *region, graft_error **error) {
+  static const int protections[] = {PROT_READ | PROT_EXEC, PROT_READ};
+  for (size_t i = 0; i < COUNT_OF(protections) && !region->view; i++) {
+    if (mprotect(region->parts[i], region->part_sizes[i], protections[i]) != 0) {
+      error_from_errno(error, "cannot protect the linked code: mprotect");
+      return error_hint(error, "a process that may not make memory executable needs memfd_create, "
+                               "and no GRAFT_SESSION_ANONYMOUS_MEMORY");
+    }
+  }
+  return true;
+}
+
+/* Under a memory limit nothing is kept, since it could crowd out a link that fits. */
+static bool make_reusable(const struct memory *memory, struct region *region) {
+  size_t sealed = region->part_sizes[GRAFT_CODE] + region->part_sizes[GRAFT_CONSTANTS];
+  return region->size <= MOST_WARM_BYTES && !region->view && !memory->heap->limit &&
+         mprotect(region->parts[GRAFT_CODE], sealed, PROT_READ | PROT_WRITE) == 0;
+}
+
+void dedicated_free(struct memory *memory, struct region *region) {
+  struct list evicted;
+  list_init(&evicted);
+  region->table->count = 0;
+  bool stays = make_reusable(memory, region);
+  lock_take(&memory->lock);
+  list_remove(&region->in_memory);
+  list_insert_before(stays ? memory->warm.next : &evicted, &region->in_memory);
+  memory->module_bytes -= region->charged;
+  memory->warm_bytes += stays ? region->size : 0;
+  while (memory->warm_bytes > MOST_WARM_BYTES) {
+    struct list *oldest = memory->warm.previous;
+    memory->warm_bytes -= CONTAINER_OF(oldest, struct region, in_memory)->size;
+    list_remove(oldest);
+    list_insert_before(&evicted, oldest);
+  }
+  lock_release(&memory->lock);
+  while (!list_is_empty(&evicted))
+    dedicated_destroy(memory, region_pop(&evicted));
+}

@@ -1,0 +1,244 @@
+/* Small modules, many to a region. */
+#include "host/region.h"
+
+#include <sys/mman.h>
+
+enum {
+  ENTRIES_PER_GRANULE = 2,
+  UNWIND_STEP = GRANULE / ENTRIES_PER_GRANULE,
+  SMALLEST_POOL = 1 << 20,
+  LARGEST_POOL = 16 << 20,
+  FORGET_STEP = 512 << 10,
+};
+
+static const size_t region_bytes = sizeof(struct region) + POOL_COUNT * sizeof(struct pool);
+
+/* The span must have an unwind entry for each function, and room to align the segment in. */
+static uint64_t span_bytes(const struct memory_request *request, graft_protection part) {
+  const struct segment *segment = &request->segments[part];
+  uint64_t bytes = segment->size;
+  if (part == GRAFT_CODE)
+    bytes = max_u64(max_u64(bytes, 1), (uint64_t)request->fde_count * UNWIND_STEP);
+  return align_up(bytes, GRANULE) + (segment->alignment > GRANULE ? segment->alignment : 0);
+}
+
+bool packed_can_hold(const struct memory_request *request) {
+  return span_bytes(request, GRAFT_CODE) + span_bytes(request, GRAFT_CONSTANTS) +
+             span_bytes(request, GRAFT_DATA) <=
+         LARGEST_PACKED;
+}
+
+static bool open_packed(struct region *region, size_t pool_bytes,
+                        const struct memory_request *request, graft_error **error) {
+  size_t granules = pool_bytes / GRANULE;
+  size_t table_bytes = align_up(unwind_table_size(granules * ENTRIES_PER_GRANULE), PAGE_BYTES);
+  size_t tag_bytes = POOL_COUNT * granules * sizeof(struct span_tag);
+  if (!region_open(region, table_bytes + tag_bytes + POOL_COUNT * pool_bytes, 0, request->lowest,
+                   request->highest, error))
+    return false;
+  /* One small module must not make a whole huge page resident. */
+  madvise(region->start, region->size, MADV_NOHUGEPAGE);
+  unwind_table_init(region->table);
+  struct span_tag *tags = (struct span_tag *)(void *)(region->start + table_bytes);
+  region->parts[GRAFT_DATA] = region->start + table_bytes + tag_bytes;
+  region->parts[GRAFT_CODE] = region->parts[GRAFT_DATA] + pool_bytes;
+  region->parts[GRAFT_CONSTANTS] = region->parts[GRAFT_CODE] + pool_bytes;
+  for (size_t i = 0; i < POOL_COUNT; i++) {
+    region->part_sizes[i] = pool_bytes;
+    region->pools[i] = (struct pool){.tags = tags + i * granules, .capacity = (uint32_t)granules};
+  }
+  return region_map_views(region, (const size_t[]){0, 0}, error);
+}
+
+void packed_destroy(struct memory *memory, struct region *region) {
+  region_close(region);
+  heap_free(memory->heap, region, region_bytes);
+}
+
+/* Called with the lock held, which it lets go of while it calls the dynamic loader. */
+static struct region *add_region(struct memory *memory, const struct memory_request *request,
+                                 graft_error **error) {
+  size_t pool_bytes = SMALLEST_POOL;
+  while (pool_bytes < LARGEST_POOL && pool_bytes < memory->module_bytes)
+    pool_bytes *= 2;
+  uint64_t forks_seen = fork_count();
+  lock_release(&memory->lock);
+  struct region *region = heap_alloc_zeroed(memory->heap, region_bytes, error);
+  if (region)
+    region->heap = memory->heap;
+  if (region && !open_packed(region, pool_bytes, request, error)) {
+    packed_destroy(memory, region);
+    region = NULL;
+  }
+  lock_take(&memory->lock);
+  if (region) {
+    region->forks_seen = forks_seen;
+    list_insert_before(memory->packed.next, &region->in_memory);
+  }
+  return region;
+}
+
+static size_t give_back_spans(struct region *region, const uint32_t spans[POOL_COUNT],
+                              size_t count) {
+  size_t bytes = 0;
+  for (size_t i = 0; i < count; i++) {
+    if (spans[i] == NO_SPAN)
+      continue;
+    bytes += (size_t)pool_span_length(&region->pools[i], spans[i]) * GRANULE;
+    pool_give_back(&region->pools[i], spans[i]);
+  }
+  return bytes;
+}
+
+static bool take_spans(struct region *region, const struct memory_request *request,
+                       const uint32_t lengths[POOL_COUNT], uint32_t spans[POOL_COUNT]) {
+  if (!region_lies_within(region, request->lowest, request->highest))
+    return false;
+  for (size_t i = 0; i < POOL_COUNT; i++) {
+    spans[i] = lengths[i] ? pool_take(&region->pools[i], lengths[i], request->owner) : NO_SPAN;
+    if (lengths[i] && spans[i] == NO_SPAN) {
+      give_back_spans(region, spans, i);
+      return false;
+    }
+  }
+  return true;
+}
+
+static struct region *find_room(struct memory *memory, const struct memory_request *request,
+                                const uint32_t lengths[POOL_COUNT], uint32_t spans[POOL_COUNT],
+                                graft_error **error) {
+  for (struct list *item = memory->packed.next; item != &memory->packed; item = item->next) {
+    struct region *region = CONTAINER_OF(item, struct region, in_memory);
+    if (!take_spans(region, request, lengths, spans))
+      continue;
+    if (item != memory->packed.next) {
+      list_remove(item);
+      list_insert_before(memory->packed.next, item);
+    }
+    return region;
+  }
+  struct region *region = add_region(memory, request, error);
+  return region && take_spans(region, request, lengths, spans) ? region : NULL;
+}
+
+static void blank_entries(struct region *region, uint32_t first_granule, uint32_t end_granule) {
+  unwind_table_blank(
+      region->table, first_granule * ENTRIES_PER_GRANULE, end_granule * ENTRIES_PER_GRANULE,
+      (uintptr_t)region->parts[GRAFT_CODE] + (size_t)first_granule * GRANULE, UNWIND_STEP);
+}
+
+/* Does what is needed when a pool reaches granules that were never used. */
+static void note_growth(struct region *region, graft_protection part) {
+  uint32_t before = region->used_granules[part];
+  uint32_t now = region->used_granules[part] = region->pools[part].top;
+  if (part == GRAFT_CODE) {
+    blank_entries(region, before, now);
+    region->table->count = now * ENTRIES_PER_GRANULE;
+  }
+  /* Pages that were written long ago would count twice as resident, once for each view. */
+  size_t behind = align_down((size_t)now * GRANULE, FORGET_STEP);
+  if (part != GRAFT_DATA && behind > (size_t)before * GRANULE)
+    madvise(region_writable(region, region->parts[part]), behind, MADV_DONTNEED);
+}
+
+static void describe_spans(struct region *region, const uint32_t spans[POOL_COUNT],
+                           struct segment *segments) {
+  for (size_t i = 0; i < POOL_COUNT; i++) {
+    size_t part = spans[i] == NO_SPAN ? GRAFT_CODE : i;
+    uint8_t *start = region->parts[part] + (size_t)spans[part] * GRANULE;
+    start += align_up((uintptr_t)start, max_u64(segments[i].alignment, 1)) - (uintptr_t)start;
+    segments[i].address = (uintptr_t)start;
+    segments[i].memory = part == GRAFT_DATA ? start : region_writable(region, start);
+    if (region->pools[i].top > region->used_granules[i])
+      note_growth(region, i);
+  }
+}
+
+bool packed_allocate(struct memory *memory, const struct memory_request *request,
+                     struct allocation *allocation, graft_error **error) {
+  uint32_t lengths[POOL_COUNT];
+  size_t bytes = 0;
+  for (size_t i = 0; i < POOL_COUNT; i++) {
+    lengths[i] = (uint32_t)(span_bytes(request, i) / GRANULE);
+    bytes += (size_t)lengths[i] * GRANULE;
+  }
+  if (!heap_charge(memory->heap, bytes, error))
+    return false;
+  lock_take(&memory->lock);
+  struct region *region = find_room(memory, request, lengths, allocation->spans, error);
+  if (region && !region_unshare(region, error)) {
+    give_back_spans(region, allocation->spans, POOL_COUNT);
+    region = NULL;
+  }
+  if (region) {
+    describe_spans(region, allocation->spans, request->segments);
+    region->module_count++;
+    allocation->view = region->view;
+    region->view->users++;
+    memory->module_bytes += bytes;
+  }
+  lock_release(&memory->lock);
+  if (!region)
+    heap_refund(memory->heap, bytes);
+  allocation->region = region;
+  return region != NULL;
+}
+
+/* The region has moved to another memfd since the link began to write. */
+static bool carry_over(const struct allocation *allocation, graft_error **error) {
+  struct region *region = allocation->region;
+  if (!region_unshare(region, error))
+    return false;
+  for (size_t i = GRAFT_CODE; i <= GRAFT_CONSTANTS; i++) {
+    uint32_t span = allocation->spans[i];
+    if (span == NO_SPAN)
+      continue;
+    size_t offset = (size_t)(region->parts[i] - region->parts[GRAFT_CODE]) + (size_t)span * GRANULE;
+    memcpy(region->view->bytes + offset, allocation->view->bytes + offset,
+           (size_t)pool_span_length(&region->pools[i], span) * GRANULE);
+  }
+  return true;
+}
+
+bool packed_seal(struct memory *memory, struct allocation *allocation, graft_error **error) {
+  lock_take(&memory->lock);
+  bool is_sealed = allocation->view == allocation->region->view || carry_over(allocation, error);
+  view_release(allocation->view, memory->heap);
+  allocation->view = NULL;
+  lock_release(&memory->lock);
+  return is_sealed;
+}
+
+void packed_add_unwind(const struct allocation *allocation, const struct unwind_entry *entries,
+                       uint32_t count) {
+  const struct region *region = allocation->region;
+  uint32_t span = allocation->spans[GRAFT_CODE];
+  uint32_t end = span + pool_span_length(&region->pools[GRAFT_CODE], span);
+  unwind_table_fill(region->table, span * ENTRIES_PER_GRANULE, end * ENTRIES_PER_GRANULE, entries,
+                    count);
+}
+
+/* One empty region stays, so that loading and unloading in turn makes no system calls. */
+static struct region *take_surplus_region(struct memory *memory, struct region *emptied) {
+  struct region *surplus = memory->emptied;
+  memory->emptied = emptied;
+  if (!surplus || surplus == emptied || surplus->module_count)
+    return NULL;
+  list_remove(&surplus->in_memory);
+  return surplus;
+}
+
+void packed_free(struct memory *memory, const struct allocation *allocation) {
+  struct region *region = allocation->region;
+  uint32_t span = allocation->spans[GRAFT_CODE];
+  lock_take(&memory->lock);
+  blank_entries(region, span, span + pool_span_length(&region->pools[GRAFT_CODE], span));
+  size_t bytes = give_back_spans(region, allocation->spans, POOL_COUNT);
+  memory->module_bytes -= bytes;
+  view_release(allocation->view, memory->heap);
+  struct region *surplus = --region->module_count ? NULL : take_surplus_region(memory, region);
+  lock_release(&memory->lock);
+  heap_refund(memory->heap, bytes);
+  if (surplus)
+    packed_destroy(memory, surplus);
+}

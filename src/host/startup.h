@@ -1,0 +1,30 @@
+/* What runs as a module starts and as it ends, in a native program's order. */
+#ifndef GRAFT_HOST_STARTUP_H
+#define GRAFT_HOST_STARTUP_H
+
+#include "host/memory.h"
+
+struct table {
+  uint64_t address, size;
+};
+
+struct startup {
+  struct table ifunc_slots, preinit_array, init, init_array, fini_array, fini;
+  void *dso_handle; /* names the module to __cxa_atexit and its kin */
+};
+
+/* False if the linked graph has nothing to run. */
+bool startup_is_needed(const graft_graph *graph);
+void startup_describe(struct startup *startup, const graft_graph *graph);
+
+bool startup_resolve_ifuncs(const struct startup *startup, struct memory *memory,
+                            const struct allocation *allocation, graft_error **error);
+
+/* From here on, the destructors run at exit unless startup_finalize runs them sooner. */
+bool startup_register_destructors(struct startup *startup, graft_error **error);
+void startup_run_constructors(const struct startup *startup, int argc, char **argv);
+
+/* Runs atexit handlers and destructors, and drops fork and quick-exit handlers. */
+void startup_finalize(const struct startup *startup);
+
+#endif

@@ -1,0 +1,142 @@
+#include "host/stub_library.h"
+
+#include "base/error.h"
+#include "host/lock.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <link.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+void stub_header_init(struct stub_header *header) {
+  *header = (struct stub_header){
+      .elf = {
+          .e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
+          .e_type = ET_DYN,
+          .e_machine = EM_X86_64,
+          .e_version = EV_CURRENT,
+          .e_phoff = offsetof(struct stub_header, segments),
+          .e_ehsize = sizeof(Elf64_Ehdr),
+          .e_phentsize = sizeof(Elf64_Phdr),
+          .e_shentsize = sizeof(Elf64_Shdr),
+      }};
+  stub_header_add(header, (Elf64_Phdr){.p_type = PT_GNU_STACK, .p_flags = PF_R | PF_W});
+}
+
+void stub_header_add(struct stub_header *header, Elf64_Phdr segment) {
+  header->segments[header->elf.e_phnum++] = segment;
+}
+
+/* glibc takes two libraries with one path for the same library, and descriptor numbers repeat. So
+ * each path spells a serial number, in binary, with "/." and "//". The address of the counter tells
+ * apart several copies of graft in one process. */
+static void name_uniquely(char *path, const char *folder, const char *file) {
+  static atomic_uint_least64_t serial;
+  uint64_t numbers[] = {(uintptr_t)&serial, ++serial};
+  char *end = stpcpy(path, folder);
+  for (size_t i = 0; i < COUNT_OF(numbers); i++)
+    for (unsigned bit = 0; bit < 48; bit++)
+      end = stpcpy(end, numbers[i] >> bit & 1 ? "/." : "/");
+  stpcpy(stpcpy(end, "/"), file);
+}
+
+enum {
+  FOLDER_BYTES = 1024,
+  PATH_BYTES = FOLDER_BYTES + 256
+};
+
+/* Not "/proc/self": a debugger opens the path too, and there it would mean the debugger. */
+static int open_in_memory(char *path) {
+  char process[24] = "";
+  char folder[48];
+  char number[16];
+  if (readlink("/proc/self", process, sizeof process - 1) <= 0)
+    return -1;
+  int file = memfd_create("graft-stub", MFD_CLOEXEC);
+  if (file < 0)
+    return -1;
+  snprintf(folder, sizeof folder, "/proc/%s/fd", process);
+  snprintf(number, sizeof number, "%d", file);
+  name_uniquely(path, folder, number);
+  /* The folder is empty once the main thread has exited. */
+  if (access(path, R_OK) == 0)
+    return file;
+  close(file);
+  return -1;
+}
+
+static int open_on_disk(char *path, graft_error **error) {
+  const char *folder = secure_getenv("TMPDIR");
+  if (!folder || !*folder || strlen(folder) >= FOLDER_BYTES)
+    folder = "/tmp";
+  name_uniquely(path, folder, "graft-XXXXXX");
+  int file = mkostemp(path, O_CLOEXEC);
+  if (file < 0) {
+    error_from_errno(error, "cannot use memfd_create with /proc, nor write a file in %s", folder);
+    error_hint(error, "graft needs one of them to tell the dynamic loader about linked code");
+  }
+  return file;
+}
+
+static bool write_all(int file, struct bytes bytes, graft_error **error) {
+  for (size_t done = 0; done < bytes.size;) {
+    ssize_t written = write(file, bytes.data + done, bytes.size - done);
+    if (written < 0 && errno != EINTR)
+      return error_from_errno(error, "cannot write a stub library");
+    done += written > 0 ? (size_t)written : 0;
+  }
+  return true;
+}
+
+static struct link_map *map_of(void *library) {
+  struct link_map *map = NULL;
+  dlinfo(library, RTLD_DI_LINKMAP, (void *)&map);
+  return map;
+}
+
+static void *load(const char *path, int mode, graft_error **error) {
+  fork_block();
+  void *library = dlopen(path, mode);
+  fork_unblock();
+  if (library) {
+    /* The path is about to name some other file. Debuggers pass over a library that has none. */
+    map_of(library)->l_name[0] = '\0';
+    return library;
+  }
+  const char *cause = dlerror();
+  size_t length = strlen(path);
+  if (!strncmp(cause, path, length) && cause[length] == ':')
+    cause += length + 2;
+  error_set(error, GRAFT_ERROR_SYSTEM, "the dynamic loader refused a stub library: %s", cause);
+  return NULL;
+}
+
+void *stub_library_open(struct bytes file, int mode, graft_error **error) {
+  char path[PATH_BYTES];
+  int descriptor = open_in_memory(path);
+  bool is_on_disk = descriptor < 0;
+  if (is_on_disk)
+    descriptor = open_on_disk(path, error);
+  if (descriptor < 0)
+    return NULL;
+  void *library = write_all(descriptor, file, error) ? load(path, mode, error) : NULL;
+  if (is_on_disk)
+    unlink(path);
+  close(descriptor);
+  return library;
+}
+
+void stub_library_close(void *library) {
+  fork_block();
+  dlclose(library);
+  fork_unblock();
+}
+
+uint64_t stub_library_bias(void *library) {
+  return map_of(library)->l_addr;
+}

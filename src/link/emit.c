@@ -1,0 +1,46 @@
+/* Copying content to its place and fixing it up, a block at a time while it is in the cache. */
+#include "link/steps.h"
+
+/* Working memory may have been another module's. Padding may keep what it holds, except where a
+ * program walks over it: between a section's bounds, and in the thread-locals' image. */
+static void clear_used_memory(struct link *link) {
+  struct segment *segments = link->layout.segments;
+  for (size_t i = 0; i < PROTECTION_COUNT; i++) {
+    const struct segment *segment = &segments[i];
+    if (segment->is_zeroed || !segment->size)
+      continue;
+    if (i == GRAFT_THREAD_DATA && segment->content_size)
+      memset(segment->memory, 0, segment->content_size);
+    else if (i != GRAFT_THREAD_DATA && segment->size > segment->content_size)
+      memset(segment->memory + segment->content_size, 0, segment->size - segment->content_size);
+  }
+  for (graft_section i = STANDARD_SECTION_COUNT; i < link->graph.sections.count; i++) {
+    const struct section *section = &link->graph.sections.items[i];
+    const struct segment *segment = &segments[section->protection];
+    if (!segment->is_zeroed && section->size && section->protection != GRAFT_THREAD_DATA)
+      memset(segment->memory + (section->address - segment->address), 0, section->size);
+  }
+}
+
+bool emit(struct link *link) {
+  graft_graph *graph = &link->graph;
+  clear_used_memory(link);
+  for (graft_block i = 0; i < graph->blocks.count; i++) {
+    struct block *block = &graph->blocks.items[i];
+    if ((block->flags & BLOCK_DEAD) || !block->size)
+      continue;
+    const struct segment *segment = &link->layout.segments[block_protection(graph, block)];
+    uint64_t offset = block->address - segment->address;
+    if (!block->content) {
+      if (!segment->is_zeroed && offset < segment->content_size)
+        memset(segment->memory + offset, 0, block->size);
+      continue;
+    }
+    uint8_t *memory = memcpy(segment->memory + offset, block->content, block->size);
+    if (block->edge_count && !graph->arch->fix_up(graph, i, memory, &link->layout.tls_runtime))
+      return false;
+    block->content = memory;
+    block->flags |= BLOCK_OWNS_CONTENT;
+  }
+  return true;
+}

@@ -1,0 +1,104 @@
+/* Giving blocks offsets in their sections, sections offsets in their segments, and, once the target
+ * has placed the segments, everything an address. */
+#include "link/steps.h"
+
+#include <stdlib.h>
+
+static inline void place_block(graft_graph *graph, struct block *block, uint64_t *content_ends) {
+  struct section *section = &graph->sections.items[block->section];
+  uint64_t phase = block->flags & BLOCK_KEEPS_PHASE ? block->input_offset : 0;
+  uint64_t mask = ((uint64_t)1 << block->alignment_log2) - 1;
+  block->address = section->size + ((phase - section->size) & mask);
+  /* Stopping just past the limit keeps sums from wrapping. */
+  section->size = min_u64(block->address + block->size, MAX_IMAGE_BYTES + 1);
+  if (block->alignment_log2 > section->alignment_log2)
+    section->alignment_log2 = block->alignment_log2;
+  if (block->content)
+    content_ends[block->section] = section->size;
+}
+
+static int compare_ranks(const void *left, const void *right) {
+  const struct ranked_block *a = left;
+  const struct ranked_block *b = right;
+  if (a->rank != b->rank)
+    return a->rank < b->rank ? -1 : 1;
+  return (a->block > b->block) - (a->block < b->block);
+}
+
+static void place_blocks(graft_graph *graph, struct layout *layout, uint64_t *content_ends) {
+  if (graph->ranked_blocks.count)
+    qsort(graph->ranked_blocks.items, graph->ranked_blocks.count, sizeof(struct ranked_block),
+          compare_ranks);
+  VECTOR_FOR_EACH (ranked, &graph->ranked_blocks) {
+    struct block *block = &graph->blocks.items[ranked->block];
+    block->flags |= BLOCK_RANKED;
+    if (!(block->flags & BLOCK_DEAD))
+      place_block(graph, block, content_ends);
+  }
+  uint32_t fde_count = 0;
+  VECTOR_FOR_EACH (block, &graph->blocks) {
+    if (block->flags & (BLOCK_DEAD | BLOCK_RANKED))
+      continue;
+    place_block(graph, block, content_ends);
+    fde_count += (block->flags & BLOCK_FDE) != 0;
+  }
+  layout->fde_count = fde_count;
+}
+
+static inline void place_section(struct section *section, struct layout *layout,
+                                 uint64_t content_end) {
+  struct segment *segment = &layout->segments[section->protection];
+  uint64_t alignment = (uint64_t)1 << section->alignment_log2;
+  section->address = align_up(segment->size, alignment);
+  segment->size = min_u64(section->address + section->size, MAX_IMAGE_BYTES + 1);
+  segment->alignment = max_u64(segment->alignment, alignment);
+  if (content_end)
+    segment->content_size = section->address + content_end;
+}
+
+/* The inputs' own sections go just before this standard one, so that etext and edata end them. */
+static const uint8_t named_sections_precede[PROTECTION_COUNT] = {SECTION_TEXT, SECTION_RODATA,
+                                                                 SECTION_DATA, SECTION_TDATA};
+
+bool lay_out(graft_graph *graph, struct layout *layout) {
+  struct section *sections = graph->sections.items;
+  uint64_t *content_ends = arena_array(graph->arena, graph->sections.count, sizeof(uint64_t), 0);
+  if (!content_ends)
+    return false;
+  place_blocks(graph, layout, content_ends);
+  for (graft_section i = 0; i < STANDARD_SECTION_COUNT; i++) {
+    if (i == named_sections_precede[sections[i].protection])
+      for (graft_section named = STANDARD_SECTION_COUNT; named < graph->sections.count; named++)
+        if (sections[named].protection == sections[i].protection)
+          place_section(&sections[named], layout, content_ends[named]);
+    place_section(&sections[i], layout, content_ends[i]);
+  }
+  layout->far_size = sections[SECTION_LARGE_BSS].size;
+  for (size_t i = 0; i < PROTECTION_COUNT; i++)
+    if (layout->segments[i].size > MAX_IMAGE_BYTES)
+      return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
+                       "the link's sections add up to more than 1 TiB, which is graft's limit");
+  return true;
+}
+
+bool assign_addresses(graft_graph *graph, const struct layout *layout) {
+  const struct section *sections = graph->sections.items;
+  const struct block *blocks = graph->blocks.items;
+  uint64_t *address = arena_alloc(graph->arena, graph->symbols.count * sizeof *address);
+  if (!address)
+    return false;
+  graph->addresses = address;
+  VECTOR_FOR_EACH (section, &graph->sections)
+    section->address += layout->segments[section->protection].address;
+  VECTOR_FOR_EACH (block, &graph->blocks)
+    block->address += sections[block->section].address;
+  VECTOR_FOR_EACH (symbol, &graph->symbols) {
+    if (LIKELY(symbol->kind == GRAFT_SYMBOL_DEFINED))
+      *address++ = blocks[symbol->place].address + symbol->value;
+    else if (symbol->kind == GRAFT_SYMBOL_BOUNDARY)
+      *address++ = sections[symbol->place].address + symbol->value * sections[symbol->place].size;
+    else
+      *address++ = symbol->value;
+  }
+  return true;
+}

@@ -1,0 +1,129 @@
+/* The pipeline. */
+#include "format/archive.h"
+#include "format/format.h"
+#include "graph/describe.h"
+#include "link/steps.h"
+
+bool link_init(struct link *link, struct arena *arena, uint64_t flags) {
+  *link = (struct link){.flags = flags, .dso_handle = GRAFT_NONE};
+  link->lowering.reach.highest = UINT64_MAX;
+  return graph_init(&link->graph, arena);
+}
+
+graft_symbol link_add_root(struct link *link, const char *name) {
+  return graph_add_global(&link->graph, (struct symbol){name, .flags = GRAFT_SYMBOL_ROOT},
+                          GRAFT_NONE);
+}
+
+/* Growing an array copies it and touches fresh pages, so with many objects ahead it pays to guess
+ * their sizes. What a guess leaves unused is never touched. */
+static bool reserve_for_inputs(struct link *link) {
+  enum {
+    SMALL = 256 << 10,
+    LARGEST_GUESS = 64 << 20
+  };
+  enum {
+    BYTES_PER_EDGE = 56,
+    BYTES_PER_SYMBOL = 256,
+    BYTES_PER_BLOCK = 640
+  };
+  graft_graph *graph = &link->graph;
+  uint64_t bytes = 0;
+  VECTOR_FOR_EACH (input, &link->inputs)
+    bytes += input->bytes.size;
+  if (bytes < SMALL || graph->arena->heap->limit)
+    return true;
+  bytes = min_u64(bytes, LARGEST_GUESS);
+  return VECTOR_RESERVE(graph->arena, &graph->edges, bytes / BYTES_PER_EDGE) &&
+         VECTOR_RESERVE(graph->arena, &graph->symbols, bytes / BYTES_PER_SYMBOL) &&
+         VECTOR_RESERVE(graph->arena, &graph->blocks, bytes / BYTES_PER_BLOCK);
+}
+
+static bool read_input(struct link *link, uint32_t position) {
+  const struct input *input = &link->inputs.items[position];
+  if (input->library)
+    return true;
+  if (archive_has_magic(input->bytes))
+    return search_archive(link, input, position);
+  return format_read_object(&link->graph,
+                            (struct object){
+                                .name = input->name,
+                                .bytes = input->bytes,
+                                .pulled_for = GRAFT_NONE,
+                                .pulled_by = GRAFT_NONE,
+                                .wants_darwin_abi = !(input->flags & GRAFT_INPUT_HOST_ABI),
+                            });
+}
+
+bool link_read(struct link *link) {
+  if (link->inputs.count > 1 && !reserve_for_inputs(link))
+    return false;
+  for (uint32_t i = 0; i < link->inputs.count; i++)
+    if (!read_input(link, i))
+      return false;
+  if (!link->graph.arch)
+    link->graph.arch = &arch_x86_64;
+  return search_archives_again(link);
+}
+
+static bool check_stack_request(struct link *link) {
+  graft_graph *graph = &link->graph;
+  if (graph->exec_stack_object == GRAFT_NONE || (link->flags & GRAFT_LINK_ALLOW_EXEC_STACK))
+    return true;
+  graph_fail_in(graph, GRAFT_ERROR_UNSUPPORTED, graph->exec_stack_object,
+                "asks for an executable stack");
+  return error_hint(&graph->error,
+                    "if it takes no nested function's address, assemble it with "
+                    "-Wa,--noexecstack; or allow it with GRAFT_LINK_ALLOW_EXEC_STACK");
+}
+
+static bool run_passes(struct link *link, graft_pass_point point) {
+  graft_graph *graph = &link->graph;
+  graph->stage = (int)point;
+  for (uint32_t i = 0; i < link->passes.count; i++) {
+    struct pass pass = link->passes.items[i];
+    if (pass.point == point && (!pass.run(graph, pass.context) || graph->error))
+      return error_set(&graph->error, GRAFT_ERROR_PASS, "a pass failed the link");
+  }
+  return true;
+}
+
+static bool make_got_and_stubs(struct link *link) {
+  link->lowering.describe_import =
+      link->flags & GRAFT_LINK_AS_EXECUTABLE ? link->target->describe_import : NULL;
+  link->lowering.context = link->target;
+  return link->graph.arch->lower(&link->graph, &link->lowering) && check_for_undefined(link);
+}
+
+static bool allocate(struct link *link) {
+  link->layout.lowering = &link->lowering;
+  return lay_out(&link->graph, &link->layout) &&
+         link->target->allocate(link->target, &link->graph, &link->layout) &&
+         assign_addresses(&link->graph, &link->layout);
+}
+
+static bool relax(struct link *link) {
+  if (link->graph.arch->relax)
+    link->graph.arch->relax(&link->graph, &link->lowering);
+  return true;
+}
+
+bool link_run(struct link *link, struct target *target) {
+  link->target = target;
+  /* clang-format off */
+  return resolve_symbols(link, true) &&
+         check_stack_request(link) &&
+         run_passes(link, GRAFT_PRE_PRUNE) &&
+         resolve_symbols(link, true) && /* those that the passes added */
+         prune(&link->graph, link->flags & GRAFT_LINK_GC_SECTIONS) &&
+         run_passes(link, GRAFT_POST_PRUNE) &&
+         resolve_symbols(link, false) &&
+         make_got_and_stubs(link) &&
+         allocate(link) &&
+         run_passes(link, GRAFT_POST_ALLOCATION) &&
+         relax(link) &&
+         run_passes(link, GRAFT_PRE_FIXUP) &&
+         emit(link) &&
+         run_passes(link, GRAFT_POST_FIXUP);
+  /* clang-format on */
+}

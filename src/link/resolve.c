@@ -1,0 +1,131 @@
+/* Binding the symbols that the link's own objects leave undefined. */
+#include "link/steps.h"
+
+/* For each symbol, whether an edge wants it at a fixed offset from the thread pointer. */
+static const bool *find_static_tls_needs(graft_graph *graph) {
+  bool *needs = arena_array(graph->arena, graph->symbols.count, sizeof(bool), 0);
+  if (!needs)
+    return NULL;
+  VECTOR_FOR_EACH (block, &graph->blocks) {
+    for (uint32_t i = 0; i < block->edge_count; i++) {
+      const struct edge *edge = &block_edges(graph, block)[i];
+      needs[edge->target] |= (graph->arch->edge_kinds[edge->kind].traits & EDGE_STATIC_TLS) != 0;
+    }
+  }
+  return needs;
+}
+
+static bool bind(struct link *link, const struct import *import) {
+  graft_graph *graph = &link->graph;
+  if (import->handle_argument) {
+    graft_symbol handle = define_dso_handle(link);
+    return handle != GRAFT_NONE &&
+           graph->arch->bind_argument(graph, import->symbol, import->address,
+                                      import->handle_argument, handle);
+  }
+  struct symbol *symbol = &graph->symbols.items[import->symbol];
+  symbol->kind = GRAFT_SYMBOL_IMPORTED;
+  symbol->value = import->address;
+  symbol->place = graph->tls_areas.count;
+  return !(symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) ||
+         VECTOR_PUSH(graph->arena, &graph->tls_areas, import->tls);
+}
+
+struct round {
+  struct link *link;
+  const bool *static_tls_needs; /* NULL until a thread-local is met */
+};
+
+static bool ask_target(struct round *round, graft_symbol index, bool is_retry) {
+  struct link *link = round->link;
+  const struct symbol *symbol = &link->graph.symbols.items[index];
+  struct import import = {
+      .name = name_of(symbol->name),
+      .symbol = index,
+      .flags = symbol->flags,
+      .is_defined = symbol->kind == GRAFT_SYMBOL_DEFINED,
+      .is_retry = is_retry,
+  };
+  if (symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) {
+    if (!round->static_tls_needs)
+      round->static_tls_needs = find_static_tls_needs(&link->graph);
+    if (!round->static_tls_needs)
+      return false;
+    import.needs_static_tls = round->static_tls_needs[index];
+  }
+  return link->target->import(link->target, &link->graph, &import) &&
+         (!import.found || bind(link, &import));
+}
+
+static bool is_undefined(const struct link *link, graft_symbol symbol) {
+  return link->graph.symbols.items[symbol].kind == GRAFT_SYMBOL_UNDEFINED;
+}
+
+static bool resolve_external(struct round *round, graft_symbol symbol) {
+  struct link *link = round->link;
+  if (!define_if_synthetic(link, symbol, false) ||
+      (is_undefined(link, symbol) && !ask_target(round, symbol, false)) ||
+      (is_undefined(link, symbol) && !define_if_synthetic(link, symbol, true)))
+    return false;
+  return !is_undefined(link, symbol) || VECTOR_PUSH(link->graph.arena, &link->unresolved, symbol);
+}
+
+static bool resolve_new_symbols(struct link *link) {
+  struct round round = {.link = link};
+  graft_symbol first = link->symbols_resolved;
+  graft_symbol end = link->symbols_resolved = link->graph.symbols.count;
+  for (graft_symbol i = first; i < end; i++) {
+    const struct symbol *symbol = &link->graph.symbols.items[i];
+    if (UNLIKELY(symbol->kind == GRAFT_SYMBOL_UNDEFINED)) {
+      if (!(symbol->flags & SYMBOL_DISCARDED) && !resolve_external(&round, i))
+        return false;
+    } else if (UNLIKELY((symbol->flags & (SYMBOL_ONE_COPY | GRAFT_SYMBOL_HIDDEN)) ==
+                        SYMBOL_ONE_COPY)) {
+      if (!ask_target(&round, i, false))
+        return false;
+    }
+  }
+  return true;
+}
+
+static bool retry_unresolved(struct link *link) {
+  struct round round = {.link = link};
+  VECTOR_FOR_EACH (symbol, &link->unresolved)
+    if (is_undefined(link, *symbol) && !ask_target(&round, *symbol, true))
+      return false;
+  return true;
+}
+
+static bool lacks_strong_symbol(const struct link *link) {
+  VECTOR_FOR_EACH (symbol, &link->unresolved)
+    if (symbol_is_wanted(&link->graph.symbols.items[*symbol]))
+      return true;
+  return false;
+}
+
+static bool widen_until_resolved(struct link *link) {
+  while (link->target->widen && lacks_strong_symbol(link)) {
+    const struct input *archive = NULL;
+    bool done = false;
+    if (!link->target->widen(link->target, &link->graph, &archive, &done))
+      return false;
+    if (done)
+      break;
+    if (archive ? !search_archive(link, archive, link->inputs.count) ||
+                      !search_archives_again(link) || !resolve_new_symbols(link)
+                : !retry_unresolved(link))
+      return false;
+  }
+  return true;
+}
+
+bool resolve_symbols(struct link *link, bool may_widen) {
+  graft_graph *graph = &link->graph;
+  if (link->symbols_resolved == graph->symbols.count && !link->unresolved.count)
+    return true;
+  bool follows_passes = graph->stage != STAGE_BUILDING;
+  if ((may_widen && follows_passes && !search_archives_again(link)) || !resolve_new_symbols(link) ||
+      (may_widen && !widen_until_resolved(link)))
+    return false;
+  return !graph->has_commons || allocate_commons(graph);
+}

@@ -1,0 +1,250 @@
+/* Pulling members out of archives.
+ *
+ * Which members a link gets, and their order, decide which definition wins and when constructors
+ * run, so the search follows GNU ld: sweep an archive's index, reading each member that defines a
+ * symbol needed at that moment, until a sweep reads nothing. Real sweeps can take quadratic time;
+ * here a heap holds only the needed entries, in the order in which the sweeps would meet them.
+ * Unlike ld, graft then goes back to earlier archives for whatever is still needed. */
+#include "format/archive.h"
+#include "format/elf.h"
+#include "format/format.h"
+#include "link/steps.h"
+
+enum {
+  MEMBER_SPACING = 32
+}; /* no two member headers start within this many bytes */
+
+struct source {
+  struct archive archive;
+  uint64_t flags;
+  uint8_t *was_read; /* a bit for each MEMBER_SPACING bytes */
+};
+
+/* One entry of an index. */
+struct offer {
+  uint64_t member;
+  uint32_t source;
+  uint32_t name;
+};
+
+struct archive_search {
+  VECTOR(struct source) sources;
+  VECTOR(struct offer) offers;
+  VECTOR(uint64_t) due;      /* a min-heap of sweep << 32 | offer */
+  uint32_t libraries_before; /* shared libraries among this many inputs come before the archive */
+};
+
+static bool heap_push(struct link *link, uint64_t key) {
+  struct archive_search *search = link->search;
+  if (!VECTOR_PUSH(link->graph.arena, &search->due, key))
+    return false;
+  uint64_t *keys = search->due.items;
+  uint32_t at = search->due.count - 1;
+  for (; at && keys[(at - 1) / 2] > key; at = (at - 1) / 2)
+    keys[at] = keys[(at - 1) / 2];
+  keys[at] = key;
+  return true;
+}
+
+static uint64_t heap_pop(struct archive_search *search) {
+  uint64_t *keys = search->due.items;
+  uint64_t least = keys[0];
+  uint32_t count = --search->due.count;
+  uint32_t at = 0;
+  for (uint32_t child = 1; child < count; at = child, child = 2 * at + 1) {
+    if (child + 1 < count && keys[child + 1] < keys[child])
+      child++;
+    if (keys[count] <= keys[child])
+      break;
+    keys[at] = keys[child];
+  }
+  keys[at] = keys[count];
+  return least;
+}
+
+/* A thin archive's paths are relative to its own folder. */
+static bool read_thin_member(struct link *link, const struct archive *archive,
+                             struct archive_member *member) {
+  const char *slash = strrchr(archive->name, '/');
+  int folder =
+      slash && !bytes_start_with(member->name, "/", 1) ? (int)(slash + 1 - archive->name) : 0;
+  const char *path = arena_format(link->graph.arena, "%.*s%.*s", folder, archive->name,
+                                  (int)member->name.size, (const char *)member->name.data);
+  if (path && link->read_file(link, path, &member->content))
+    return true;
+  return error_hint(&link->graph.error, "it is a member of the thin archive %s", archive->name);
+}
+
+static bool open_member(struct link *link, const struct archive *archive, uint64_t offset,
+                        struct archive_member *member) {
+  return archive_member_at(archive, offset, member) &&
+         (!archive->is_thin || read_thin_member(link, archive, member));
+}
+
+static bool read_member(struct link *link, const struct source *source,
+                        const struct archive_member *member, graft_symbol pulled_for,
+                        graft_object pulled_by) {
+  size_t archive_length = strlen(source->archive.name);
+  char *name = arena_alloc(link->graph.arena, archive_length + member->name.size + sizeof "()");
+  if (!name)
+    return false;
+  char *end = mempcpy(name, source->archive.name, archive_length);
+  *end++ = '(';
+  memcpy(mempcpy(end, member->name.data, member->name.size), ")", sizeof ")");
+  return format_read_object(&link->graph,
+                            (struct object){
+                                .name = name,
+                                .bytes = member->content,
+                                .pulled_for = pulled_for,
+                                .pulled_by = pulled_by,
+                                .wants_darwin_abi = !(source->flags & GRAFT_INPUT_HOST_ABI),
+                            });
+}
+
+static bool read_whole_archive(struct link *link, const struct source *source) {
+  struct archive_member member;
+  for (uint64_t at = source->archive.first_member; at < source->archive.bytes.size;
+       at = member.next) {
+    if (!open_member(link, &source->archive, at, &member))
+      return false;
+    /* A Rust library keeps its metadata beside its objects. */
+    if (!bytes_start_with(member.name, "lib.rmeta", 9) &&
+        !read_member(link, source, &member, GRAFT_NONE, GRAFT_NONE))
+      return false;
+  }
+  return true;
+}
+
+static bool is_in_earlier_library(const struct link *link, const char *name) {
+  for (uint32_t i = 0; i < link->search->libraries_before; i++) {
+    const struct input *input = &link->inputs.items[i];
+    if (input->library && input->library_defines(input->library, name))
+      return true;
+  }
+  return false;
+}
+
+/* Reads the offer's member if its symbol is still needed. */
+static bool take_offer(struct link *link, uint32_t index) {
+  const graft_graph *graph = &link->graph;
+  struct offer offer = link->search->offers.items[index];
+  const struct source *source = &link->search->sources.items[offer.source];
+  const struct name_entry *entry = &graph->names.entries.items[offer.name];
+  uint8_t kind = graph->symbols.items[entry->symbol].kind;
+  uint8_t *mark = &source->was_read[offer.member / MEMBER_SPACING / 8];
+  uint8_t bit = (uint8_t)(1 << offer.member / MEMBER_SPACING % 8);
+  if ((kind != GRAFT_SYMBOL_UNDEFINED && kind != SYMBOL_COMMON) || (*mark & bit) ||
+      is_in_earlier_library(link, entry->name.text))
+    return true;
+  struct archive_member member;
+  if (!open_member(link, &source->archive, offer.member, &member))
+    return false;
+  /* A common gives way to initialised data, such as Fortran's BLOCK DATA. */
+  if (kind == SYMBOL_COMMON && !elf_defines_data(member.content, entry->name.text))
+    return true;
+  *mark |= bit;
+  return read_member(link, source, &member, entry->symbol, entry->object);
+}
+
+/* Mach-O spells a C name with an underscore, and so does the index. */
+static bool strip_macho_prefixes(struct link *link, const struct archive *archive,
+                                 struct archive_symbol *symbols, uint32_t count) {
+  uint64_t last_member = 0;
+  bool is_macho = false;
+  for (uint32_t i = 0; i < count; i++) {
+    if (symbols[i].name[0] != '_')
+      continue;
+    if (symbols[i].member != last_member) {
+      struct archive_member member;
+      last_member = symbols[i].member;
+      if (!open_member(link, archive, last_member, &member))
+        return false;
+      is_macho = format_is_macho(member.content);
+    }
+    symbols[i].name += is_macho;
+  }
+  return true;
+}
+
+/* Enters the newest source's index, and schedules the entries that are needed already. */
+static bool add_offers(struct link *link, const struct archive *archive) {
+  graft_graph *graph = &link->graph;
+  struct archive_search *search = link->search;
+  uint32_t first = search->offers.count;
+  uint32_t count;
+  struct archive_symbol *symbols = archive_read_index(archive, &count);
+  if (!symbols || !strip_macho_prefixes(link, archive, symbols, count) ||
+      !names_reserve(&graph->names, graph->arena, count) ||
+      !VECTOR_RESERVE(graph->arena, &search->offers, count))
+    return false;
+  for (uint32_t i = 0; i < count; i++) {
+    uint32_t name = names_enter(&graph->names, graph->arena, name_of(symbols[i].name));
+    struct name_entry *entry = &graph->names.entries.items[name];
+    uint32_t offer = search->offers.count++;
+    search->offers.items[offer] =
+        (struct offer){symbols[i].member, search->sources.count - 1, name};
+    if (entry->offer == GRAFT_NONE || entry->offer < first)
+      entry->offer = offer;
+    if (entry->symbol != GRAFT_NONE && symbol_is_wanted(&graph->symbols.items[entry->symbol]) &&
+        !heap_push(link, offer))
+      return false;
+  }
+  return true;
+}
+
+static bool sweep(struct link *link, uint32_t first_offer) {
+  const graft_graph *graph = &link->graph;
+  while (link->search->due.count) {
+    uint64_t key = heap_pop(link->search);
+    uint32_t position = (uint32_t)key;
+    uint32_t seen = graph->wanted_names.count;
+    if (!take_offer(link, position))
+      return false;
+    for (; seen < graph->wanted_names.count; seen++) {
+      uint32_t offer = graph->names.entries.items[graph->wanted_names.items[seen]].offer;
+      uint64_t sweep_number = (key >> 32) + (offer < position);
+      if (offer != GRAFT_NONE && offer >= first_offer &&
+          !heap_push(link, sweep_number << 32 | offer))
+        return false;
+    }
+  }
+  return true;
+}
+
+bool search_archive(struct link *link, const struct input *input, uint32_t position) {
+  graft_graph *graph = &link->graph;
+  struct source source = {.flags = input->flags};
+  if (!archive_open(&source.archive, graph, input->name, input->bytes))
+    return false;
+  if (input->flags & GRAFT_INPUT_WHOLE_ARCHIVE)
+    return read_whole_archive(link, &source);
+  if (source.archive.first_member >= input->bytes.size && !source.archive.index.data)
+    return true;
+  if (!source.archive.index.data) {
+    error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED, "%s: the archive has no index", input->name);
+    return error_hint(&graph->error, "run ranlib on it, or link it as a whole archive");
+  }
+
+  if (!link->search)
+    link->search = arena_array(graph->arena, 1, sizeof *link->search, 0);
+  source.was_read = arena_array(graph->arena, input->bytes.size / MEMBER_SPACING / 8 + 1, 1, 0);
+  if (!link->search || !source.was_read ||
+      !VECTOR_PUSH(graph->arena, &link->search->sources, source))
+    return false;
+  link->search->libraries_before = position;
+  uint32_t first_offer = link->search->offers.count;
+  return add_offers(link, &source.archive) && sweep(link, first_offer);
+}
+
+bool search_archives_again(struct link *link) {
+  const graft_graph *graph = &link->graph;
+  if (!link->search)
+    return true;
+  link->search->libraries_before = link->inputs.count;
+  for (uint32_t i = 0; i < graph->wanted_names.count; i++) {
+    uint32_t offer = graph->names.entries.items[graph->wanted_names.items[i]].offer;
+    if (offer != GRAFT_NONE && !take_offer(link, offer))
+      return false;
+  }
+  return true;
+}

@@ -1,0 +1,35 @@
+/* The steps of a link, in the order in which link.c takes them. */
+#ifndef GRAFT_LINK_STEPS_H
+#define GRAFT_LINK_STEPS_H
+
+#include "link/link.h"
+
+/* search.c. Reads the members of the archive that are needed so far, or all of them. `position`
+ * counts the inputs that come before it. */
+bool search_archive(struct link *link, const struct input *input, uint32_t position);
+/* Reads the members, of any archive, that became needed after their archive's turn. */
+bool search_archives_again(struct link *link);
+
+/* resolve.c. Binds the symbols that were added since the last call. `may_widen` lets it ask the
+ * target for more libraries and read more objects. */
+bool resolve_symbols(struct link *link, bool may_widen);
+
+/* synthetic.c. Defines the symbol if its name is one that a linker provides. Names that a program
+ * might use for something else count only as a `last_resort`. */
+bool define_if_synthetic(struct link *link, graft_symbol symbol, bool last_resort);
+graft_symbol define_dso_handle(struct link *link);
+bool allocate_commons(graft_graph *graph);
+
+bool prune(graft_graph *graph, bool from_roots);
+
+/* undefined.c. Fails, listing them all, if live edges or roots lead to symbols that are missing. */
+bool check_for_undefined(struct link *link);
+
+/* layout.c. Before the target places the segments, and after. */
+bool lay_out(graft_graph *graph, struct layout *layout);
+bool assign_addresses(graft_graph *graph, const struct layout *layout);
+
+/* emit.c. Copies the blocks to working memory and fixes them up. */
+bool emit(struct link *link);
+
+#endif

@@ -1,0 +1,98 @@
+/* Reporting every missing symbol at once, each with who needs it. */
+#include "graph/describe.h"
+#include "link/steps.h"
+
+/* Naming a place searches all symbols, so a long list names only objects further down. */
+enum {
+  PLACES_SHOWN = 50,
+  SYMBOLS_SHOWN = 1000
+};
+
+struct need {
+  struct edge_ref first;
+  uint32_t edges;
+};
+
+static bool is_missing_root(const struct symbol *symbol) {
+  return (symbol->flags & GRAFT_SYMBOL_ROOT) && symbol_is_wanted(symbol);
+}
+
+static bool fail_dropped_target(graft_graph *graph, struct edge_ref ref) {
+  const struct edge *edge = edge_at(graph, ref);
+  bool was_pruned = graph->symbols.items[edge->target].kind == GRAFT_SYMBOL_DEFINED;
+  graph_fail_at(graph, GRAFT_ERROR_UNDEFINED, ref.block, edge->offset, "refers to '%s', which %s",
+                graph_symbol_label(graph, edge->target),
+                was_pruned ? "was pruned" : "is in a section that is discarded or not loaded");
+  return error_hint(&graph->error,
+                    was_pruned
+                        ? "mark it live before pruning"
+                        : "refer to code in a COMDAT group by a global name, from outside it");
+}
+
+static bool collect_needs(graft_graph *graph, struct need *needs) {
+  for (graft_block index = 0; index < graph->blocks.count; index++) {
+    const struct block *block = &graph->blocks.items[index];
+    for (uint32_t i = 0; i < block->edge_count && !(block->flags & BLOCK_DEAD); i++) {
+      graft_symbol target = block_edges(graph, block)[i].target;
+      const struct symbol *symbol = &graph->symbols.items[target];
+      if (is_usable_target(graph, symbol))
+        continue;
+      if (symbol->kind == GRAFT_SYMBOL_DEFINED || (symbol->flags & SYMBOL_DISCARDED))
+        return fail_dropped_target(graph, (struct edge_ref){index, i});
+      if (!needs[target].edges++)
+        needs[target].first = (struct edge_ref){index, i};
+    }
+  }
+  return true;
+}
+
+static void append_need(graft_graph *graph, const struct need *need, bool with_place) {
+  if (!need->edges) {
+    error_append(&graph->error, "the link, as its entry or a root");
+    return;
+  }
+  if (with_place)
+    graph_append_place(graph, need->first.block, edge_at(graph, need->first)->offset);
+  else
+    error_append(&graph->error, "%s",
+                 graph_object_name(graph, graph->blocks.items[need->first.block].object));
+  if (need->edges > 1)
+    error_append(&graph->error, " and %u more place%s", need->edges - 1,
+                 need->edges > 2 ? "s" : "");
+}
+
+static bool report(graft_graph *graph) {
+  struct need *needs = arena_array(graph->arena, graph->symbols.count, sizeof *needs, 0);
+  if (!needs || !collect_needs(graph, needs))
+    return false;
+  uint32_t total = 0;
+  for (graft_symbol i = 0; i < graph->symbols.count; i++)
+    total += needs[i].edges || is_missing_root(&graph->symbols.items[i]);
+  error_set(&graph->error, GRAFT_ERROR_UNDEFINED, "%u undefined symbol%s:", total,
+            total == 1 ? "" : "s");
+
+  bool has_darwin_import = false;
+  for (uint32_t i = 0, shown = 0; i < graph->symbols.count && shown < SYMBOLS_SHOWN; i++) {
+    const struct symbol *symbol = &graph->symbols.items[i];
+    if (!needs[i].edges && !is_missing_root(symbol))
+      continue;
+    has_darwin_import |= (symbol->flags & SYMBOL_DARWIN) != 0;
+    error_hint(&graph->error, "'%s', needed by ", symbol->name);
+    append_need(graph, &needs[i], shown++ < PLACES_SHOWN);
+  }
+  if (total > SYMBOLS_SHOWN)
+    error_hint(&graph->error, "and %u more", total - SYMBOLS_SHOWN);
+  error_hint(&graph->error, "add the object or library that defines %s",
+             total == 1 ? "it" : "them");
+  if (has_darwin_import)
+    error_hint(&graph->error, "if the Mach-O was compiled against this system's headers, link it "
+                              "with --abi=host (GRAFT_INPUT_HOST_ABI)");
+  return false;
+}
+
+bool check_for_undefined(struct link *link) {
+  bool is_missing = link->lowering.has_bad_target;
+  VECTOR_FOR_EACH (symbol, &link->unresolved)
+    is_missing |= is_missing_root(&link->graph.symbols.items[*symbol]);
+  return !is_missing || report(&link->graph);
+}

@@ -1,0 +1,132 @@
+#include "session/exports.h"
+
+struct pick {
+  graft_symbol symbol;
+  struct name name;
+};
+
+struct picks {
+  VECTOR(struct pick) list;
+  size_t text_bytes;
+};
+
+static uint32_t *slots_of(const struct exports *exports) {
+  return (uint32_t *)(exports->entries + exports->total_count);
+}
+
+static char *text_of(const struct exports *exports) {
+  return (char *)(slots_of(exports) + exports->mask + 1);
+}
+
+static bool is_in_image(const graft_graph *graph, const struct symbol *symbol) {
+  return symbol->kind == GRAFT_SYMBOL_DEFINED &&
+         (!graph->has_dead_blocks || !(graph->blocks.items[symbol->place].flags & BLOCK_DEAD));
+}
+
+/* A definition that gave way to one outside is still found here, as dlsym would find it. */
+static bool is_exported(const graft_graph *graph, const struct symbol *symbol) {
+  if (symbol->flags & (GRAFT_SYMBOL_HIDDEN | SYMBOL_SYNTHETIC))
+    return false;
+  if (symbol->kind == GRAFT_SYMBOL_IMPORTED)
+    return (symbol->flags & (SYMBOL_ONE_COPY | GRAFT_SYMBOL_THREAD_LOCAL)) == SYMBOL_ONE_COPY;
+  return symbol->kind == GRAFT_SYMBOL_ABSOLUTE || is_in_image(graph, symbol);
+}
+
+static void add_pick(struct picks *picks, graft_symbol symbol, struct name name) {
+  picks->list.items[picks->list.count++] = (struct pick){symbol, name};
+  picks->text_bytes += name.length + 1;
+}
+
+static void pick_exports(const graft_graph *graph, struct picks *picks) {
+  VECTOR_FOR_EACH (entry, &graph->names.entries)
+    if (entry->symbol != GRAFT_NONE && is_exported(graph, &graph->symbols.items[entry->symbol]))
+      add_pick(picks, entry->symbol, entry->name);
+}
+
+static void pick_other_functions(const graft_graph *graph, struct picks *picks) {
+  for (graft_symbol i = 0; i < graph->symbols.count; i++) {
+    const struct symbol *symbol = &graph->symbols.items[i];
+    if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && symbol->name && is_in_image(graph, symbol) &&
+        (!(symbol->flags & GRAFT_SYMBOL_GLOBAL) || !is_exported(graph, symbol)))
+      add_pick(picks, i, (struct name){symbol->name, (uint32_t)strlen(symbol->name), 0});
+  }
+}
+
+static void fill(struct exports *exports, const graft_graph *graph, const struct pick *picks) {
+  uint32_t *slots = memset(slots_of(exports), 0, (exports->mask + (size_t)1) * sizeof *slots);
+  char *text = text_of(exports);
+  uint32_t used = 0;
+  for (uint32_t i = 0; i < exports->total_count; i++) {
+    struct name name = picks[i].name;
+    const struct symbol *symbol = &graph->symbols.items[picks[i].symbol];
+    exports->entries[i] = (struct export){graph->addresses[picks[i].symbol],
+                                          (uint32_t)min_u64(symbol->size, UINT32_MAX), used,
+                                          name.hash, symbol->flags};
+    memcpy(text + used, name.text, name.length + 1);
+    used += name.length + 1;
+    if (i >= exports->count)
+      continue;
+    uint32_t at = name.hash;
+    while (slots[at & exports->mask])
+      at++;
+    slots[at & exports->mask] = i + 1;
+  }
+}
+
+struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_local_names) {
+  struct picks picks = {0};
+  if (!VECTOR_RESERVE(graph->arena, &picks.list,
+                      keep_local_names ? graph->symbols.count : graph->names.entries.count))
+    return NULL;
+  pick_exports(graph, &picks);
+  struct exports shape = {.count = picks.list.count, .mask = 1};
+  if (keep_local_names)
+    pick_other_functions(graph, &picks);
+  if (picks.text_bytes > UINT32_MAX) {
+    error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
+              "the link's names pass graft's limit of 4 GiB");
+    return NULL;
+  }
+  while (shape.mask < 2 * shape.count - 1 && shape.count)
+    shape.mask = 2 * shape.mask + 1;
+  shape.total_count = picks.list.count;
+  shape.bytes = sizeof shape + shape.total_count * sizeof(struct export) +
+                (shape.mask + (size_t)1) * sizeof(uint32_t) + picks.text_bytes;
+  struct exports *exports = heap_alloc(heap, shape.bytes, &graph->error);
+  if (!exports)
+    return NULL;
+  *exports = shape;
+  fill(exports, graph, picks.list.items);
+  return exports;
+}
+
+void exports_free(struct exports *exports, struct heap *heap) {
+  if (exports)
+    heap_free(heap, exports, exports->bytes);
+}
+
+const char *export_name(const struct exports *exports, const struct export *entry) {
+  return text_of(exports) + entry->name;
+}
+
+const struct export *exports_find(const struct exports *exports, struct name name) {
+  const uint32_t *slots = slots_of(exports);
+  for (uint32_t at = name.hash; slots[at & exports->mask]; at++) {
+    const struct export *entry = &exports->entries[slots[at & exports->mask] - 1];
+    if (entry->hash == name.hash && !strcmp(export_name(exports, entry), name.text))
+      return entry;
+  }
+  return NULL;
+}
+
+const struct export *exports_at(const struct exports *exports, uint64_t address) {
+  const struct export *best = NULL;
+  for (uint32_t i = 0; i < exports->total_count; i++) {
+    const struct export *entry = &exports->entries[i];
+    if (!(entry->flags & GRAFT_SYMBOL_THREAD_LOCAL) &&
+        address - entry->address < max_u64(entry->size, 1) &&
+        (!best || entry->address > best->address))
+      best = entry;
+  }
+  return best;
+}

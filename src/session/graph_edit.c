@@ -1,0 +1,175 @@
+/* The calls of <graft/graph.h> that change a graph. They check everything that the readers check of
+ * an object, so that the later steps can trust any graph. */
+#include "arch/arch.h"
+#include "graph/describe.h"
+
+/* `call` is the public function that is asking. */
+static bool require(graft_graph *graph, bool holds, const char *call, const char *need) {
+  if (!holds)
+    error_set(&graph->error, GRAFT_ERROR_USAGE, "%s needs %s", call, need);
+  return !graph->error;
+}
+
+static bool require_stage(graft_graph *graph, graft_pass_point last, const char *call) {
+  static const char *const needs[] = {
+      [GRAFT_PRE_PRUNE] = "to be called by GRAFT_PRE_PRUNE",
+      [GRAFT_POST_PRUNE] = "to be called by GRAFT_POST_PRUNE",
+      [GRAFT_PRE_FIXUP] = "to be called by GRAFT_PRE_FIXUP",
+  };
+  return require(graph, graph->stage <= (int)last, call, needs[last]);
+}
+
+static bool require_block(graft_graph *graph, graft_block block, const char *call) {
+  return require(graph, block < graph->blocks.count, call, "a block of this graph");
+}
+
+static const char *copy_name(graft_graph *graph, const char *name) {
+  return arena_string(graph->arena, name, strlen(name));
+}
+
+bool graft_graph_fail(graft_graph *graph, const char *message) {
+  if (graph->error)
+    return false;
+  message = message ? message : "a pass failed the link";
+  size_t length = strcspn(message, "\n");
+  error_set(&graph->error, GRAFT_ERROR_PASS, "%.*s", (int)length, message);
+  while (message[length] && message[length + 1]) {
+    message += length + 1;
+    length = strcspn(message, "\n");
+    error_hint(&graph->error, "%.*s", (int)length, message);
+  }
+  return false;
+}
+
+graft_section graft_graph_add_section(graft_graph *graph, const char *name,
+                                      graft_protection protection) {
+  if (!require_stage(graph, GRAFT_POST_PRUNE, __func__) ||
+      !require(graph, name && (unsigned)protection < PROTECTION_COUNT, __func__,
+               "a name and a protection"))
+    return GRAFT_NONE;
+  name = copy_name(graph, name);
+  return name ? graph_section(graph, name, protection) : GRAFT_NONE;
+}
+
+graft_block graft_graph_add_block(graft_graph *graph, graft_section section, const void *content,
+                                  uint64_t length, uint64_t alignment) {
+  if (!require_stage(graph, GRAFT_POST_PRUNE, __func__) ||
+      !require(graph, section < graph->sections.count, __func__, "a section of this graph") ||
+      !require(graph, is_power_of_two(alignment) && alignment <= (uint64_t)1 << MAX_ALIGNMENT_LOG2,
+               __func__, "an alignment that is a power of two, up to 1 GiB") ||
+      !require(graph, length <= (content ? MAX_CONTENT_BYTES : MAX_IMAGE_BYTES), __func__,
+               "less than 2 GiB of content, or 1 TiB of zero fill"))
+    return GRAFT_NONE;
+  if (!graph->arch)
+    graph->arch = &arch_x86_64;
+  graft_block block =
+      graph_add_block(graph, section, content, length, (unsigned)__builtin_ctzll(alignment));
+  if (block == GRAFT_NONE || (content && !graph_edit_content(graph, block)))
+    return GRAFT_NONE;
+  if (section == SECTION_PREINIT_ARRAY || section == SECTION_INIT_ARRAY ||
+      section == SECTION_FINI_ARRAY)
+    graph->blocks.items[block].flags |= BLOCK_RETAINED;
+  return block;
+}
+
+static graft_symbol add_symbol(graft_graph *graph, struct symbol symbol, uint64_t flags,
+                               const char *call) {
+  /* Only a global can be weak or hidden. */
+  if (flags & (GRAFT_SYMBOL_WEAK | GRAFT_SYMBOL_HIDDEN))
+    flags |= GRAFT_SYMBOL_GLOBAL;
+  bool is_global = flags & GRAFT_SYMBOL_GLOBAL;
+  if (!require_stage(graph, GRAFT_POST_PRUNE, call) ||
+      !require(graph, !(flags & ~(uint64_t)SYMBOL_PUBLIC_FLAGS), call,
+               "known graft_symbol_flag bits") ||
+      !require(graph, symbol.name || !is_global, call, "a name for a global"))
+    return GRAFT_NONE;
+  symbol.flags = (uint16_t)flags;
+  if (symbol.name)
+    symbol.name = copy_name(graph, symbol.name);
+  if (graph->error)
+    return GRAFT_NONE;
+  return is_global ? graph_add_global(graph, symbol, GRAFT_NONE) : graph_add_local(graph, symbol);
+}
+
+graft_symbol graft_graph_add_symbol(graft_graph *graph, const char *name, graft_block block,
+                                    uint64_t offset, uint64_t length, uint64_t flags) {
+  if (!require_block(graph, block, __func__) ||
+      !require(graph, range_fits(offset, length, graph->blocks.items[block].size), __func__,
+               "a place inside the block"))
+    return GRAFT_NONE;
+  flags &= ~(uint64_t)GRAFT_SYMBOL_THREAD_LOCAL;
+  if (block_protection(graph, &graph->blocks.items[block]) == GRAFT_THREAD_DATA)
+    flags |= GRAFT_SYMBOL_THREAD_LOCAL;
+  return add_symbol(graph,
+                    (struct symbol){name, offset, length, block, .kind = GRAFT_SYMBOL_DEFINED},
+                    flags, __func__);
+}
+
+graft_symbol graft_graph_add_absolute(graft_graph *graph, const char *name, uint64_t value,
+                                      uint64_t flags) {
+  return add_symbol(graph, (struct symbol){name, value, .kind = GRAFT_SYMBOL_ABSOLUTE},
+                    flags & ~(uint64_t)GRAFT_SYMBOL_THREAD_LOCAL, __func__);
+}
+
+graft_symbol graft_graph_add_external(graft_graph *graph, const char *name, uint64_t flags) {
+  return add_symbol(graph, (struct symbol){.name = name}, flags | GRAFT_SYMBOL_GLOBAL, __func__);
+}
+
+static bool check_edge(graft_graph *graph, graft_block index, const graft_edge *edge,
+                       const char *call) {
+  if (!require_stage(graph, GRAFT_PRE_FIXUP, call) || !require_block(graph, index, call) ||
+      !require(graph, graft_edge_kind_name(graph, edge->kind), call,
+               "an edge kind of this processor") ||
+      !require(graph, edge->target < graph->symbols.count, call,
+               "a symbol of this graph as the target"))
+    return false;
+  const struct block *block = &graph->blocks.items[index];
+  const struct edge_kind *kind = &graph->arch->edge_kinds[edge->kind];
+  bool is_lowered = graph->stage > GRAFT_POST_PRUNE;
+  if (!require(graph, edge_fits(kind, edge->offset, min_u64(block->size, MAX_CONTENT_BYTES)), call,
+               "a field inside the block") ||
+      !require(graph, !is_lowered || !(kind->traits & EDGE_REQUEST), call,
+               "to be called by GRAFT_POST_PRUNE for a request") ||
+      !require(graph, !is_lowered || is_usable_target(graph, &graph->symbols.items[edge->target]),
+               call, "a target that is defined and live"))
+    return false;
+  return !kind->width || block->content || graft_graph_edit_block(graph, index);
+}
+
+static struct edge edge_from(const graft_edge *edge) {
+  return (struct edge){(uint32_t)edge->offset, edge->kind, edge->target, edge->addend};
+}
+
+bool graft_graph_add_edge(graft_graph *graph, graft_block block, const graft_edge *edge) {
+  return check_edge(graph, block, edge, __func__) && graph_add_edge(graph, block, edge_from(edge));
+}
+
+bool graft_graph_set_edge(graft_graph *graph, graft_block block, uint32_t index,
+                          const graft_edge *edge) {
+  if (!check_edge(graph, block, edge, __func__) ||
+      !require(graph, index < graph->blocks.items[block].edge_count, __func__,
+               "an edge of the block"))
+    return false;
+  *edge_at(graph, (struct edge_ref){block, index}) = edge_from(edge);
+  return true;
+}
+
+bool graft_graph_mark_live(graft_graph *graph, graft_symbol symbol) {
+  if (!require_stage(graph, GRAFT_PRE_PRUNE, __func__) ||
+      !require(graph, symbol < graph->symbols.count, __func__, "a symbol of this graph"))
+    return false;
+  graph->symbols.items[symbol].flags |= GRAFT_SYMBOL_ROOT;
+  return true;
+}
+
+uint8_t *graft_graph_edit_block(graft_graph *graph, graft_block index) {
+  if (!require_block(graph, index, __func__))
+    return NULL;
+  const struct block *block = &graph->blocks.items[index];
+  /* Layout gives zero fill no room for content. */
+  if (!block->content &&
+      (!require_stage(graph, GRAFT_POST_PRUNE, "giving zero fill content") ||
+       !require(graph, block->size <= MAX_CONTENT_BYTES, __func__, "a block of less than 2 GiB")))
+    return NULL;
+  return graph_edit_content(graph, index);
+}

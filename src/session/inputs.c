@@ -1,0 +1,137 @@
+/* A link's inputs: bytes, files and shared libraries. */
+#include "base/options.h"
+#include "format/archive.h"
+#include "format/format.h"
+#include "host/files.h"
+#include "host/libraries.h"
+#include "session/session.h"
+
+#include <unistd.h>
+
+static graft_error **error_of(graft_link *link) {
+  return &link->link.graph.error;
+}
+
+bool inputs_read_file(struct link *inner, const char *path, struct bytes *bytes) {
+  graft_link *link = link_of_graph(&inner->graph);
+  bool is_mapped;
+  if (!VECTOR_RESERVE(&link->arena, &link->mapped_files, 1) ||
+      !file_read(&link->arena, path, bytes, &is_mapped))
+    return false;
+  if (is_mapped)
+    link->mapped_files.items[link->mapped_files.count++] = *bytes;
+  return true;
+}
+
+/* Checks a call's arguments, and returns the link's own copy of the name. */
+static const char *begin_input(graft_link *link, const char *name, uint64_t flags) {
+  const uint64_t known_flags =
+      GRAFT_INPUT_WHOLE_ARCHIVE | GRAFT_INPUT_HOST_ABI | GRAFT_INPUT_FALLBACK;
+  if (!name || link->module)
+    error_set(error_of(link), GRAFT_ERROR_USAGE,
+              "an input needs a name, and a link that is not running");
+  if (*error_of(link) ||
+      !options_check_flags(flags, known_flags, "graft_input_flag", error_of(link)))
+    return NULL;
+  return arena_string(&link->arena, name, strlen(name));
+}
+
+bool graft_link_add(graft_link *link, const char *name, const void *bytes, size_t size,
+                    uint64_t flags) {
+  name = begin_input(link, name ? name : "<memory>", flags);
+  if (!name)
+    return false;
+  if ((!bytes && size) || (flags & GRAFT_INPUT_FALLBACK))
+    return error_set(error_of(link), GRAFT_ERROR_USAGE,
+                     "%s: bytes in memory can be neither NULL nor a fallback", name);
+  return VECTOR_PUSH(&link->arena, &link->link.inputs,
+                     (struct input){name, {bytes, size}, .flags = flags});
+}
+
+/* An executable's libraries are in the global scope, where they see each other. */
+static void *open_library(graft_link *link, const char *name, graft_error **error) {
+  if (!VECTOR_RESERVE(&link->arena, &link->libraries, 1))
+    return NULL;
+  void *library = library_open(name, link->link.flags & GRAFT_LINK_AS_EXECUTABLE, error);
+  if (library)
+    link->libraries.items[link->libraries.count++] = library;
+  return library;
+}
+
+/* To the loader, a name without a slash means a search. */
+static const char *as_path(graft_link *link, const char *path) {
+  return strchr(path, '/') ? path : arena_format(&link->arena, "./%s", path);
+}
+
+static bool add_library(graft_link *link, const char *name) {
+  void *library = name ? open_library(link, name, error_of(link)) : NULL;
+  return library &&
+         VECTOR_PUSH(&link->arena, &link->link.inputs,
+                     (struct input){name, .library = library, .library_defines = library_defines});
+}
+
+bool graft_link_add_library(graft_link *link, const char *name, uint64_t flags) {
+  name = begin_input(link, name, flags);
+  if (name && (flags & GRAFT_INPUT_FALLBACK))
+    return VECTOR_PUSH(&link->arena, &link->fallbacks, (struct fallback){name, false});
+  return add_library(link, name);
+}
+
+bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
+  struct input input = {begin_input(link, path, flags), .flags = flags};
+  if (!input.name)
+    return false;
+  if (flags & GRAFT_INPUT_FALLBACK)
+    return VECTOR_PUSH(&link->arena, &link->fallbacks, (struct fallback){input.name, true});
+  if (!inputs_read_file(&link->link, path, &input.bytes))
+    return false;
+  if (format_is_shared_library(input.bytes))
+    return add_library(link, as_path(link, input.name));
+  return VECTOR_PUSH(&link->arena, &link->link.inputs, input);
+}
+
+static bool open_fallback_file(graft_link *link, const char *path, const struct input **archive) {
+  struct input input = {.name = path};
+  if (access(path, F_OK) != 0)
+    return true;
+  if (!inputs_read_file(&link->link, path, &input.bytes))
+    return false;
+  if (format_is_shared_library(input.bytes)) {
+    path = as_path(link, path);
+    return path && open_library(link, path, error_of(link));
+  }
+  if (!archive_has_magic(input.bytes))
+    return error_set(error_of(link), GRAFT_ERROR_USAGE,
+                     "%s: a fallback must be an archive or a shared library", path);
+  *archive = arena_copy(&link->arena, &input, sizeof input);
+  return *archive != NULL;
+}
+
+bool inputs_open_fallback(struct target *target, graft_graph *graph, const struct input **archive,
+                          bool *done) {
+  (void)target;
+  graft_link *link = link_of_graph(graph);
+  *done = link->fallbacks_used == link->fallbacks.count;
+  if (*done)
+    return true;
+  struct fallback fallback = link->fallbacks.items[link->fallbacks_used++];
+  if (fallback.is_path)
+    return open_fallback_file(link, fallback.name, archive);
+  open_library(link, fallback.name, NULL);
+  return !graph->error;
+}
+
+bool inputs_keep_libraries(graft_link *link) {
+  while (link->libraries_kept < link->libraries.count)
+    if (!module_keep_library(link->module, link->libraries.items[link->libraries_kept++],
+                             error_of(link)))
+      return false;
+  return true;
+}
+
+void inputs_close(graft_link *link) {
+  for (uint32_t i = link->libraries.count; i > link->libraries_kept; i--)
+    library_close(link->libraries.items[i - 1]);
+  VECTOR_FOR_EACH (file, &link->mapped_files)
+    file_unmap(*file);
+}

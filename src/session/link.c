@@ -1,0 +1,154 @@
+/* A link's life, from graft_link_new to its module. */
+#include "base/options.h"
+#include "session/session.h"
+
+/* Scratch memory beyond this goes back to the system after each link. */
+enum {
+  MOST_SPARE_BYTES = 32 << 20
+};
+
+static struct arena take_arena(graft_session *session) {
+  session_lock(session);
+  struct arena arena = session->spare_arena;
+  session->spare_arena = (struct arena){0};
+  session_unlock(session);
+  arena.heap = &session->heap;
+  return arena;
+}
+
+static void return_arena(graft_session *session, struct arena arena) {
+  arena_reset(&arena, session->heap.limit ? 0 : MOST_SPARE_BYTES);
+  session_lock(session);
+  struct arena surplus = session->spare_arena;
+  session->spare_arena = arena;
+  session_unlock(session);
+  if (surplus.heap)
+    arena_free(&surplus);
+}
+
+static bool copy_name(graft_link *link, const char *name, const char **copy) {
+  *copy = name ? arena_string(&link->arena, name, strlen(name)) : NULL;
+  return *copy || !name;
+}
+
+static bool set_up(graft_link *link, const graft_link_options *options) {
+  if (!link_init(&link->link, &link->arena, options->flags) ||
+      !copy_name(link, options->name, &link->name) ||
+      !copy_name(link, options->entry, &link->entry_name))
+    return false;
+  link->link.read_file = inputs_read_file;
+  if (link->entry_name)
+    link->entry = link_add_root(&link->link, link->entry_name);
+  return !link->link.graph.error;
+}
+
+graft_link *graft_link_new(graft_session *session, const graft_link_options *options,
+                           graft_error **error) {
+  const uint64_t known_flags = GRAFT_LINK_PUBLISH | GRAFT_LINK_GC_SECTIONS |
+                               GRAFT_LINK_DEFER_START | GRAFT_LINK_ALLOW_EXEC_STACK |
+                               GRAFT_LINK_AS_EXECUTABLE;
+  error_reset(error);
+  graft_link_options ours;
+  if (!session) {
+    error_set(error, GRAFT_ERROR_USAGE, "a link needs a session, and got NULL");
+    return NULL;
+  }
+  if (!options_read(&ours, sizeof ours, options, "graft_link_options", error) ||
+      !options_check_flags(ours.flags, known_flags, "graft_link_flag", error))
+    return NULL;
+  struct arena arena = take_arena(session);
+  arena.error = error;
+  graft_link *link = arena_alloc(&arena, sizeof *link);
+  if (!link) {
+    return_arena(session, arena);
+    return NULL;
+  }
+  *link = (graft_link){.arena = arena, .session = session, .entry = GRAFT_NONE};
+  if (set_up(link, &ours))
+    return link;
+  graft_link_finish(link, error);
+  return NULL;
+}
+
+bool graft_link_add_root(graft_link *link, const char *symbol) {
+  const char *name;
+  if (!symbol)
+    return error_set(&link->link.graph.error, GRAFT_ERROR_USAGE, "a root needs a name");
+  return !link->link.graph.error && copy_name(link, symbol, &name) &&
+         link_add_root(&link->link, name) != GRAFT_NONE;
+}
+
+bool graft_link_add_pass(graft_link *link, graft_pass_point point, graft_pass pass, void *context) {
+  if (!pass || (unsigned)point > GRAFT_POST_FIXUP)
+    return error_set(&link->link.graph.error, GRAFT_ERROR_USAGE,
+                     "a pass needs a function and one of the five pass points");
+  return VECTOR_PUSH(&link->arena, &link->link.passes, (struct pass){point, pass, context});
+}
+
+graft_graph *graft_link_graph(graft_link *link) {
+  return &link->link.graph;
+}
+
+void graft_link_cancel(graft_link *link) {
+  if (!link)
+    return;
+  if (link->module)
+    module_discard(link->module);
+  inputs_close(link);
+  graft_error_free(link->link.graph.error);
+  return_arena(link->session, link->arena);
+}
+
+static const struct backend *choose_backend(const graft_link *link) {
+  (void)link;
+  return &native_backend;
+}
+
+static bool make_module(graft_link *link) {
+  graft_session *session = link->session;
+  graft_graph *graph = &link->link.graph;
+  if (!link->name)
+    link->name = link->link.inputs.count ? link->link.inputs.items[0].name : "<graph>";
+  graft_module *module = link->module = module_new(session, link->name, &graph->error);
+  if (!module || !link_read(&link->link))
+    return false;
+  module->flags = (uint32_t)link->link.flags;
+  module->backend = choose_backend(link);
+  if (!module->backend->link(link) || !inputs_keep_libraries(link))
+    return false;
+  if (link->entry != GRAFT_NONE)
+    module->entry = graph->addresses[link->entry];
+  module->exports =
+      exports_build(graph, &session->heap, session->options.flags & GRAFT_SESSION_KEEP_LOCAL_NAMES);
+  return module->exports && module_commit(module, &graph->error);
+}
+
+graft_module *graft_link_finish(graft_link *link, graft_error **error) {
+  /* Without a link, *error still says why graft_link_new failed. */
+  if (!link)
+    return NULL;
+  error_reset(error);
+  graft_graph *graph = &link->link.graph;
+  graft_module *module = NULL;
+  if (!graph->error && make_module(link)) {
+    module = link->module;
+    link->module = NULL;
+  } else {
+    error_move(error, graph->error);
+    graph->error = NULL;
+  }
+  graft_link_cancel(link);
+  if (module && !(module->flags & GRAFT_LINK_DEFER_START) && !graft_start(module, 0, NULL, error)) {
+    module_discard(module);
+    return NULL;
+  }
+  return module;
+}
+
+graft_module *graft_load(graft_session *session, const char *name, const void *bytes, size_t size,
+                         graft_error **error) {
+  graft_link *link = graft_link_new(session, NULL, error);
+  if (link)
+    graft_link_add(link, name, bytes, size, 0);
+  return graft_link_finish(link, error);
+}

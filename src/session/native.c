@@ -1,0 +1,144 @@
+/* The backend for code that runs on this process's own processor. */
+#include "graph/describe.h"
+#include "host/libraries.h"
+#include "host/startup.h"
+#include "host/unwind.h"
+#include "session/scope.h"
+#include "session/shims.h"
+
+/* Only for a module that has something to run, or to be finalised. */
+struct native_state {
+  struct startup startup;
+};
+
+/* The order is the dynamic loader's: where the process has a definition, such as its own copy of
+ * `stdout` or its own malloc, the link's libraries are using that one too. */
+static bool find_outside_session(const graft_link *link, struct import *import) {
+  bool may_use_process = !(link->session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS);
+  bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
+  /* But an executable's libraries come before libc, which natively is the last on the line. */
+  for (uint32_t i = 0; is_executable && i < link->link.inputs.count; i++) {
+    void *library = link->link.inputs.items[i].library;
+    if (library && library_defines(library, import->name.text))
+      return library_find(library, import->name, &import->address);
+  }
+  if (may_use_process && scope_find_in_process(link->session, import->name, &import->address))
+    return true;
+  VECTOR_FOR_EACH (library, &link->libraries)
+    if (library_find(*library, import->name, &import->address))
+      return true;
+  return may_use_process && !link->fallbacks.count && !(import->flags & GRAFT_SYMBOL_WEAK) &&
+         library_find_compiler_helper(import->name, &import->address);
+}
+
+static bool import_symbol(struct target *target, graft_graph *graph, struct import *import) {
+  (void)target;
+  graft_link *link = link_of_graph(graph);
+  graft_module *provider = NULL;
+  if (import->flags & GRAFT_SYMBOL_THREAD_LOCAL)
+    return true;
+  if (!import->is_retry && !scope_find(link->module, import, &provider, &graph->error))
+    return false;
+  if (!import->found && !shims_find(import))
+    import->found = find_outside_session(link, import);
+  return true;
+}
+
+/* Blames the edge whose need is hardest to meet, and shows the other if two conflict. */
+static bool explain_placement(graft_graph *graph, const struct reach *reach) {
+  graft_error_free(graph->error);
+  graph->error = NULL;
+  if (reach->lowest < reach->highest || !reach->lowest)
+    return fail_out_of_reach(graph, reach->highest_edge, "no addresses near enough are free");
+  fail_at_distance(graph, reach->lowest_edge, reach->lowest - reach->highest + ((uint64_t)1 << 31));
+  error_hint(&graph->error, "the module cannot move closer: ");
+  const struct edge *edge = edge_at(graph, reach->highest_edge);
+  graph_append_place(graph, reach->highest_edge.block, edge->offset);
+  return error_append(&graph->error, " must reach '%s' (%s)",
+                      graph_symbol_label(graph, edge->target),
+                      edge_label(graph, reach->highest_edge));
+}
+
+static bool allocate(struct target *target, graft_graph *graph, struct layout *layout) {
+  (void)target;
+  graft_link *link = link_of_graph(graph);
+  const struct reach *reach = &layout->lowering->reach;
+  if (layout->segments[GRAFT_THREAD_DATA].size)
+    return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED, "%s has thread-locals", link->name);
+  struct memory_request request = {
+      .segments = layout->segments,
+      .far_size = layout->far_size,
+      .lowest = reach->lowest,
+      .highest = reach->highest,
+      .fde_count = layout->fde_count,
+      .is_alone = link->link.flags & GRAFT_LINK_AS_EXECUTABLE,
+      .owner = link->module,
+  };
+  if (memory_allocate(&link->session->memory, &request, &link->module->allocation, &graph->error))
+    return true;
+  bool is_constrained = reach->highest != UINT64_MAX;
+  return is_constrained && graft_error_kind_of(graph->error) == GRAFT_ERROR_OUT_OF_REACH &&
+         explain_placement(graph, reach);
+}
+
+static bool keep_startup(graft_link *link) {
+  graft_graph *graph = &link->link.graph;
+  graft_symbol dso_handle = link->link.dso_handle;
+  if (dso_handle == GRAFT_NONE && !startup_is_needed(graph))
+    return true;
+  struct native_state *state =
+      heap_alloc_zeroed(&link->session->heap, sizeof *state, &graph->error);
+  if (!state)
+    return false;
+  link->module->state = state;
+  startup_describe(&state->startup, graph);
+  if (dso_handle != GRAFT_NONE)
+    state->startup.dso_handle = (void *)(uintptr_t)graph->addresses[dso_handle];
+  return true;
+}
+
+static bool native_link(graft_link *link) {
+  graft_module *module = link->module;
+  graft_graph *graph = &link->link.graph;
+  struct target target = {
+      .import = import_symbol,
+      .allocate = allocate,
+      .widen = inputs_open_fallback,
+      .handle_value = (uintptr_t)module,
+  };
+  return link_run(&link->link, &target) &&
+         memory_seal(&link->session->memory, &module->allocation, &graph->error) &&
+         unwind_register(graph, &link->link.layout, &module->allocation) && keep_startup(link);
+}
+
+static bool native_start(graft_module *module, int argc, char **argv, graft_error **error) {
+  struct native_state *state = module->state;
+  if (!state)
+    return true;
+  if (!startup_resolve_ifuncs(&state->startup, &module->session->memory, &module->allocation,
+                              error) ||
+      !startup_register_destructors(&state->startup, error))
+    return false;
+  startup_run_constructors(&state->startup, argc, argv);
+  return true;
+}
+
+static void native_destroy(graft_module *module) {
+  struct native_state *state = module->state;
+  if (!state)
+    return;
+  startup_finalize(&state->startup);
+  heap_free(&module->session->heap, state, sizeof *state);
+}
+
+static void *native_pointer_to(const graft_module *module, const struct export *entry) {
+  (void)module;
+  return (void *)(uintptr_t)entry->address;
+}
+
+const struct backend native_backend = {
+    .link = native_link,
+    .start = native_start,
+    .destroy = native_destroy,
+    .pointer_to = native_pointer_to,
+};

@@ -1,0 +1,201 @@
+#include "session/scope.h"
+
+#include "host/libraries.h"
+
+/* A name and its address, for graft_define and for what the process was found to have. */
+struct definition {
+  struct name_node node;
+  uint64_t address;
+  char text[];
+};
+
+/* One export of a published module. Those of one name form a ring, oldest first, and only the
+ * oldest is in the map. */
+struct publication {
+  struct name_node node;
+  struct list same_name;
+  graft_module *module;
+};
+
+static size_t definition_size(struct name name) {
+  return sizeof(struct definition) + name.length + 1;
+}
+
+static struct definition *find_definition(const struct name_map *map, struct name name) {
+  struct name_node *node = name_map_find(map, name);
+  return node ? CONTAINER_OF(node, struct definition, node) : NULL;
+}
+
+static bool define(graft_session *session, struct name_map *map, struct name name, uint64_t address,
+                   graft_error **error) {
+  session_lock(session);
+  struct definition *definition = find_definition(map, name);
+  if (!definition && name_map_reserve(map, &session->heap, 1, error)) {
+    definition = heap_alloc(&session->heap, definition_size(name), error);
+    if (definition) {
+      name.text = memcpy(definition->text, name.text, name.length + 1);
+      definition->node.name = name;
+      name_map_insert(map, &definition->node);
+    }
+  }
+  if (definition)
+    definition->address = address;
+  session_unlock(session);
+  return definition != NULL;
+}
+
+bool graft_define(graft_session *session, const char *symbol, const void *address,
+                  graft_error **error) {
+  error_reset(error);
+  if (!symbol)
+    return error_set(error, GRAFT_ERROR_USAGE, "graft_define needs a name");
+  return define(session, &session->definitions, name_of(symbol), (uintptr_t)address, error);
+}
+
+static bool find_published(graft_module *module, struct import *import, graft_module **provider,
+                           graft_error **error) {
+  struct name_node *node = name_map_find(&module->session->published, import->name);
+  if (!node)
+    return true;
+  struct publication *publication = CONTAINER_OF(node, struct publication, node);
+  graft_module *owner = publication->module;
+  const struct export *entry = &owner->exports->entries[publication - owner->publications];
+  if (module->backend != owner->backend)
+    return true;
+  if ((entry->flags ^ import->flags) & GRAFT_SYMBOL_THREAD_LOCAL) {
+    error_set(error, GRAFT_ERROR_UNSUPPORTED, "'%s' is thread-local in only one of %s and %s",
+              import->name.text, module->name, owner->name);
+    return error_hint(error, "declare it the same way in both");
+  }
+  import->found = true;
+  import->address = entry->address;
+  *provider = owner;
+  return module_depend_on(module, owner, error);
+}
+
+/* The resolver may hand out an address in a module that it has just loaded. */
+static bool ask_resolver(graft_module *module, struct import *import, graft_module **provider,
+                         graft_error **error) {
+  graft_session *session = module->session;
+  import->address =
+      (uintptr_t)session->options.resolver(session->options.resolver_context, import->name.text);
+  import->found = import->address != 0;
+  if (!import->found)
+    return true;
+  session_lock(session);
+  *provider = module_at(session, import->address);
+  bool is_recorded = !*provider || module_depend_on(module, *provider, error);
+  session_unlock(session);
+  return is_recorded;
+}
+
+bool scope_find(graft_module *module, struct import *import, graft_module **provider,
+                graft_error **error) {
+  graft_session *session = module->session;
+  /* An address cannot stand for a thread-local, which has one in each thread. */
+  bool takes_address = !(import->flags & GRAFT_SYMBOL_THREAD_LOCAL);
+  *provider = NULL;
+  session_lock(session);
+  const struct definition *definition =
+      takes_address ? find_definition(&session->definitions, import->name) : NULL;
+  if (definition) {
+    import->found = true;
+    import->address = definition->address;
+  }
+  bool is_recorded = import->found || find_published(module, import, provider, error);
+  session_unlock(session);
+  if (!is_recorded || import->found || !takes_address || import->is_defined ||
+      !session->options.resolver)
+    return is_recorded;
+  return ask_resolver(module, import, provider, error);
+}
+
+void *scope_lookup(graft_session *session, struct name name, const graft_module *except) {
+  session_lock(session);
+  const struct definition *definition = find_definition(&session->definitions, name);
+  void *address = definition ? (void *)(uintptr_t)definition->address : NULL;
+  struct name_node *node = definition ? NULL : name_map_find(&session->published, name);
+  graft_module *owner = node ? CONTAINER_OF(node, struct publication, node)->module : NULL;
+  if (owner)
+    module_hold(owner);
+  session_unlock(session);
+  if (owner && owner != except && owner->backend == except->backend)
+    address = graft_lookup(owner, name.text);
+  if (owner)
+    module_release(owner);
+  return address;
+}
+
+/* An answer stays true: the global scope only grows at its end, and glibc keeps a library loaded
+ * once dlsym has bound the caller to it. Remembering it keeps links off the loader's one lock. */
+bool scope_find_in_process(graft_session *session, struct name name, uint64_t *address) {
+  session_lock(session);
+  const struct definition *known = find_definition(&session->process_symbols, name);
+  if (known)
+    *address = known->address;
+  session_unlock(session);
+  if (known)
+    return true;
+  if (!library_find(NULL, name, address))
+    return false;
+  define(session, &session->process_symbols, name, *address, NULL);
+  return true;
+}
+
+bool scope_publish(graft_module *module, graft_error **error) {
+  graft_session *session = module->session;
+  const struct exports *exports = module->exports;
+  if (!exports->count)
+    return true;
+  if (!name_map_reserve(&session->published, &session->heap, exports->count, error))
+    return false;
+  module->publications =
+      heap_alloc(&session->heap, exports->count * sizeof(struct publication), error);
+  for (uint32_t i = 0; module->publications && i < exports->count; i++) {
+    struct publication *publication = &module->publications[i];
+    const char *text = export_name(exports, &exports->entries[i]);
+    publication->node.name = (struct name){text, (uint32_t)strlen(text), exports->entries[i].hash};
+    publication->module = module;
+    list_init(&publication->same_name);
+    struct name_node *oldest = name_map_find(&session->published, publication->node.name);
+    if (oldest)
+      list_insert_before(&CONTAINER_OF(oldest, struct publication, node)->same_name,
+                         &publication->same_name);
+    else
+      name_map_insert(&session->published, &publication->node);
+  }
+  return module->publications != NULL;
+}
+
+void scope_withdraw(graft_module *module) {
+  graft_session *session = module->session;
+  if (!module->publications)
+    return;
+  for (uint32_t i = 0; i < module->exports->count; i++) {
+    struct publication *publication = &module->publications[i];
+    if (name_map_find(&session->published, publication->node.name) == &publication->node) {
+      name_map_remove(&session->published, &publication->node);
+      if (!list_is_empty(&publication->same_name))
+        name_map_insert(
+            &session->published,
+            &CONTAINER_OF(publication->same_name.next, struct publication, same_name)->node);
+    }
+    list_remove(&publication->same_name);
+  }
+  heap_free(&session->heap, module->publications,
+            module->exports->count * sizeof(struct publication));
+  module->publications = NULL;
+}
+
+static void free_definitions(struct name_map *map, struct heap *heap) {
+  for (struct name_node *node = name_map_free(map, heap), *next; node; node = next) {
+    next = node->next;
+    heap_free(heap, CONTAINER_OF(node, struct definition, node), definition_size(node->name));
+  }
+}
+
+void scope_free(graft_session *session) {
+  free_definitions(&session->definitions, &session->heap);
+  free_definitions(&session->process_symbols, &session->heap);
+  name_map_free(&session->published, &session->heap);
+}

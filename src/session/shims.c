@@ -1,0 +1,97 @@
+/* Each shim that takes a `handle` gets it from a thunk in the module: the address of __dso_handle,
+ * which holds the module. */
+#include "session/shims.h"
+
+#include "host/libraries.h"
+#include "session/scope.h"
+
+#include <dlfcn.h>
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): glibc's own names */
+int __cxa_atexit(void (*handler)(void *), void *argument, void *dso_handle);
+int __cxa_at_quick_exit(void (*handler)(void *), void *dso_handle);
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
+                      void *dso_handle);
+void __stack_chk_fail(void);
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static int shim_atexit(void (*handler)(void *), graft_module **handle) {
+  return __cxa_atexit(handler, NULL, (void *)handle);
+}
+
+static bool is_whole_process(void *library) {
+  if (library == RTLD_DEFAULT)
+    return true;
+  void *program = dlopen(NULL, RTLD_LAZY);
+  dlclose(program);
+  return library == program;
+}
+
+/* The calling module comes first, as an executable would; then what its link could see. */
+static void *find_for_module(graft_module *module, const char *symbol, bool skip_own) {
+  void *own = skip_own ? NULL : graft_lookup(module, symbol);
+  if (own)
+    return own;
+  void *shared = scope_lookup(module->session, name_of(symbol), module);
+  if (shared)
+    return shared;
+  /* The list is newest first, and the oldest library wins. */
+  uint64_t found = 0;
+  for (const struct dependency *item = module->dependencies; item; item = item->next) {
+    uint64_t address;
+    if (item->library && library_find(item->library, name_of(symbol), &address))
+      found = address;
+  }
+  return (void *)(uintptr_t)found;
+}
+
+static void *shim_dlsym(void *library, const char *symbol, graft_module **handle) {
+  if (library != RTLD_NEXT && !is_whole_process(library))
+    return dlsym(library, symbol);
+  void *address = find_for_module(*handle, symbol, library == RTLD_NEXT);
+  if (!address)
+    return dlsym(RTLD_DEFAULT, symbol);
+  dlerror(); /* success clears an earlier failure */
+  return address;
+}
+
+static int shim_dladdr(const void *address, Dl_info *info, graft_module **handle) {
+  graft_location location = {.size = sizeof location};
+  int is_known = dladdr(address, info);
+  if (is_known && graft_symbolize((*handle)->session, address, &location)) {
+    info->dli_fname = location.module->name;
+    info->dli_sname = location.symbol;
+    info->dli_saddr = location.symbol ? (char *)address - location.offset : NULL;
+  }
+  return is_known;
+}
+
+typedef void any_function(void);
+
+static const struct shim {
+  const char *name;
+  any_function *function;
+  uint8_t handle_argument;
+} shims[] = {
+    {"atexit", (any_function *)shim_atexit, 2},
+    {"at_quick_exit", (any_function *)__cxa_at_quick_exit, 2},
+    {"pthread_atfork", (any_function *)__register_atfork, 4},
+    {"__pthread_atfork", (any_function *)__register_atfork, 4},
+    {"__stack_chk_fail_local", __stack_chk_fail, 0},
+    {"dlsym", (any_function *)shim_dlsym, 3},
+    {"dladdr", (any_function *)shim_dladdr, 3},
+};
+
+bool shims_find(struct import *import) {
+  const char *name = import->name.text;
+  for (size_t i = 0; i < COUNT_OF(shims); i++) {
+    if (name[0] == shims[i].name[0] && name[1] == shims[i].name[1] &&
+        !strcmp(name, shims[i].name)) {
+      import->found = true;
+      import->address = (uintptr_t)shims[i].function;
+      import->handle_argument = shims[i].handle_argument;
+      return true;
+    }
+  }
+  return false;
+}
