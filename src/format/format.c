@@ -2,16 +2,13 @@
 
 #include "format/archive.h"
 #include "format/elf.h"
+#include "format/macho.h"
 #include "graph/describe.h"
 
 bool format_is_shared_library(struct bytes bytes) {
   Elf64_Ehdr header;
   return bytes_start_with(bytes, ELFMAG, SELFMAG) && bytes_read(bytes, 0, &header, sizeof header) &&
          header.e_type == ET_DYN;
-}
-
-bool format_is_macho(struct bytes bytes) {
-  return bytes_start_with(bytes, "\xcf\xfa\xed\xfe", 4);
 }
 
 static bool refuse(graft_graph *graph, graft_object object, const char *what, const char *remedy) {
@@ -23,6 +20,8 @@ static bool read_by_magic(graft_graph *graph, graft_object object) {
   struct bytes bytes = graph->objects.items[object].bytes;
   if (bytes_start_with(bytes, ELFMAG, SELFMAG))
     return elf_read(graph, object);
+  if (macho_has_magic(bytes))
+    return macho_read(graph, object);
   if (bytes_start_with(bytes, "BC\xc0\xde", 4) || bytes_start_with(bytes, "\xde\xc0\x17\x0b", 4))
     return refuse(graph, object, "is LLVM bitcode for LTO, not machine code",
                   "compile it without -flto, or with -ffat-lto-objects");
@@ -38,7 +37,8 @@ static bool read_by_magic(graft_graph *graph, graft_object object) {
 bool format_read_object(graft_graph *graph, struct object object) {
   graft_object index = graph->objects.count;
   object.first_block = graph->blocks.count;
-  if (!VECTOR_PUSH(graph->arena, &graph->objects, object) || !read_by_magic(graph, index))
+  if (!macho_select_slice(graph, object.name, &object.bytes) ||
+      !VECTOR_PUSH(graph->arena, &graph->objects, object) || !read_by_magic(graph, index))
     return false;
   graph->objects.items[index].block_count = graph->blocks.count - object.first_block;
   return true;

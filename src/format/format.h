@@ -8,6 +8,5 @@
 bool format_read_object(graft_graph *graph, struct object object);
 
 bool format_is_shared_library(struct bytes bytes);
-bool format_is_macho(struct bytes bytes);
 
 #endif

@@ -112,6 +112,7 @@ enum symbol_flag {
   SYMBOL_DISCARDED = 1 << 10, /* an undefined local whose section is not in the link */
   SYMBOL_SYNTHETIC = 1 << 11, /* defined by the linker, and never exported */
   SYMBOL_DARWIN = 1 << 12,    /* an external that is to be bound under Darwin's ABI */
+  SYMBOL_BOTH_ABIS = 1 << 13, /* an external that Darwin's code and this system's both use */
 };
 
 /* kind        place                value
@@ -179,6 +180,8 @@ struct graft_graph {
   bool has_dead_blocks;
   bool has_commons;
   bool has_ifuncs;
+  bool has_macho;
+  bool has_both_abis;
   graft_object exec_stack_object; /* the first that asks for one */
 };
 

@@ -49,6 +49,22 @@ static bool merge_definitions(graft_graph *graph, const struct name_entry *entry
   return error_hint(&graph->error, "remove one definition, or make it static or weak");
 }
 
+/* Notes when an external is used under a second ABI. One that is bound under Darwin's already must
+ * stay so for its users, and gives its name up to a new symbol. */
+static void compare_abis(graft_graph *graph, struct name_entry *entry,
+                         const struct symbol *symbol) {
+  struct symbol *present = &graph->symbols.items[entry->symbol];
+  if (strength_of(present) != REFERENCE || !((present->flags ^ symbol->flags) & SYMBOL_DARWIN))
+    return;
+  if (present->kind == GRAFT_SYMBOL_IMPORTED && (present->flags & SYMBOL_DARWIN)) {
+    present->flags &= ~GRAFT_SYMBOL_GLOBAL;
+    entry->symbol = GRAFT_NONE;
+    return;
+  }
+  present->flags = (present->flags & ~SYMBOL_DARWIN) | SYMBOL_BOTH_ABIS;
+  graph->has_both_abis = true;
+}
+
 graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol symbol,
                                 graft_object object) {
   enum {
@@ -58,6 +74,10 @@ graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol
   symbol.name = entry->name.text;
   symbol.flags |= GRAFT_SYMBOL_GLOBAL;
   bool became_wanted = symbol_is_wanted(&symbol);
+
+  if (UNLIKELY(graph->has_macho) && entry->symbol != GRAFT_NONE &&
+      symbol.kind == GRAFT_SYMBOL_UNDEFINED)
+    compare_abis(graph, entry, &symbol);
 
   if (entry->symbol == GRAFT_NONE) {
     entry->symbol = graph_add_local(graph, symbol);

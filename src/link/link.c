@@ -1,6 +1,7 @@
 /* The pipeline. */
 #include "format/archive.h"
 #include "format/format.h"
+#include "format/macho.h"
 #include "graph/describe.h"
 #include "link/steps.h"
 
@@ -40,9 +41,11 @@ static bool reserve_for_inputs(struct link *link) {
 }
 
 static bool read_input(struct link *link, uint32_t position) {
-  const struct input *input = &link->inputs.items[position];
+  struct input *input = &link->inputs.items[position];
   if (input->library)
     return true;
+  if (!macho_select_slice(&link->graph, input->name, &input->bytes))
+    return false;
   if (archive_has_magic(input->bytes))
     return search_archive(link, input, position);
   return format_read_object(&link->graph,

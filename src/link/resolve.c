@@ -127,5 +127,7 @@ bool resolve_symbols(struct link *link, bool may_widen) {
   if ((may_widen && follows_passes && !search_archives_again(link)) || !resolve_new_symbols(link) ||
       (may_widen && !widen_until_resolved(link)))
     return false;
+  if (graph->has_both_abis && (!separate_darwin_imports(graph) || !resolve_new_symbols(link)))
+    return false;
   return !graph->has_commons || allocate_commons(graph);
 }

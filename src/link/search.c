@@ -8,6 +8,7 @@
 #include "format/archive.h"
 #include "format/elf.h"
 #include "format/format.h"
+#include "format/macho.h"
 #include "link/steps.h"
 
 enum {
@@ -146,22 +147,24 @@ static bool take_offer(struct link *link, uint32_t index) {
   return read_member(link, source, &member, entry->symbol, entry->object);
 }
 
-/* Mach-O spells a C name with an underscore, and so does the index. */
+/* Mach-O spells a C name with an underscore, and so does the index. Opening members costs, so in a
+ * GNU index other names are passed over once a member has proved not to be Mach-O. */
 static bool strip_macho_prefixes(struct link *link, const struct archive *archive,
                                  struct archive_symbol *symbols, uint32_t count) {
   uint64_t last_member = 0;
-  bool is_macho = false;
+  bool is_macho = true;
   for (uint32_t i = 0; i < count; i++) {
-    if (symbols[i].name[0] != '_')
+    if (symbols[i].name[0] != '_' && !is_macho && !archive->index_is_bsd)
       continue;
     if (symbols[i].member != last_member) {
       struct archive_member member;
       last_member = symbols[i].member;
       if (!open_member(link, archive, last_member, &member))
         return false;
-      is_macho = format_is_macho(member.content);
+      is_macho = macho_has_magic(member.content);
     }
-    symbols[i].name += is_macho;
+    if (is_macho && !(symbols[i].name = macho_global_name(link->graph.arena, symbols[i].name)))
+      return false;
   }
   return true;
 }

@@ -1,5 +1,6 @@
 /* The backend for code that runs on this process's own processor. */
 #include "graph/describe.h"
+#include "host/darwin.h"
 #include "host/libraries.h"
 #include "host/startup.h"
 #include "host/unwind.h"
@@ -31,6 +32,49 @@ static bool find_outside_session(const graft_link *link, struct import *import) 
          library_find_compiler_helper(import->name, &import->address);
 }
 
+static bool find_by_name(const graft_link *link, struct import *import) {
+  return shims_find(import) || find_outside_session(link, import);
+}
+
+static bool follow_binding(const graft_link *link, struct darwin_binding binding,
+                           struct import *import) {
+  if (binding.shim) {
+    import->address = (uintptr_t)binding.shim;
+    return true;
+  }
+  struct name own_name = import->name;
+  import->name = name_of(binding.host_name);
+  bool is_found = find_by_name(link, import);
+  import->name = own_name;
+  return is_found;
+}
+
+static bool is_in_named_library(const graft_link *link, struct import *import) {
+  VECTOR_FOR_EACH (input, &link->link.inputs)
+    if (input->library && library_find(input->library, import->name, &import->address) &&
+        !darwin_is_in_glibc(import->address))
+      return true;
+  return false;
+}
+
+/* Code built for macOS gets glibc through the table alone, and other libraries by name. */
+static bool find_under_abi(const graft_link *link, struct import *import) {
+  struct darwin_binding binding;
+  if (import->flags & SYMBOL_DARWIN) {
+    bool may_use_process = !(link->session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS);
+    if (darwin_find(import->name, &binding) && (may_use_process || !binding.shim))
+      return follow_binding(link, binding, import);
+    if (darwin_libc_has(import->name.text))
+      return is_in_named_library(link, import);
+    if (find_by_name(link, import))
+      return !darwin_is_in_glibc(import->address);
+  } else if (find_by_name(link, import)) {
+    return true;
+  }
+  return link->link.graph.has_macho && darwin_find_compiler_support(import->name.text, &binding) &&
+         follow_binding(link, binding, import);
+}
+
 static bool import_symbol(struct target *target, graft_graph *graph, struct import *import) {
   (void)target;
   graft_link *link = link_of_graph(graph);
@@ -39,8 +83,8 @@ static bool import_symbol(struct target *target, graft_graph *graph, struct impo
     return true;
   if (!import->is_retry && !scope_find(link->module, import, &provider, &graph->error))
     return false;
-  if (!import->found && !shims_find(import))
-    import->found = find_outside_session(link, import);
+  if (!import->found)
+    import->found = find_under_abi(link, import);
   return true;
 }
 

@@ -1,0 +1,62 @@
+/* From addresses in a Mach-O object to blocks and symbols in the graph. */
+#include "format/macho_reader.h"
+
+graft_block macho_add_block(struct macho_reader *reader, const struct macho_section *section,
+                            uint64_t start, uint64_t size) {
+  graft_graph *graph = reader->graph;
+  if (!VECTOR_RESERVE(graph->arena, &graph->blocks, 1))
+    return GRAFT_NONE;
+  bool has_phase = start & (((uint64_t)1 << section->alignment_log2) - 1);
+  graph->blocks.items[graph->blocks.count] = (struct block){
+      .content = section->content ? section->content + start : NULL,
+      .input_name = section->name,
+      .size = size,
+      .first_edge = graph->edges.count,
+      .section = section->output,
+      .object = reader->object,
+      .owner = GRAFT_NONE,
+      .input_section = (uint32_t)(section - reader->sections) + 1,
+      .input_offset = (uint32_t)start,
+      .alignment_log2 = section->alignment_log2,
+      .flags = section->block_flags | (has_phase ? BLOCK_KEEPS_PHASE : 0),
+  };
+  return graph->blocks.count++;
+}
+
+uint32_t macho_search_pieces(const struct macho_section *section, uint64_t offset) {
+  uint32_t first = 0;
+  for (uint32_t count = section->piece_count; count > 1;) {
+    uint32_t half = count / 2;
+    first += section->pieces[first + half].start <= offset ? half : 0;
+    count -= half;
+  }
+  return first;
+}
+
+bool macho_target_at(struct macho_reader *reader, struct macho_place place,
+                     struct macho_target *target) {
+  struct macho_section *section = place.section;
+  uint64_t offset = place.address - section->address;
+  uint32_t index = (int64_t)offset < 0 ? 0 : macho_find_piece(section, offset);
+  struct macho_piece *piece = &section->pieces[index];
+  if (UNLIKELY(piece->anchor == GRAFT_NONE)) {
+    struct symbol anchor = {
+        .kind = GRAFT_SYMBOL_DEFINED,
+        .place = section->first_block + index,
+        .flags = section->symbol_flags & GRAFT_SYMBOL_THREAD_LOCAL,
+    };
+    piece->anchor = graph_add_local(reader->graph, anchor);
+  }
+  *target = (struct macho_target){piece->anchor, (int64_t)(offset - piece->start)};
+  return piece->anchor != GRAFT_NONE;
+}
+
+struct macho_section *macho_section_at(const struct macho_reader *reader, uint64_t address) {
+  for (uint32_t i = 0; i < reader->section_count; i++) {
+    struct macho_section *section = &reader->sections[i];
+    if (address - section->address < section->size && section->role == MACHO_LINKED &&
+        section->content)
+      return section;
+  }
+  return NULL;
+}
