@@ -75,6 +75,7 @@ extern const struct feature *const features[]; /* ends with NULL */
 extern const struct feature inputs_feature;
 extern const struct feature linking_feature;
 extern const struct feature exec_stack_feature;
+extern const struct feature bpf_feature;
 extern const struct feature help_feature;
 
 /* ---- arguments.c ---- */

@@ -5,7 +5,7 @@
 #include <string.h>
 
 const struct feature *const features[] = {
-    &inputs_feature, &linking_feature, &exec_stack_feature, &help_feature, NULL,
+    &inputs_feature, &linking_feature, &exec_stack_feature, &bpf_feature, &help_feature, NULL,
 };
 
 #define CALL_HOOKS(hook, ...)                                                                      \

@@ -49,6 +49,7 @@ typedef enum graft_error_kind {
   GRAFT_ERROR_STATIC_TLS = 9,   /* the process has too little room for fixed thread-locals */
   GRAFT_ERROR_IN_USE = 10,      /* other modules depend on the module */
   GRAFT_ERROR_PASS = 11,        /* a host's pass failed the link */
+  GRAFT_ERROR_TRAP = 12,        /* a BPF program broke a rule as it ran */
 } graft_error_kind;
 
 /* One or more lines, with no final newline. Control characters in names are escaped. The text

@@ -102,6 +102,14 @@ typedef enum graft_edge_kind {
   GRAFT_X86_TLS_LD32 = 55,       /* request: DELTA32 to a TLS_KEY64 and a zero */
   GRAFT_X86_TLS_DESC32 = 56,     /* request: DELTA32 to a TLS_DESCRIPTOR */
   GRAFT_X86_TLV_LOAD32 = 57,     /* request: GOT_LOAD32 of a TLV_DESCRIPTOR */
+
+  /* BPF, which also has KEEP_ALIVE, POINTER64, POINTER32 and SUBTRAHEND. In code, an edge's offset
+   * and P are those of the whole instruction. */
+  GRAFT_BPF_LOAD64 = 64,      /* S + A, in the two immediates of a lddw */
+  GRAFT_BPF_BRANCH32 = 65,    /* (S + A - P) / 8 - 1, in the immediate of a call or a gotol */
+  GRAFT_BPF_BRANCH16 = 66,    /* the same, in the offset of a jump */
+  GRAFT_BPF_INDEX_TABLE = 67, /* S + A, in the immediate of a gotox that takes an index into S */
+  GRAFT_BPF_INDEX_ENTRY = 68, /* (S + A - B) / 8 - 1, in 32 bits of such a table; B is the gotox */
 } graft_edge_kind;
 
 /* Such as "Delta32", or NULL for a kind that the graph's processor does not have. */

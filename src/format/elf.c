@@ -5,7 +5,7 @@
 #include "format/eh_frame.h"
 #include "graph/describe.h"
 
-static const struct elf_machine *const machines[] = {&elf_x86_64};
+static const struct elf_machine *const machines[] = {&elf_x86_64, &elf_bpf};
 
 bool elf_malformed(struct elf_reader *reader, const char *format, ...) {
   graft_graph *graph = reader->graph;
@@ -122,7 +122,7 @@ static bool read_symbol_table(struct elf_reader *reader, const Elf64_Shdr *heade
   return read_string_table(reader, header->sh_link, &reader->symbol_names);
 }
 
-static bool find_tables(struct elf_reader *reader) {
+bool elf_find_tables(struct elf_reader *reader) {
   if (!read_section_table(reader))
     return false;
   for (uint32_t i = 1; i < reader->section_count; i++) {
@@ -190,16 +190,19 @@ static bool finish_special_sections(struct elf_reader *reader) {
 bool elf_read(graft_graph *graph, graft_object object) {
   struct elf_reader reader = {graph, object, .bytes = graph->objects.items[object].bytes};
   graph->objects.items[object].format = FORMAT_ELF;
-  if (!choose_machine(&reader) || !find_tables(&reader))
+  if (!choose_machine(&reader) || !elf_find_tables(&reader))
     return false;
   reader.blocks = arena_array(graph->arena, reader.section_count, sizeof(graft_block), 0xff);
-  return reader.blocks && elf_choose_groups(&reader) && elf_read_sections(&reader) &&
-         elf_read_symbols(&reader) && read_relocations(&reader) && finish_special_sections(&reader);
+  if (!reader.blocks || !elf_choose_groups(&reader) || !elf_read_sections(&reader))
+    return false;
+  if (reader.machine->read_contents)
+    return reader.machine->read_contents(&reader);
+  return elf_read_symbols(&reader) && read_relocations(&reader) && finish_special_sections(&reader);
 }
 
 bool elf_defines_data(struct bytes bytes, const char *name) {
   struct elf_reader reader = {.bytes = bytes};
-  if (!bytes_start_with(bytes, ELFMAG, SELFMAG) || !find_tables(&reader))
+  if (!bytes_start_with(bytes, ELFMAG, SELFMAG) || !elf_find_tables(&reader))
     return false;
   for (uint32_t i = reader.first_global; i < reader.symbol_count; i++) {
     Elf64_Sym symbol = elf_symbol(&reader, i);

@@ -26,9 +26,14 @@ struct elf_machine {
   /* Makes `block`'s edges from a section of type SHT_REL, SHT_RELA or ELF_SHT_CREL. */
   bool (*read_relocations)(struct elf_reader *reader, const Elf64_Shdr *header,
                            struct bytes relocations, graft_block block);
+
+  /* May be NULL. Once sections are blocks, reads symbols and relocations in its own way. */
+  bool (*read_contents)(struct elf_reader *reader);
+  /* May be NULL. Whether the global of that index is to be kept out of the link. */
+  bool (*is_private)(const struct elf_reader *reader, uint32_t index);
 };
 
-extern const struct elf_machine elf_x86_64;
+extern const struct elf_machine elf_x86_64, elf_bpf;
 
 struct elf_reader {
   graft_graph *graph;
@@ -91,6 +96,7 @@ const char *elf_section_label(const struct elf_reader *reader, const Elf64_Shdr 
 bool elf_section_bytes(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes);
 PRINTF_LIKE(2) bool elf_malformed(struct elf_reader *reader, const char *format, ...);
 
+bool elf_find_tables(struct elf_reader *reader);
 bool elf_choose_groups(struct elf_reader *reader);
 bool elf_read_sections(struct elf_reader *reader);
 bool elf_read_symbols(struct elf_reader *reader);

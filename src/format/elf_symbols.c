@@ -152,7 +152,9 @@ bool elf_read_symbols(struct elf_reader *reader) {
     if (!read_local(reader, i))
       return false;
   for (uint32_t i = reader->first_global; i < count; i++)
-    if (!read_global(reader, i))
+    if (UNLIKELY(reader->machine->is_private) && reader->machine->is_private(reader, i))
+      reader->symbols[i] = GRAFT_NONE;
+    else if (!read_global(reader, i))
       return false;
   return true;
 }

@@ -189,4 +189,5 @@ static bool read_relocations(struct elf_reader *reader, const Elf64_Shdr *header
   return read_rela(reader, bytes.data, bytes.size / sizeof(Elf64_Rela), block);
 }
 
-const struct elf_machine elf_x86_64 = {EM_X86_64, &arch_x86_64, read_relocations};
+const struct elf_machine elf_x86_64 = {
+    .number = EM_X86_64, .arch = &arch_x86_64, .read_relocations = read_relocations};

@@ -100,8 +100,7 @@ void graft_link_cancel(graft_link *link) {
 }
 
 static const struct backend *choose_backend(const graft_link *link) {
-  (void)link;
-  return &native_backend;
+  return link->link.graph.arch->machine == GRAFT_MACHINE_BPF ? &bpf_backend : &native_backend;
 }
 
 static bool make_module(graft_link *link) {

@@ -54,6 +54,7 @@ void session_release(graft_session *session) {
   scope_free(session);
   if (session->spare_arena.heap)
     arena_free(&session->spare_arena);
+  space_pool_free(&session->bpf_spaces);
   memory_destroy(&session->memory);
   free_shell(session);
 }

@@ -9,11 +9,13 @@
 #include "host/memory.h"
 #include "link/link.h"
 #include "session/exports.h"
+#include "vm/space.h"
 
 struct graft_session {
   graft_session_options options;
   struct heap heap;
   struct memory memory;
+  struct space_pool bpf_spaces;
   atomic_size_t holds; /* the host's, and one for each module not yet destroyed */
 
   /* memory.lock also guards the rest, and the fields of modules that say so. */
@@ -56,6 +58,7 @@ struct backend {
 };
 
 extern const struct backend native_backend;
+extern const struct backend bpf_backend;
 
 /* Something outside a module that must stay as long as it does. */
 struct dependency {
@@ -120,6 +123,7 @@ struct graft_link {
   const char *name;
   const char *entry_name;
   graft_symbol entry;
+  struct vm_request *bpf; /* NULL until the host adds to it */
   VECTOR(struct bytes) mapped_files;
   VECTOR(void *) libraries; /* dlopen handles in search order, which the module keeps */
   VECTOR(struct fallback) fallbacks;

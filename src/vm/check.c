@@ -1,0 +1,340 @@
+/* The load-time check. It proves nothing about values, since the engines check those as they run:
+ * only that every instruction is well formed and that every direct jump leads to one. */
+#include "vm/helpers.h"
+#include "vm/maps.h"
+
+#include <inttypes.h>
+
+/* What an opcode does with each field. A field that it does not use must be zero. */
+enum shape {
+  VALID = 1 << 0,
+  USES_DST = 1 << 1,
+  USES_SRC = 1 << 2,
+  USES_OFFSET = 1 << 3,
+  USES_IMM = 1 << 4,
+  WRITES = 1 << 5,  /* to dst */
+  SPECIAL = 1 << 6, /* there is more to check */
+  ACCESS = 1 << 7,
+
+  ALU = VALID | USES_DST | WRITES,
+  ALU_VARIANT = ALU | USES_OFFSET | SPECIAL,
+  BRANCH = VALID | USES_DST | USES_OFFSET | SPECIAL,
+  MEMORY = VALID | USES_DST | USES_OFFSET | ACCESS,
+  LOAD = MEMORY | USES_SRC | WRITES,
+  ATOMIC = MEMORY | USES_SRC | USES_IMM | SPECIAL,
+  PACKET = VALID | USES_IMM | SPECIAL,
+};
+
+/* clang-format off */
+#define SOURCES(opcode, shape) \
+  [opcode] = (shape) | USES_IMM, [(opcode) | SOURCE_REGISTER] = (shape) | USES_SRC
+#define ALU_ROW(operation, shape) \
+  SOURCES(CLASS_ALU32 | (operation), shape), SOURCES(CLASS_ALU64 | (operation), shape)
+#define JUMP_ROW(operation) \
+  SOURCES(CLASS_JMP | (operation), BRANCH), SOURCES(CLASS_JMP32 | (operation), BRANCH)
+#define NARROW_SIZES(opcode, shape) \
+  [(opcode) | SIZE_8] = (shape), [(opcode) | SIZE_16] = (shape), [(opcode) | SIZE_32] = (shape)
+#define SIZES(opcode, shape) NARROW_SIZES(opcode, shape), [(opcode) | SIZE_64] = (shape)
+
+static const uint8_t shapes[256] = {
+    ALU_ROW(ALU_ADD, ALU), ALU_ROW(ALU_SUB, ALU), ALU_ROW(ALU_MUL, ALU),
+    ALU_ROW(ALU_OR, ALU), ALU_ROW(ALU_AND, ALU), ALU_ROW(ALU_XOR, ALU),
+    ALU_ROW(ALU_LSH, ALU), ALU_ROW(ALU_RSH, ALU), ALU_ROW(ALU_ARSH, ALU),
+    ALU_ROW(ALU_DIV, ALU_VARIANT), ALU_ROW(ALU_MOD, ALU_VARIANT),
+    [CLASS_ALU32 | ALU_MOV] = ALU | USES_IMM,
+    [CLASS_ALU64 | ALU_MOV] = ALU | USES_IMM,
+    [CLASS_ALU32 | ALU_MOV | SOURCE_REGISTER] = ALU_VARIANT | USES_SRC,
+    [CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER] = ALU_VARIANT | USES_SRC,
+    [CLASS_ALU32 | ALU_NEG] = ALU,
+    [CLASS_ALU64 | ALU_NEG] = ALU,
+    [CLASS_ALU32 | ALU_END] = ALU | USES_IMM | SPECIAL,
+    [CLASS_ALU32 | ALU_END | SOURCE_REGISTER] = ALU | USES_IMM | SPECIAL,
+    [CLASS_ALU64 | ALU_END] = ALU | USES_IMM | SPECIAL,
+
+    JUMP_ROW(JUMP_EQ), JUMP_ROW(JUMP_NE), JUMP_ROW(JUMP_SET),
+    JUMP_ROW(JUMP_GT), JUMP_ROW(JUMP_GE), JUMP_ROW(JUMP_LT), JUMP_ROW(JUMP_LE),
+    JUMP_ROW(JUMP_SGT), JUMP_ROW(JUMP_SGE), JUMP_ROW(JUMP_SLT), JUMP_ROW(JUMP_SLE),
+    [OP_GOTO] = VALID | USES_OFFSET | SPECIAL,
+    [OP_MAY_GOTO] = VALID | USES_OFFSET | SPECIAL,
+    [OP_GOTOL] = VALID | USES_IMM | SPECIAL,
+    [OP_GOTOX] = VALID | USES_DST | USES_IMM | SPECIAL,
+    [OP_CALL] = VALID | USES_SRC | USES_IMM | SPECIAL,
+    [OP_CALLX] = VALID | USES_DST | SPECIAL,
+    [OP_EXIT] = VALID | SPECIAL,
+
+    [OP_LDDW] = ALU | USES_SRC | USES_IMM | SPECIAL,
+    NARROW_SIZES(CLASS_LD | MODE_PACKET, PACKET),
+    NARROW_SIZES(CLASS_LD | MODE_PACKET_INDEXED, PACKET | USES_SRC),
+    SIZES(CLASS_LDX | MODE_MEMORY, LOAD),
+    NARROW_SIZES(CLASS_LDX | MODE_SIGNED, LOAD),
+    SIZES(CLASS_ST | MODE_MEMORY, MEMORY | USES_IMM),
+    SIZES(CLASS_STX | MODE_MEMORY, MEMORY | USES_SRC),
+    SIZES(CLASS_STX | MODE_ATOMIC, ATOMIC),
+};
+
+/* By the four USES bits: the bits of an instruction that must be zero. */
+#define RESERVED(uses) \
+  (((uses) & 1 ? 0 : 0x0f00) | ((uses) & 2 ? 0 : 0xf000) | ((uses) & 4 ? 0 : 0xffff0000) | \
+   ((uses) & 8 ? 0 : 0xffffffff00000000))
+#define RESERVED4(n) RESERVED(n), RESERVED((n) + 1), RESERVED((n) + 2), RESERVED((n) + 3)
+static const uint64_t reserved_bits[16] = {RESERVED4(0), RESERVED4(4), RESERVED4(8), RESERVED4(12)};
+/* clang-format on */
+
+enum {
+  ALL_REGISTERS = (1 << FRAME_POINTER) - 1
+};
+
+struct checker {
+  struct vm *vm;
+  graft_error **error;
+  graft_bpf_program *function;
+  uint32_t pc;
+  int32_t lowest_offset; /* from r10 */
+};
+
+static bool reject(const struct checker *checker, const char *cause) {
+  return vm_fail_at(checker->vm, checker->error, GRAFT_ERROR_MALFORMED, checker->pc,
+                    "%s (opcode 0x%02x)", cause, checker->vm->code[checker->pc].opcode);
+}
+
+static bool refuse_kernel_object(const struct checker *checker, const char *what) {
+  vm_fail_at(checker->vm, checker->error, GRAFT_ERROR_UNSUPPORTED, checker->pc,
+             "it names %s, which only a kernel has", what);
+  return error_hint(checker->error, "link the object as the compiler wrote it, with relocations");
+}
+
+static bool check_alu_variant(const struct checker *checker, struct instruction in) {
+  bool is_valid = false;
+  if (operation_of(in) == ALU_MOV)
+    is_valid = in.offset == 0 || in.offset == 8 || in.offset == 16 ||
+               (in.offset == 32 && class_of(in) == CLASS_ALU64);
+  else if (operation_of(in) != ALU_END)
+    is_valid = in.offset == 0 || in.offset == 1;
+  else if (in.imm == 16 || in.imm == 32 || in.imm == 64)
+    return true;
+  else
+    return reject(checker, "a byte swap must be of 16, 32 or 64 bits");
+  return is_valid || reject(checker, "a reserved field is not zero");
+}
+
+static bool check_atomic(struct checker *checker, struct instruction in) {
+  if (in.imm == ATOMIC_LOAD) {
+    checker->function->clobbers |= 1 << in.dst;
+    return in.dst != FRAME_POINTER || reject(checker, "r10 is read-only");
+  }
+  if (in.imm == ATOMIC_STORE)
+    return true;
+  int32_t operation = in.imm & ~ATOMIC_FETCH;
+  if (access_bytes(in) < 4 ||
+      (operation != ALU_ADD && operation != ALU_OR && operation != ALU_AND &&
+       operation != ALU_XOR && in.imm != ATOMIC_XCHG && in.imm != ATOMIC_CMPXCHG))
+    return reject(checker, "no such atomic operation");
+  if (!(in.imm & ATOMIC_FETCH) || in.imm == ATOMIC_CMPXCHG)
+    return true;
+  checker->function->clobbers |= 1 << in.src;
+  return in.src != FRAME_POINTER || reject(checker, "r10 is read-only");
+}
+
+/* Turns the forms that name something into the plain one. */
+static bool resolve_lddw(const struct checker *checker, struct instruction *in) {
+  const struct vm *vm = checker->vm;
+  if (in->src > LDDW_VALUE_BY_INDEX || (in[1].imm && in->src != 2 && in->src != 6))
+    return reject(checker, "a reserved field is not zero");
+  if (in->src < LDDW_CODE_ADDRESS)
+    return refuse_kernel_object(checker, "a file descriptor or a variable's id");
+
+  uint64_t value = code_address((uint64_t)checker->pc + 1 + (int64_t)in->imm);
+  if (in->src != LDDW_CODE_ADDRESS) {
+    if ((uint32_t)in->imm >= vm->maps.count)
+      return reject(checker, "no map has that index");
+    const graft_bpf_map *map = vm->maps.items[in->imm];
+    value = in->src == LDDW_MAP_BY_INDEX ? map->handle : map->values + (int64_t)in[1].imm;
+  }
+  in->src = 0;
+  in[0].imm = (int32_t)value;
+  in[1].imm = (int32_t)(value >> 32);
+  return true;
+}
+
+static bool check_lddw(struct checker *checker) {
+  struct instruction *in = &checker->vm->code[checker->pc];
+  if (checker->pc + 1 == checker->function->end || load32(in + 1) != 0)
+    return reject(checker, "a lddw lacks its second half");
+  if (in->src && !resolve_lddw(checker, in))
+    return false;
+  checker->vm->marks[++checker->pc] |= MARK_INSIDE;
+  return true;
+}
+
+/* Only a lddw's second half and padding have opcode zero; anywhere else it is refused in turn. */
+static bool check_target(const struct checker *checker, int64_t target, bool is_call) {
+  const struct vm *vm = checker->vm;
+  if (target < 0 || target >= vm->count)
+    return reject(checker,
+                  is_call ? "it calls outside the program" : "it jumps out of the program");
+  if (vm->code[target].opcode == 0 && target > 0 && vm->code[target - 1].opcode == OP_LDDW)
+    return reject(checker, "it jumps into the middle of a lddw");
+  if (vm->marks[target] & MARK_INSIDE)
+    return reject(checker, "it jumps out of the program");
+  vm->marks[target] |= MARK_LEADER | (!is_call && target <= checker->pc ? MARK_LOOP : 0);
+  return true;
+}
+
+static bool refuse_helper(const struct checker *checker, uint32_t number) {
+  const char *name = kernel_helper_name(number);
+  vm_fail_at(checker->vm, checker->error, GRAFT_ERROR_UNSUPPORTED, checker->pc,
+             "helper %" PRIu32 "%s%s%s is not supported", number, name ? " (bpf_" : "",
+             name ? name : "", name ? ")" : "");
+  return error_hint(checker->error, "a host can supply it with graft_bpf_add_helper");
+}
+
+static bool bind_helper(const struct checker *checker, struct instruction *in, uint64_t number) {
+  struct vm *vm = checker->vm;
+  uint32_t index = vm_find_helper(vm, number);
+  if (index == GRAFT_NONE) {
+    const struct helper *builtin = builtin_helper(number);
+    if (!builtin)
+      return refuse_helper(checker, number);
+    index = vm->helpers.count;
+    if (!VECTOR_PUSH(&vm->arena, &vm->helpers, *builtin))
+      return false;
+  }
+  if (vm->helpers.items[index].function == helper_tail_call)
+    checker->function->clobbers = ALL_REGISTERS;
+  in->src = CALL_HELPER;
+  in->imm = (int32_t)index;
+  return true;
+}
+
+static bool check_call(const struct checker *checker) {
+  struct instruction *in = &checker->vm->code[checker->pc];
+  if (in->src == CALL_HELPER)
+    return bind_helper(checker, in, (uint32_t)in->imm);
+  if (in->src == CALL_KERNEL_ID)
+    return refuse_kernel_object(checker, "a function by its BTF id");
+  if (in->src != CALL_LOCAL)
+    return reject(checker, "a reserved field is not zero");
+
+  int64_t target = checker->pc + distance_of(*in);
+  uint64_t number = EXTERN_NUMBER | code_address(target);
+  if (target < 0 && vm_find_helper(checker->vm, number) != GRAFT_NONE)
+    return bind_helper(checker, in, number);
+  return check_target(checker, target, true);
+}
+
+static bool check_control(struct checker *checker, struct instruction in) {
+  struct vm *vm = checker->vm;
+  uint8_t *marks = &vm->marks[checker->pc];
+  graft_bpf_program *function = checker->function;
+  switch (in.opcode) {
+  case OP_CALL:
+    marks[0] |= MARK_LEADER;
+    marks[1] |= MARK_LEADER;
+    return check_call(checker);
+  case OP_CALLX:
+    function->clobbers = ALL_REGISTERS; /* it may be a tail call */
+    /* fallthrough */
+  case OP_EXIT:
+    marks[0] |= MARK_LEADER;
+    marks[1] |= MARK_LEADER;
+    return true;
+  case OP_GOTOX:
+    marks[1] |= MARK_LEADER;
+    return !in.imm || (marks[0] & MARK_INDEXED) || reject(checker, "a reserved field is not zero");
+  default:
+    break;
+  }
+  /* Steps are charged from one leader to the next, so no jump may lie between. */
+  if (operation_of(in) == JUMP_ALWAYS || vm->options.max_steps)
+    marks[1] |= MARK_LEADER;
+  int64_t target = checker->pc + distance_of(in);
+  if (!function_holds(function, target))
+    function->clobbers = ALL_REGISTERS;
+  return check_target(checker, target, false);
+}
+
+static bool check_special(struct checker *checker, struct instruction in) {
+  switch (class_of(in)) {
+  case CLASS_LD:
+    return in.opcode != OP_LDDW || check_lddw(checker);
+  case CLASS_STX:
+    return check_atomic(checker, in);
+  case CLASS_JMP:
+  case CLASS_JMP32:
+    return check_control(checker, in);
+  default:
+    return check_alu_variant(checker, in);
+  }
+}
+
+/* No instruction gives a frame's size. Code that was built for more than the usual stack shows it
+ * by an access below r10, or by a copy of r10 that it then lowers. */
+static void note_frame_use(struct checker *checker, struct instruction in, unsigned shape) {
+  int32_t offset = shape & ACCESS ? in.offset : 0;
+  if (in.opcode == (CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER)) {
+    struct instruction next = checker->vm->code[checker->pc + 1];
+    if (next.opcode == (CLASS_ALU64 | ALU_ADD) && next.dst == in.dst)
+      offset = next.imm;
+  } else if ((shape & WRITES ? in.src : in.dst) != FRAME_POINTER) {
+    return;
+  }
+  if (offset < checker->lowest_offset && offset >= -MAX_FRAME_BYTES)
+    checker->lowest_offset = offset;
+}
+
+static bool check_registers(struct checker *checker, struct instruction in, unsigned shape) {
+  if (in.dst > FRAME_POINTER || in.src > FRAME_POINTER)
+    return reject(checker, "there is no such register");
+  if (in.dst == FRAME_POINTER && (shape & WRITES))
+    return reject(checker, "r10 is read-only");
+  note_frame_use(checker, in, shape);
+  return true;
+}
+
+static bool check_ending(struct checker *checker) {
+  checker->pc = checker->function->end - 1;
+  uint8_t opcode = checker->vm->code[checker->pc].opcode;
+  if (opcode == OP_EXIT || opcode == OP_GOTO || opcode == OP_GOTOL || opcode == OP_GOTOX)
+    return true;
+  /* A call may never return, and assembly may run on into the next function. */
+  checker->function->clobbers = ALL_REGISTERS;
+  return opcode == OP_CALL || opcode == OP_CALLX ||
+         (checker->vm->marks[checker->pc + 1] & MARK_FUNCTION) ||
+         reject(checker, "the program can run off its end");
+}
+
+static bool check_function(struct checker *checker) {
+  const struct instruction *code = checker->vm->code;
+  unsigned written = 0;
+  for (uint32_t pc = checker->function->start, end = checker->function->end; pc < end; pc++) {
+    struct instruction in = code[pc];
+    unsigned shape = shapes[in.opcode];
+    checker->pc = pc;
+    if (UNLIKELY(!shape))
+      return reject(checker, "there is no such instruction");
+    if (UNLIKELY(load64(&code[pc]) & reserved_bits[shape >> 1 & 15]))
+      return reject(checker, "a reserved field is not zero");
+    if ((in.dst >= FRAME_POINTER || in.src >= FRAME_POINTER) &&
+        !check_registers(checker, in, shape))
+      return false;
+    written |= (shape / WRITES & 1) << in.dst;
+    if (shape & SPECIAL) {
+      if (!check_special(checker, in))
+        return false;
+      pc = checker->pc;
+    }
+  }
+  checker->function->clobbers |= written;
+  return check_ending(checker);
+}
+
+bool vm_check(struct vm *vm, graft_error **error) {
+  struct checker checker = {.vm = vm, .error = error, .lowest_offset = -MIN_FRAME_BYTES};
+  VECTOR_FOR_EACH (function, &vm->functions) {
+    checker.function = function;
+    if (function->start < function->end && !check_function(&checker))
+      return false;
+  }
+  vm->frame_bytes = align_up(-checker.lowest_offset, 16);
+  return true;
+}

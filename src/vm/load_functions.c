@@ -1,0 +1,85 @@
+/* Dividing linked code into functions. One starts at each block and at each function symbol. */
+#include "graph/describe.h"
+#include "vm/load.h"
+
+#include <stdlib.h>
+
+static bool add_function(struct vm *vm, const graft_graph *graph, const struct block *block,
+                         const struct symbol *symbol) {
+  uint64_t offset = symbol ? symbol->value : 0;
+  graft_bpf_program function = {
+      .vm = vm,
+      .source = vm_source_of(vm, graph, block),
+      .section = vm_keep_string(vm, block->input_name),
+      .start = pc_at(block->address + offset),
+      .end = pc_at(block->address + block->size),
+      .input_start = (block->input_offset + offset) / INSTRUCTION_BYTES,
+      .is_global = symbol && (symbol->flags & GRAFT_SYMBOL_GLOBAL),
+      .is_outside_text = block->section != SECTION_TEXT,
+      .is_xdp = after_prefix(block->input_name + (*block->input_name == '?'), "xdp"),
+  };
+  function.name = symbol ? vm_keep_string(vm, symbol->name) : function.section;
+  vm->marks[function.start] |= MARK_FUNCTION | MARK_LEADER;
+  return function.section && function.name && VECTOR_PUSH(&vm->arena, &vm->functions, function);
+}
+
+static bool is_live_code(const graft_graph *graph, const struct block *block) {
+  return block_protection(graph, block) == GRAFT_CODE && !(block->flags & BLOCK_DEAD) &&
+         block->size;
+}
+
+/* In assembly, a global label may have no type. */
+static bool names_function(const graft_graph *graph, const struct symbol *symbol) {
+  enum {
+    WAYS_IN = GRAFT_SYMBOL_FUNCTION | GRAFT_SYMBOL_GLOBAL
+  };
+  if (symbol->kind != GRAFT_SYMBOL_DEFINED || !symbol->name || !(symbol->flags & WAYS_IN))
+    return false;
+  const struct block *block = &graph->blocks.items[symbol->place];
+  return is_live_code(graph, block) && symbol->value < block->size &&
+         symbol->value % INSTRUCTION_BYTES == 0;
+}
+
+/* Of the names for one place, globals come last, so that messages use them. */
+static int compare_functions(const void *left, const void *right) {
+  const graft_bpf_program *a = left, *b = right;
+  if (a->start != b->start)
+    return a->start < b->start ? -1 : 1;
+  return a->is_global != b->is_global ? a->is_global - b->is_global : strcmp(b->name, a->name);
+}
+
+static void mark_padding(struct vm *vm, uint32_t start, uint32_t end) {
+  memset(vm->code + start, 0, (end - start) * sizeof *vm->code);
+  memset(vm->marks + start, MARK_INSIDE, end - start);
+}
+
+/* An alias is left empty: the name after it has the instructions. */
+static void settle_bounds(struct vm *vm) {
+  if (vm->functions.count)
+    qsort(vm->functions.items, vm->functions.count, sizeof *vm->functions.items, compare_functions);
+  uint32_t covered = 0;
+  VECTOR_FOR_EACH (function, &vm->functions) {
+    if (function + 1 != function_end)
+      function->end = min_u64(function->end, function[1].start);
+    mark_padding(vm, covered, function->start);
+    covered = function->end;
+  }
+  mark_padding(vm, covered, vm->count + 1);
+}
+
+bool vm_list_functions(struct vm *vm, graft_graph *graph) {
+  VECTOR_FOR_EACH (block, &graph->blocks)
+    if (is_live_code(graph, block) && (block->address | block->size) % INSTRUCTION_BYTES)
+      return graph_fail_at(graph, GRAFT_ERROR_MALFORMED, block - graph->blocks.items, 0,
+                           "BPF code must be whole instructions, aligned to 8 bytes");
+  VECTOR_FOR_EACH (symbol, &graph->symbols)
+    if (names_function(graph, symbol) &&
+        !add_function(vm, graph, &graph->blocks.items[symbol->place], symbol))
+      return false;
+  VECTOR_FOR_EACH (block, &graph->blocks)
+    if (is_live_code(graph, block) && !(vm->marks[pc_at(block->address)] & MARK_FUNCTION) &&
+        !add_function(vm, graph, block, NULL))
+      return false;
+  settle_bounds(vm);
+  return true;
+}
