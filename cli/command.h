@@ -76,6 +76,7 @@ extern const struct feature inputs_feature;
 extern const struct feature linking_feature;
 extern const struct feature exec_stack_feature;
 extern const struct feature bpf_feature;
+extern const struct feature restart_feature;
 extern const struct feature help_feature;
 
 /* ---- arguments.c ---- */
@@ -100,6 +101,11 @@ _Noreturn void print_version(struct command *command, const char *unused);
 
 /* Exits, as a failure if standard output could not be written. */
 _Noreturn void exit_after_output(void);
+
+/* ---- restart.c ---- */
+
+/* If the command has executed itself again, restores the environment that it first had. */
+void undo_restart(void);
 
 /* ---- program.c ---- */
 

@@ -5,7 +5,13 @@
 #include <string.h>
 
 const struct feature *const features[] = {
-    &inputs_feature, &linking_feature, &exec_stack_feature, &bpf_feature, &help_feature, NULL,
+    &inputs_feature,
+    &linking_feature,
+    &exec_stack_feature,
+    &restart_feature,
+    &bpf_feature,
+    &help_feature,
+    NULL,
 };
 
 #define CALL_HOOKS(hook, ...)                                                                      \
@@ -63,6 +69,7 @@ int main(int argc, char **argv) {
       .session_options.size = sizeof command.session_options,
       .link_options = {.size = sizeof command.link_options, .flags = GRAFT_LINK_DEFER_START},
   };
+  undo_restart();
   command.original_argv = (char **)allocate((size_t)argc + 1, sizeof *argv);
   memcpy((void *)command.original_argv, (void *)argv, (size_t)argc * sizeof *argv);
   command.verb = parse_verb(&command, argc > 1 ? argv[1] : NULL);

@@ -25,7 +25,7 @@ void adopt_program_arguments(struct command *command, char **process_argv, const
     process_argc++;
 
   /* Some runtimes find the environment and the auxiliary vector by walking off the end of argv. */
-  char **environment = process_argv + process_argc + 1;
+  char **environment = environ;
   size_t argc = 1 + arguments.count;
   size_t tail = words_after_arguments(environment);
   char **argv = (char **)allocate(argc + 1 + tail, sizeof *argv);

@@ -46,9 +46,8 @@ struct adoption {
 /* What lowering is told, and what it learns for the later steps. */
 struct lowering {
   /* Set if imports may be adopted. Gives an import's size and flags, or fails the link. */
-  bool (*describe_import)(void *context, graft_symbol symbol, uint64_t *size, bool *is_function,
-                          bool *is_constant);
-  void *context;
+  bool (*describe_import)(graft_graph *graph, graft_symbol symbol, uint64_t *size,
+                          bool *is_function, bool *is_constant);
 
   bool has_bad_target; /* a live edge leads to an undefined, discarded or pruned symbol */
   bool needs_static_tls;

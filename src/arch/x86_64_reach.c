@@ -76,7 +76,7 @@ static graft_symbol make_home(struct entries *entries, graft_symbol import) {
   uint64_t size;
   bool is_function;
   bool is_constant;
-  if (!lowering->describe_import(lowering->context, import, &size, &is_function, &is_constant))
+  if (!lowering->describe_import(graph, import, &size, &is_function, &is_constant))
     return GRAFT_NONE;
   if (is_function) {
     graft_symbol original =

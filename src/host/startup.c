@@ -73,8 +73,11 @@ static void run_table(struct table table, int argc, char **argv) {
       ((constructor *)entry_at(table, at))(argc, argv, environ);
 }
 
-void startup_run_constructors(const struct startup *startup, int argc, char **argv) {
+void startup_run_preinit(const struct startup *startup, int argc, char **argv) {
   run_table(startup->preinit_array, argc, argv);
+}
+
+void startup_run_constructors(const struct startup *startup, int argc, char **argv) {
   if (startup->init.size)
     ((constructor *)(uintptr_t)startup->init.address)(argc, argv, environ);
   run_table(startup->init_array, argc, argv);

@@ -22,6 +22,7 @@ bool startup_resolve_ifuncs(const struct startup *startup, struct memory *memory
 
 /* From here on, the destructors run at exit unless startup_finalize runs them sooner. */
 bool startup_register_destructors(struct startup *startup, graft_error **error);
+void startup_run_preinit(const struct startup *startup, int argc, char **argv);
 void startup_run_constructors(const struct startup *startup, int argc, char **argv);
 
 /* Runs atexit handlers and destructors, and drops fork and quick-exit handlers. */

@@ -46,8 +46,7 @@ static void name_uniquely(char *path, const char *folder, const char *file) {
 }
 
 enum {
-  FOLDER_BYTES = 1024,
-  PATH_BYTES = FOLDER_BYTES + 256
+  FOLDER_BYTES = STUB_PATH_BYTES - 256
 };
 
 /* Not "/proc/self": a debugger opens the path too, and there it would mean the debugger. */
@@ -116,18 +115,31 @@ static void *load(const char *path, int mode, graft_error **error) {
   return NULL;
 }
 
-void *stub_library_open(struct bytes file, int mode, graft_error **error) {
-  char path[PATH_BYTES];
-  int descriptor = open_in_memory(path);
-  bool is_on_disk = descriptor < 0;
-  if (is_on_disk)
-    descriptor = open_on_disk(path, error);
-  if (descriptor < 0)
+bool stub_file_write(struct bytes content, struct stub_file *file, graft_error **error) {
+  file->descriptor = open_in_memory(file->path);
+  file->is_on_disk = file->descriptor < 0;
+  if (file->is_on_disk)
+    file->descriptor = open_on_disk(file->path, error);
+  if (file->descriptor < 0)
+    return false;
+  if (write_all(file->descriptor, content, error))
+    return true;
+  stub_file_close(file);
+  return false;
+}
+
+void stub_file_close(const struct stub_file *file) {
+  if (file->is_on_disk)
+    unlink(file->path);
+  close(file->descriptor);
+}
+
+void *stub_library_open(struct bytes content, int mode, graft_error **error) {
+  struct stub_file file;
+  if (!stub_file_write(content, &file, error))
     return NULL;
-  void *library = write_all(descriptor, file, error) ? load(path, mode, error) : NULL;
-  if (is_on_disk)
-    unlink(path);
-  close(descriptor);
+  void *library = load(file.path, mode, error);
+  stub_file_close(&file);
   return library;
 }
 

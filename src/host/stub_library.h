@@ -9,7 +9,8 @@
 #include <graft/graft.h>
 
 enum {
-  STUB_SEGMENT_COUNT = 6
+  STUB_SEGMENT_COUNT = 6,
+  STUB_PATH_BYTES = 1280,
 };
 
 /* The start of a stub library's file. */
@@ -22,8 +23,18 @@ struct stub_header {
 void stub_header_init(struct stub_header *header);
 void stub_header_add(struct stub_header *header, Elf64_Phdr segment);
 
-/* Loads `file` with dlopen's `mode`. On failure the error ends with the loader's own words. */
-void *stub_library_open(struct bytes file, int mode, graft_error **error);
+/* A stub library that has a path for a while, which no other has had. */
+struct stub_file {
+  char path[STUB_PATH_BYTES];
+  int descriptor;
+  bool is_on_disk;
+};
+
+bool stub_file_write(struct bytes content, struct stub_file *file, graft_error **error);
+void stub_file_close(const struct stub_file *file);
+
+/* Loads `content` with dlopen's `mode`. On failure the error ends with the loader's own words. */
+void *stub_library_open(struct bytes content, int mode, graft_error **error);
 void stub_library_close(void *library);
 
 /* What was added to the addresses in the library's file. */

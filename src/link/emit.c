@@ -22,14 +22,15 @@ static void clear_used_memory(struct link *link) {
   }
 }
 
-bool emit(struct link *link) {
+static bool emit_blocks(struct link *link, bool wants_thread_data) {
   graft_graph *graph = &link->graph;
-  clear_used_memory(link);
   for (graft_block i = 0; i < graph->blocks.count; i++) {
     struct block *block = &graph->blocks.items[i];
-    if ((block->flags & BLOCK_DEAD) || !block->size)
+    graft_protection protection = block_protection(graph, block);
+    if ((block->flags & BLOCK_DEAD) || !block->size ||
+        (protection == GRAFT_THREAD_DATA) != wants_thread_data)
       continue;
-    const struct segment *segment = &link->layout.segments[block_protection(graph, block)];
+    const struct segment *segment = &link->layout.segments[protection];
     uint64_t offset = block->address - segment->address;
     if (!block->content) {
       if (!segment->is_zeroed && offset < segment->content_size)
@@ -43,4 +44,16 @@ bool emit(struct link *link) {
     block->flags |= BLOCK_OWNS_CONTENT;
   }
   return true;
+}
+
+static bool emit_thread_data(struct link *link) {
+  struct target *target = link->target;
+  return !link->layout.segments[GRAFT_THREAD_DATA].size ||
+         (emit_blocks(link, true) &&
+          (!target->place_thread_data || target->place_thread_data(target, &link->graph)));
+}
+
+bool emit(struct link *link) {
+  clear_used_memory(link);
+  return emit_thread_data(link) && emit_blocks(link, false);
 }

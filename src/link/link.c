@@ -92,9 +92,7 @@ static bool run_passes(struct link *link, graft_pass_point point) {
 }
 
 static bool make_got_and_stubs(struct link *link) {
-  link->lowering.describe_import =
-      link->flags & GRAFT_LINK_AS_EXECUTABLE ? link->target->describe_import : NULL;
-  link->lowering.context = link->target;
+  link->lowering.describe_import = link->target->describe_import;
   return link->graph.arch->lower(&link->graph, &link->lowering) && check_for_undefined(link);
 }
 

@@ -50,17 +50,21 @@ struct target {
   /* Not finding the symbol is no failure. */
   bool (*import)(struct target *target, graft_graph *graph, struct import *import);
 
-  /* Places the segments, and sets graph->own_tls if there is thread data. */
+  /* Places the segments. */
   bool (*allocate)(struct target *target, graft_graph *graph, struct layout *layout);
+
+  /* May be NULL. Sets graph->own_tls if there is thread data, which is fixed up by now: getting a
+   * place for it may mean handing over its content. The other blocks are fixed up afterwards. */
+  bool (*place_thread_data)(struct target *target, graft_graph *graph);
 
   /* May be NULL. Called while strong symbols are undefined, to bring in one more source: either
    * import now sees more, or *archive is set to one to search. Sets *done when none is left. */
   bool (*widen)(struct target *target, graft_graph *graph, const struct input **archive,
                 bool *done);
 
-  /* May be NULL. See struct lowering; the context is the target. */
-  bool (*describe_import)(void *target, graft_symbol symbol, uint64_t *size, bool *is_function,
-                          bool *is_constant);
+  /* May be NULL. See struct lowering. */
+  bool (*describe_import)(graft_graph *graph, graft_symbol symbol, uint64_t *size,
+                          bool *is_function, bool *is_constant);
 
   uint64_t handle_value; /* what __dso_handle holds */
 };

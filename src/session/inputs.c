@@ -4,7 +4,7 @@
 #include "format/format.h"
 #include "host/files.h"
 #include "host/libraries.h"
-#include "session/session.h"
+#include "session/executable.h"
 
 #include <unistd.h>
 
@@ -48,11 +48,14 @@ bool graft_link_add(graft_link *link, const char *name, const void *bytes, size_
                      (struct input){name, {bytes, size}, .flags = flags});
 }
 
-/* An executable's libraries are in the global scope, where they see each other. */
-static void *open_library(graft_link *link, const char *name, graft_error **error) {
+/* An executable's libraries are in the global scope, where they see each other. Those that it names
+ * may use it too; fallbacks are the system's, and do not. */
+static void *open_library(graft_link *link, const char *name, bool is_named, graft_error **error) {
   if (!VECTOR_RESERVE(&link->arena, &link->libraries, 1))
     return NULL;
-  void *library = library_open(name, link->link.flags & GRAFT_LINK_AS_EXECUTABLE, error);
+  bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
+  void *library = is_executable && is_named ? executable_open_library(link, name)
+                                            : library_open(name, is_executable, error);
   if (library)
     link->libraries.items[link->libraries.count++] = library;
   return library;
@@ -64,7 +67,7 @@ static const char *as_path(graft_link *link, const char *path) {
 }
 
 static bool add_library(graft_link *link, const char *name) {
-  void *library = name ? open_library(link, name, error_of(link)) : NULL;
+  void *library = name ? open_library(link, name, true, error_of(link)) : NULL;
   return library &&
          VECTOR_PUSH(&link->arena, &link->link.inputs,
                      (struct input){name, .library = library, .library_defines = library_defines});
@@ -98,7 +101,7 @@ static bool open_fallback_file(graft_link *link, const char *path, const struct 
     return false;
   if (format_is_shared_library(input.bytes)) {
     path = as_path(link, path);
-    return path && open_library(link, path, error_of(link));
+    return path && open_library(link, path, false, error_of(link));
   }
   if (!archive_has_magic(input.bytes))
     return error_set(error_of(link), GRAFT_ERROR_USAGE,
@@ -117,7 +120,7 @@ bool inputs_open_fallback(struct target *target, graft_graph *graph, const struc
   struct fallback fallback = link->fallbacks.items[link->fallbacks_used++];
   if (fallback.is_path)
     return open_fallback_file(link, fallback.name, archive);
-  open_library(link, fallback.name, NULL);
+  open_library(link, fallback.name, false, NULL);
   return !graph->error;
 }
 
@@ -130,6 +133,7 @@ bool inputs_keep_libraries(graft_link *link) {
 }
 
 void inputs_close(graft_link *link) {
+  executable_free(link->executable);
   for (uint32_t i = link->libraries.count; i > link->libraries_kept; i--)
     library_close(link->libraries.items[i - 1]);
   VECTOR_FOR_EACH (file, &link->mapped_files)

@@ -17,6 +17,7 @@ graft_module *module_new(graft_session *session, const char *name, graft_error *
     return NULL;
   *module = (graft_module){.session = session, .holds = 1};
   list_init(&module->in_session);
+  list_init(&module->thread_destructors);
   memcpy(module->name, name, size - sizeof *module);
   session->holds++;
   return module;

@@ -4,8 +4,11 @@
 #include "host/libraries.h"
 #include "host/startup.h"
 #include "host/unwind.h"
+#include "session/executable.h"
 #include "session/scope.h"
 #include "session/shims.h"
+#include "session/thread_destructors.h"
+#include "session/thread_locals.h"
 
 /* Only for a module that has something to run, or to be finalised. */
 struct native_state {
@@ -33,7 +36,7 @@ static bool find_outside_session(const graft_link *link, struct import *import) 
 }
 
 static bool find_by_name(const graft_link *link, struct import *import) {
-  return shims_find(import) || find_outside_session(link, import);
+  return shims_find(link, import) || find_outside_session(link, import);
 }
 
 static bool follow_binding(const graft_link *link, struct darwin_binding binding,
@@ -80,6 +83,8 @@ static bool import_symbol(struct target *target, graft_graph *graph, struct impo
   graft_link *link = link_of_graph(graph);
   graft_module *provider = NULL;
   if (import->flags & GRAFT_SYMBOL_THREAD_LOCAL)
+    return thread_locals_import(link, import);
+  if (shims_find_for_thread_locals(import))
     return true;
   if (!import->is_retry && !scope_find(link->module, import, &provider, &graph->error))
     return false;
@@ -107,8 +112,8 @@ static bool allocate(struct target *target, graft_graph *graph, struct layout *l
   (void)target;
   graft_link *link = link_of_graph(graph);
   const struct reach *reach = &layout->lowering->reach;
-  if (layout->segments[GRAFT_THREAD_DATA].size)
-    return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED, "%s has thread-locals", link->name);
+  if (!thread_locals_allocate(link, layout))
+    return false;
   struct memory_request request = {
       .segments = layout->segments,
       .far_size = layout->far_size,
@@ -128,7 +133,7 @@ static bool allocate(struct target *target, graft_graph *graph, struct layout *l
 static bool keep_startup(graft_link *link) {
   graft_graph *graph = &link->link.graph;
   graft_symbol dso_handle = link->link.dso_handle;
-  if (dso_handle == GRAFT_NONE && !startup_is_needed(graph))
+  if (dso_handle == GRAFT_NONE && !link->module->executable && !startup_is_needed(graph))
     return true;
   struct native_state *state =
       heap_alloc_zeroed(&link->session->heap, sizeof *state, &graph->error);
@@ -147,10 +152,13 @@ static bool native_link(graft_link *link) {
   struct target target = {
       .import = import_symbol,
       .allocate = allocate,
+      .place_thread_data = thread_locals_place,
       .widen = inputs_open_fallback,
       .handle_value = (uintptr_t)module,
   };
-  return link_run(&link->link, &target) &&
+  bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
+  return (is_executable ? executable_link(link, &target) : link_run(&link->link, &target)) &&
+         thread_locals_check_image(link) &&
          memory_seal(&link->session->memory, &module->allocation, &graph->error) &&
          unwind_register(graph, &link->link.layout, &module->allocation) && keep_startup(link);
 }
@@ -159,30 +167,51 @@ static bool native_start(graft_module *module, int argc, char **argv, graft_erro
   struct native_state *state = module->state;
   if (!state)
     return true;
-  if (!startup_resolve_ifuncs(&state->startup, &module->session->memory, &module->allocation,
-                              error) ||
-      !startup_register_destructors(&state->startup, error))
+  if ((module->executable && !executable_take_over(module, error)) ||
+      !startup_resolve_ifuncs(&state->startup, &module->session->memory, &module->allocation,
+                              error))
     return false;
+  /* Libraries start before the program and end after it, but its .preinit_array comes first. */
+  if (module->executable) {
+    startup_run_preinit(&state->startup, argc, argv);
+    executable_construct_libraries(module, argc, argv);
+  }
+  if (!startup_register_destructors(&state->startup, error))
+    return false;
+  if (!module->executable)
+    startup_run_preinit(&state->startup, argc, argv);
   startup_run_constructors(&state->startup, argc, argv);
   return true;
 }
 
+static void native_unload(graft_module *module) {
+  thread_destructors_run(module);
+}
+
 static void native_destroy(graft_module *module) {
   struct native_state *state = module->state;
-  if (!state)
-    return;
-  startup_finalize(&state->startup);
-  heap_free(&module->session->heap, state, sizeof *state);
+  if (state) {
+    /* A static object's destructor may construct a thread-local, which holds and releases. */
+    module_hold(module);
+    do
+      startup_finalize(&state->startup);
+    while (thread_destructors_run(module));
+    heap_free(&module->session->heap, state, sizeof *state);
+  }
+  thread_locals_free(module);
+  executable_free(module->executable);
 }
 
 static void *native_pointer_to(const graft_module *module, const struct export *entry) {
-  (void)module;
+  if (entry->flags & GRAFT_SYMBOL_THREAD_LOCAL)
+    return thread_locals_address(module, entry->address);
   return (void *)(uintptr_t)entry->address;
 }
 
 const struct backend native_backend = {
     .link = native_link,
     .start = native_start,
+    .unload = native_unload,
     .destroy = native_destroy,
     .pointer_to = native_pointer_to,
 };

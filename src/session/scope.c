@@ -1,6 +1,7 @@
 #include "session/scope.h"
 
 #include "host/libraries.h"
+#include "session/thread_locals.h"
 
 /* A name and its address, for graft_define and for what the process was found to have. */
 struct definition {
@@ -194,7 +195,15 @@ static void free_definitions(struct name_map *map, struct heap *heap) {
   }
 }
 
+void scope_forget_process(graft_session *session) {
+  session_lock(session);
+  free_definitions(&session->process_symbols, &session->heap);
+  session->process_symbols = (struct name_map){0};
+  session_unlock(session);
+}
+
 void scope_free(graft_session *session) {
+  thread_locals_forget(session);
   free_definitions(&session->definitions, &session->heap);
   free_definitions(&session->process_symbols, &session->heap);
   name_map_free(&session->published, &session->heap);

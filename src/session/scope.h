@@ -16,6 +16,9 @@ void *scope_lookup(graft_session *session, struct name name, const graft_module 
 /* The address of a symbol in the process's global scope; false if there is none. */
 bool scope_find_in_process(graft_session *session, struct name name, uint64_t *address);
 
+/* Drops the remembered answers, which an executable's start makes untrue. */
+void scope_forget_process(graft_session *session);
+
 /* Call these with the session's lock held. */
 bool scope_publish(graft_module *module, graft_error **error);
 void scope_withdraw(graft_module *module);

@@ -22,10 +22,11 @@ struct graft_session {
   struct list modules; /* oldest first */
   size_t module_count;
   size_t link_count;
-  struct name_map definitions;     /* from graft_define */
-  struct name_map published;       /* the exports of published modules */
-  struct name_map process_symbols; /* found by earlier links */
-  struct arena spare_arena;        /* warm scratch memory for the next link */
+  struct name_map definitions;           /* from graft_define */
+  struct name_map published;             /* the exports of published modules */
+  struct name_map process_symbols;       /* found by earlier links */
+  struct name_map process_thread_locals; /* likewise */
+  struct arena spare_arena;              /* warm scratch memory for the next link */
 };
 
 static inline void session_lock(graft_session *session) {
@@ -82,9 +83,12 @@ struct graft_module {
   bool is_marked;                   /* only within graft_unload_with_dependants */
   struct list in_session;           /* on its own before the link ends and after unloading */
   struct publication *publications; /* one for each export, while published */
+  struct list thread_destructors;   /* that threads still owe it */
 
   struct allocation allocation; /* its native code and data; memory_free is not the backend's job */
   void *state;                  /* the backend's own; most native modules have none */
+  struct thread_locals *thread_locals; /* NULL if it has none, and uses no library's */
+  struct executable *executable;       /* NULL unless it has an executable's rights */
   char name[];
 };
 
@@ -122,6 +126,7 @@ struct graft_link {
   graft_module *module; /* being made; NULL until graft_link_finish */
   const char *name;
   const char *entry_name;
+  struct executable *executable; /* until the module takes it */
   graft_symbol entry;
   struct vm_request *bpf; /* NULL until the host adds to it */
   VECTOR(struct bytes) mapped_files;

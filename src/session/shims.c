@@ -3,7 +3,10 @@
 #include "session/shims.h"
 
 #include "host/libraries.h"
+#include "host/tls.h"
+#include "session/executable.h"
 #include "session/scope.h"
+#include "session/thread_destructors.h"
 
 #include <dlfcn.h>
 
@@ -47,12 +50,13 @@ static void *find_for_module(graft_module *module, const char *symbol, bool skip
 
 static void *shim_dlsym(void *library, const char *symbol, graft_module **handle) {
   if (library != RTLD_NEXT && !is_whole_process(library))
-    return dlsym(library, symbol);
+    return executable_displaced(*handle, symbol, dlsym(library, symbol));
   void *address = find_for_module(*handle, symbol, library == RTLD_NEXT);
-  if (!address)
-    return dlsym(RTLD_DEFAULT, symbol);
-  dlerror(); /* success clears an earlier failure */
-  return address;
+  if (address)
+    dlerror(); /* success clears an earlier failure */
+  else
+    address = dlsym(RTLD_DEFAULT, symbol);
+  return library == RTLD_NEXT ? executable_displaced(*handle, symbol, address) : address;
 }
 
 static int shim_dladdr(const void *address, Dl_info *info, graft_module **handle) {
@@ -68,11 +72,13 @@ static int shim_dladdr(const void *address, Dl_info *info, graft_module **handle
 
 typedef void any_function(void);
 
-static const struct shim {
+struct shim {
   const char *name;
   any_function *function;
   uint8_t handle_argument;
-} shims[] = {
+};
+
+static const struct shim general_shims[] = {
     {"atexit", (any_function *)shim_atexit, 2},
     {"at_quick_exit", (any_function *)__cxa_at_quick_exit, 2},
     {"pthread_atfork", (any_function *)__register_atfork, 4},
@@ -82,9 +88,18 @@ static const struct shim {
     {"dladdr", (any_function *)shim_dladdr, 3},
 };
 
-bool shims_find(struct import *import) {
+static const struct shim thread_local_shims[] = {
+    {"__tls_get_addr", (any_function *)tls_get_address, 0},
+    {"__cxa_thread_atexit", (any_function *)thread_destructors_add, 3},
+    {"__cxa_thread_atexit_impl", (any_function *)thread_destructors_add, 3},
+    {"_tlv_atexit", (any_function *)thread_destructors_add, 3},
+};
+
+static const struct shim executable_shim = {"dlopen", (any_function *)executable_dlopen, 3};
+
+static bool find_among(const struct shim *shims, size_t count, struct import *import) {
   const char *name = import->name.text;
-  for (size_t i = 0; i < COUNT_OF(shims); i++) {
+  for (size_t i = 0; i < count; i++) {
     if (name[0] == shims[i].name[0] && name[1] == shims[i].name[1] &&
         !strcmp(name, shims[i].name)) {
       import->found = true;
@@ -94,4 +109,14 @@ bool shims_find(struct import *import) {
     }
   }
   return false;
+}
+
+bool shims_find(const graft_link *link, struct import *import) {
+  return find_among(general_shims, COUNT_OF(general_shims), import) ||
+         ((link->link.flags & GRAFT_LINK_AS_EXECUTABLE) && find_among(&executable_shim, 1, import));
+}
+
+bool shims_find_for_thread_locals(struct import *import) {
+  return import->name.text[0] == '_' &&
+         find_among(thread_local_shims, COUNT_OF(thread_local_shims), import);
 }

@@ -1,0 +1,60 @@
+#include "empty_library.h"
+
+#include "support.h"
+
+#include <elf.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+  STACK_SEGMENT = 2,
+  TLS_SEGMENT = 3
+};
+
+struct empty_library {
+  Elf64_Ehdr header;
+  Elf64_Phdr segments[TLS_SEGMENT + 1];
+  Elf64_Dyn dynamic[3];
+  Elf64_Sym no_symbol; /* also serves as the empty string table */
+};
+
+#define DYNAMIC_AT offsetof(struct empty_library, dynamic)
+#define NO_SYMBOL_AT offsetof(struct empty_library, no_symbol)
+
+static const struct empty_library plain = {
+    .header = {.e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
+               .e_type = ET_DYN,
+               .e_machine = EM_X86_64,
+               .e_version = EV_CURRENT,
+               .e_phoff = offsetof(struct empty_library, segments),
+               .e_ehsize = sizeof plain.header,
+               .e_phentsize = sizeof *plain.segments,
+               .e_phnum = COUNT_OF(plain.segments)},
+    .segments = {{.p_type = PT_LOAD,
+                  .p_flags = PF_R | PF_W,
+                  .p_filesz = sizeof plain,
+                  .p_memsz = sizeof plain,
+                  .p_align = 4096},
+                 {.p_type = PT_DYNAMIC,
+                  .p_flags = PF_R | PF_W,
+                  .p_offset = DYNAMIC_AT,
+                  .p_vaddr = DYNAMIC_AT,
+                  .p_filesz = sizeof plain.dynamic,
+                  .p_memsz = sizeof plain.dynamic},
+                 [STACK_SEGMENT] = {.p_type = PT_GNU_STACK, .p_flags = PF_R | PF_W}},
+    .dynamic = {{DT_SYMTAB, {NO_SYMBOL_AT}}, {DT_STRTAB, {NO_SYMBOL_AT}}, {DT_NULL, {0}}},
+};
+
+int write_empty_library(bool wants_exec_stack, uint64_t tls_alignment) {
+  struct empty_library library = plain;
+  if (wants_exec_stack)
+    library.segments[STACK_SEGMENT].p_flags |= PF_X;
+  if (tls_alignment)
+    library.segments[TLS_SEGMENT] =
+        (Elf64_Phdr){.p_type = PT_TLS, .p_flags = PF_R, .p_memsz = 1, .p_align = tls_alignment};
+  int file = memfd_create("graft-empty-library", 0);
+  if (file < 0 || write(file, &library, sizeof library) == sizeof library)
+    return file;
+  close(file);
+  return -1;
+}

@@ -1,0 +1,37 @@
+/* The rights of a module that is linked with GRAFT_LINK_AS_EXECUTABLE. Except where they say so,
+ * these calls are for such a module only. */
+#ifndef GRAFT_SESSION_EXECUTABLE_H
+#define GRAFT_SESSION_EXECUTABLE_H
+
+#include "session/session.h"
+
+/* ---- Linking ---- */
+
+/* Opens a shared library whose constructors wait for the program, and makes the link define what
+ * the library needs. */
+void *executable_open_library(graft_link *link, const char *name);
+
+/* Runs the link against `target`, and keeps in the module what starting it will need. */
+bool executable_link(graft_link *link, struct target *target);
+
+/* Whether a loaded library refers to one of the link's thread-locals. Any link. */
+bool executable_shares_thread_locals(graft_link *link);
+
+/* ---- Running ---- */
+
+/* Moves adopted data in, and points the loaded libraries at the module, for good. */
+bool executable_take_over(graft_module *module, graft_error **error);
+
+void executable_construct_libraries(graft_module *module, int argc, char **argv);
+
+/* Linked code calls this as dlopen. */
+void *executable_dlopen(const char *name, int mode, graft_module **handle);
+
+/* Given dlsym's answer for a name, what it would have been had the module not taken the name over.
+ * Any module. */
+void *executable_displaced(const graft_module *module, const char *name, void *address);
+
+/* Accepts NULL. */
+void executable_free(struct executable *executable);
+
+#endif
