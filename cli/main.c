@@ -5,13 +5,8 @@
 #include <string.h>
 
 const struct feature *const features[] = {
-    &inputs_feature,
-    &linking_feature,
-    &exec_stack_feature,
-    &restart_feature,
-    &bpf_feature,
-    &help_feature,
-    NULL,
+    &restart_feature, /* first, so that the others do not report a failure that it mends */
+    &inputs_feature,  &linking_feature, &exec_stack_feature, &bpf_feature, &help_feature, NULL,
 };
 
 #define CALL_HOOKS(hook, ...)                                                                      \

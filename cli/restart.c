@@ -10,6 +10,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MARKER "GRAFT_RESTARTED="
@@ -75,9 +76,19 @@ static char **restart_environment(int preloaded) {
   return environment;
 }
 
+/* What was read from a pipe cannot be read again. */
+static bool inputs_are_files(const struct command *command) {
+  struct stat status;
+  for (size_t i = 0; i < command->files.count; i++)
+    if (stat(command->files.items[i].path, &status) == 0 && !S_ISREG(status.st_mode))
+      return false;
+  return true;
+}
+
 /* Returns, to let the error be reported, if it cannot help. */
 static void restart(struct command *command, const graft_error *error) {
-  if (graft_error_kind_of(error) != GRAFT_ERROR_STATIC_TLS || granted.restarts == MAX_RESTARTS)
+  if (graft_error_kind_of(error) != GRAFT_ERROR_STATIC_TLS || granted.restarts == MAX_RESTARTS ||
+      !inputs_are_files(command))
     return;
   uint64_t bytes = number_after(graft_error_message(error), TUNABLE);
   uint64_t alignment = number_after(graft_error_message(error), "thread-local aligned to ");

@@ -183,7 +183,10 @@ static bool load(struct opening *opening, const char *name, struct stub *stub) {
     error_hint(error, "build it without -ftls-model=initial-exec");
     tls_hint_at_room(error, opening->tls.size + GUESS, opening->tls.alignment);
   } else {
-    error_set(error, GRAFT_ERROR_SYSTEM, "%s: %s", name, graft_error_message(failure));
+    const char *message = graft_error_message(failure);
+    const char *cause = after_prefix(message, STUB_REFUSAL);
+    error_set(error, graft_error_kind_of(failure), "cannot load the shared library %s: %s", name,
+              cause ? cause : message);
   }
   graft_error_free(failure);
   return false;
@@ -214,8 +217,25 @@ static bool note_needs(struct dormant *dormant, void *library, const struct load
   return true;
 }
 
+/* The loader never unloads some libraries, so one may still be waiting for a program that failed.
+ */
+static bool check_not_abandoned(const struct loaded *object, void *context) {
+  struct dormant *dormant = context;
+  if (object->bias + loaded_value(object, DT_INIT) != (uintptr_t)do_nothing)
+    return true;
+  VECTOR_FOR_EACH (library, &dormant->libraries)
+    if (library->object.dynamic == object->dynamic)
+      return true;
+  return error_set(dormant->patches.arena->error, GRAFT_ERROR_UNSUPPORTED,
+                   "%s was loaded for another executable, which never started, and is still there",
+                   object->path);
+}
+
 void *dormant_open(struct dormant *dormant, const char *name) {
   struct arena *arena = dormant->patches.arena;
+  loaded_for_each(check_not_abandoned, dormant);
+  if (*arena->error)
+    return NULL;
   int mode = RTLD_LAZY | RTLD_GLOBAL;
   void *library = dlopen(name, mode | (is_runtime_library(name) ? 0 : RTLD_NOLOAD));
   if (library)

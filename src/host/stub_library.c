@@ -111,7 +111,7 @@ static void *load(const char *path, int mode, graft_error **error) {
   size_t length = strlen(path);
   if (!strncmp(cause, path, length) && cause[length] == ':')
     cause += length + 2;
-  error_set(error, GRAFT_ERROR_SYSTEM, "the dynamic loader refused a stub library: %s", cause);
+  error_set(error, GRAFT_ERROR_SYSTEM, STUB_REFUSAL "%s", cause);
   return NULL;
 }
 

@@ -13,6 +13,9 @@ enum {
   STUB_PATH_BYTES = 1280,
 };
 
+/* What comes before the loader's own words in an error. */
+#define STUB_REFUSAL "the dynamic loader refused a stub library: "
+
 /* The start of a stub library's file. */
 struct stub_header {
   Elf64_Ehdr elf;

@@ -60,8 +60,6 @@ void tls_static_descriptor(void);
 void tls_dynamic_descriptor(void);
 void tls_tlv_thunk(void);
 
-void *glibc_tls_get_addr(struct tls_index *index) __asm__("__tls_get_addr");
-
 struct tls_runtime tls_runtime(void) {
   return (struct tls_runtime){.static_descriptor = (uintptr_t)tls_static_descriptor,
                               .dynamic_descriptor = (uintptr_t)tls_dynamic_descriptor,
@@ -174,7 +172,7 @@ uint8_t *tls_make_block(uint64_t key) {
   bool must_watch_exit = tls_thread_vector == &empty_vector && process.has_exit_key;
   lock_release(&process.lock);
 
-  uint8_t *block = area.module_id ? glibc_tls_get_addr(&(struct tls_index){area.module_id, 0})
+  uint8_t *block = area.module_id ? glibc_tls_get_address(&(struct tls_index){area.module_id, 0})
                                   : block_new(&area.image);
   lock_take(&process.lock);
   if (!block || (key >= tls_thread_vector->capacity && !grow_vector(key)))

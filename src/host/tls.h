@@ -35,6 +35,9 @@ struct tls_index {
 /* The calling thread's address of a variable. Linked code calls it as __tls_get_addr. */
 void *tls_get_address(const struct tls_index *index);
 
+/* The same for a shared library's variable, with glibc's module id as the key. */
+void *glibc_tls_get_address(const struct tls_index *index) __asm__("__tls_get_addr");
+
 struct tls_runtime tls_runtime(void);
 
 /* Guards all that the process knows of its areas. */

@@ -48,6 +48,7 @@ static void take_turn(void) {
     ATTEMPTS = 2000,
     PAUSE_NANOSECONDS = 20000
   };
+  fork_block();
   lock_take(tls_lock());
   for (int attempt = 0; threads_in_loader && attempt < ATTEMPTS; attempt++) {
     lock_release(tls_lock());
@@ -60,6 +61,7 @@ static void take_turn(void) {
 static void end_turn(void) {
   threads_in_loader--;
   lock_release(tls_lock());
+  fork_unblock();
 }
 
 /* ---- Stubs ---- */
@@ -116,14 +118,26 @@ static bool absorb_padding(struct tls_image *image, graft_error **error) {
   return true;
 }
 
+static uint64_t module_id_of(void *library) {
+  size_t id = 0;
+  dlinfo(library, RTLD_DI_TLS_MODID, &id);
+  return id;
+}
+
 static struct static_area *load_area(struct tls_image image, graft_error **error) {
   struct static_area *area = calloc(1, sizeof *area);
-  if (!area)
+  if (!area) {
     error_no_memory(error);
-  else if (absorb_padding(&image, error) && load_stub(image, area, error))
-    return area;
-  free(area);
-  return NULL;
+    return NULL;
+  }
+  if (!absorb_padding(&image, error) || !load_stub(image, area, error)) {
+    free(area);
+    return NULL;
+  }
+  /* Until a thread asks glibc 2.36 for the newest library's variables, it takes a slow path to
+   * those of every other. */
+  glibc_tls_get_address(&(struct tls_index){.key = module_id_of(area->stub.library)});
+  return area;
 }
 
 /* ---- Holes ---- */
@@ -199,9 +213,7 @@ uint64_t tls_static_module_id(struct tls_area area) {
   lock_take(tls_lock());
   void *library = (*place_of(area.tp_offset))->stub.library;
   lock_release(tls_lock());
-  size_t id = 0;
-  dlinfo(library, RTLD_DI_TLS_MODID, &id);
-  return id;
+  return module_id_of(library);
 }
 
 void tls_static_free(struct tls_area freed) {
