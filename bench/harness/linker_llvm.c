@@ -21,9 +21,14 @@ static LLVMOrcObjectLayerRef make_jitlink_layer(void *context, LLVMOrcExecutionS
   return layer;
 }
 
-/* Reserving makes one mapping for each object, instead of one for each kind of section. */
 static LLVMOrcObjectLayerRef make_rtdyld_layer(void *context, LLVMOrcExecutionSessionRef session,
                                                const char *triple) {
+  (void)context, (void)triple;
+  return LLVMOrcCreateRTDyldObjectLinkingLayerWithSectionMemoryManager(session);
+}
+
+static LLVMOrcObjectLayerRef make_reserving_layer(void *context, LLVMOrcExecutionSessionRef session,
+                                                  const char *triple) {
   (void)context, (void)triple;
   return LLVMOrcCreateRTDyldObjectLinkingLayerWithSectionMemoryManagerReserveAlloc(session, true);
 }
@@ -44,6 +49,10 @@ static void *open_jitlink(void) {
 
 static void *open_rtdyld(void) {
   return open_jit(make_rtdyld_layer);
+}
+
+static void *open_reserving(void) {
+  return open_jit(make_reserving_layer);
 }
 
 static void *load(void *jit, const struct workload *workload) {
@@ -72,3 +81,5 @@ static void unload(void *jit, void *tracker) {
 
 const struct linker jitlink_linker = {"JITLink", open_jitlink, NULL, load, lookup, unload};
 const struct linker rtdyld_linker = {"RuntimeDyld", open_rtdyld, NULL, load, lookup, unload};
+const struct linker reserving_rtdyld_linker = {"RuntimeDyld", open_reserving, NULL,
+                                               load,          lookup,         unload};

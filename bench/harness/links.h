@@ -39,6 +39,9 @@ struct linker {
 
 extern const struct linker graft_linker, jitlink_linker, rtdyld_linker, tcc_linker, dlopen_linker;
 
+/* RuntimeDyld with one mapping for each object: faster for small objects, slower for large ones. */
+extern const struct linker reserving_rtdyld_linker;
+
 struct contestant {
   const struct linker *linker;
   const struct workload *workload;

@@ -13,10 +13,11 @@ enum {
 };
 
 /* Returns how many times faster than libtcc graft was. */
-static double race_all_linkers(struct workload workload, double llvm_target) {
+static double race_all_linkers(struct workload workload, const struct linker *rtdyld,
+                               double llvm_target) {
   struct contestant all[LINKERS] = {
       [GRAFT] = {.linker = &graft_linker},   [JITLINK] = {.linker = &jitlink_linker},
-      [RTDYLD] = {.linker = &rtdyld_linker}, [TCC] = {.linker = &tcc_linker},
+      [RTDYLD] = {.linker = rtdyld},         [TCC] = {.linker = &tcc_linker},
       [DLOPEN] = {.linker = &dlopen_linker},
   };
   for (size_t i = 0; i < LINKERS; i++)
@@ -30,15 +31,16 @@ static double race_all_linkers(struct workload workload, double llvm_target) {
 }
 
 SUITE(small, "One small function that calls libc") {
-  race_all_linkers(small_workload(), 20);
+  race_all_linkers(small_workload(), &reserving_rtdyld_linker, 20);
 }
 
 SUITE(sqlite, "SQLite as one object") {
-  expect_at_least("speed against libtcc", race_all_linkers(sqlite_workload(), 15), 3, "x");
+  double against_tcc = race_all_linkers(sqlite_workload(), &rtdyld_linker, 15);
+  expect_at_least("speed against libtcc", against_tcc, 3, "x");
 }
 
 SUITE(functions, "2,000 functions with -ffunction-sections") {
-  race_all_linkers(functions_workload(2000), 50);
+  race_all_linkers(functions_workload(2000), &rtdyld_linker, 50);
 }
 
 SUITE(scaling, "Ten times the input") {
