@@ -14,7 +14,11 @@ set_target_properties(graft_command PROPERTIES
   POSITION_INDEPENDENT_CODE OFF)
 # Options and hooks share a signature, and most use only part of it.
 target_compile_options(graft_command PRIVATE -Wno-unused-parameter)
-add_custom_target(graft DEPENDS graft_command)
+if(PROJECT_IS_TOP_LEVEL)
+  add_custom_target(graft DEPENDS graft_command)
+elseif(NOT GRAFT_INSTALL)
+  set_target_properties(graft_command PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
 
 # -fPIC rather than -fPIE, because the command must have no copy relocations. They would move
 # stdout away from the rest of libc's data, and no place for a program could then reach both.

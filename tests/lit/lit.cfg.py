@@ -74,6 +74,7 @@ features = {name: shutil.which(name, path=config.environment["PATH"]) for name i
     "sanitizer": any(config.sanitizers),
     "jansson": config.have_jansson,
     "zydis": config.have_zydis,
+    "git-checkout": os.path.exists(f"{config.source_root}/.git"),
     "shared": os.path.isdir(shared),
     "llvm-libunwind": glob.glob("/usr/lib/llvm-*/lib/libunwind.so.1"),
 }

@@ -1,0 +1,19 @@
+# The install target. What it installs still works after the prefix is moved.
+
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+install(TARGETS graft_shared graft_static EXPORT graft
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS graft_command)
+install(DIRECTORY include/graft TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/graft)
+install(EXPORT graft NAMESPACE graft:: FILE graft-config.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(graft-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/graft-config-version.cmake DESTINATION ${package_folder})
+
+file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/graft.pc.in graft.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/graft.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
