@@ -1,10 +1,6 @@
 # bin/graft. Its start-up is part of every `graft run`, so it loads libc and nothing else.
 
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS cli/*.c)
-file(GLOB session_sources CONFIGURE_DEPENDS src/session/*.c)
-if(NOT session_sources)
-  return()
-endif()
 add_executable(graft_command ${command_sources})
 target_link_libraries(graft_command PRIVATE graft_static)
 target_include_directories(graft_command PRIVATE cli)

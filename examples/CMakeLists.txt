@@ -1,6 +1,3 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/session/session.c)
-  return()
-endif()
 # Each NAME/main.c is a host, built as examples/NAME. The files beside it are what it links, and
 # its test in tests/lit/examples compiles them.
 file(GLOB hosts CONFIGURE_DEPENDS */main.c)
