@@ -52,6 +52,32 @@ GRAFT_API graft_graph *graft_link_graph(graft_link *link);
 /* Fails the link with a copy of `message`. Returns false. */
 GRAFT_API bool graft_graph_fail(graft_graph *graph, const char *message);
 
+/* ---- Statistics ---- */
+
+typedef struct graft_link_stats {
+  size_t size;
+
+  /* The nanoseconds of each phase of graft_link_finish. Constructors are not timed. */
+  uint64_t read_ns;    /* objects and archive members into the graph */
+  uint64_t resolve_ns; /* with any fallback inputs that it opens */
+  uint64_t prune_ns;
+  uint64_t lower_ns; /* making the GOT and stubs */
+  uint64_t allocate_ns;
+  uint64_t relax_ns;
+  uint64_t fixup_ns;  /* copying and fixing up */
+  uint64_t finish_ns; /* protecting and registering; for BPF, checking and compiling */
+  uint64_t pass_ns;   /* the host's passes */
+
+  uint64_t got_slots;
+  uint64_t stubs;
+  uint64_t relaxed_loads;  /* that no longer read their GOT slot */
+  uint64_t bypassed_stubs; /* branches that go straight to a target outside the link */
+} graft_link_stats;
+
+/* If the link succeeds, it fills as much of `stats` as stats->size allows. A link that is not asked
+ * reads no clock. Returns false as graft_link_add does. */
+GRAFT_API bool graft_link_record_stats(graft_link *link, graft_link_stats *stats);
+
 /* ---- Edge kinds ----
  *
  * S is the target's address, A the addend, P the address of the field, and GOT the start of the

@@ -4,6 +4,7 @@
 #include "format/macho.h"
 #include "graph/describe.h"
 #include "link/steps.h"
+#include "link/stopwatch.h"
 
 bool link_init(struct link *link, struct arena *arena, uint64_t flags) {
   *link = (struct link){.flags = flags, .dso_handle = GRAFT_NONE};
@@ -112,19 +113,19 @@ static bool relax(struct link *link) {
 bool link_run(struct link *link, struct target *target) {
   link->target = target;
   /* clang-format off */
-  return resolve_symbols(link, true) &&
+  return TIMED(link, resolve_ns, resolve_symbols(link, true)) &&
          check_stack_request(link) &&
-         run_passes(link, GRAFT_PRE_PRUNE) &&
-         resolve_symbols(link, true) && /* those that the passes added */
-         prune(&link->graph, link->flags & GRAFT_LINK_GC_SECTIONS) &&
-         run_passes(link, GRAFT_POST_PRUNE) &&
-         resolve_symbols(link, false) &&
-         make_got_and_stubs(link) &&
-         allocate(link) &&
-         run_passes(link, GRAFT_POST_ALLOCATION) &&
-         relax(link) &&
-         run_passes(link, GRAFT_PRE_FIXUP) &&
-         emit(link) &&
-         run_passes(link, GRAFT_POST_FIXUP);
+         TIMED(link, pass_ns, run_passes(link, GRAFT_PRE_PRUNE)) &&
+         TIMED(link, resolve_ns, resolve_symbols(link, true)) && /* those that the passes added */
+         TIMED(link, prune_ns, prune(&link->graph, link->flags & GRAFT_LINK_GC_SECTIONS)) &&
+         TIMED(link, pass_ns, run_passes(link, GRAFT_POST_PRUNE)) &&
+         TIMED(link, resolve_ns, resolve_symbols(link, false)) &&
+         TIMED(link, lower_ns, make_got_and_stubs(link)) &&
+         TIMED(link, allocate_ns, allocate(link)) &&
+         TIMED(link, pass_ns, run_passes(link, GRAFT_POST_ALLOCATION)) &&
+         TIMED(link, relax_ns, relax(link)) &&
+         TIMED(link, pass_ns, run_passes(link, GRAFT_PRE_FIXUP)) &&
+         TIMED(link, fixup_ns, emit(link)) &&
+         TIMED(link, pass_ns, run_passes(link, GRAFT_POST_FIXUP));
   /* clang-format on */
 }

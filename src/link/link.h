@@ -32,6 +32,7 @@ struct link {
   bool (*read_file)(struct link *link, const char *path, struct bytes *bytes);
 
   struct archive_search *search; /* NULL until there is an archive */
+  struct stopwatch *stopwatch;   /* NULL unless the host wants statistics */
   struct target *target;
   uint32_t symbols_resolved; /* those before this index have been through resolve_symbols */
   VECTOR(graft_symbol) unresolved;

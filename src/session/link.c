@@ -1,5 +1,6 @@
 /* A link's life, from graft_link_new to its module. */
 #include "base/options.h"
+#include "link/stopwatch.h"
 #include "session/session.h"
 
 /* Scratch memory beyond this goes back to the system after each link. */
@@ -85,6 +86,15 @@ bool graft_link_add_pass(graft_link *link, graft_pass_point point, graft_pass pa
   return VECTOR_PUSH(&link->arena, &link->link.passes, (struct pass){point, pass, context});
 }
 
+bool graft_link_record_stats(graft_link *link, graft_link_stats *stats) {
+  if (!stats || link->module)
+    return error_set(&link->link.graph.error, GRAFT_ERROR_USAGE,
+                     "statistics need a place to go, and a link that is not running");
+  struct stopwatch stopwatch = {.hosts_stats = stats};
+  link->link.stopwatch = arena_copy(&link->arena, &stopwatch, sizeof stopwatch);
+  return link->link.stopwatch != NULL;
+}
+
 graft_graph *graft_link_graph(graft_link *link) {
   return &link->link.graph;
 }
@@ -100,6 +110,8 @@ void graft_link_cancel(graft_link *link) {
 }
 
 static const struct backend *choose_backend(const graft_link *link) {
+  if (link->image_options)
+    return &image_backend;
   return link->link.graph.arch->machine == GRAFT_MACHINE_BPF ? &bpf_backend : &native_backend;
 }
 
@@ -109,7 +121,7 @@ static bool make_module(graft_link *link) {
   if (!link->name)
     link->name = link->link.inputs.count ? link->link.inputs.items[0].name : "<graph>";
   graft_module *module = link->module = module_new(session, link->name, &graph->error);
-  if (!module || !link_read(&link->link))
+  if (!module || !TIMED(&link->link, read_ns, link_read(&link->link)))
     return false;
   module->flags = (uint32_t)link->link.flags;
   module->backend = choose_backend(link);
@@ -129,7 +141,11 @@ graft_module *graft_link_finish(graft_link *link, graft_error **error) {
   error_reset(error);
   graft_graph *graph = &link->link.graph;
   graft_module *module = NULL;
-  if (!graph->error && make_module(link)) {
+  if (link->link.stopwatch)
+    stopwatch_start(link->link.stopwatch);
+  if (!graph->error && TIMED(&link->link, finish_ns, make_module(link))) {
+    if (link->link.stopwatch)
+      stopwatch_report(&link->link);
     module = link->module;
     link->module = NULL;
   } else {

@@ -59,6 +59,7 @@ struct backend {
 };
 
 extern const struct backend native_backend;
+extern const struct backend image_backend;
 extern const struct backend bpf_backend;
 
 /* Something outside a module that must stay as long as it does. */
@@ -128,7 +129,8 @@ struct graft_link {
   const char *entry_name;
   struct executable *executable; /* until the module takes it */
   graft_symbol entry;
-  struct vm_request *bpf; /* NULL until the host adds to it */
+  const struct graft_image_options *image_options; /* NULL unless the module is to be an image */
+  struct vm_request *bpf;                          /* NULL until the host adds to it */
   VECTOR(struct bytes) mapped_files;
   VECTOR(void *) libraries; /* dlopen handles in search order, which the module keeps */
   VECTOR(struct fallback) fallbacks;
