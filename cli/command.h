@@ -4,7 +4,8 @@
  *         -> [run] or start and call main
  *
  * A feature is a file with its own options and state, and a hook at any bracketed step. To add
- * one, define its `struct feature`, and name it below and in main.c. */
+ * one, define its `struct feature`, name it below and in main.c, and describe its options in
+ * graft.1 and in docs/. */
 #ifndef GRAFT_CLI_COMMAND_H
 #define GRAFT_CLI_COMMAND_H
 
@@ -77,6 +78,12 @@ extern const struct feature linking_feature;
 extern const struct feature exec_stack_feature;
 extern const struct feature bpf_feature;
 extern const struct feature restart_feature;
+extern const struct feature image_feature;
+extern const struct feature map_feature;
+extern const struct feature stats_feature;
+extern const struct feature check_feature;
+extern const struct feature dump_feature;
+extern const struct feature why_feature;
 extern const struct feature help_feature;
 
 /* ---- arguments.c ---- */

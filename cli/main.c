@@ -4,10 +4,23 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* clang-format off */
 const struct feature *const features[] = {
-    &restart_feature, /* first, so that the others do not report a failure that it mends */
-    &inputs_feature,  &linking_feature, &exec_stack_feature, &bpf_feature, &help_feature, NULL,
+    &restart_feature,
+    &inputs_feature,
+    &linking_feature,
+    &exec_stack_feature,
+    &bpf_feature,
+    &image_feature,
+    &map_feature,
+    &stats_feature,
+    &check_feature,
+    &dump_feature,
+    &why_feature,
+    &help_feature,
+    NULL,
 };
+/* clang-format on */
 
 #define CALL_HOOKS(hook, ...)                                                                      \
   for (const struct feature *const *feature = features; *feature; feature++)                       \

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <elf.h>
 #include <errno.h>
+#include <link.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -43,11 +44,41 @@ void adopt_program_arguments(struct command *command, char **process_argv, const
   program_invocation_short_name = (char *)base_name(argv[0]);
 }
 
+/* glibc gives a library's constructors the argc that graft started with. Rust's standard library
+ * keeps it, and older versions then read past the program's last argument. Its constructors do
+ * nothing else, so they can run again with the right one. */
+static void tell_rust_the_arguments(const struct command *command, const char *path) {
+  void *library =
+      dlopen(strchr(path, '/') ? path : format_text("./%s", path), RTLD_LAZY | RTLD_NOLOAD);
+  struct link_map *map;
+  if (!library || dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) != 0)
+    return;
+  void (**constructors)(int, char **, char **) = NULL;
+  size_t count = 0;
+  for (const Elf64_Dyn *entry = map->l_ld; entry->d_tag != DT_NULL; entry++) {
+    if (entry->d_tag == DT_INIT_ARRAY)
+      constructors = (void *)(map->l_addr + entry->d_un.d_ptr);
+    if (entry->d_tag == DT_INIT_ARRAYSZ)
+      count = entry->d_un.d_val / sizeof *constructors;
+  }
+  for (size_t i = 0; constructors && i < count; i++)
+    constructors[i](command->argc, command->argv, environ);
+}
+
+static bool is_rust_library(const char *path) {
+  const char *name = base_name(path);
+  return starts_with(name, "libstd-") && ends_with(name, ".so") &&
+         strlen(name) == strlen("libstd-0123456789abcdef.so");
+}
+
 int run_program(struct command *command) {
   int (*entry)(int, char **, char **);
   *(void **)&entry = graft_module_entry(command->module);
   if (!entry)
     fail("%s: there is nothing to run\n  name a function with --entry", command->argv[0]);
+  for (size_t i = 0; i < command->files.count; i++)
+    if (is_rust_library(command->files.items[i].path))
+      tell_rust_the_arguments(command, command->files.items[i].path);
   (void)dlerror();
   errno = 0;
   graft_error *error;

@@ -14,9 +14,7 @@ static const struct {
   const char *library, *command;
 } rewordings[] = {
     {"GRAFT_LINK_ALLOW_EXEC_STACK", "--exec-stack"},
-    {"GRAFT_LINK_GC_SECTIONS", "--gc-sections"},
-    {"GRAFT_INPUT_WHOLE_ARCHIVE", "--whole-archive"},
-    {"GRAFT_INPUT_HOST_ABI", "--abi=host"},
+    {" (GRAFT_INPUT_HOST_ABI)", ""},
 };
 
 void report_as_run(void) {
@@ -34,7 +32,7 @@ const char *demangle(const char *symbol) {
     return symbol;
   if (!has_looked) {
     has_looked = true;
-    void *library = open_optional_library((const char *[]){"libstdc++.so.6", NULL});
+    void *library = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_LOCAL);
     if (library)
       *(void **)&demangler = dlsym(library, "__cxa_demangle");
   }

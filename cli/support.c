@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -108,9 +107,29 @@ char *read_text_file(const char *path) {
   return starts_with(text, byte_order_mark) ? text + strlen(byte_order_mark) : text;
 }
 
-void *open_optional_library(const char *const *names) {
-  void *library = NULL;
-  for (; *names && !library; names++)
-    library = dlopen(*names, RTLD_LAZY | RTLD_LOCAL);
+FILE *create_file(const char *path) {
+  FILE *file = strcmp(path, "-") == 0 ? fdopen(dup(STDOUT_FILENO), "w") : fopen(path, "we");
+  if (!file)
+    fail("cannot create %s: %s", path, strerror(errno));
+  return file;
+}
+
+void finish_file(FILE *file, const char *path) {
+  if (ferror(file) || fclose(file) != 0)
+    fail("cannot write %s: %s", path, strerror(errno));
+}
+
+void *require_library(const char *name, const char *purpose) {
+  void *library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
+  if (!library)
+    fail("%s needs a library that cannot be opened: %s\n  install the package that has %s", purpose,
+         dlerror(), name);
   return library;
+}
+
+void *require_function(void *library, const char *name) {
+  void *function = dlsym(library, name);
+  if (!function)
+    fail("%s", dlerror());
+  return function;
 }

@@ -6,8 +6,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #define PRINTF_LIKE(index) __attribute__((format(printf, index, index + 1)))
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 /* `count` zeroed items. */
@@ -44,7 +46,13 @@ char *read_file(const char *path, size_t *size);
 /* As read_file, less any byte order mark. Refuses a file that holds a NUL. */
 char *read_text_file(const char *path);
 
-/* dlopens the first of `names`, which ends with NULL, that is installed; or returns NULL. */
-void *open_optional_library(const char *const *names);
+/* A file to write, or standard output for "-"; and the check that all of it was written. */
+FILE *create_file(const char *path);
+void finish_file(FILE *file, const char *path);
+
+/* For libraries that few uses need, and that would slow every start if they were linked in. */
+void *require_library(const char *name, const char *purpose);
+void *require_function(void *library, const char *name);
+#define DECLARE_OPTIONAL_FUNCTION(name) __typeof__(name) *(name);
 
 #endif
