@@ -6,6 +6,13 @@ include(CMakePackageConfigHelpers)
 install(TARGETS graft_shared graft_static EXPORT graft
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS graft_command)
+install(FILES cli/graft.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES cli/completion/graft.bash RENAME graft
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+# Debian's zsh looks in one folder under /usr, and in another under /usr/local.
+foreach(folder vendor-completions site-functions)
+  install(FILES cli/completion/_graft DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/${folder})
+endforeach()
 install(DIRECTORY include/graft TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 
