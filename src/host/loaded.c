@@ -131,6 +131,14 @@ uint32_t sysv_hash(const char *name) {
   return hash;
 }
 
+static uint32_t count_symbols_in_use(const struct loaded *object) {
+  uint32_t last = 0;
+  for (size_t table = 0; table < COUNT_OF(object->relocations); table++)
+    for (size_t i = 0; i < object->relocations[table].count; i++)
+      last = max_u64(last, ELF64_R_SYM(object->relocations[table].items[i].r_info));
+  return last + 1;
+}
+
 uint32_t loaded_symbol_count(const struct loaded *object) {
   if (object->sysv_hash)
     return object->sysv_hash[1];
@@ -140,8 +148,8 @@ uint32_t loaded_symbol_count(const struct loaded *object) {
   uint32_t last = 0;
   for (uint32_t i = 0; i < table.bucket_count; i++)
     last = max_u64(last, table.buckets[i]);
-  if (!last)
-    return table.first;
+  if (!last) /* it exports nothing, and then `first` says nothing either */
+    return count_symbols_in_use(object);
   while (!(table.chain[last - table.first] & 1))
     last++;
   return last + 1;

@@ -36,7 +36,8 @@ static void *find_for_module(graft_module *module, const char *symbol, bool skip
   if (own)
     return own;
   void *shared = scope_lookup(module->session, name_of(symbol), module);
-  if (shared)
+  /* An executable's libraries have their places in the global scope. */
+  if (shared || module->executable)
     return shared;
   /* The list is newest first, and the oldest library wins. */
   uint64_t found = 0;
