@@ -35,7 +35,8 @@ static void check_options(struct command *command) {
   for (size_t i = 1; i < definitions.count; i++) {
     const struct definition *next = &definitions.items[i];
     if (compare_definitions(next - 1, next) == 0 && next[-1].address != next->address)
-      fail_misused("--define gives '%s' two addresses", next->name);
+      fail_misused("--define gives '%s' two addresses",
+                   next->name + (starts_with(next->name, "asm:") ? strlen("asm:") : 0));
   }
 }
 
@@ -72,8 +73,12 @@ static void add_definition(struct command *command, const char *text) {
   const char *equals = strrchr(text, '=');
   if (!equals || equals == text)
     fail_misused("--define needs NAME=ADDR, not '%s'", text);
-  LIST_ADD(&definitions, (struct definition){copy_text(text, (size_t)(equals - text)),
-                                             parse_number("--define", equals + 1)});
+  struct definition definition = {copy_text(text, (size_t)(equals - text)),
+                                  parse_number("--define", equals + 1)};
+  LIST_ADD(&definitions, definition);
+  /* The graph's name for a Mach-O symbol that has no underscore. */
+  definition.name = format_text("asm:%s", definition.name);
+  LIST_ADD(&definitions, definition);
 }
 
 static void set_output(struct command *command, const char *path) {

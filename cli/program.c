@@ -8,32 +8,30 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The words from the process's environment to the end of the auxiliary vector behind it. */
-static size_t words_after_arguments(char **environment) {
-  char **end = environment;
-  while (*end)
-    end++;
-  const Elf64_auxv_t *entry = (const Elf64_auxv_t *)(end + 1);
-  while (entry->a_type != AT_NULL)
-    entry++;
-  return (size_t)((char *const *)(entry + 1) - environment);
+/* Some runtimes find the environment and the auxiliary vector by walking off the end of argv. */
+static void append_what_follows_argv(word_list *words, char **process_environment) {
+  for (char **variable = environ; *variable; variable++)
+    LIST_ADD(words, *variable);
+  LIST_ADD(words, NULL);
+  char **entry = process_environment + count_words(process_environment) + 1;
+  do {
+    LIST_ADD(words, entry[0]);
+    LIST_ADD(words, entry[1]);
+    entry += 2;
+  } while ((uintptr_t)entry[-2] != AT_NULL);
 }
 
 void adopt_program_arguments(struct command *command, char **process_argv, const char *name,
                              word_list arguments) {
-  size_t process_argc = 0;
-  while (process_argv[process_argc])
-    process_argc++;
-
-  /* Some runtimes find the environment and the auxiliary vector by walking off the end of argv. */
-  char **environment = environ;
-  size_t argc = 1 + arguments.count;
-  size_t tail = words_after_arguments(environment);
-  char **argv = (char **)allocate(argc + 1 + tail, sizeof *argv);
-  argv[0] = format_text("%s", name);
-  for (size_t i = 1; i < argc; i++)
-    argv[i] = arguments.items[i - 1];
-  memcpy((void *)(argv + argc + 1), (void *)environment, tail * sizeof *argv);
+  size_t process_argc = count_words(process_argv);
+  word_list words = {0};
+  LIST_ADD(&words, format_text("%s", name));
+  for (size_t i = 0; i < arguments.count; i++)
+    LIST_ADD(&words, arguments.items[i]);
+  size_t argc = words.count;
+  LIST_ADD(&words, NULL);
+  append_what_follows_argv(&words, process_argv + process_argc + 1);
+  char **argv = words.items;
   command->argc = (int)argc;
   command->argv = argv;
 

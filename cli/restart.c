@@ -26,13 +26,6 @@ static struct {
   uint64_t restarts, bytes, alignment;
 } granted;
 
-static size_t count_words(char **words) {
-  size_t count = 0;
-  while (words[count])
-    count++;
-  return count;
-}
-
 void undo_restart(void) {
   size_t count = count_words(environ);
   if (count < ADDED_VARIABLES || !starts_with(environ[count - 1], MARKER))

@@ -59,6 +59,13 @@ void *list_make_room(void *items, size_t count, size_t item_size) {
   return memcpy(allocate(2 * count, item_size), items, count * item_size);
 }
 
+size_t count_words(char **words) {
+  size_t count = 0;
+  while (words[count])
+    count++;
+  return count;
+}
+
 bool starts_with(const char *text, const char *prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0;
 }

@@ -36,6 +36,9 @@ void *list_make_room(void *items, size_t count, size_t item_size);
 
 typedef LIST(char *) word_list;
 
+/* Up to the NULL that ends them. */
+size_t count_words(char **words);
+
 bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
 const char *base_name(const char *path);

@@ -135,6 +135,17 @@ static const char *find_section(const struct view *view, const char *file, const
   return is_found ? NULL : format_text("%s has no section '%s' in the link", file, name);
 }
 
+/* An object can use offsets from the GOT without naming it. */
+static bool find_got(const struct view *view, const char *name, uint64_t *value) {
+  for (graft_section i = 0; i < view->section_count; i++) {
+    if (strcmp(name, "_GLOBAL_OFFSET_TABLE_") == 0 && strcmp(view->sections[i].name, ".got") == 0) {
+      *value = view->sections[i].address;
+      return true;
+    }
+  }
+  return false;
+}
+
 static const char *answer(struct check_scope *scope, const struct query *query, uint64_t *value) {
   const struct view *view = ((struct view_scope *)scope)->view;
   if (query->kind == QUERY_LOAD)
@@ -149,7 +160,7 @@ static const char *answer(struct check_scope *scope, const struct query *query, 
 
   graft_symbol symbol;
   if ((error = find_symbol(view, name, &symbol)))
-    return error;
+    return query->kind == QUERY_SYMBOL && find_got(view, name, value) ? NULL : error;
   if (query->kind == QUERY_GOT || query->kind == QUERY_STUB)
     return find_proxy(view, query->kind == QUERY_GOT ? GOT_SLOT : STUB, symbol, value);
   if (query->kind != QUERY_SYMBOL)
