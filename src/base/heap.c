@@ -6,14 +6,26 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+/* Never overshoots, or one thread's refused request would make another's fail. */
+static bool add_within_limit(struct heap *heap, size_t size, size_t *before) {
+  *before = atomic_load_explicit(&heap->used, memory_order_relaxed);
+  do {
+    if (size > heap->limit - *before)
+      return false;
+  } while (!atomic_compare_exchange_weak(&heap->used, before, *before + size));
+  return true;
+}
+
 bool heap_charge(struct heap *heap, size_t size, graft_error **error) {
-  size_t used = atomic_fetch_add_explicit(&heap->used, size, memory_order_relaxed) + size;
-  if (heap->limit && (used > heap->limit || used < size)) {
-    heap_refund(heap, size);
+  size_t before;
+  if (!heap->limit) {
+    before = atomic_fetch_add_explicit(&heap->used, size, memory_order_relaxed);
+  } else if (!add_within_limit(heap, size, &before)) {
     error_set(error, GRAFT_ERROR_NO_MEMORY,
               "%zu more bytes would pass the session's memory limit of %zu", size, heap->limit);
     return error_hint(error, "unload modules, or raise memory_limit");
   }
+  size_t used = before + size;
   size_t peak = atomic_load_explicit(&heap->peak, memory_order_relaxed);
   while (used > peak && !atomic_compare_exchange_weak(&heap->peak, &peak, used)) {
   }

@@ -1,12 +1,13 @@
 /* Large modules, one to a region. */
 #include "host/region.h"
+#include "host/scratch_file.h"
 
+#include <errno.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
+#include <unistd.h>
 
 enum {
   MOST_WARM_BYTES = 16 << 20, /* freed regions beyond this go back to the system */
-  PRCTL_GET_MDWE = 66,        /* Linux 6.3 */
 };
 
 /* The offsets of the parts from a start that is aligned to `alignment`. */
@@ -14,9 +15,10 @@ struct plan {
   size_t offsets[POOL_COUNT + 1];
   size_t alignment;
   size_t filled; /* up to the end of the content */
+  bool wants_huge_pages;
 };
 
-static struct plan make_plan(const struct memory_request *request) {
+static struct plan make_plan(const struct memory *memory, const struct memory_request *request) {
   struct plan plan = {.alignment = PAGE_BYTES};
   size_t end = unwind_table_size(request->fde_count);
   for (size_t i = 0; i < POOL_COUNT; i++) {
@@ -27,6 +29,8 @@ static struct plan make_plan(const struct memory_request *request) {
   }
   plan.offsets[POOL_COUNT] = align_up(end, PAGE_BYTES);
   plan.filled = plan.offsets[GRAFT_DATA] + request->segments[GRAFT_DATA].content_size;
+  /* Their rounding would hold memory that a limit does not count. */
+  plan.wants_huge_pages = plan.filled >= HUGE_PAGE_BYTES / 2 && !memory->heap->limit;
   return plan;
 }
 
@@ -61,7 +65,7 @@ static struct region *take_warm_region(struct memory *memory, const struct memor
 
 /* Content is about to be written all over, and one fault for each small page is the slowest way. */
 static void prefault(uint8_t *start, const struct plan *plan) {
-  if (plan->filled >= HUGE_PAGE_BYTES / 2)
+  if (plan->wants_huge_pages)
     madvise(start, align_up(plan->filled, HUGE_PAGE_BYTES), MADV_HUGEPAGE);
   madvise(start, align_up(plan->filled, PAGE_BYTES), MADV_POPULATE_WRITE);
 }
@@ -70,14 +74,13 @@ static void prefault(uint8_t *start, const struct plan *plan) {
 static struct region *open_region(struct memory *memory, const struct memory_request *request,
                                   struct plan *plan, graft_error **error) {
   size_t size = plan->offsets[POOL_COUNT];
-  if (plan->filled >= HUGE_PAGE_BYTES / 2) {
+  if (plan->wants_huge_pages) {
     plan->alignment = max_u64(plan->alignment, HUGE_PAGE_BYTES);
     size = align_up(size, HUGE_PAGE_BYTES);
   }
   struct region *region = heap_alloc_zeroed(memory->heap, sizeof *region, error);
   if (!region)
     return NULL;
-  region->heap = memory->heap;
   if (heap_charge(memory->heap, plan->offsets[POOL_COUNT], error)) {
     region->charged = plan->offsets[POOL_COUNT];
     if (region_open(region, size + plan->alignment - PAGE_BYTES, request->far_size, request->lowest,
@@ -86,6 +89,12 @@ static struct region *open_region(struct memory *memory, const struct memory_req
   }
   dedicated_destroy(memory, region);
   return NULL;
+}
+
+/* What the region's module takes, which is less than was charged if an earlier one took more. */
+static size_t module_bytes(const struct region *region) {
+  return region->part_sizes[GRAFT_CODE] + region->part_sizes[GRAFT_CONSTANTS] +
+         region->part_sizes[GRAFT_DATA];
 }
 
 static void divide(struct region *region, const struct plan *plan) {
@@ -97,13 +106,9 @@ static void divide(struct region *region, const struct plan *plan) {
   unwind_table_init(region->table);
 }
 
-static bool refuses_executable_memory(void) {
-  return prctl(PRCTL_GET_MDWE, 0L, 0L, 0L, 0L) > 0;
-}
-
 bool dedicated_allocate(struct memory *memory, const struct memory_request *request,
                         struct allocation *allocation, graft_error **error) {
-  struct plan plan = make_plan(request);
+  struct plan plan = make_plan(memory, request);
   struct region *region = take_warm_region(memory, request, &plan);
   bool is_new = !region;
   if (is_new)
@@ -113,45 +118,63 @@ bool dedicated_allocate(struct memory *memory, const struct memory_request *requ
   divide(region, &plan);
   region->owner = request->owner;
   lock_take(&memory->lock);
-  region->forks_seen = fork_count();
   list_insert_before(&memory->dedicated, &region->in_memory);
-  memory->module_bytes += region->charged;
+  memory->module_bytes += module_bytes(region);
   lock_release(&memory->lock);
   allocation->region = region;
 
-  if (!memory->anonymous_only && request->segments[GRAFT_CODE].size &&
-      refuses_executable_memory()) {
-    if (!region_map_views(region, (const size_t[]){0, 0}, error))
-      return false;
-  } else if (is_new && plan.filled > LARGEST_PACKED) {
+  if (is_new && plan.filled > LARGEST_PACKED)
     prefault(aligned_start(region, plan.alignment), &plan);
-  }
   for (size_t i = 0; i < POOL_COUNT; i++) {
     struct segment *segment = &request->segments[i];
     segment->address = (uintptr_t)region->parts[i];
-    segment->memory =
-        i == GRAFT_DATA ? region->parts[i] : region_writable(region, region->parts[i]);
+    segment->memory = region->parts[i];
     segment->is_zeroed = is_new;
   }
   return true;
 }
 
-bool dedicated_seal(struct region *region, graft_error **error) {
-  static const int protections[] = {PROT_READ | PROT_EXEC, PROT_READ};
-  for (size_t i = 0; i < COUNT_OF(protections) && !region->view; i++) {
-    if (mprotect(region->parts[i], region->part_sizes[i], protections[i]) != 0) {
-      error_from_errno(error, "cannot protect the linked code: mprotect");
-      return error_hint(error, "a process that may not make memory executable needs memfd_create, "
-                               "and no GRAFT_SESSION_ANONYMOUS_MEMORY");
-    }
+/* PR_SET_MDWE, systemd's MemoryDenyWriteExecute and SELinux all refuse to make memory executable,
+ * and allow a mapping of a file that is so from the start. */
+static bool move_code_to_memfd(struct region *region) {
+  struct bytes code = {region->parts[GRAFT_CODE], region->part_sizes[GRAFT_CODE]};
+  int file = memfd_create("graft", MFD_CLOEXEC);
+  if (file < 0)
+    return false;
+  region->is_in_memfd = true;
+  bool is_moved = scratch_file_write(file, code) &&
+                  mmap(region->parts[GRAFT_CODE], code.size, PROT_READ | PROT_EXEC,
+                       MAP_PRIVATE | MAP_FIXED, file, 0) != MAP_FAILED;
+  int cause = errno;
+  close(file);
+  errno = cause;
+  return is_moved;
+}
+
+bool dedicated_seal(const struct memory *memory, struct region *region, graft_error **error) {
+  if (mprotect(region->parts[GRAFT_CONSTANTS], region->part_sizes[GRAFT_CONSTANTS], PROT_READ) != 0)
+    return error_from_errno(error, "cannot protect the linked constants: mprotect");
+  if (!region->part_sizes[GRAFT_CODE] ||
+      mprotect(region->parts[GRAFT_CODE], region->part_sizes[GRAFT_CODE], PROT_READ | PROT_EXEC) ==
+          0)
+    return true;
+  if (errno != EACCES && errno != EPERM)
+    return error_from_errno(error, "cannot protect the linked code: mprotect");
+  if (memory->anonymous_only) {
+    error_from_errno(error, "the process may not make memory executable: mprotect");
+    return error_hint(error,
+                      "leave out GRAFT_SESSION_ANONYMOUS_MEMORY, so that code is in a memfd");
   }
-  return true;
+  if (move_code_to_memfd(region))
+    return true;
+  error_from_errno(error, "the process may not make memory executable, and cannot use a memfd");
+  return error_hint(error, "allow memfd_create, or mprotect with PROT_EXEC");
 }
 
 /* Under a memory limit nothing is kept, since it could crowd out a link that fits. */
 static bool make_reusable(const struct memory *memory, struct region *region) {
   size_t sealed = region->part_sizes[GRAFT_CODE] + region->part_sizes[GRAFT_CONSTANTS];
-  return region->size <= MOST_WARM_BYTES && !region->view && !memory->heap->limit &&
+  return region->size <= MOST_WARM_BYTES && !region->is_in_memfd && !memory->heap->limit &&
          mprotect(region->parts[GRAFT_CODE], sealed, PROT_READ | PROT_WRITE) == 0;
 }
 
@@ -163,7 +186,7 @@ void dedicated_free(struct memory *memory, struct region *region) {
   lock_take(&memory->lock);
   list_remove(&region->in_memory);
   list_insert_before(stays ? memory->warm.next : &evicted, &region->in_memory);
-  memory->module_bytes -= region->charged;
+  memory->module_bytes -= module_bytes(region);
   memory->warm_bytes += stays ? region->size : 0;
   while (memory->warm_bytes > MOST_WARM_BYTES) {
     struct list *oldest = memory->warm.previous;

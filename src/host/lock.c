@@ -2,65 +2,108 @@
 
 #include "base/error.h"
 
+#include <time.h>
+
+/* A thread that holds forks off may be waiting for the loader's lock, and that lock may belong to a
+ * library's constructor that forks or links. So every wait for the gate gives up after this. */
+enum {
+  PATIENCE_SECONDS = 2
+};
+
 /* A fork concerns the whole process, so this is the state that sessions share. */
-static pthread_mutex_t registry_mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_rwlock_t fork_gate = PTHREAD_RWLOCK_INITIALIZER;
-static struct list all_locks = {&all_locks, &all_locks};
-static bool has_fork_handlers;
-static uint64_t forks;
+static struct {
+  pthread_mutex_t mutex;
+  pthread_cond_t changed;
+  struct list locks;
+  unsigned blockers;      /* threads between fork_block and fork_unblock */
+  unsigned waiting_forks; /* which go before new blockers */
+  bool has_handlers;
+  uint64_t forks;
+} gate = {.mutex = PTHREAD_MUTEX_INITIALIZER,
+          .changed = PTHREAD_COND_INITIALIZER,
+          .locks = {&gate.locks, &gate.locks}};
+
+static _Thread_local unsigned block_depth;
+
+static void wait_until_at_most(const unsigned *counter, unsigned most) {
+  if (*counter <= most)
+    return;
+  struct timespec deadline;
+  timespec_get(&deadline, TIME_UTC);
+  deadline.tv_sec += PATIENCE_SECONDS;
+  int cancel_state;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  while (*counter > most && pthread_cond_timedwait(&gate.changed, &gate.mutex, &deadline) == 0) {
+  }
+  pthread_setcancelstate(cancel_state, NULL);
+}
 
 static void before_fork(void) {
-  pthread_rwlock_wrlock(&fork_gate);
-  pthread_mutex_lock(&registry_mutex);
-  for (struct list *item = all_locks.next; item != &all_locks; item = item->next)
+  pthread_mutex_lock(&gate.mutex);
+  gate.waiting_forks++;
+  wait_until_at_most(&gate.blockers, block_depth != 0);
+  for (struct list *item = gate.locks.next; item != &gate.locks; item = item->next)
     lock_take(CONTAINER_OF(item, struct lock, all));
-  forks++;
+  gate.forks++;
 }
 
 static void release_locks(void) {
-  for (struct list *item = all_locks.next; item != &all_locks; item = item->next)
+  for (struct list *item = gate.locks.next; item != &gate.locks; item = item->next)
     lock_release(CONTAINER_OF(item, struct lock, all));
-  pthread_mutex_unlock(&registry_mutex);
+  pthread_mutex_unlock(&gate.mutex);
 }
 
 static void after_fork_in_parent(void) {
+  gate.waiting_forks--;
+  pthread_cond_broadcast(&gate.changed);
   release_locks();
-  pthread_rwlock_unlock(&fork_gate);
 }
 
-/* A rwlock remembers its writer by a thread id that the child does not have. */
 static void after_fork_in_child(void) {
+  gate.waiting_forks = 0;
+  gate.blockers = block_depth != 0;
+  gate.changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
   release_locks();
-  fork_gate = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
 }
 
 bool lock_init(struct lock *lock, graft_error **error) {
   lock->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  pthread_mutex_lock(&registry_mutex);
-  if (!has_fork_handlers)
-    has_fork_handlers = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0;
-  bool is_ready = has_fork_handlers;
+  pthread_mutex_lock(&gate.mutex);
+  if (!gate.has_handlers)
+    gate.has_handlers = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0;
+  bool is_ready = gate.has_handlers;
   if (is_ready)
-    list_insert_before(&all_locks, &lock->all);
-  pthread_mutex_unlock(&registry_mutex);
+    list_insert_before(&gate.locks, &lock->all);
+  pthread_mutex_unlock(&gate.mutex);
   return is_ready || error_no_memory(error);
 }
 
 void lock_destroy(struct lock *lock) {
-  pthread_mutex_lock(&registry_mutex);
+  pthread_mutex_lock(&gate.mutex);
   list_remove(&lock->all);
-  pthread_mutex_unlock(&registry_mutex);
+  pthread_mutex_unlock(&gate.mutex);
   pthread_mutex_destroy(&lock->mutex);
 }
 
 uint64_t fork_count(void) {
-  return forks;
+  return gate.forks;
 }
 
 void fork_block(void) {
-  pthread_rwlock_rdlock(&fork_gate);
+  if (block_depth++)
+    return;
+  pthread_mutex_lock(&gate.mutex);
+  wait_until_at_most(&gate.waiting_forks, 0);
+  gate.blockers++;
+  pthread_mutex_unlock(&gate.mutex);
 }
 
 void fork_unblock(void) {
-  pthread_rwlock_unlock(&fork_gate);
+  if (--block_depth)
+    return;
+  pthread_mutex_lock(&gate.mutex);
+  gate.blockers--;
+  if (gate.waiting_forks)
+    pthread_cond_broadcast(&gate.changed);
+  pthread_mutex_unlock(&gate.mutex);
 }

@@ -28,8 +28,8 @@ static inline void lock_release(struct lock *lock) {
 /* Grows at each fork, in the parent and the child. It stands still while any lock is held. */
 uint64_t fork_count(void);
 
-/* Holds forks off, around a call that would leave the dynamic loader half-updated in the child.
- * Any number of threads can do so at once. */
+/* Holds other threads' forks off, around a call that would leave glibc half-updated in the child.
+ * Any number of threads can do so at once, and the calls nest. Hold no lock. */
 void fork_block(void);
 void fork_unblock(void);
 

@@ -1,21 +1,6 @@
 #include "host/region.h"
 
-#include <errno.h>
 #include <sys/mman.h>
-#include <unistd.h>
-
-/* A sandbox may forbid memfd_create, and a system may forbid running code from a memfd. */
-static bool is_memfd_forbidden(void) {
-  int file = memfd_create("graft", MFD_CLOEXEC);
-  void *view =
-      file < 0 ? MAP_FAILED : mmap(NULL, PAGE_BYTES, PROT_READ | PROT_EXEC, MAP_SHARED, file, 0);
-  bool is_forbidden = view == MAP_FAILED && (errno == ENOSYS || errno == EPERM || errno == EACCES);
-  if (view != MAP_FAILED)
-    munmap(view, PAGE_BYTES);
-  if (file >= 0)
-    close(file);
-  return is_forbidden;
-}
 
 bool memory_init(struct memory *memory, struct heap *heap, bool anonymous_only,
                  graft_error **error) {
@@ -47,10 +32,7 @@ bool memory_allocate(struct memory *memory, const struct memory_request *request
   if (packed_allocate(memory, request, allocation, &failure))
     return true;
   /* A dedicated region needs no memfd, and fits a narrower gap. */
-  graft_error_kind kind = graft_error_kind_of(failure);
-  if (kind == GRAFT_ERROR_SYSTEM && is_memfd_forbidden())
-    memory->lacks_memfd = true;
-  else if (kind != GRAFT_ERROR_OUT_OF_REACH)
+  if (!memory->lacks_memfd && graft_error_kind_of(failure) != GRAFT_ERROR_OUT_OF_REACH)
     return error_move(error, failure);
   graft_error_free(failure);
   return dedicated_allocate(memory, request, allocation, error);
@@ -58,7 +40,7 @@ bool memory_allocate(struct memory *memory, const struct memory_request *request
 
 bool memory_seal(struct memory *memory, struct allocation *allocation, graft_error **error) {
   return is_packed(allocation) ? packed_seal(memory, allocation, error)
-                               : dedicated_seal(allocation->region, error);
+                               : dedicated_seal(memory, allocation->region, error);
 }
 
 void memory_add_unwind(const struct allocation *allocation, const struct unwind_entry *entries,
@@ -90,9 +72,9 @@ static bool patch_private(uint8_t *place, const void *bytes, size_t size, graft_
          error_from_errno(error, "cannot protect the module's constants: mprotect");
 }
 
-static bool patch_shared(struct region *region, uint8_t *place, const void *bytes, size_t size,
-                         graft_error **error) {
-  if (!region_unshare(region, error))
+static bool patch_shared(struct memory *memory, struct region *region, uint8_t *place,
+                         const void *bytes, size_t size, graft_error **error) {
+  if (!packed_unshare(memory, region, error))
     return false;
   write_bytes(region_writable(region, place), bytes, size);
   return true;
@@ -103,8 +85,8 @@ bool memory_patch(struct memory *memory, const struct allocation *allocation, ui
   struct region *region = allocation->region;
   uint8_t *place = (uint8_t *)(uintptr_t)address;
   lock_take(&memory->lock);
-  bool is_done = region->view ? patch_shared(region, place, bytes, size, error)
-                              : patch_private(place, bytes, size, error);
+  bool is_done = is_packed(allocation) ? patch_shared(memory, region, place, bytes, size, error)
+                                       : patch_private(place, bytes, size, error);
   lock_release(&memory->lock);
   return is_done;
 }

@@ -15,10 +15,10 @@ enum {
 struct memory {
   struct lock lock;
   struct heap *heap;
-  struct list packed;     /* regions, the most recently useful first */
-  struct list dedicated;  /* regions in use */
-  struct list warm;       /* dedicated regions that wait for another module */
-  struct region *emptied; /* the packed region that last lost its last module */
+  struct list packed;    /* regions, the most recently useful first */
+  struct list dedicated; /* regions in use */
+  struct list warm;      /* dedicated regions that wait for another module */
+  size_t empty_regions;  /* among the packed ones */
   size_t warm_bytes;
   size_t module_bytes;
   bool anonymous_only;

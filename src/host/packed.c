@@ -9,16 +9,20 @@ enum {
   SMALLEST_POOL = 1 << 20,
   LARGEST_POOL = 16 << 20,
   FORGET_STEP = 512 << 10,
+  MOST_IDLE_BYTES = 2 << 20, /* in a region; then its free pages go back to the system */
+  SHORTEST_TRIMMED = 32 << 10,
+  MOST_EMPTY_REGIONS = 3, /* one for each place that modules may have to be near */
 };
 
 static const size_t region_bytes = sizeof(struct region) + POOL_COUNT * sizeof(struct pool);
 
-/* The span must have an unwind entry for each function, and room to align the segment in. */
+/* The span must have an unwind entry for each function and one for what precedes them, and room to
+ * align the segment in. */
 static uint64_t span_bytes(const struct memory_request *request, graft_protection part) {
   const struct segment *segment = &request->segments[part];
   uint64_t bytes = segment->size;
   if (part == GRAFT_CODE)
-    bytes = max_u64(max_u64(bytes, 1), (uint64_t)request->fde_count * UNWIND_STEP);
+    bytes = max_u64(bytes, ((uint64_t)request->fde_count + 1) * UNWIND_STEP);
   return align_up(bytes, GRANULE) + (segment->alignment > GRANULE ? segment->alignment : 0);
 }
 
@@ -28,7 +32,7 @@ bool packed_can_hold(const struct memory_request *request) {
          LARGEST_PACKED;
 }
 
-static bool open_packed(struct region *region, size_t pool_bytes,
+static bool open_packed(struct memory *memory, struct region *region, size_t pool_bytes,
                         const struct memory_request *request, graft_error **error) {
   size_t granules = pool_bytes / GRANULE;
   size_t table_bytes = align_up(unwind_table_size(granules * ENTRIES_PER_GRANULE), PAGE_BYTES);
@@ -47,10 +51,11 @@ static bool open_packed(struct region *region, size_t pool_bytes,
     region->part_sizes[i] = pool_bytes;
     region->pools[i] = (struct pool){.tags = tags + i * granules, .capacity = (uint32_t)granules};
   }
-  return region_map_views(region, (const size_t[]){0, 0}, error);
+  return packed_map_views(memory, region, error);
 }
 
 void packed_destroy(struct memory *memory, struct region *region) {
+  view_release(region->view, memory->heap);
   region_close(region);
   heap_free(memory->heap, region, region_bytes);
 }
@@ -64,15 +69,14 @@ static struct region *add_region(struct memory *memory, const struct memory_requ
   uint64_t forks_seen = fork_count();
   lock_release(&memory->lock);
   struct region *region = heap_alloc_zeroed(memory->heap, region_bytes, error);
-  if (region)
-    region->heap = memory->heap;
-  if (region && !open_packed(region, pool_bytes, request, error)) {
+  if (region && !open_packed(memory, region, pool_bytes, request, error)) {
     packed_destroy(memory, region);
     region = NULL;
   }
   lock_take(&memory->lock);
   if (region) {
     region->forks_seen = forks_seen;
+    memory->empty_regions++;
     list_insert_before(memory->packed.next, &region->in_memory);
   }
   return region;
@@ -166,13 +170,14 @@ bool packed_allocate(struct memory *memory, const struct memory_request *request
     return false;
   lock_take(&memory->lock);
   struct region *region = find_room(memory, request, lengths, allocation->spans, error);
-  if (region && !region_unshare(region, error)) {
+  if (region && !packed_unshare(memory, region, error)) {
     give_back_spans(region, allocation->spans, POOL_COUNT);
     region = NULL;
   }
   if (region) {
     describe_spans(region, allocation->spans, request->segments);
-    region->module_count++;
+    memory->empty_regions -= region->module_count++ == 0;
+    region->idle_bytes -= min_u64(region->idle_bytes, bytes);
     allocation->view = region->view;
     region->view->users++;
     memory->module_bytes += bytes;
@@ -184,10 +189,11 @@ bool packed_allocate(struct memory *memory, const struct memory_request *request
   return region != NULL;
 }
 
-/* The region has moved to another memfd since the link began to write. */
-static bool carry_over(const struct allocation *allocation, graft_error **error) {
+/* The process has forked since the link began to write. */
+static bool carry_over(struct memory *memory, const struct allocation *allocation,
+                       graft_error **error) {
   struct region *region = allocation->region;
-  if (!region_unshare(region, error))
+  if (!packed_unshare(memory, region, error))
     return false;
   for (size_t i = GRAFT_CODE; i <= GRAFT_CONSTANTS; i++) {
     uint32_t span = allocation->spans[i];
@@ -202,7 +208,9 @@ static bool carry_over(const struct allocation *allocation, graft_error **error)
 
 bool packed_seal(struct memory *memory, struct allocation *allocation, graft_error **error) {
   lock_take(&memory->lock);
-  bool is_sealed = allocation->view == allocation->region->view || carry_over(allocation, error);
+  const struct region *region = allocation->region;
+  bool is_sealed = (allocation->view == region->view && !packed_is_shared(region)) ||
+                   carry_over(memory, allocation, error);
   view_release(allocation->view, memory->heap);
   allocation->view = NULL;
   lock_release(&memory->lock);
@@ -214,18 +222,58 @@ void packed_add_unwind(const struct allocation *allocation, const struct unwind_
   const struct region *region = allocation->region;
   uint32_t span = allocation->spans[GRAFT_CODE];
   uint32_t end = span + pool_span_length(&region->pools[GRAFT_CODE], span);
-  unwind_table_fill(region->table, span * ENTRIES_PER_GRANULE, end * ENTRIES_PER_GRANULE, entries,
-                    count);
+  /* The span's first entry stays blank, unless a function starts there. Otherwise a search for code
+   * that has no record would end at a neighbour's, which may be going away. */
+  uint32_t first = span * ENTRIES_PER_GRANULE;
+  first += entries[0].function != (uintptr_t)region->parts[GRAFT_CODE] + (size_t)span * GRANULE;
+  unwind_table_fill(region->table, first, end * ENTRIES_PER_GRANULE, entries, count);
 }
 
-/* One empty region stays, so that loading and unloading in turn makes no system calls. */
-static struct region *take_surplus_region(struct memory *memory, struct region *emptied) {
-  struct region *surplus = memory->emptied;
-  memory->emptied = emptied;
-  if (!surplus || surplus == emptied || surplus->module_count)
-    return NULL;
-  list_remove(&surplus->in_memory);
-  return surplus;
+static void discard_pages(void *start, void *end, int advice) {
+  uintptr_t first = align_up((uintptr_t)start, PAGE_BYTES);
+  uintptr_t last = align_down((uintptr_t)end, PAGE_BYTES);
+  if (first < last)
+    madvise((void *)first, last - first, advice);
+}
+
+struct trimming {
+  const struct region *region;
+  graft_protection part;
+};
+
+static void trim_span(void *context, uint32_t first, uint32_t end) {
+  const struct trimming *trimming = context;
+  const struct region *region = trimming->region;
+  uint8_t *start = region->parts[trimming->part] + (size_t)first * GRANULE;
+  size_t size = (size_t)(end - first) * GRANULE;
+  struct span_tag *tags = region->pools[trimming->part].tags;
+  discard_pages(&tags[first + 1], &tags[end - 1], MADV_DONTNEED);
+  if (trimming->part == GRAFT_DATA) {
+    discard_pages(start, start + size, MADV_DONTNEED);
+  } else if (!packed_is_shared(region)) { /* or the other process may still run what was here */
+    start = region_writable(region, start);
+    discard_pages(start, start + size, MADV_REMOVE);
+  }
+}
+
+/* Gives the region's free pages back to the system. */
+static void trim(struct region *region) {
+  for (size_t i = 0; i < POOL_COUNT; i++) {
+    struct trimming trimming = {region, i};
+    pool_visit_free(&region->pools[i], SHORTEST_TRIMMED / GRANULE, trim_span, &trimming);
+    if (region->pools[i].top < region->used_granules[i])
+      trim_span(&trimming, region->pools[i].top, region->used_granules[i]);
+  }
+  region->idle_bytes = 0;
+}
+
+/* A few empty regions stay, so that loading and unloading in turn makes no system calls. Not those
+ * with a long unwind table, which trimming cannot shorten. */
+static bool keep_empty(struct memory *memory, const struct region *region) {
+  bool stays = memory->empty_regions < MOST_EMPTY_REGIONS &&
+               region->used_granules[GRAFT_CODE] <= MOST_IDLE_BYTES / GRANULE;
+  memory->empty_regions += stays;
+  return stays;
 }
 
 void packed_free(struct memory *memory, const struct allocation *allocation) {
@@ -236,9 +284,14 @@ void packed_free(struct memory *memory, const struct allocation *allocation) {
   size_t bytes = give_back_spans(region, allocation->spans, POOL_COUNT);
   memory->module_bytes -= bytes;
   view_release(allocation->view, memory->heap);
-  struct region *surplus = --region->module_count ? NULL : take_surplus_region(memory, region);
+  region->idle_bytes += bytes;
+  bool stays = --region->module_count || keep_empty(memory, region);
+  if (!stays)
+    list_remove(&region->in_memory);
+  else if (region->idle_bytes > MOST_IDLE_BYTES)
+    trim(region);
   lock_release(&memory->lock);
   heap_refund(memory->heap, bytes);
-  if (surplus)
-    packed_destroy(memory, surplus);
+  if (!stays)
+    packed_destroy(memory, region);
 }

@@ -1,11 +1,5 @@
 #include "host/pool.h"
 
-enum tag_state {
-  TAG_UNUSED,
-  TAG_TAKEN_START,
-  TAG_FREE
-};
-
 /* One class for each length below 16, and then four for each doubling. */
 static unsigned class_of(uint32_t length) {
   if (length < 16)
@@ -14,41 +8,45 @@ static unsigned class_of(uint32_t length) {
   return (unsigned)min_u64(4 * log2 + (length >> (log2 - 2) & 3), SIZE_CLASS_COUNT - 1);
 }
 
+static uint32_t first_of_class(const struct pool *pool, unsigned size_class) {
+  return pool->filled_classes >> size_class & 1 ? pool->free_spans[size_class] : NO_SPAN;
+}
+
 static void list_free_span(struct pool *pool, uint32_t span, uint32_t length) {
-  unsigned class = class_of(length);
-  uint32_t next = pool->filled_classes >> class & 1 ? pool->free_spans[class] : NO_SPAN;
+  unsigned size_class = class_of(length);
+  uint32_t next = first_of_class(pool, size_class);
   pool->tags[span + length - 1] = (struct span_tag){.length = length, .state = TAG_FREE};
   pool->tags[span] =
       (struct span_tag){.previous = NO_SPAN, .next = next, .length = length, .state = TAG_FREE};
   if (next != NO_SPAN)
     pool->tags[next].previous = span;
-  pool->free_spans[class] = span;
-  pool->filled_classes |= (uint64_t)1 << class;
+  pool->free_spans[size_class] = span;
+  pool->filled_classes |= (uint64_t)1 << size_class;
 }
 
 /* Returns the span's length. */
 static uint32_t unlist_free_span(struct pool *pool, uint32_t span) {
   struct span_tag tag = pool->tags[span];
-  unsigned class = class_of(tag.length);
+  unsigned size_class = class_of(tag.length);
   if (tag.next != NO_SPAN)
     pool->tags[tag.next].previous = tag.previous;
   if (tag.previous != NO_SPAN)
     pool->tags[tag.previous].next = tag.next;
   else
-    pool->free_spans[class] = tag.next;
+    pool->free_spans[size_class] = tag.next;
   if (tag.previous == NO_SPAN && tag.next == NO_SPAN)
-    pool->filled_classes &= ~((uint64_t)1 << class);
+    pool->filled_classes &= ~((uint64_t)1 << size_class);
   pool->tags[span].state = pool->tags[span + tag.length - 1].state = TAG_UNUSED;
   return tag.length;
 }
 
 /* The head of the length's own class may do; any span of a higher class will. */
 static uint32_t find_free_span(const struct pool *pool, uint32_t length) {
-  unsigned class = class_of(length);
-  uint64_t classes = pool->filled_classes >> class;
-  if ((classes & 1) && pool_span_length(pool, pool->free_spans[class]) < length)
+  unsigned size_class = class_of(length);
+  uint64_t classes = pool->filled_classes >> size_class;
+  if ((classes & 1) && pool_span_length(pool, pool->free_spans[size_class]) < length)
     classes &= ~(uint64_t)1;
-  return classes ? pool->free_spans[class + (unsigned)__builtin_ctzll(classes)] : NO_SPAN;
+  return classes ? pool->free_spans[size_class + (unsigned)__builtin_ctzll(classes)] : NO_SPAN;
 }
 
 uint32_t pool_take(struct pool *pool, uint32_t length, void *owner) {
@@ -81,6 +79,15 @@ void pool_give_back(struct pool *pool, uint32_t span) {
   if (pool->tags[end].state == TAG_FREE)
     end += unlist_free_span(pool, end);
   list_free_span(pool, span, end - span);
+}
+
+void pool_visit_free(const struct pool *pool, uint32_t shortest,
+                     void (*visit)(void *context, uint32_t first, uint32_t end), void *context) {
+  for (unsigned size_class = class_of(shortest); size_class < SIZE_CLASS_COUNT; size_class++)
+    for (uint32_t span = first_of_class(pool, size_class); span != NO_SPAN;
+         span = pool->tags[span].next)
+      if (pool_span_length(pool, span) >= shortest)
+        visit(context, span, span + pool_span_length(pool, span));
 }
 
 void *pool_owner(const struct pool *pool, uint32_t granule, uint32_t longest) {

@@ -2,7 +2,7 @@
  *
  * The range is counted in granules. A span is described by tags at its first and last granule,
  * kept outside the range, so that nothing is written where code runs. Free spans are on lists by
- * size class; every operation but pool_owner takes constant time and needs no memory. */
+ * size class; taking and giving back need constant time and no memory. */
 #ifndef GRAFT_HOST_POOL_H
 #define GRAFT_HOST_POOL_H
 
@@ -14,6 +14,12 @@ enum {
 };
 
 #define NO_SPAN UINT32_MAX
+
+enum tag_state {
+  TAG_UNUSED, /* zero, so that the tags inside a span need no memory */
+  TAG_TAKEN_START,
+  TAG_FREE
+};
 
 struct span_tag {
   union {
@@ -41,6 +47,14 @@ void pool_give_back(struct pool *pool, uint32_t span);
 static inline uint32_t pool_span_length(const struct pool *pool, uint32_t span) {
   return pool->tags[span].length;
 }
+
+static inline bool pool_is_taken(const struct pool *pool, uint32_t span) {
+  return pool->tags[span].state == TAG_TAKEN_START;
+}
+
+/* Visits each free span below the top that has at least `shortest` granules. */
+void pool_visit_free(const struct pool *pool, uint32_t shortest,
+                     void (*visit)(void *context, uint32_t first, uint32_t end), void *context);
 
 /* The owner of the span in use that holds the granule, or NULL. No span is longer than `longest`.
  */

@@ -3,8 +3,8 @@
 #include "host/stub_library.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 struct region_library {
   struct stub_header header;
@@ -36,11 +36,14 @@ static void *open_library(uint64_t address, size_t size, graft_error **error) {
   return stub_library_open((struct bytes){(const uint8_t *)&file, sizeof file}, RTLD_NOW, error);
 }
 
+/* Also false, with errno set, if the system refuses the mapping. */
 static bool is_free(uint64_t address, size_t size) {
   void *probe = mmap((void *)(uintptr_t)address, size, PROT_NONE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
-  if (probe != MAP_FAILED)
-    munmap(probe, size);
+  if (probe == MAP_FAILED)
+    return false;
+  munmap(probe, size);
+  errno = EEXIST;
   return (uintptr_t)probe == address;
 }
 
@@ -50,9 +53,11 @@ static bool try_address(struct region *region, uint64_t address, size_t near_siz
   region->library = open_library(address, region->size, error);
   if (!region->library)
     return true;
-  uint64_t start = stub_library_bias(region->library) + address + PAGE_BYTES;
+  uint64_t bias = stub_library_bias(region->library);
+  uint64_t start = bias + address + PAGE_BYTES;
   region->start = (uint8_t *)(uintptr_t)start;
-  if (start >= lowest && start + near_size <= highest)
+  /* LLVM's libunwind passes over a library that landed below the address that it asked for. */
+  if (bias <= start && start >= lowest && start + near_size <= highest)
     return true;
   stub_library_close(region->library);
   region->library = NULL;
@@ -61,18 +66,24 @@ static bool try_address(struct region *region, uint64_t address, size_t near_siz
 
 /* Looks for a gap from the bottom of the range up. The heap of an executable grows upwards from its
  * end, and a stack downwards, so the bottom is least in their way. */
-static bool search_addresses(struct region *region, size_t near_size, uint64_t lowest,
+static void search_addresses(struct region *region, size_t near_size, uint64_t lowest,
                              uint64_t highest, graft_error **error) {
   const uint64_t first_usable = 256 << 20; /* above a non-PIE executable and some heap */
-  const uint64_t last_usable = (uint64_t)1 << 47;
-  uint64_t end = min_u64(highest, last_usable);
+  const uint64_t last_usable = ((uint64_t)1 << 47) - PAGE_BYTES;
+  uint64_t end = min_u64(highest, last_usable - (region->size - near_size));
   uint64_t step = align_up(region->size / 2, 1 << 20);
   uint64_t start = align_up(max_u64(min_u64(lowest, end), first_usable), HUGE_PAGE_BYTES);
-  for (uint64_t address = start; address + PAGE_BYTES + near_size <= end; address += step)
-    if (is_free(address, PAGE_BYTES + region->size) &&
-        try_address(region, address, near_size, lowest, highest, error))
-      return true;
-  return error_set(error, GRAFT_ERROR_OUT_OF_REACH, "no free addresses are within reach");
+  for (uint64_t address = start; address + PAGE_BYTES + near_size <= end; address += step) {
+    if (!is_free(address, PAGE_BYTES + region->size)) {
+      if (errno == ENOMEM) {
+        error_from_errno(error, "cannot reserve %zu bytes of addresses", region->size);
+        return;
+      }
+    } else if (try_address(region, address, near_size, lowest, highest, error)) {
+      return;
+    }
+  }
+  error_set(error, GRAFT_ERROR_OUT_OF_REACH, "no free addresses are within reach");
 }
 
 bool region_open(struct region *region, size_t size, size_t far_size, uint64_t lowest,
@@ -89,70 +100,7 @@ bool region_open(struct region *region, size_t size, size_t far_size, uint64_t l
   return true;
 }
 
-static size_t view_size(const struct region *region) {
-  return region->part_sizes[GRAFT_CODE] + region->part_sizes[GRAFT_CONSTANTS];
-}
-
-void view_release(struct view *view, struct heap *heap) {
-  if (!view || --view->users)
-    return;
-  if (view->bytes)
-    munmap(view->bytes, view->size);
-  heap_free(heap, view, sizeof *view);
-}
-
 void region_close(struct region *region) {
-  view_release(region->view, region->heap);
   if (region->library)
     stub_library_close(region->library);
-}
-
-static uint8_t *map_copy(const struct region *region, int file, const size_t keep[2]) {
-  size_t code_size = region->part_sizes[GRAFT_CODE];
-  if (ftruncate(file, (off_t)view_size(region)) != 0)
-    return NULL;
-  uint8_t *view = mmap(NULL, view_size(region), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  if (view == MAP_FAILED)
-    return NULL;
-  memcpy(view, region->parts[GRAFT_CODE], keep[GRAFT_CODE]);
-  memcpy(view + code_size, region->parts[GRAFT_CONSTANTS], keep[GRAFT_CONSTANTS]);
-  return view;
-}
-
-static bool map_part(const struct region *region, int file, graft_protection part, int protection) {
-  off_t offset = region->parts[part] - region->parts[GRAFT_CODE];
-  return !region->part_sizes[part] ||
-         mmap(region->parts[part], region->part_sizes[part], protection, MAP_SHARED | MAP_FIXED,
-              file, offset) != MAP_FAILED;
-}
-
-bool region_map_views(struct region *region, const size_t keep[2], graft_error **error) {
-  struct view *view = heap_alloc(region->heap, sizeof *view, error);
-  if (!view)
-    return false;
-  int file = memfd_create("graft", MFD_CLOEXEC);
-  *view = (struct view){file < 0 ? NULL : map_copy(region, file, keep), view_size(region), 1};
-  bool is_mapped = view->bytes && map_part(region, file, GRAFT_CODE, PROT_READ | PROT_EXEC) &&
-                   map_part(region, file, GRAFT_CONSTANTS, PROT_READ);
-  if (!is_mapped)
-    error_from_errno(error, "cannot make memory for code: %s",
-                     file < 0 ? "memfd_create" : "mapping a memfd");
-  view_release(is_mapped ? region->view : view, region->heap);
-  if (is_mapped)
-    region->view = view;
-  if (file >= 0)
-    close(file);
-  return is_mapped;
-}
-
-bool region_unshare(struct region *region, graft_error **error) {
-  if (LIKELY(region->forks_seen == fork_count()) || !region->view)
-    return true;
-  size_t keep[2];
-  for (size_t i = 0; i < COUNT_OF(keep); i++)
-    keep[i] = region->owner ? region->part_sizes[i] : (size_t)region->pools[i].top * GRANULE;
-  if (!region_map_views(region, keep, error))
-    return false;
-  region->forks_seen = fork_count();
-  return true;
 }

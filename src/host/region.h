@@ -8,7 +8,7 @@
  *   header | unwind table, tags, data | code | constants           code and constants, writable
  *
  * A dedicated region holds one module in private memory, which fills several times faster, and
- * mprotect seals it. Where the process may not make memory executable, it uses a memfd too.
+ * mprotect seals it. Where the process may not make memory executable, the code moves to a memfd.
  *
  *   header | unwind table | code | constants | data */
 #ifndef GRAFT_HOST_REGION_H
@@ -27,12 +27,8 @@ struct view {
   uint32_t users; /* the region while this is its view, and each link that writes through it */
 };
 
-/* Call with the lock held, if the region is shared. Accepts NULL. */
-void view_release(struct view *view, struct heap *heap);
-
 struct region {
   struct list in_memory;
-  struct heap *heap;
   void *library;
   uint8_t *start; /* after the library's header */
   size_t size;
@@ -41,16 +37,17 @@ struct region {
   uint8_t *parts[POOL_COUNT]; /* code, constants and data; code and constants are adjacent */
   size_t part_sizes[POOL_COUNT];
 
-  struct view *view;   /* of code and constants, or NULL if they are private */
-  uint64_t forks_seen; /* another process shares the memfd if this lags fork_count() */
-
   /* A dedicated region's. */
   void *owner;
-  size_t charged; /* against the session's limit */
+  size_t charged;   /* against the session's limit */
+  bool is_in_memfd; /* its code is */
 
   /* A packed region's. */
+  struct view *view;   /* of code and constants */
+  uint64_t forks_seen; /* another process shares the memfd if this lags fork_count() */
   uint32_t module_count;
   uint32_t used_granules[POOL_COUNT]; /* the highest that each pool's top has been */
+  size_t idle_bytes;                  /* freed, and neither taken again nor trimmed since */
   struct pool pools[];
 };
 
@@ -60,18 +57,14 @@ bool region_open(struct region *region, size_t size, size_t far_size, uint64_t l
                  uint64_t highest, graft_error **error);
 void region_close(struct region *region);
 
-/* Backs code and constants with a new memfd that holds the first `keep` bytes of each. Code that is
- * running there notices nothing. */
-bool region_map_views(struct region *region, const size_t keep[2], graft_error **error);
-
 static inline bool region_lies_within(const struct region *region, uint64_t lowest,
                                       uint64_t highest) {
   return (uintptr_t)region->start >= lowest && (uintptr_t)region->start + region->size <= highest;
 }
 
-/* Where the bytes at `address`, in code or constants, are written. */
+/* Where the bytes at `address`, in a packed region's code or constants, are written. */
 static inline uint8_t *region_writable(const struct region *region, uint8_t *address) {
-  return region->view ? region->view->bytes + (address - region->parts[GRAFT_CODE]) : address;
+  return region->view->bytes + (address - region->parts[GRAFT_CODE]);
 }
 
 static inline struct region *region_pop(struct list *regions) {
@@ -95,11 +88,25 @@ void packed_destroy(struct memory *memory, struct region *region);
 
 bool dedicated_allocate(struct memory *memory, const struct memory_request *request,
                         struct allocation *allocation, graft_error **error);
-bool dedicated_seal(struct region *region, graft_error **error);
+bool dedicated_seal(const struct memory *memory, struct region *region, graft_error **error);
 void dedicated_free(struct memory *memory, struct region *region);
 void dedicated_destroy(struct memory *memory, struct region *region);
 
-/* Gives this process a memfd of its own, if a fork left it shared. Call with the lock held. */
-bool region_unshare(struct region *region, graft_error **error);
+/* views.c, for packed regions. Call these with the lock held, once other threads know the region.
+ */
+
+/* Backs code and constants with a new memfd that has the same content. Code that is running there
+ * notices nothing. Sets memory->lacks_memfd if the process is not allowed to. */
+bool packed_map_views(struct memory *memory, struct region *region, graft_error **error);
+
+static inline bool packed_is_shared(const struct region *region) {
+  return region->forks_seen != fork_count();
+}
+
+/* Gives this process a memfd of its own, if a fork left it shared. */
+bool packed_unshare(struct memory *memory, struct region *region, graft_error **error);
+
+/* Accepts NULL. */
+void view_release(struct view *view, struct heap *heap);
 
 #endif

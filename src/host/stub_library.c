@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "host/lock.h"
+#include "host/scratch_file.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -49,47 +50,49 @@ enum {
   FOLDER_BYTES = STUB_PATH_BYTES - 256
 };
 
+struct failure {
+  const char *step;
+  int cause;
+};
+
+static int note_failure(struct failure *failure, const char *step) {
+  *failure = (struct failure){step, errno};
+  return -1;
+}
+
 /* Not "/proc/self": a debugger opens the path too, and there it would mean the debugger. */
-static int open_in_memory(char *path) {
+static int open_in_memory(char *path, struct failure *failure) {
   char process[24] = "";
   char folder[48];
   char number[16];
   if (readlink("/proc/self", process, sizeof process - 1) <= 0)
-    return -1;
+    return note_failure(failure, "reading /proc/self");
   int file = memfd_create("graft-stub", MFD_CLOEXEC);
   if (file < 0)
-    return -1;
+    return note_failure(failure, "memfd_create");
   snprintf(folder, sizeof folder, "/proc/%s/fd", process);
   snprintf(number, sizeof number, "%d", file);
   name_uniquely(path, folder, number);
   /* The folder is empty once the main thread has exited. */
   if (access(path, R_OK) == 0)
     return file;
+  note_failure(failure, "reading /proc/self/fd");
   close(file);
   return -1;
 }
 
-static int open_on_disk(char *path, graft_error **error) {
+static int open_on_disk(char *path, struct failure in_memory, graft_error **error) {
   const char *folder = secure_getenv("TMPDIR");
   if (!folder || !*folder || strlen(folder) >= FOLDER_BYTES)
     folder = "/tmp";
   name_uniquely(path, folder, "graft-XXXXXX");
   int file = mkostemp(path, O_CLOEXEC);
   if (file < 0) {
-    error_from_errno(error, "cannot use memfd_create with /proc, nor write a file in %s", folder);
-    error_hint(error, "graft needs one of them to tell the dynamic loader about linked code");
+    error_from_errno(error, "cannot make a stub library in memory (%s: %s), nor in %s",
+                     in_memory.step, strerrordesc_np(in_memory.cause), folder);
+    error_hint(error, "allow memfd_create and mount /proc, or point TMPDIR at a writable folder");
   }
   return file;
-}
-
-static bool write_all(int file, struct bytes bytes, graft_error **error) {
-  for (size_t done = 0; done < bytes.size;) {
-    ssize_t written = write(file, bytes.data + done, bytes.size - done);
-    if (written < 0 && errno != EINTR)
-      return error_from_errno(error, "cannot write a stub library");
-    done += written > 0 ? (size_t)written : 0;
-  }
-  return true;
 }
 
 static struct link_map *map_of(void *library) {
@@ -116,14 +119,16 @@ static void *load(const char *path, int mode, graft_error **error) {
 }
 
 bool stub_file_write(struct bytes content, struct stub_file *file, graft_error **error) {
-  file->descriptor = open_in_memory(file->path);
+  struct failure failure = {0};
+  file->descriptor = open_in_memory(file->path, &failure);
   file->is_on_disk = file->descriptor < 0;
   if (file->is_on_disk)
-    file->descriptor = open_on_disk(file->path, error);
+    file->descriptor = open_on_disk(file->path, failure, error);
   if (file->descriptor < 0)
     return false;
-  if (write_all(file->descriptor, content, error))
+  if (scratch_file_write(file->descriptor, content))
     return true;
+  error_from_errno(error, "cannot write a stub library");
   stub_file_close(file);
   return false;
 }
