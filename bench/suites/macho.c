@@ -1,33 +1,53 @@
-/* The same source as Mach-O and as ELF, from one compiler. A Mach-O object is always cut into
- * functions, so its ELF twin has -ffunction-sections. */
+/* The same source as Mach-O and as ELF, from the same compiler with the same flags. */
 #include "harness/links.h"
 
-/* `source` is a shell command that prints C. */
-static void race_formats(const char *name, const char *source) {
-  struct workload elf = make_workload(make_input(
-      text("%s-clang.o", name),
-      "%s | clang-22 -O2 -fPIC -fno-semantic-interposition -ffunction-sections -x c -c - -o $OUT",
-      source));
-  /* With glibc's headers, but linked under the default ABI, which does the most work. */
+#include <dlfcn.h>
+
+static void *load_with_host_abi(void *session, const struct workload *workload) {
+  graft_error *error;
+  graft_link *link = graft_link_new(session, NULL, &error);
+  check(error);
+  const struct file *object = &workload->object;
+  graft_link_add(link, object->path, object->bytes, object->size, GRAFT_INPUT_HOST_ABI);
+  graft_module *module = graft_link_finish(link, &error);
+  check(error);
+  return module;
+}
+
+/* `source` is a shell command that prints the program. */
+static void race_formats(const struct linker *linker, const char *name, const char *language,
+                         const char *source) {
+  const char *flags = text("-O2 -fPIC -x %s -c - -o $OUT", language);
+  struct workload elf =
+      make_workload(make_input(text("%s-clang.o", name), "%s | clang-22 %s", source, flags));
   struct workload macho = elf;
-  macho.object =
-      make_input(text("%s-macho.o", name),
-                 "%s | \"$SOURCE_ROOT/tests/lit/tools/cc-macho\" -O2 -x c -c - -o $OUT", source);
+  macho.object = make_input(text("%s-macho.o", name),
+                            "%s | \"$SOURCE_ROOT/tests/lit/tools/cc-macho\" %s", source, flags);
   struct contestant formats[] = {
-      {.linker = &graft_linker, .workload = &elf, .label = "ELF"},
-      {.linker = &graft_linker, .workload = &macho, .label = "Mach-O"},
+      {.linker = linker, .workload = &elf, .label = "ELF"},
+      {.linker = linker, .workload = &macho, .label = "Mach-O"},
   };
   race(formats, COUNT(formats));
-  expect_at_most("time of a repeated link against ELF",
-                 formats[1].repeated_seconds / formats[0].repeated_seconds, 1.5, "x");
   expect_at_most("time of the first link against ELF",
                  formats[1].first_seconds / formats[0].first_seconds, 1.5, "x");
+  expect_at_most("time of a repeated link against ELF",
+                 formats[1].repeated_seconds / formats[0].repeated_seconds, 1.5, "x");
 }
 
+/* Its one import goes through the table of Darwin's libc. */
 SUITE(macho_small, "One small function that calls libc, as Mach-O") {
-  race_formats("small", "cat \"$WORKLOADS/small.c\"");
+  race_formats(&graft_linker, "small", "c", "cat \"$WORKLOADS/small.c\"");
 }
 
-SUITE(macho_functions, "2,000 functions, as Mach-O") {
-  race_formats("functions", "\"$WORKLOADS/generate-functions\" 2000");
+/* The hard case: Mach-O is cut into a block for each function, and ELF's code stays one block. */
+SUITE(macho_c, "2,000 C functions, as Mach-O") {
+  race_formats(&graft_linker, "functions", "c", "\"$WORKLOADS/generate-functions\" 2000");
+}
+
+SUITE(macho_cxx, "A C++ program that uses much of its standard library, as Mach-O") {
+  struct linker linker = graft_linker;
+  linker.load = load_with_host_abi;
+  if (!dlopen("libstdc++.so.6", RTLD_NOW | RTLD_GLOBAL))
+    fail("%s", dlerror());
+  race_formats(&linker, "library", "c++", "cat \"$WORKLOADS/library.cpp\"");
 }

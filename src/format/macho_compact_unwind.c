@@ -314,7 +314,8 @@ static struct record_relocations *index_relocations(struct macho_reader *reader,
 }
 
 /* *next is a guess at the answer's index, and becomes one for the next function. */
-static bool has_own_fde(const struct macho_reader *reader, uint64_t address, uint32_t *next) {
+static inline bool has_own_fde(const struct macho_reader *reader, uint64_t address,
+                               uint32_t *next) {
   const uint64_t *described = reader->described_functions.items;
   uint32_t count = reader->described_functions.count;
   if (*next >= count || described[*next] != address) {
@@ -330,13 +331,33 @@ static bool has_own_fde(const struct macho_reader *reader, uint64_t address, uin
   return *next < count && described[(*next)++] == address;
 }
 
+/* The usual case, told cheaply: the records are in order, and every one of them can be ignored. */
+static bool all_have_own_fdes(const struct macho_reader *reader,
+                              const struct macho_section *section) {
+  uint32_t next_described = 0;
+  uint64_t offset = 0;
+  for (uint32_t i = section->relocation_count; i-- > 0 && offset < section->size;) {
+    struct relocation_info info = macho_relocation(section, i);
+    if (info.r_address != offset)
+      continue;
+    if (info.r_extern || !has_own_fde(reader, load64(section->content + offset), &next_described))
+      return false;
+    offset += sizeof(struct record);
+  }
+  return offset == section->size;
+}
+
 bool macho_read_compact_unwind(struct macho_reader *reader) {
   const struct macho_section *section = reader->compact_unwind;
   if (section->size % sizeof(struct record))
     return MACHO_FAIL(reader, MALFORMED, "%s is not a whole number of records", section->name);
+  if (!radix_sort(reader->graph->arena, reader->described_functions.items,
+                  reader->described_functions.count, 0))
+    return false;
+  if (all_have_own_fdes(reader, section))
+    return true;
   const struct record_relocations *relocations = index_relocations(reader, section);
-  if (!relocations || !radix_sort(reader->graph->arena, reader->described_functions.items,
-                                  reader->described_functions.count, 0))
+  if (!relocations)
     return false;
 
   struct converter converter = {reader, section, 0, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE};

@@ -116,8 +116,8 @@ static inline bool skip(struct parser *parser, struct cursor *cursor, size_t siz
 
 /* Gives the pointer at the cursor an edge, and says which address of the object it holds. That is
  * UINT64_MAX if it is null or leads outside. */
-static inline bool read_pointer(struct parser *parser, struct cursor *cursor, uint8_t encoding,
-                                uint64_t *address) {
+__attribute__((always_inline)) static inline bool
+read_pointer(struct parser *parser, struct cursor *cursor, uint8_t encoding, uint64_t *address) {
   struct macho_reader *reader = parser->reader;
   const struct macho_section *section = parser->section;
   uint32_t offset = (uint32_t)cursor->offset;

@@ -1,26 +1,32 @@
 /* From addresses in a Mach-O object to blocks and symbols in the graph. */
 #include "format/macho_reader.h"
 
-graft_block macho_add_block(struct macho_reader *reader, const struct macho_section *section,
-                            uint64_t start, uint64_t size) {
+bool macho_add_blocks(struct macho_reader *reader, struct macho_section *section) {
   graft_graph *graph = reader->graph;
-  if (!VECTOR_RESERVE(graph->arena, &graph->blocks, 1))
-    return GRAFT_NONE;
-  bool has_phase = start & (((uint64_t)1 << section->alignment_log2) - 1);
-  graph->blocks.items[graph->blocks.count] = (struct block){
-      .content = section->content ? section->content + start : NULL,
+  if (!VECTOR_RESERVE(graph->arena, &graph->blocks, section->piece_count))
+    return false;
+  const struct block whole = {
+      .content = section->content,
       .input_name = section->name,
-      .size = size,
-      .first_edge = graph->edges.count,
+      .size = section->size,
       .section = section->output,
       .object = reader->object,
       .owner = GRAFT_NONE,
       .input_section = (uint32_t)(section - reader->sections) + 1,
-      .input_offset = (uint32_t)start,
       .alignment_log2 = section->alignment_log2,
-      .flags = section->block_flags | (has_phase ? BLOCK_KEEPS_PHASE : 0),
+      .flags = section->block_flags | (section->piece_count > 1 ? BLOCK_KEEPS_PHASE : 0),
   };
-  return graph->blocks.count++;
+  section->first_block = graph->blocks.count;
+  graph->blocks.count += section->piece_count;
+  struct block *block = &graph->blocks.items[section->first_block];
+  const struct macho_piece *end = section->pieces + section->piece_count;
+  for (const struct macho_piece *piece = section->pieces; piece < end; piece++, block++) {
+    *block = whole;
+    block->content = whole.content ? whole.content + piece->start : NULL;
+    block->size = min_u64(piece[1].start, whole.size) - piece->start;
+    block->input_offset = (uint32_t)piece->start;
+  }
+  return true;
 }
 
 uint32_t macho_search_pieces(const struct macho_section *section, uint64_t offset) {

@@ -35,8 +35,8 @@ struct macho_section {
   uint8_t block_flags;
   uint16_t symbol_flags;
   graft_section output;
-  graft_block first_block; /* that of its first piece; the others follow */
-  struct macho_piece *pieces;
+  graft_block first_block;    /* that of its first piece; the others follow */
+  struct macho_piece *pieces; /* followed by one that starts at UINT64_MAX */
   uint32_t piece_count;
   uint32_t last_piece; /* that a search found */
 };
@@ -120,9 +120,8 @@ graft_symbol macho_add_external(struct macho_reader *reader, struct symbol symbo
 
 /* ---- macho_places.c ---- */
 
-/* Adds a block for part of a section. */
-graft_block macho_add_block(struct macho_reader *reader, const struct macho_section *section,
-                            uint64_t start, uint64_t size);
+/* Adds a block for each of the section's pieces. */
+bool macho_add_blocks(struct macho_reader *reader, struct macho_section *section);
 
 uint32_t macho_search_pieces(const struct macho_section *section, uint64_t offset);
 
@@ -143,27 +142,35 @@ static inline uint32_t macho_find_piece(struct macho_section *section, uint64_t 
 bool macho_target_at(struct macho_reader *reader, struct macho_place place,
                      struct macho_target *target);
 
+/* Whether the block's run of edges can grow where it is, at the end of the array. */
+static inline bool macho_edges_are_last(const graft_graph *graph, const struct block *block) {
+  return block->edge_count == 0 || (block->first_edge + block->edge_count == graph->edges.count &&
+                                    !(block->flags & BLOCK_HAS_EDGE_ROOM));
+}
+
 /* graph_add_edge, with its usual case inline. */
 static inline bool macho_add_edge(graft_graph *graph, graft_block index, uint32_t offset,
                                   unsigned kind, struct macho_target target) {
   struct edge edge = {offset, kind, target.symbol, target.addend};
   struct block *block = &graph->blocks.items[index];
-  if (block->edge_count == 0)
-    block->first_edge = graph->edges.count;
-  if (UNLIKELY(block->first_edge + block->edge_count != graph->edges.count ||
-               block->flags & BLOCK_HAS_EDGE_ROOM || graph->edges.count == graph->edges.capacity))
+  if (UNLIKELY(!macho_edges_are_last(graph, block) || graph->edges.count == graph->edges.capacity))
     return graph_add_edge(graph, index, edge);
+  block->first_edge = graph->edges.count - block->edge_count++;
   graph->edges.items[graph->edges.count++] = edge;
-  block->edge_count++;
   return true;
 }
 
 /* The linked section with content at that address, or NULL. */
 struct macho_section *macho_section_at(const struct macho_reader *reader, uint64_t address);
 
-/* ---- macho_relocations.c ---- */
+/* ---- macho_relocation_table.c ---- */
 
 bool macho_read_relocations(struct macho_reader *reader, struct macho_section *section);
+
+/* ---- macho_relocations.c ---- */
+
+/* Adds the edges for the SUBTRACTOR at `index` and the relocation after it. */
+bool macho_read_pair(struct macho_reader *reader, struct macho_section *section, uint32_t index);
 
 /* Adds the edge for one relocation that is not part of a pair. */
 bool macho_read_relocation(struct macho_reader *reader, struct macho_section *section,

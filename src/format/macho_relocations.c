@@ -10,7 +10,6 @@
  * for them already; they matter only for telling which block a section-relative target is in.
  *
  * `a - b` is a SUBTRACTOR that names b, and then an UNSIGNED for the same field that names a. */
-#include "arch/arch.h"
 #include "format/macho_reader.h"
 
 /* A relocation's r_pcrel, r_length and r_extern, as one bit in a set. */
@@ -160,16 +159,14 @@ static inline bool find_site(struct macho_reader *reader, struct macho_section *
          macho_fail_relocation(reader, section, info, "has a symbol in the middle of its field");
 }
 
-static inline unsigned edge_kind_of(struct relocation_info info, struct site site, int64_t field) {
+static inline unsigned edge_kind_of(struct relocation_info info) {
   switch (info.r_type) {
   case X86_64_RELOC_UNSIGNED:
     return info.r_length == 3 ? GRAFT_EDGE_POINTER64 : GRAFT_EDGE_POINTER32;
   case X86_64_RELOC_BRANCH:
     return info.r_length == 2 ? GRAFT_X86_BRANCH32 : GRAFT_EDGE_DELTA8;
   case X86_64_RELOC_GOT_LOAD:
-    if (field == 0 && site.offset >= arch_x86_64.edge_kinds[GRAFT_X86_GOT_LOAD32].bytes_before)
-      return GRAFT_X86_GOT_LOAD32;
-    return GRAFT_X86_GOT_DELTA32;
+    return GRAFT_X86_GOT_LOAD32;
   case X86_64_RELOC_GOT:
     return GRAFT_X86_GOT_DELTA32;
   case X86_64_RELOC_TLV:
@@ -180,19 +177,13 @@ static inline unsigned edge_kind_of(struct relocation_info info, struct site sit
 }
 
 /* Nothing in the symbol table says that an external is a thread-local: only its uses do. */
-static bool note_thread_local_use(struct macho_reader *reader, const struct macho_section *section,
-                                  struct relocation_info info, struct site site) {
-  if (site.offset < arch_x86_64.edge_kinds[GRAFT_X86_TLV_LOAD32].bytes_before)
-    return macho_fail_relocation(reader, section, info, "is not inside an instruction");
-  struct symbol *symbol = &reader->graph->symbols.items[reader->symbols[info.r_symbolnum]];
+static void note_thread_local_use(struct symbol *symbol) {
   if (symbol->kind == GRAFT_SYMBOL_UNDEFINED)
     symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
-  return true;
 }
 
-__attribute__((always_inline)) static inline bool read_single(struct macho_reader *reader,
-                                                              struct macho_section *section,
-                                                              struct relocation_info info) {
+bool macho_read_relocation(struct macho_reader *reader, struct macho_section *section,
+                           struct relocation_info info) {
   struct site site;
   struct macho_target target;
   const char *problem = problem_with(reader, section, info);
@@ -201,26 +192,18 @@ __attribute__((always_inline)) static inline bool read_single(struct macho_reade
   if (!find_site(reader, section, info, &site))
     return false;
 
-  int64_t field = macho_field(section->content, info);
-  int64_t value = field;
+  int64_t value = macho_field(section->content, info);
   uint64_t to_next_instruction = info.r_pcrel ? width_of(info) : 0;
   if (info.r_pcrel && !info.r_extern) {
     to_next_instruction += rules[info.r_type].bytes_after;
-    value = plus(field, section->address + info.r_address + to_next_instruction);
+    value = plus(value, section->address + info.r_address + to_next_instruction);
   }
   if (!find_target(reader, section, info, value, &target))
     return false;
-  if (UNLIKELY(info.r_type == X86_64_RELOC_TLV) &&
-      !note_thread_local_use(reader, section, info, site))
-    return false;
+  if (info.r_type == X86_64_RELOC_TLV)
+    note_thread_local_use(&reader->graph->symbols.items[target.symbol]);
   target.addend = plus(target.addend, -to_next_instruction);
-  return macho_add_edge(reader->graph, site.block, site.offset, edge_kind_of(info, site, field),
-                        target);
-}
-
-bool macho_read_relocation(struct macho_reader *reader, struct macho_section *section,
-                           struct relocation_info info) {
-  return read_single(reader, section, info);
+  return macho_add_edge(reader->graph, site.block, site.offset, edge_kind_of(info), target);
 }
 
 /* The two sides of `a - b`, with the whole addend in `a`. The field holds one number, so where b is
@@ -254,7 +237,7 @@ static bool is_beside(const struct macho_reader *reader, graft_symbol index, str
          (reader->has_subsections || !(symbol->flags & GRAFT_SYMBOL_WEAK));
 }
 
-static bool read_pair(struct macho_reader *reader, struct macho_section *section, uint32_t index) {
+bool macho_read_pair(struct macho_reader *reader, struct macho_section *section, uint32_t index) {
   graft_graph *graph = reader->graph;
   struct relocation_info info = macho_relocation(section, index);
   struct macho_target a;
@@ -278,21 +261,4 @@ static bool read_pair(struct macho_reader *reader, struct macho_section *section
   return macho_add_edge(graph, site.block, site.offset, GRAFT_EDGE_SUBTRAHEND, b) &&
          macho_add_edge(graph, site.block, site.offset,
                         is_wide ? GRAFT_EDGE_DIFFERENCE64 : GRAFT_EDGE_DIFFERENCE32, a);
-}
-
-/* Assemblers write the table backwards, so reading it from its end fills one block at a time. */
-bool macho_read_relocations(struct macho_reader *reader, struct macho_section *section) {
-  section->last_piece = 0;
-  for (uint32_t index = section->relocation_count; index-- > 0;) {
-    struct relocation_info info = macho_relocation(section, index);
-    bool ends_pair = info.r_type == X86_64_RELOC_UNSIGNED && index > 0 &&
-                     macho_relocation(section, index - 1).r_type == X86_64_RELOC_SUBTRACTOR;
-    if (ends_pair)
-      index--;
-    bool is_pair = ends_pair || info.r_type == X86_64_RELOC_SUBTRACTOR;
-    if (!(UNLIKELY(is_pair) ? read_pair(reader, section, index)
-                            : read_single(reader, section, info)))
-      return false;
-  }
-  return true;
 }

@@ -48,13 +48,14 @@ static bool wants_one_copy(struct nlist entry, const char *name) {
   return !(entry.n_type & N_PEXT) && after_prefix(name, "__Z") && name[3] != 'T';
 }
 
-/* `symbol` has all but its name and its scope. */
-static inline graft_symbol add_definition(struct macho_reader *reader, struct nlist entry,
-                                          struct symbol symbol) {
+/* `symbol` has all but its name and its scope. The graph has room for a symbol for each nlist. */
+__attribute__((always_inline)) static inline graft_symbol
+add_definition(struct macho_reader *reader, struct nlist entry, struct symbol symbol) {
   const char *name = entry.n_strx ? (const char *)reader->strings.data + entry.n_strx : "";
   if (!(entry.n_type & N_EXT)) {
     symbol.name = name[0] == '_' ? name + 1 : name[0] ? name : NULL;
-    return graph_add_local(reader->graph, symbol);
+    reader->graph->symbols.items[reader->graph->symbols.count] = symbol;
+    return reader->graph->symbols.count++;
   }
   symbol.flags |= GRAFT_SYMBOL_GLOBAL | (entry.n_type & N_PEXT ? GRAFT_SYMBOL_HIDDEN : 0);
   if (entry.n_desc & N_WEAK_DEF && symbol.kind != SYMBOL_COMMON) {
@@ -213,13 +214,7 @@ bool macho_cut_section(struct macho_reader *reader, struct macho_section *sectio
   pieces[count] = (struct macho_piece){UINT64_MAX, GRAFT_NONE};
   section->pieces = pieces;
   section->piece_count = count;
-  section->first_block = reader->graph->blocks.count;
-  for (uint32_t i = 0; i < count; i++) {
-    uint64_t size = min_u64(pieces[i + 1].start, section->size) - pieces[i].start;
-    if (macho_add_block(reader, section, pieces[i].start, size) == GRAFT_NONE)
-      return false;
-  }
-  return true;
+  return macho_add_blocks(reader, section);
 }
 
 /* Enters the symbols of one block, which are labels[0..count). */
@@ -284,11 +279,11 @@ static bool define_labels(struct macho_reader *reader, const struct macho_sectio
 
 bool macho_read_symbols(struct macho_reader *reader) {
   struct arena *arena = reader->graph->arena;
-  if (reader->nlist_count > MAX_SYMBOLS)
-    return MACHO_FAIL(reader, UNSUPPORTED, "has more than %u symbols", MAX_SYMBOLS);
   reader->symbols = arena_alloc(arena, reader->nlist_count * sizeof *reader->symbols);
   struct labels *by_section = arena_array(arena, reader->section_count, sizeof *by_section, 0);
-  if (!reader->symbols || !by_section || !collect_labels(reader, by_section))
+  if (!reader->symbols || !by_section ||
+      !graph_reserve_symbols(reader->graph, reader->nlist_count) ||
+      !collect_labels(reader, by_section))
     return false;
   for (uint32_t i = 0; i < reader->section_count; i++) {
     struct macho_section *section = &reader->sections[i];
