@@ -9,11 +9,10 @@ import glob
 import os
 import shlex
 import shutil
-from typing import Any
 
 import lit.formats
 
-config: Any = globals()["config"]
+config = globals()["config"]
 
 config.name = "graft"
 config.suffixes = [".test"]
