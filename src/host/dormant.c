@@ -8,7 +8,9 @@
  *   constructors and destructors of the libraries that came with it.
  * - If loading fails, it is tried again with a second stub as the last dependency, which the loader
  *   relocates first. That calls an ifunc resolver, which makes the libraries' undefined symbols
- * weak for a moment. Their slots stay null until preempt.c points them at the program. */
+ * weak for a moment. Their slots stay null until preempt.c points them at the program.
+ * - The library's own dependencies are relocated before that stub. If one of them is what fails, it
+ *   is opened first, in the same way. */
 #include "host/dormant.h"
 
 #include "base/name.h"
@@ -26,6 +28,7 @@ struct opening {
   VECTOR(struct loaded) objects; /* that came with the stub */
   struct patches weakened;
   struct tls_image tls; /* of them all */
+  const char *obstacle; /* a dependency that failed to load */
   bool has_failed;
 };
 
@@ -168,6 +171,13 @@ static bool load_weakened(struct opening *opening, const char *name, struct stub
   return loaded;
 }
 
+/* The loader's message starts with the path of the library that it could not relocate. */
+static const char *blamed_path(struct arena *arena, const char *cause) {
+  const char *end = strstr(cause, ": ");
+  const char *path = end ? arena_string(arena, cause, (size_t)(end - cause)) : NULL;
+  return path && strchr(path, '/') && access(path, R_OK) == 0 ? path : NULL;
+}
+
 static bool load(struct opening *opening, const char *name, struct stub *stub) {
   graft_error **error = opening->weakened.arena->error;
   graft_error *failure = NULL;
@@ -187,6 +197,7 @@ static bool load(struct opening *opening, const char *name, struct stub *stub) {
     const char *cause = after_prefix(message, STUB_REFUSAL);
     error_set(error, graft_error_kind_of(failure), "cannot load the shared library %s: %s", name,
               cause ? cause : message);
+    opening->obstacle = cause ? blamed_path(opening->weakened.arena, cause) : NULL;
   }
   graft_error_free(failure);
   return false;
@@ -231,11 +242,8 @@ static bool check_not_abandoned(const struct loaded *object, void *context) {
                    object->path);
 }
 
-void *dormant_open(struct dormant *dormant, const char *name) {
+static void *open_one(struct dormant *dormant, const char *name, const char **obstacle) {
   struct arena *arena = dormant->patches.arena;
-  loaded_for_each(check_not_abandoned, dormant);
-  if (*arena->error)
-    return NULL;
   int mode = RTLD_LAZY | RTLD_GLOBAL;
   void *library = dlopen(name, mode | (is_runtime_library(name) ? 0 : RTLD_NOLOAD));
   if (library)
@@ -243,8 +251,10 @@ void *dormant_open(struct dormant *dormant, const char *name) {
 
   struct opening opening = {.dormant = dormant, .weakened.arena = arena};
   struct stub stub;
-  if (!load(&opening, name, &stub))
+  if (!load(&opening, name, &stub)) {
+    *obstacle = opening.obstacle;
     return NULL;
+  }
   library = opening.has_failed ? NULL : dlopen(name, mode | RTLD_NOLOAD);
   if (!library && !opening.has_failed)
     error_set(arena->error, GRAFT_ERROR_SYSTEM, "%s", dlerror());
@@ -256,6 +266,36 @@ void *dormant_open(struct dormant *dormant, const char *name) {
     }
   }
   dlerror(); /* the host must not see our failed lookups */
+  return library;
+}
+
+void *dormant_open(struct dormant *dormant, const char *name) {
+  enum {
+    MOST_ATTEMPTS = 64
+  };
+  graft_error **error = dormant->patches.arena->error;
+  loaded_for_each(check_not_abandoned, dormant);
+  const char *waiting[MOST_ATTEMPTS + 1] = {name};
+  void *opened[MOST_ATTEMPTS];
+  size_t depth = 1;
+  size_t count = 0;
+  for (size_t attempt = 1; depth && !*error; attempt++) {
+    const char *obstacle = NULL;
+    void *library = open_one(dormant, waiting[depth - 1], &obstacle);
+    if (library) {
+      opened[count++] = library;
+      depth--;
+    } else if (obstacle && strcmp(obstacle, waiting[depth - 1]) != 0 &&
+               attempt + depth + 1 <= MOST_ATTEMPTS) {
+      graft_error_free(*error);
+      *error = NULL;
+      waiting[depth++] = obstacle;
+    }
+  }
+  /* The library that was asked for holds the others now. */
+  void *library = depth ? NULL : opened[--count];
+  while (count)
+    dlclose(opened[--count]);
   return library;
 }
 

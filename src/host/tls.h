@@ -18,12 +18,17 @@
 
 struct stub;
 struct stub_plan;
+struct stub_symbol;
 
 /* What a new block looks like: `content`, and then zeros. */
 struct tls_image {
   struct bytes content;
   uint64_t size;
   uint64_t alignment;
+
+  /* Variables that a static area puts in the loader's global scope. */
+  const struct stub_symbol *exports;
+  uint32_t export_count;
 };
 
 /* The argument of __tls_get_addr. */

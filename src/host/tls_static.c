@@ -31,7 +31,7 @@ struct static_area {
   struct stub stub;
   int64_t tp_offset;
   uint64_t size;
-  bool is_hole;
+  bool is_hole, can_be_reused;
 };
 
 static struct static_area *newest;
@@ -83,7 +83,7 @@ void tls_hint_at_room(graft_error **error, uint64_t size, uint64_t alignment) {
 
 bool tls_load_stub(const struct stub_plan *plan, struct stub *stub, graft_error **error) {
   graft_error *failure = NULL;
-  if (stub_plan_load(plan, RTLD_NOW, stub, &failure))
+  if (stub_plan_load(plan, RTLD_NOW | (plan->tls.export_count ? RTLD_GLOBAL : 0), stub, &failure))
     return true;
   if (!tls_ran_out_of_room(failure))
     return error_move(error, failure);
@@ -94,12 +94,15 @@ bool tls_load_stub(const struct stub_plan *plan, struct stub *stub, graft_error 
 static bool load_stub(struct tls_image image, struct static_area *area, graft_error **error) {
   struct stub_plan plan = {.questions = &(struct stub_question){.type = R_X86_64_TPOFF64},
                            .question_count = 1,
+                           .symbols = image.exports,
+                           .symbol_count = image.export_count,
                            .tls = image,
                            .tls_content_room = image.size <= MAX_HOLE_BYTES ? image.size : 0};
   if (!tls_load_stub(&plan, &area->stub, error))
     return false;
   area->tp_offset = (int64_t)area->stub.answers[0].words[0];
   area->size = image.size;
+  area->can_be_reused = image.size <= MAX_HOLE_BYTES && !image.export_count;
   return true;
 }
 
@@ -151,7 +154,7 @@ static bool is_only_thread(void) {
 static struct static_area *smallest_hole(const struct tls_image *image) {
   struct static_area *best = NULL;
   for (struct static_area *area = newest; area; area = area->older)
-    if (area->is_hole && area->size >= image->size && area->size <= MAX_HOLE_BYTES &&
+    if (area->is_hole && area->size >= image->size && area->can_be_reused &&
         (uint64_t)area->tp_offset % image->alignment == 0 && (!best || area->size <= best->size))
       best = area;
   return best;
@@ -164,7 +167,8 @@ static uint8_t *own_block(const struct static_area *area) {
 static struct static_area *reuse_hole(const struct tls_image *image) {
   struct static_area *area = smallest_hole(image);
   /* The thread pointer itself may be less aligned than the image. */
-  if (!area || image->alignment > THREAD_POINTER_ALIGNMENT || !is_only_thread())
+  if (!area || image->export_count || image->alignment > THREAD_POINTER_ALIGNMENT ||
+      !is_only_thread())
     return NULL;
   memset(area->stub.tls_content, 0, area->size);
   if (image->content.size)
@@ -216,16 +220,16 @@ uint64_t tls_static_module_id(struct tls_area area) {
   return module_id_of(library);
 }
 
-void tls_static_free(struct tls_area freed) {
+void tls_static_free(struct tls_area area) {
   take_turn();
-  (*place_of(freed.tp_offset))->is_hole = true;
+  (*place_of(area.tp_offset))->is_hole = true;
   while (newest && newest->is_hole) {
-    struct static_area *area = newest;
-    newest = area->older;
-    total_bytes -= area->size;
+    struct static_area *hole = newest;
+    newest = hole->older;
+    total_bytes -= hole->size;
     lock_release(tls_lock());
-    stub_library_close(area->stub.library);
-    free(area);
+    stub_library_close(hole->stub.library);
+    free(hole);
     lock_take(tls_lock());
   }
   end_turn();

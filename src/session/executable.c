@@ -68,13 +68,16 @@ void *executable_open_library(graft_link *link, const char *name) {
   return library;
 }
 
+static bool is_visible(const struct symbol *symbol) {
+  return symbol->kind == GRAFT_SYMBOL_DEFINED &&
+         (symbol->flags & (GRAFT_SYMBOL_GLOBAL | GRAFT_SYMBOL_HIDDEN)) == GRAFT_SYMBOL_GLOBAL;
+}
+
 /* The link's symbol of that name, if it would be exported. */
 static struct symbol *find_visible(graft_graph *graph, const char *name) {
   graft_symbol index = graph_find_global(graph, name);
   struct symbol *symbol = index == GRAFT_NONE ? NULL : &graph->symbols.items[index];
-  return symbol && symbol->kind == GRAFT_SYMBOL_DEFINED && !(symbol->flags & GRAFT_SYMBOL_HIDDEN)
-             ? symbol
-             : NULL;
+  return symbol && is_visible(symbol) ? symbol : NULL;
 }
 
 static void keep_if_defined(void *graph, const char *name) {
@@ -100,11 +103,33 @@ static void note_if_thread_local(void *context, const char *name) {
   sharing->has_thread_local |= symbol && (symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL);
 }
 
-bool executable_shares_thread_locals(graft_link *link) {
+static bool list_thread_locals(graft_graph *graph, struct tls_image *image) {
+  VECTOR(struct stub_symbol) exports = {0};
+  for (graft_symbol i = 0; i < graph->symbols.count; i++) {
+    const struct symbol *symbol = &graph->symbols.items[i];
+    if (!(symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) || !is_visible(symbol) ||
+        !is_usable_target(graph, symbol))
+      continue;
+    struct stub_symbol entry = {symbol->name, graph->addresses[i], symbol->size,
+                                ELF64_ST_INFO(STB_GLOBAL, STT_TLS), .is_defined = true};
+    if (!VECTOR_PUSH(graph->arena, &exports, entry))
+      return false;
+  }
+  image->exports = exports.items;
+  image->export_count = exports.count;
+  return true;
+}
+
+bool executable_share_thread_locals(graft_link *link, struct tls_image *image, bool *is_shared) {
   struct sharing sharing = {.graph = &link->link.graph};
-  if (link->link.flags & GRAFT_LINK_AS_EXECUTABLE)
+  bool opens_libraries = link->executable->dormant.uses_loader ||
+                         graph_find_global(sharing.graph, "dlopen") != GRAFT_NONE;
+  if (opens_libraries && !list_thread_locals(sharing.graph, image))
+    return false;
+  if (!image->export_count)
     preempt_for_each_name(note_if_thread_local, &sharing);
-  return sharing.has_thread_local;
+  *is_shared = image->export_count || sharing.has_thread_local;
+  return true;
 }
 
 static const char *without_version(struct arena *arena, const char *name) {
@@ -284,8 +309,8 @@ bool executable_take_over(graft_module *module, graft_error **error) {
 
 /* ---- Libraries that the program opens ---- */
 
-/* A stub in the global scope defines every export. Where a library ahead of it has the same name,
- * that library's symbol is redirected. */
+/* A stub in the global scope defines the exports; the thread-locals are there already. Where a
+ * library ahead of it has the same name, that library's symbol is redirected. */
 static bool publish_exports(graft_module *module, struct arena *scratch) {
   struct executable *executable = module->executable;
   const struct exports *exports = module->exports;

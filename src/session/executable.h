@@ -3,6 +3,7 @@
 #ifndef GRAFT_SESSION_EXECUTABLE_H
 #define GRAFT_SESSION_EXECUTABLE_H
 
+#include "host/tls.h"
 #include "session/session.h"
 
 /* ---- Linking ---- */
@@ -14,8 +15,9 @@ void *executable_open_library(graft_link *link, const char *name);
 /* Runs the link against `target`, and keeps in the module what starting it will need. */
 bool executable_link(graft_link *link, struct target *target);
 
-/* Whether a loaded library refers to one of the link's thread-locals. Any link. */
-bool executable_shares_thread_locals(graft_link *link);
+/* Sets *is_shared if a library refers to the link's thread-locals, or one that is opened later
+ * might. For the latter it lists them in the image. */
+bool executable_share_thread_locals(graft_link *link, struct tls_image *image, bool *is_shared);
 
 /* ---- Running ---- */
 

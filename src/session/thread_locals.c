@@ -72,9 +72,9 @@ static bool fail_not_static(graft_link *link, graft_symbol wanted, const char *w
     return error_no_memory(&graph->error);
   if (!find_static_use(graph, wanted, &use)) {
     error_set(&graph->error, GRAFT_ERROR_STATIC_TLS,
-              "%s: a shared library needs its thread-locals at a fixed offset, but %s", link->name,
-              why);
-    return error_hint(&graph->error, "define them in the library");
+              "%s: its thread-locals need a fixed offset for shared libraries to use them, but %s",
+              link->name, why);
+    return error_hint(&graph->error, "if none does, give them hidden visibility");
   }
   const char *symbol = graph_symbol_label(graph, edge_at(graph, use)->target);
   use = user_of_slot(graph, use);
@@ -257,8 +257,13 @@ static bool prefers_static(const struct link *link) {
 
 static bool make_area(graft_link *link, struct thread_locals *own) {
   graft_error **error = &link->link.graph.error;
-  if (link->link.lowering.needs_static_tls || executable_shares_thread_locals(link))
-    return tls_static_new(&own->image, &own->area, error) ||
+  struct tls_image image = own->image;
+  bool is_shared = false;
+  if ((link->link.flags & GRAFT_LINK_AS_EXECUTABLE) &&
+      !executable_share_thread_locals(link, &image, &is_shared))
+    return false;
+  if (link->link.lowering.needs_static_tls || is_shared)
+    return tls_static_new(&image, &own->area, error) ||
            (lacks_room(&link->link.graph) &&
             fail_without_room(link, GRAFT_NONE,
                               arena_format(&link->arena,
