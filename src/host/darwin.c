@@ -49,11 +49,14 @@ static const char identical[][sizeof "pthread_mutexattr_destroy"] = {
     /* The parts of stdio that cannot fail with a number that differs */
     "clearerr", "feof", "ferror", "fileno", "flockfile", "ftrylockfile", "funlockfile", "setbuffer",
     "setlinebuf", "setvbuf", "ungetc",
+    /* The part of err.h that does not describe errno */
+    "errx", "verrx", "vwarnx", "warnx",
     /* Time */
     "asctime", "asctime_r", "clock", "ctime", "ctime_r", "difftime", "gettimeofday", "nanosleep",
     "sleep", "strftime", "strptime", "time", "times", "tzset", "tzname", "timezone", "daylight",
     "usleep", "alarm", "pause",
     /* The process */
+    "getdtablesize",
     "getegid", "geteuid", "getgid", "getpagesize", "getpid", "getppid", "getuid", "umask",
     "getopt_long", "getopt_long_only", "optarg", "opterr", "optind", "optopt", "backtrace",
     "backtrace_symbols", "backtrace_symbols_fd",
@@ -70,6 +73,7 @@ static const char identical[][sizeof "pthread_mutexattr_destroy"] = {
     /* The floating-point environment, and Bessel functions */
     "feclearexcept", "fegetround", "feraiseexcept", "fesetround", "fetestexcept", "j0", "j1", "jn",
     "y0", "y1", "yn", "signgam",
+    "lgamma_r", "lgammaf_r",
     /* Mathematics */
     MATH(acos), MATH(acosh), MATH(asin), MATH(asinh), MATH(atan), MATH(atan2), MATH(atanh),
     MATH(cbrt), MATH(ceil), MATH(copysign), MATH(cos), MATH(cosh), MATH(erf), MATH(erfc), MATH(exp),

@@ -6,6 +6,7 @@
 #include "host/darwin_shims.h"
 
 #include <fcntl.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -120,6 +121,33 @@ static void darwin_perror(const char *prefix) {
   errno = number;
 }
 
+/* err.h's functions, which describe errno. */
+__attribute__((format(printf, 1, 0))) static void darwin_vwarn(const char *format, va_list list) {
+  int number = errno;
+  (void)fprintf(stderr, "%s: ", program_invocation_short_name);
+  if (format) {
+    (void)vfprintf(stderr, format, list);
+    (void)fputs(": ", stderr);
+  }
+  errno = number;
+  darwin_perror(NULL);
+}
+
+__attribute__((format(printf, 1, 2))) static void darwin_warn(const char *format, ...) {
+  va_list list;
+  va_start(list, format);
+  darwin_vwarn(format, list);
+  va_end(list);
+}
+
+__attribute__((format(printf, 2, 3))) static void darwin_err(int status, const char *format, ...) {
+  va_list list;
+  va_start(list, format);
+  darwin_vwarn(format, list);
+  va_end(list);
+  exit(status);
+}
+
 /* These differ in nothing but errno. All their arguments and results travel in integer registers,
  * so one signature can stand for them all. */
 /* clang-format off */
@@ -156,6 +184,9 @@ SAME_BUT_FOR_ERRNO(DEFINE_FORWARDER)
 
 #define LIST_FORWARDER(name) DARWIN_SHIM(name),
 const struct darwin_shim darwin_errno_shims[] = {
+    DARWIN_SHIM(err),
+    DARWIN_SHIM(warn),
+    DARWIN_SHIM(vwarn),
     DARWIN_SHIM(perror),
     DARWIN_SHIM(strerror),
     DARWIN_SHIM(strerror_r),

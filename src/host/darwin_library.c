@@ -51,6 +51,23 @@ static char *darwin_strnstr(const char *text, const char *wanted, size_t size) {
   return memmem(text, strnlen(text, size), wanted, strlen(wanted));
 }
 
+static int darwin_memset_s(void *memory, size_t room, int value, size_t size) {
+  if (!memory)
+    return EINVAL;
+  if (room > SIZE_MAX / 2)
+    return E2BIG;
+  memset(memory, value, min_u64(size, room));
+  return size > SIZE_MAX / 2 ? E2BIG : size > room ? darwin_errno_from_host(EOVERFLOW) : 0;
+}
+
+static int darwin_timingsafe_bcmp(const volatile uint8_t *a, const volatile uint8_t *b,
+                                  size_t size) {
+  unsigned difference = 0;
+  for (size_t i = 0; i < size; i++)
+    difference |= a[i] ^ b[i];
+  return difference != 0;
+}
+
 /* Unlike this system's, these leave their argument alone. */
 static char *path_part(char *(*split)(char *), const char *path, char buffer[DARWIN_PATH_MAX]) {
   if (darwin_strlcpy(buffer, path ? path : "", DARWIN_PATH_MAX) < DARWIN_PATH_MAX)
@@ -139,6 +156,8 @@ const struct darwin_shim darwin_library_shims[] = {
     DARWIN_RESERVED_SHIM(strlcat_chk),
     DARWIN_RESERVED_SHIM(memccpy_chk),
     DARWIN_SHIM(strnstr),
+    DARWIN_SHIM(memset_s),
+    DARWIN_SHIM(timingsafe_bcmp),
     DARWIN_SHIM(basename),
     DARWIN_SHIM(dirname),
     DARWIN_SHIM(reallocf),

@@ -228,6 +228,21 @@ static long darwin_getrusage(int who, struct rusage *usage) {
   return 0;
 }
 
+static long darwin_getrlimit(int resource, struct rlimit *limit) {
+  static const struct darwin_constant resources[] = {
+      {0, RLIMIT_CPU}, {1, RLIMIT_FSIZE},   {2, RLIMIT_DATA},  {3, RLIMIT_STACK},  {4, RLIMIT_CORE},
+      {5, RLIMIT_AS},  {6, RLIMIT_MEMLOCK}, {7, RLIMIT_NPROC}, {8, RLIMIT_NOFILE},
+  };
+  if (!darwin_find_constant(DARWIN_TABLE(resources), resource, &resource))
+    return darwin_fail(EINVAL);
+  if (getrlimit(resource, limit) != 0)
+    return darwin_fail(errno);
+  /* macOS's RLIM_INFINITY is the largest signed value. */
+  *limit =
+      (struct rlimit){min_u64(limit->rlim_cur, INT64_MAX), min_u64(limit->rlim_max, INT64_MAX)};
+  return 0;
+}
+
 static long darwin_sysconf(int name) {
   static const struct darwin_constant names[] = {
       {1, _SC_ARG_MAX},           {2, _SC_CHILD_MAX},      {3, _SC_CLK_TCK},
@@ -241,23 +256,14 @@ static long darwin_sysconf(int name) {
 }
 
 const struct darwin_shim darwin_process_shims[] = {
-    DARWIN_SHIM(sigemptyset),
-    DARWIN_SHIM(sigfillset),
-    DARWIN_SHIM(sigaddset),
-    DARWIN_SHIM(sigdelset),
-    DARWIN_SHIM(sigismember),
-    DARWIN_SHIM(pthread_sigmask),
-    DARWIN_SHIM(sigprocmask),
-    DARWIN_SHIM(sigaction),
-    DARWIN_SHIM(signal),
-    DARWIN_SHIM(raise),
-    DARWIN_SHIM(kill),
-    DARWIN_SHIM(strsignal),
-    DARWIN_SHIM(waitpid),
-    DARWIN_SHIM(wait),
-    DARWIN_SHIM(system),
-    DARWIN_SHIM(pclose),
-    DARWIN_SHIM(getrusage),
-    DARWIN_SHIM(sysconf),
-    {0},
+    DARWIN_SHIM(sigemptyset), DARWIN_SHIM(sigfillset),
+    DARWIN_SHIM(sigaddset),   DARWIN_SHIM(sigdelset),
+    DARWIN_SHIM(sigismember), DARWIN_SHIM(pthread_sigmask),
+    DARWIN_SHIM(sigprocmask), DARWIN_SHIM(sigaction),
+    DARWIN_SHIM(signal),      DARWIN_SHIM(raise),
+    DARWIN_SHIM(kill),        DARWIN_SHIM(strsignal),
+    DARWIN_SHIM(waitpid),     DARWIN_SHIM(wait),
+    DARWIN_SHIM(system),      DARWIN_SHIM(pclose),
+    DARWIN_SHIM(getrusage),   DARWIN_SHIM(getrlimit),
+    DARWIN_SHIM(sysconf),     {0},
 };

@@ -1,8 +1,10 @@
 /* Mach-O through the library: the host's side of the two ABIs, and damaged objects. */
 #include "support/support.h"
 
+#include <graft/graph.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define DARWIN_CC "clang-22 --target=x86_64-apple-macos11 -O1 -w -x "
 
@@ -65,6 +67,27 @@ static void the_host_abi_binds_by_name(void **state) {
   graft_module *module = graft_link_finish(link, &error);
   assert_no_error(error);
   assert_true(call(module, "count") > 0);
+}
+
+static bool add_pointer_to_close(graft_graph *graph, void *context) {
+  (void)context;
+  graft_section section = graft_graph_add_section(graph, ".data", GRAFT_DATA);
+  graft_block block = graft_graph_add_block(graph, section, &(uint64_t){0}, 8, 8);
+  graft_graph_add_symbol(graph, "native_close", block, 0, 8, GRAFT_SYMBOL_GLOBAL);
+  graft_edge edge = {GRAFT_EDGE_POINTER64, graft_graph_add_external(graph, "close", 0), 0, 0};
+  return graft_graph_add_edge(graph, block, &edge);
+}
+
+static void a_pass_gets_this_systems_function(void **state) {
+  struct file object = compile(DARWIN_CC "c", "int close(int); void *darwin_close = close;");
+  graft_link *link = graft_link_new(*state, NULL, NULL);
+  graft_link_add(link, "a.o", object.bytes, object.size, 0);
+  graft_link_add_pass(link, GRAFT_PRE_PRUNE, add_pointer_to_close, NULL);
+  graft_error *error;
+  graft_module *module = graft_link_finish(link, &error);
+  assert_no_error(error);
+  assert_ptr_equal(*(void **)must_lookup(module, "native_close"), close);
+  assert_ptr_not_equal(*(void **)must_lookup(module, "darwin_close"), close);
 }
 
 static void shims_are_part_of_the_process(void **state) {
@@ -166,6 +189,7 @@ int main(void) {
       cmocka_unit_test_setup_teardown(exports_go_by_their_c_names, set_up, tear_down),
       cmocka_unit_test_setup_teardown(the_host_supplies_and_overrides_imports, set_up, tear_down),
       cmocka_unit_test_setup_teardown(the_host_abi_binds_by_name, set_up, tear_down),
+      cmocka_unit_test_setup_teardown(a_pass_gets_this_systems_function, set_up, tear_down),
       cmocka_unit_test(shims_are_part_of_the_process),
       cmocka_unit_test_setup_teardown(relocation_errors_give_the_fields, set_up, tear_down),
       cmocka_unit_test_setup_teardown(what_needs_macos_is_refused_by_name, set_up, tear_down),
