@@ -159,26 +159,51 @@ __attribute__((noinline)) static bool fix_up_edge(graft_graph *graph, struct edg
   }
 }
 
-bool x86_fix_up(graft_graph *graph, graft_block index, uint8_t *memory,
-                const struct tls_runtime *tls) {
+/* Applies edges for as long as they are of the common kinds and in range, and returns the first
+ * that is not. */
+static inline const struct edge *fix_up_usual(const struct edge *edge, const struct edge *end,
+                                              const uint64_t *addresses, uint64_t start,
+                                              uint8_t *memory) {
   /* These kinds interleave unpredictably, so they share one branch. */
   const uint64_t delta32_kinds = (uint64_t)1 << GRAFT_EDGE_DELTA32 |
                                  (uint64_t)1 << GRAFT_X86_BRANCH32 |
                                  (uint64_t)1 << GRAFT_X86_STUB_BRANCH32;
-  const struct block *block = &graph->blocks.items[index];
-  const struct edge *edges = block_edges(graph, block);
-  const uint64_t *addresses = graph->addresses;
-  uint64_t start = block->address;
-  for (uint32_t i = 0, count = block->edge_count; i < count; i++) {
-    struct edge edge = edges[i];
-    uint64_t value = addresses[edge.target] + (uint64_t)edge.addend;
-    uint64_t delta = value - (start + edge.offset);
-    if (LIKELY((delta32_kinds >> edge.kind & 1) && fits_int32((int64_t)delta)))
-      store32(memory + edge.offset, (uint32_t)delta);
-    else if (edge.kind == GRAFT_EDGE_POINTER64)
-      store64(memory + edge.offset, value);
-    else if (!fix_up_edge(graph, (struct edge_ref){index, i}, memory, tls))
-      return false;
+  for (; edge < end; edge++) {
+    uint64_t offset = edge->offset;
+    uint64_t value = addresses[edge->target] + (uint64_t)edge->addend;
+    uint64_t delta = value - start - offset;
+    prefetch_ahead(edge);
+    prefetch_ahead(memory + offset);
+    if (LIKELY((delta32_kinds >> edge->kind & 1) && fits_int32((int64_t)delta)))
+      store32(memory + offset, (uint32_t)delta);
+    else if (edge->kind == GRAFT_EDGE_POINTER64)
+      store64(memory + offset, value);
+    else if (edge->kind == GRAFT_EDGE_BACK_DELTA32 && !edge->addend && fits_int32((int64_t)-delta))
+      store32(memory + offset, (uint32_t)-delta);
+    else
+      break;
   }
+  return edge;
+}
+
+__attribute__((noinline)) static bool fix_up_rest(graft_graph *graph, graft_block index,
+                                                  uint8_t *memory, const struct tls_runtime *tls,
+                                                  const struct edge *edge) {
+  const struct block *block = &graph->blocks.items[index];
+  const struct edge *first = block_edges(graph, block);
+  const struct edge *end = first + block->edge_count;
+  for (; edge < end; edge = fix_up_usual(edge + 1, end, graph->addresses, block->address, memory))
+    if (!fix_up_edge(graph, (struct edge_ref){index, (uint32_t)(edge - first)}, memory, tls))
+      return false;
   return true;
+}
+
+/* Most blocks end here, in a function that needs no stack frame. */
+bool x86_fix_up(graft_graph *graph, graft_block index, uint8_t *memory,
+                const struct tls_runtime *tls) {
+  const struct block *block = &graph->blocks.items[index];
+  const struct edge *edge = block_edges(graph, block);
+  const struct edge *end = edge + block->edge_count;
+  edge = fix_up_usual(edge, end, graph->addresses, block->address, memory);
+  return edge == end || fix_up_rest(graph, index, memory, tls, edge);
 }

@@ -110,7 +110,7 @@ static bool check_thread_locality(graft_graph *graph, struct edge_ref ref, uint8
                 "declare it the same way where it is defined and where it is used");
 }
 
-static bool lower_edge(struct walk *walk, struct edge_ref ref) {
+__attribute__((noinline)) static bool lower_edge(struct walk *walk, struct edge_ref ref) {
   graft_graph *graph = walk->entries.graph;
   struct lowering *lowering = walk->entries.lowering;
   struct edge *edge = edge_at(graph, ref);
@@ -198,25 +198,33 @@ static const uint8_t *find_ordinary_symbols(graft_graph *graph) {
   if (!ordinary)
     return NULL;
   uint8_t *next = ordinary;
+  bool is_all_live = !graph->has_dead_blocks;
   VECTOR_FOR_EACH (symbol, &graph->symbols)
     *next++ = symbol->kind == GRAFT_SYMBOL_DEFINED &&
               !(symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) &&
-              (!graph->has_dead_blocks || is_usable_target(graph, symbol));
+              (is_all_live || is_usable_target(graph, symbol));
   return ordinary;
 }
 
-static bool lower_block(struct walk *walk, graft_block index, const uint8_t *ordinary) {
-  graft_graph *graph = walk->entries.graph;
-  uint32_t first = graph->blocks.items[index].first_edge;
-  uint32_t count = graph->blocks.items[index].edge_count;
-  for (uint32_t i = 0; i < count; i++) {
-    const struct edge *edge = &graph->edges.items[first + i];
-    if (LIKELY(ordinary[edge->target] & (self_sufficient_kinds >> edge->kind)))
-      continue;
+static inline const struct edge *
+skip_self_sufficient(const struct edge *edge, const struct edge *end, const uint8_t *ordinary) {
+  while (edge < end && ordinary[edge->target] && (self_sufficient_kinds >> edge->kind & 1))
+    prefetch_ahead(edge++);
+  return edge;
+}
+
+static inline bool lower_block(struct walk *walk, graft_block index, const uint8_t *ordinary) {
+  const graft_graph *graph = walk->entries.graph;
+  for (uint32_t i = 0;; i++) {
+    /* Lowering an edge may move the arrays. */
+    const struct block *block = &graph->blocks.items[index];
+    const struct edge *edges = block_edges(graph, block);
+    i = (uint32_t)(skip_self_sufficient(edges + i, edges + block->edge_count, ordinary) - edges);
+    if (i == block->edge_count)
+      return true;
     if (!lower_edge(walk, (struct edge_ref){index, i}))
       return false;
   }
-  return true;
 }
 
 bool x86_lower(graft_graph *graph, struct lowering *lowering) {
@@ -231,11 +239,12 @@ bool x86_lower(graft_graph *graph, struct lowering *lowering) {
   bool has_fragments[SECTION_FINI + 1] = {false};
   for (graft_block i = 0; i < block_count; i++) {
     const struct block *block = &graph->blocks.items[i];
+    prefetch_ahead(block);
     if (block->flags & BLOCK_DEAD)
       continue;
     if (block->section <= SECTION_FINI)
       has_fragments[block->section] = true;
-    if (!lower_block(&walk, i, ordinary))
+    if (block->edge_count && !lower_block(&walk, i, ordinary))
       return false;
   }
   if (lowering->has_bad_target)

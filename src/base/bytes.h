@@ -70,6 +70,15 @@ static inline void store64(void *to, uint64_t value) {
   memcpy(to, &value, sizeof value);
 }
 
+/* For a loop that walks an array. A large link waits mostly for memory, and the processor's own
+ * prefetching stops at each page's end. Reaching past the array is harmless. */
+static inline void prefetch_ahead(const void *item) {
+  enum {
+    DISTANCE = 1536
+  };
+  __builtin_prefetch((const void *)((uintptr_t)item + DISTANCE));
+}
+
 static inline bool is_power_of_two(uint64_t value) {
   return value && !(value & (value - 1));
 }

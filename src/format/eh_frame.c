@@ -22,14 +22,15 @@ struct cie {
 struct splitter {
   graft_graph *graph;
   graft_block index;
-  struct block whole;
+  struct block whole;      /* with the fields that every record's block starts from */
+  graft_block first_own;   /* of the object's blocks */
   VECTOR(struct cie) cies; /* by offset */
+  struct cie last_cie;     /* that an FDE pointed at */
 };
 
 struct record {
   uint32_t offset, size;
-  const struct edge *edges;
-  uint32_t edge_count;
+  const struct edge *edges, *edges_end;
 };
 
 static bool fail(struct splitter *splitter, uint32_t offset, const char *why) {
@@ -40,143 +41,150 @@ static bool fail(struct splitter *splitter, uint32_t offset, const char *why) {
 static int compare_edges(const void *left, const void *right) {
   const struct edge *a = left;
   const struct edge *b = right;
+  if ((a->kind == GRAFT_EDGE_KEEP_ALIVE) != (b->kind == GRAFT_EDGE_KEEP_ALIVE))
+    return a->kind == GRAFT_EDGE_KEEP_ALIVE ? 1 : -1;
   return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
 /* Sorts the edges and drops those that write nothing, which `ld -r` leaves behind. */
-static void tidy_edges(graft_graph *graph, struct block *whole) {
-  uint32_t kept = 0;
-  bool is_sorted = true;
-  for (uint32_t i = 0; i < whole->edge_count; i++) {
-    struct edge *edges = block_edges(graph, whole);
-    if (edges[i].kind == GRAFT_EDGE_KEEP_ALIVE)
-      continue;
-    is_sorted &= !kept || edges[kept - 1].offset <= edges[i].offset;
-    edges[kept++] = edges[i];
-  }
-  whole->edge_count = kept;
-  if (!is_sorted)
-    qsort(block_edges(graph, whole), kept, sizeof(struct edge), compare_edges);
+static void tidy_edges(struct edge *edges, uint32_t *count) {
+  uint32_t tidy = 0;
+  for (uint32_t offset = 0; tidy < *count && edges[tidy].kind && edges[tidy].offset >= offset;)
+    offset = edges[tidy++].offset;
+  if (tidy == *count)
+    return;
+  qsort(edges, *count, sizeof *edges, compare_edges);
+  while (*count && edges[*count - 1].kind == GRAFT_EDGE_KEEP_ALIVE)
+    --*count;
 }
 
-/* There is room for the block and its edges. */
-static inline struct block *add_record(struct splitter *splitter, const struct record *record) {
+/* There is room for the block, its edges, and `spare_edges` more. */
+static inline struct block *add_record(struct splitter *splitter, struct record record,
+                                       uint32_t spare_edges) {
   graft_graph *graph = splitter->graph;
-  struct block *block = &graph->blocks.items[graph->blocks.count++];
-  *block = splitter->whole;
-  block->content += record->offset;
-  block->input_offset += record->offset;
-  block->size = record->size;
-  block->first_edge = graph->edges.count;
-  block->edge_count = record->edge_count;
-  for (uint32_t i = 0; i < record->edge_count; i++) {
-    struct edge *edge = &graph->edges.items[graph->edges.count++];
-    *edge = record->edges[i];
-    edge->offset -= record->offset;
+  const struct edge_kind *kinds = graph->arch->edge_kinds;
+  uint32_t first_edge = graph->edges.count;
+  uint32_t edge_count = (uint32_t)(record.edges_end - record.edges) + spare_edges;
+  struct edge *copy = &graph->edges.items[first_edge];
+  for (const struct edge *edge = record.edges; edge < record.edges_end; edge++, copy++) {
+    uint32_t offset = edge->offset - record.offset;
+    if (offset < FUNCTION_OFFSET || offset + kinds[edge->kind].width > record.size) {
+      fail(splitter, record.offset, "a relocation lies in its header or across its end");
+      return NULL;
+    }
+    *copy = *edge;
+    copy->offset = offset;
   }
+  graph->edges.count += edge_count;
+  struct block *block = &graph->blocks.items[graph->blocks.count++];
+  prefetch_ahead(block);
+  *block = splitter->whole;
+  block->content = splitter->whole.content + record.offset;
+  block->input_offset = splitter->whole.input_offset + record.offset;
+  block->size = record.size;
+  block->first_edge = first_edge;
+  block->edge_count = edge_count;
   return block;
 }
 
-static bool add_cie(struct splitter *splitter, const struct record *record) {
+__attribute__((noinline)) static bool add_cie(struct splitter *splitter, struct record record) {
   graft_graph *graph = splitter->graph;
-  add_record(splitter, record);
+  /* The room that is left must still do for an FDE at each edge to come. */
+  const struct edge *last = block_edges(graph, &splitter->whole) + splitter->whole.edge_count;
+  if (!VECTOR_RESERVE(graph->arena, &graph->blocks, (size_t)(last - record.edges) + 1) ||
+      !add_record(splitter, record, 0))
+    return false;
   graft_symbol symbol = graph_add_anonymous(graph, graph->blocks.count - 1, 0);
-  return symbol != GRAFT_NONE &&
-         VECTOR_PUSH(graph->arena, &splitter->cies, (struct cie){record->offset, symbol});
+  splitter->last_cie = (struct cie){record.offset, symbol};
+  return symbol != GRAFT_NONE && VECTOR_PUSH(graph->arena, &splitter->cies, splitter->last_cie);
 }
 
-static graft_symbol find_cie(const struct splitter *splitter, uint32_t offset) {
-  for (uint32_t low = 0, high = splitter->cies.count; low < high;) {
-    uint32_t middle = low + (high - low) / 2;
-    const struct cie *cie = &splitter->cies.items[middle];
-    if (cie->offset == offset)
-      return cie->symbol;
-    if (cie->offset < offset)
-      low = middle + 1;
-    else
-      high = middle;
+static int compare_cies(const void *left, const void *right) {
+  const struct cie *a = left;
+  const struct cie *b = right;
+  return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+static inline graft_symbol find_cie(struct splitter *splitter, uint32_t offset) {
+  if (UNLIKELY(offset != splitter->last_cie.offset) && splitter->cies.count) {
+    const struct cie *found = bsearch(&(struct cie){.offset = offset}, splitter->cies.items,
+                                      splitter->cies.count, sizeof *found, compare_cies);
+    splitter->last_cie = found ? *found : (struct cie){offset, GRAFT_NONE};
   }
-  return GRAFT_NONE;
+  return splitter->last_cie.symbol;
 }
 
-static bool add_fde(struct splitter *splitter, const struct record *record) {
+static inline bool add_fde(struct splitter *splitter, struct record record) {
   graft_graph *graph = splitter->graph;
-  const uint8_t *bytes = splitter->whole.content + record->offset;
-  graft_symbol cie = find_cie(splitter, record->offset + ID_OFFSET - load32(bytes + ID_OFFSET));
+  const uint8_t *bytes = splitter->whole.content + record.offset;
+  graft_symbol cie = find_cie(splitter, record.offset + ID_OFFSET - load32(bytes + ID_OFFSET));
   if (cie == GRAFT_NONE)
-    return fail(splitter, record->offset, "it does not point at a CIE");
+    return fail(splitter, record.offset, "it does not point at a CIE");
   /* An earlier `ld -r` discarded its function. */
-  if (!record->edge_count || record->edges[0].offset != record->offset + FUNCTION_OFFSET)
+  if (record.edges == record.edges_end || record.edges->offset != record.offset + FUNCTION_OFFSET)
     return true;
 
-  graft_symbol target = record->edges[0].target;
-  struct symbol function = graph->symbols.items[target];
-  size_t width = graph->arch->edge_kinds[record->edges[0].kind].width;
-  if (width < 4 || FUNCTION_OFFSET + 2 * width > record->size)
-    return fail(splitter, record->offset, "it is too short for its function's address and length");
-  /* The function lost to another object's, or is empty and would hide the one after it. */
-  if (function.kind != GRAFT_SYMBOL_DEFINED ||
-      graph->blocks.items[function.place].object != splitter->whole.object ||
+  struct symbol function = graph->symbols.items[record.edges->target];
+  size_t width = graph->arch->edge_kinds[record.edges->kind].width;
+  if (width < 4 || FUNCTION_OFFSET + 2 * width > record.size)
+    return fail(splitter, record.offset, "it is too short for its function's address and length");
+  /* The function lost to an earlier object's, or is empty and would hide the one after it. */
+  if (function.kind != GRAFT_SYMBOL_DEFINED || function.place < splitter->first_own ||
       !load32(bytes + FUNCTION_OFFSET + width))
     return true;
-  /* A later object may take the name over, but the record describes this code. */
-  if (function.flags & (GRAFT_SYMBOL_GLOBAL | SYMBOL_IFUNC))
-    target = graph_add_anonymous(graph, function.place, function.value);
-  if (target == GRAFT_NONE)
-    return false;
 
-  struct block *block = add_record(splitter, record);
-  block->flags |= BLOCK_FDE;
+  struct block *block = add_record(splitter, record, 1);
+  if (!block)
+    return false;
+  struct edge *edges = block_edges(graph, block);
+  edges[block->edge_count - 1] = (struct edge){ID_OFFSET, GRAFT_EDGE_BACK_DELTA32, cie, 0};
   block->owner = function.place;
-  block_edges(graph, block)->target = target;
-  block->edge_count++;
-  graph->edges.items[graph->edges.count++] =
-      (struct edge){ID_OFFSET, GRAFT_EDGE_BACK_DELTA32, cie, 0};
-  return true;
+  block->flags = BLOCK_FDE;
+  if (LIKELY(!(function.flags & (GRAFT_SYMBOL_GLOBAL | SYMBOL_IFUNC))))
+    return true;
+  /* A later object may take the name over, but the record describes this code. */
+  edges->target = graph_add_anonymous(graph, function.place, function.value);
+  return !graph->error;
 }
 
 static bool split_records(struct splitter *splitter) {
-  graft_graph *graph = splitter->graph;
-  const struct block *whole = &splitter->whole;
-  const struct edge *next_edge = block_edges(graph, whole);
-  const struct edge *end = next_edge + whole->edge_count;
-  for (struct record record = {0}; record.offset < whole->size; record.offset += record.size) {
-    if (whole->size - record.offset < 4)
-      return fail(splitter, record.offset, "it is truncated");
-    uint32_t length = load32(whole->content + record.offset);
-    if (length > whole->size - record.offset - 4 || (length && length < 4))
-      return fail(splitter, record.offset, "it is truncated, or in the 64-bit form");
-    record.size = length + 4;
-    record.edges = next_edge;
-    for (; next_edge < end && next_edge->offset < record.offset + record.size; next_edge++)
-      if (next_edge->offset < record.offset + FUNCTION_OFFSET ||
-          !edge_fits(&graph->arch->edge_kinds[next_edge->kind], next_edge->offset - record.offset,
-                     record.size))
-        return fail(splitter, record.offset, "a relocation lies in its header or across its end");
-    record.edge_count = (uint32_t)(next_edge - record.edges);
+  const uint8_t *content = splitter->whole.content;
+  uint32_t size = (uint32_t)splitter->whole.size;
+  const struct edge *edge = block_edges(splitter->graph, &splitter->whole);
+  const struct edge *end = edge + splitter->whole.edge_count;
+  for (uint32_t offset = 0, next; offset < size; offset = next) {
+    prefetch_ahead(content + offset);
+    uint32_t length = size - offset < 4 ? 1 : load32(content + offset);
+    if ((length && length < 4) || length > size - offset - 4)
+      return fail(splitter, offset, "it is truncated, or in the 64-bit form");
+    next = offset + length + 4;
+    struct record record = {offset, length + 4, edge, edge};
+    while (edge < end && edge->offset < next)
+      edge++;
+    record.edges_end = edge;
     if (!length) /* a terminator */
       continue;
-    if (!VECTOR_RESERVE(graph->arena, &graph->blocks, 1))
-      return false;
-    bool is_cie = !load32(whole->content + record.offset + ID_OFFSET);
-    if (is_cie ? !add_cie(splitter, &record) : !add_fde(splitter, &record))
+    if (load32(content + offset + ID_OFFSET) ? !add_fde(splitter, record)
+                                             : !add_cie(splitter, record))
       return false;
   }
   return true;
 }
 
 bool eh_frame_split(graft_graph *graph, graft_block index) {
-  struct splitter splitter = {graph, index, .whole = graph->blocks.items[index]};
+  struct splitter splitter = {graph, index, graph->blocks.items[index],
+                              .last_cie = {0, GRAFT_NONE}};
   struct block *whole = &splitter.whole;
-  tidy_edges(graph, whole);
+  splitter.first_own = graph->objects.items[whole->object].first_block;
   whole->alignment_log2 = 2;
   whole->flags = 0;
   whole->owner = GRAFT_NONE;
   /* Each FDE that is kept has an edge already, and gains one. */
   if (!VECTOR_RESERVE(graph->arena, &graph->edges, 2 * (size_t)whole->edge_count + 1) ||
-      !VECTOR_RESERVE(graph->arena, &graph->blocks,
-                      whole->edge_count + whole->edge_count / 8 + 8) ||
-      !split_records(&splitter))
+      !VECTOR_RESERVE(graph->arena, &graph->blocks, whole->edge_count + whole->edge_count / 8 + 8))
+    return false;
+  tidy_edges(block_edges(graph, whole), &whole->edge_count);
+  if (!split_records(&splitter))
     return false;
   graph->blocks.items[index].size = 0;
   graph->blocks.items[index].edge_count = 0;

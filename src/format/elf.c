@@ -125,9 +125,10 @@ static bool read_symbol_table(struct elf_reader *reader, const Elf64_Shdr *heade
 bool elf_find_tables(struct elf_reader *reader) {
   if (!read_section_table(reader))
     return false;
-  for (uint32_t i = 1; i < reader->section_count; i++) {
+  /* The symbol table is near the end, and only an object with many sections has the other. */
+  bool has_many = reader->section_count >= SHN_LORESERVE;
+  for (uint32_t i = reader->section_count - 1; i && (!reader->symbol_table || has_many); i--) {
     uint32_t type = elf_section(reader, i).sh_type;
-    reader->has_groups |= type == SHT_GROUP;
     if (type != SHT_SYMTAB && type != SHT_SYMTAB_SHNDX)
       continue;
     Elf64_Shdr header = elf_section(reader, i);
@@ -139,6 +140,10 @@ bool elf_find_tables(struct elf_reader *reader) {
 }
 
 static bool read_relocations(struct elf_reader *reader) {
+  /* Growing the array once, with a share for unwind records and GOT slots, spares copying it. */
+  size_t edges = min_u64(reader->relocation_bytes, reader->bytes.size) / sizeof(Elf64_Rela);
+  if (!VECTOR_RESERVE(reader->graph->arena, &reader->graph->edges, edges + edges / 8 + 8))
+    return false;
   VECTOR_FOR_EACH (index, &reader->relocation_sections) {
     Elf64_Shdr header = elf_section(reader, *index);
     graft_block block = reader->blocks[header.sh_info];
@@ -193,7 +198,7 @@ bool elf_read(graft_graph *graph, graft_object object) {
   if (!choose_machine(&reader) || !elf_find_tables(&reader))
     return false;
   reader.blocks = arena_array(graph->arena, reader.section_count, sizeof(graft_block), 0xff);
-  if (!reader.blocks || !elf_choose_groups(&reader) || !elf_read_sections(&reader))
+  if (!reader.blocks || !elf_read_sections(&reader))
     return false;
   if (reader.machine->read_contents)
     return reader.machine->read_contents(&reader);

@@ -50,11 +50,12 @@ struct elf_reader {
   uint32_t first_global;
   struct bytes symbol_names;
   struct bytes extended_indices;
-  bool has_groups;
 
   graft_block *blocks;   /* by section index; ELF_NO_BLOCK or ELF_DISCARDED if it has none */
   graft_symbol *symbols; /* by symbol index; GRAFT_NONE until elf_missing_symbol makes one */
   VECTOR(uint32_t) relocation_sections;
+  uint64_t relocation_bytes; /* of those that apply to loaded sections */
+  bool has_thread_data;
   VECTOR(graft_block) eh_frames;
   VECTOR(graft_block) reversed_tables; /* .ctors and .dtors */
 };
@@ -65,14 +66,17 @@ struct elf_reader {
 /* The indices must be in range. */
 static inline Elf64_Shdr elf_section(const struct elf_reader *reader, uint32_t index) {
   Elf64_Shdr header;
+  prefetch_ahead(reader->section_headers + index * sizeof header);
   memcpy(&header, reader->section_headers + index * sizeof header, sizeof header);
   return header;
 }
 
 static inline Elf64_Sym elf_symbol(const struct elf_reader *reader, uint32_t index) {
-  Elf64_Sym symbol;
-  memcpy(&symbol, reader->symbol_table + index * sizeof symbol, sizeof symbol);
-  return symbol;
+  const uint8_t *bytes = reader->symbol_table + index * sizeof(Elf64_Sym);
+  prefetch_ahead(bytes);
+  /* Field by field, so that they stay in registers. */
+  return (Elf64_Sym){load32(bytes),     bytes[4],          bytes[5],
+                     load16(bytes + 6), load64(bytes + 8), load64(bytes + 16)};
 }
 
 /* NULL if the offset is out of range. */
@@ -97,7 +101,7 @@ bool elf_section_bytes(struct elf_reader *reader, const Elf64_Shdr *header, stru
 PRINTF_LIKE(2) bool elf_malformed(struct elf_reader *reader, const char *format, ...);
 
 bool elf_find_tables(struct elf_reader *reader);
-bool elf_choose_groups(struct elf_reader *reader);
+
 bool elf_read_sections(struct elf_reader *reader);
 bool elf_read_symbols(struct elf_reader *reader);
 

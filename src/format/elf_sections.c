@@ -37,6 +37,13 @@ static const char *group_signature(const struct elf_reader *reader, uint32_t sym
              : NULL;
 }
 
+/* The section may have its block already. */
+static void discard_section(struct elf_reader *reader, uint32_t index) {
+  if (reader->blocks[index] < ELF_DISCARDED)
+    reader->graph->blocks.items[reader->blocks[index]].size = 0;
+  reader->blocks[index] = ELF_DISCARDED;
+}
+
 static bool choose_group(struct elf_reader *reader, const Elf64_Shdr *header) {
   const char *signature = group_signature(reader, header->sh_info);
   struct bytes words;
@@ -51,16 +58,7 @@ static bool choose_group(struct elf_reader *reader, const Elf64_Shdr *header) {
     uint32_t member = load32(words.data + at);
     if (member >= reader->section_count)
       return elf_malformed(reader, "group '%s' has a member that does not exist", signature);
-    reader->blocks[member] = ELF_DISCARDED;
-  }
-  return true;
-}
-
-bool elf_choose_groups(struct elf_reader *reader) {
-  for (uint32_t i = 1; reader->has_groups && i < reader->section_count; i++) {
-    Elf64_Shdr header = elf_section(reader, i);
-    if (header.sh_type == SHT_GROUP && !choose_group(reader, &header))
-      return false;
+    discard_section(reader, member);
   }
   return true;
 }
@@ -195,6 +193,7 @@ static bool add_block(struct elf_reader *reader, uint32_t index, const Elf64_Shd
   if (section == GRAFT_NONE)
     return false;
   reader->blocks[index] = graph->blocks.count;
+  prefetch_ahead(&graph->blocks.items[graph->blocks.count]);
   graph->blocks.items[graph->blocks.count++] = (struct block){
       .content = content.data,
       .input_name = name,
@@ -232,13 +231,20 @@ static bool read_unloaded_section(struct elf_reader *reader, uint32_t index,
   if (type == SHT_RELA || type == SHT_REL || type == ELF_SHT_CREL) {
     if (header->sh_info >= reader->section_count)
       return elf_malformed(reader, "'%s' relocates a section that does not exist", name);
+    graft_block target = reader->blocks[header->sh_info];
+    if (target < ELF_DISCARDED) {
+      /* Splitting unwind records copies their edges and adds as many. */
+      bool is_unwind = graph->blocks.items[target].section == SECTION_EH_FRAME;
+      reader->relocation_bytes += header->sh_size * (is_unwind ? 3 : 1);
+    }
     return VECTOR_PUSH(graph->arena, &reader->relocation_sections, index);
   }
+  if (type == SHT_GROUP) /* it comes before its members, so a loser's get no blocks */
+    return choose_group(reader, header);
   if ((header->sh_flags & SHF_EXECINSTR) && !strcmp(name, ".note.GNU-stack") &&
       graph->exec_stack_object == GRAFT_NONE)
     graph->exec_stack_object = reader->object;
-  if (type == SHT_NULL || type == SHT_SYMTAB || type == SHT_STRTAB || type == SHT_GROUP ||
-      type == SHT_SYMTAB_SHNDX)
+  if (type == SHT_NULL || type == SHT_SYMTAB || type == SHT_STRTAB || type == SHT_SYMTAB_SHNDX)
     return true;
   /* Passing over relocations of a new kind would leave code that looks linked and is not. */
   bool is_plain = type == SHT_PROGBITS || type == SHT_NOBITS || type == SHT_NOTE;
@@ -259,14 +265,11 @@ static bool tie_to_linked_sections(struct elf_reader *reader) {
     if (header.sh_link >= reader->section_count)
       return elf_malformed(reader, "'%s' is linked to a section that does not exist",
                            elf_section_label(reader, &header));
-    struct block *block = &reader->graph->blocks.items[reader->blocks[i]];
     graft_block owner = reader->blocks[header.sh_link];
-    if (owner == ELF_DISCARDED) {
-      block->size = 0;
-      reader->blocks[i] = ELF_DISCARDED;
-    } else {
-      block->owner = owner;
-    }
+    if (owner == ELF_DISCARDED)
+      discard_section(reader, i);
+    else
+      reader->graph->blocks.items[reader->blocks[i]].owner = owner;
   }
   return true;
 }
@@ -274,7 +277,10 @@ static bool tie_to_linked_sections(struct elf_reader *reader) {
 bool elf_read_sections(struct elf_reader *reader) {
   graft_graph *graph = reader->graph;
   uint64_t all_flags = 0;
-  if (!VECTOR_RESERVE(graph->arena, &graph->blocks, reader->section_count))
+  /* Sections that are not loaded leave room for unwind records, and the rest is for stubs. */
+  if (!VECTOR_RESERVE(graph->arena, &graph->blocks,
+                      reader->section_count + reader->section_count / 8 + 8) ||
+      !VECTOR_RESERVE(graph->arena, &reader->relocation_sections, reader->section_count / 2))
     return false;
   for (uint32_t i = 1; i < reader->section_count; i++) {
     if (reader->blocks[i] == ELF_DISCARDED)
@@ -288,5 +294,6 @@ bool elf_read_sections(struct elf_reader *reader) {
                                     : !read_unloaded_section(reader, i, &header, name))
       return false;
   }
+  reader->has_thread_data = all_flags & SHF_TLS;
   return !(all_flags & SHF_LINK_ORDER) || tie_to_linked_sections(reader);
 }

@@ -34,8 +34,8 @@ static inline bool locate(struct elf_reader *reader, uint32_t index, const Elf64
   symbol->value = raw->st_value;
   symbol->size = raw->st_size;
   symbol->flags |= flags_of_type[ELF64_ST_TYPE(raw->st_info)];
-  graft_section home = graph->blocks.items[block].section;
-  if (home == SECTION_TDATA || home == SECTION_TBSS)
+  if (reader->has_thread_data &&
+      block_protection(graph, &graph->blocks.items[block]) == GRAFT_THREAD_DATA)
     symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
   if (UNLIKELY(symbol->flags & SYMBOL_IFUNC))
     graph->has_ifuncs = true;
@@ -47,6 +47,7 @@ static bool read_local(struct elf_reader *reader, uint32_t index) {
   Elf64_Sym raw = elf_symbol(reader, index);
   unsigned type = ELF64_ST_TYPE(raw.st_info);
   struct symbol *symbol = &graph->symbols.items[graph->symbols.count];
+  prefetch_ahead(symbol);
   *symbol = (struct symbol){.name = elf_string(reader->symbol_names, raw.st_name)};
   if (UNLIKELY(!symbol->name || ELF64_ST_BIND(raw.st_info) != STB_LOCAL))
     return elf_malformed(reader, "symbol %u has a bad name, or is a global among the locals",
@@ -60,19 +61,20 @@ static bool read_local(struct elf_reader *reader, uint32_t index) {
   return true;
 }
 
-static bool make_common(struct elf_reader *reader, const Elf64_Sym *raw, struct symbol *symbol) {
+static bool make_common(struct elf_reader *reader, uint32_t index, struct symbol *symbol) {
+  Elf64_Sym raw = elf_symbol(reader, index);
   if (!strcmp(symbol->name, "__gnu_lto_slim")) {
     graph_fail_in(reader->graph, GRAFT_ERROR_UNSUPPORTED, reader->object,
                   "is GCC bitcode for LTO, not machine code");
     return error_hint(&reader->graph->error, "compile it without -flto, or with -ffat-lto-objects");
   }
-  if (raw->st_value > (uint64_t)1 << MAX_ALIGNMENT_LOG2 || raw->st_size > MAX_IMAGE_BYTES)
+  if (raw.st_value > (uint64_t)1 << MAX_ALIGNMENT_LOG2 || raw.st_size > MAX_IMAGE_BYTES)
     return fail_symbol(reader, symbol, "passes graft's limits of 1 TiB, aligned to 1 GiB");
   symbol->kind = SYMBOL_COMMON;
-  symbol->value = raw->st_value;
-  symbol->size = raw->st_size;
-  symbol->place = raw->st_shndx == SHN_COMMON ? SECTION_BSS : SECTION_LARGE_BSS;
-  if (ELF64_ST_TYPE(raw->st_info) == STT_TLS) {
+  symbol->value = raw.st_value;
+  symbol->size = raw.st_size;
+  symbol->place = raw.st_shndx == SHN_COMMON ? SECTION_BSS : SECTION_LARGE_BSS;
+  if (ELF64_ST_TYPE(raw.st_info) == STT_TLS) {
     symbol->place = SECTION_TBSS;
     symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
   }
@@ -83,59 +85,93 @@ static bool make_common(struct elf_reader *reader, const Elf64_Sym *raw, struct 
 /* C++ promises one copy of an inline function's statics and a template's static members. GCC marks
  * them unique, and clang makes them weak objects in a group. Vtables and type information (_ZT...)
  * work as well in many copies, and a module can always reach its own. */
-static bool wants_one_copy(const struct elf_reader *reader, uint32_t index, const Elf64_Sym *raw,
+static bool wants_one_copy(const struct elf_reader *reader, uint32_t index,
                            const struct symbol *symbol) {
-  unsigned type = ELF64_ST_TYPE(raw->st_info);
+  Elf64_Sym raw = elf_symbol(reader, index);
+  unsigned type = ELF64_ST_TYPE(raw.st_info);
   if (symbol->kind != GRAFT_SYMBOL_DEFINED || after_prefix(symbol->name, "_ZT"))
     return false;
-  if (ELF64_ST_BIND(raw->st_info) == STB_GNU_UNIQUE)
+  if (ELF64_ST_BIND(raw.st_info) == STB_GNU_UNIQUE)
     return true;
   return (type == STT_OBJECT || type == STT_TLS) &&
-         (elf_section(reader, elf_symbol_section(reader, index, raw)).sh_flags & SHF_GROUP);
+         (elf_section(reader, elf_symbol_section(reader, index, &raw)).sh_flags & SHF_GROUP);
 }
 
 /* A definition of name@@VERSION is the default one, and so defines the plain name. */
-static uint32_t enter_name(graft_graph *graph, const struct symbol *symbol) {
-  const char *text = symbol->name;
+static bool measure_name(struct elf_reader *reader, uint32_t index, struct name *name) {
+  const char *text = elf_string(reader->symbol_names, elf_symbol(reader, index).st_name);
+  if (UNLIKELY(!text))
+    return elf_malformed(reader, "the name of symbol %u is out of range", index);
   size_t length = (size_t)(strchrnul(text, '@') - text);
   if (UNLIKELY(text[length])) {
     if (text[length + 1] == '@')
-      text = arena_string(graph->arena, text, length);
+      text = arena_string(reader->graph->arena, text, length);
     else
       length = strlen(text);
   }
-  return text ? names_enter(&graph->names, graph->arena, name_sized(text, length)) : GRAFT_NONE;
+  if (text)
+    *name = name_sized(text, length);
+  return text != NULL;
 }
 
-static bool read_global(struct elf_reader *reader, uint32_t index) {
+/* A new name's symbol is built where it will stay, at the end of the array. */
+static inline bool read_global(struct elf_reader *reader, uint32_t index, const struct name *name) {
+  graft_graph *graph = reader->graph;
   Elf64_Sym raw = elf_symbol(reader, index);
   unsigned binding = ELF64_ST_BIND(raw.st_info);
   unsigned visibility = ELF64_ST_VISIBILITY(raw.st_other);
-  struct symbol symbol = {.name = elf_string(reader->symbol_names, raw.st_name)};
-  if (UNLIKELY(!symbol.name))
-    return elf_malformed(reader, "the name of symbol %u is out of range", index);
+  struct symbol *symbol = &graph->symbols.items[graph->symbols.count];
+  prefetch_ahead(symbol);
+  *symbol = (struct symbol){.name = name->text, .flags = GRAFT_SYMBOL_GLOBAL};
   if (UNLIKELY(binding != STB_GLOBAL && binding != STB_WEAK && binding != STB_GNU_UNIQUE))
-    return fail_symbol(reader, &symbol, "is among the globals, with a binding that is not global");
+    return fail_symbol(reader, symbol, "is among the globals, with a binding that is not global");
   bool is_common = raw.st_shndx == SHN_COMMON || raw.st_shndx == ELF_SHN_X86_64_LCOMMON;
-  if (is_common ? !make_common(reader, &raw, &symbol) : !locate(reader, index, &raw, &symbol))
+  if (is_common ? !make_common(reader, index, symbol) : !locate(reader, index, &raw, symbol))
     return false;
 
   if (visibility == STV_HIDDEN || visibility == STV_INTERNAL)
-    symbol.flags |= GRAFT_SYMBOL_HIDDEN;
-  if (symbol.kind == GRAFT_SYMBOL_UNDEFINED && ELF64_ST_TYPE(raw.st_info) == STT_TLS)
-    symbol.flags |= GRAFT_SYMBOL_THREAD_LOCAL;
+    symbol->flags |= GRAFT_SYMBOL_HIDDEN;
+  if (symbol->kind == GRAFT_SYMBOL_UNDEFINED && ELF64_ST_TYPE(raw.st_info) == STT_TLS)
+    symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
   /* A weak definition in a discarded group needs the chosen one: it must not turn into null. */
-  if (binding != STB_GLOBAL && (symbol.kind != GRAFT_SYMBOL_UNDEFINED || !raw.st_shndx)) {
-    symbol.flags |= GRAFT_SYMBOL_WEAK;
-    if (wants_one_copy(reader, index, &raw, &symbol))
-      symbol.flags |= SYMBOL_ONE_COPY;
-  }
+  if (binding != STB_GLOBAL && (symbol->kind != GRAFT_SYMBOL_UNDEFINED || !raw.st_shndx))
+    symbol->flags |=
+        GRAFT_SYMBOL_WEAK | (wants_one_copy(reader, index, symbol) ? SYMBOL_ONE_COPY : 0);
 
-  uint32_t name = enter_name(reader->graph, &symbol);
-  if (name == GRAFT_NONE)
-    return false;
-  reader->symbols[index] = graph_merge_global(reader->graph, name, symbol, reader->object);
+  uint32_t entry_index = names_enter_reserved(&graph->names, *name);
+  struct name_entry *entry = &graph->names.entries.items[entry_index];
+  if (entry->symbol == GRAFT_NONE && !symbol_is_wanted(symbol)) {
+    entry->object = reader->object;
+    reader->symbols[index] = entry->symbol = graph->symbols.count++;
+    return true;
+  }
+  reader->symbols[index] = graph_merge_global(graph, entry_index, *symbol, reader->object);
   return reader->symbols[index] != GRAFT_NONE;
+}
+
+/* Each name lands in a random slot of a table that may not be in the cache. Hashing a batch first
+ * lets those loads overlap. */
+static bool read_globals(struct elf_reader *reader) {
+  enum {
+    BATCH = 16
+  };
+  bool (*is_private)(const struct elf_reader *, uint32_t) = reader->machine->is_private;
+  for (uint32_t first = reader->first_global; first < reader->symbol_count; first += BATCH) {
+    struct name names[BATCH];
+    uint32_t count = (uint32_t)min_u64(reader->symbol_count - first, BATCH);
+    for (uint32_t i = 0; i < count; i++) {
+      if (!measure_name(reader, first + i, &names[i]))
+        return false;
+      names_prefetch(&reader->graph->names, names[i]);
+    }
+    for (uint32_t i = 0; i < count; i++) {
+      if (UNLIKELY(is_private) && is_private(reader, first + i))
+        reader->symbols[first + i] = GRAFT_NONE;
+      else if (!read_global(reader, first + i, &names[i]))
+        return false;
+    }
+  }
+  return true;
 }
 
 bool elf_read_symbols(struct elf_reader *reader) {
@@ -151,12 +187,7 @@ bool elf_read_symbols(struct elf_reader *reader) {
   for (uint32_t i = 1; i < reader->first_global; i++)
     if (!read_local(reader, i))
       return false;
-  for (uint32_t i = reader->first_global; i < count; i++)
-    if (UNLIKELY(reader->machine->is_private) && reader->machine->is_private(reader, i))
-      reader->symbols[i] = GRAFT_NONE;
-    else if (!read_global(reader, i))
-      return false;
-  return true;
+  return read_globals(reader);
 }
 
 graft_symbol elf_missing_symbol(struct elf_reader *reader, uint32_t index, graft_block block) {

@@ -62,7 +62,7 @@ static const uint8_t kind_of_type[TYPE_COUNT] = {
     [APX_CODE_6_GOTPC32_TLSDESC] = GRAFT_X86_TLS_DESC32,
 };
 
-/* Every check and case that the loop in read_rela leaves out. */
+/* Every check and case that read_usual leaves out. */
 __attribute__((noinline)) static bool read_unusual(struct elf_reader *reader, graft_block block,
                                                    const uint8_t *record, struct edge *edge) {
   graft_graph *graph = reader->graph;
@@ -96,36 +96,44 @@ __attribute__((noinline)) static bool read_unusual(struct elf_reader *reader, gr
   return target != GRAFT_NONE;
 }
 
-static bool read_rela(struct elf_reader *reader, const uint8_t *record, size_t count,
+/* Converts records for as long as they need nothing special, and returns how many did not. */
+__attribute__((noinline)) static size_t read_usual(const struct elf_reader *reader,
+                                                   uint64_t block_size, const uint8_t *record,
+                                                   struct edge *edges, size_t count) {
+  const graft_symbol *symbols = reader->symbols;
+  uint32_t symbol_count = reader->symbol_count;
+  struct edge *edge = edges;
+  for (struct edge *end = edges + count; edge < end; edge++, record += sizeof(Elf64_Rela)) {
+    enum {
+      WIDEST_FIELD = 8
+    };
+    prefetch_ahead(record);
+    uint64_t offset = load64(record);
+    uint32_t type = load32(record + 8);
+    uint32_t symbol = load32(record + 12);
+    if (type >= TYPE_COUNT || symbol >= symbol_count || offset >= block_size)
+      break;
+    uint32_t kind = kind_of_type[type];
+    if (!kind || symbols[symbol] == GRAFT_NONE ||
+        (UNLIKELY(offset + WIDEST_FIELD > block_size) &&
+         offset + arch_x86_64.edge_kinds[kind].width > block_size))
+      break;
+    *edge = (struct edge){(uint32_t)offset, kind, symbols[symbol], (int64_t)load64(record + 16)};
+  }
+  return (size_t)(edge - edges);
+}
+
+static bool read_rela(struct elf_reader *reader, const uint8_t *records, size_t count,
                       graft_block index) {
-  enum {
-    WIDEST_FIELD = 8
-  };
   graft_graph *graph = reader->graph;
   if (!VECTOR_RESERVE(graph->arena, &graph->edges, count))
     return false;
   struct block *block = &graph->blocks.items[index];
-  const struct edge_kind *kinds = arch_x86_64.edge_kinds;
-  const graft_symbol *symbols = reader->symbols;
-  uint32_t symbol_count = reader->symbol_count;
-  uint64_t size = block->size;
-  uint64_t safe_end = size >= WIDEST_FIELD ? size - WIDEST_FIELD + 1 : 0;
-
-  struct edge *edge = graph->edges.items + graph->edges.count;
-  for (struct edge *end = edge + count; edge < end; edge++, record += sizeof(Elf64_Rela)) {
-    uint64_t offset = load64(record);
-    uint32_t type = load32(record + 8);
-    uint32_t symbol = load32(record + 12);
-    if (LIKELY(type < TYPE_COUNT && symbol < symbol_count)) {
-      uint32_t kind = kind_of_type[type];
-      graft_symbol target = symbols[symbol];
-      if (LIKELY(kind && target != GRAFT_NONE &&
-                 (offset < safe_end || range_fits(offset, kinds[kind].width, size)))) {
-        *edge = (struct edge){(uint32_t)offset, kind, target, (int64_t)load64(record + 16)};
-        continue;
-      }
-    }
-    if (!read_unusual(reader, index, record, edge))
+  struct edge *edges = graph->edges.items + graph->edges.count;
+  prefetch_ahead(edges);
+  for (size_t i = 0; i < count; i++) {
+    i += read_usual(reader, block->size, records + i * sizeof(Elf64_Rela), edges + i, count - i);
+    if (i < count && !read_unusual(reader, index, records + i * sizeof(Elf64_Rela), edges + i))
       return false;
   }
   block->first_edge = graph->edges.count;

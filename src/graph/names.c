@@ -27,28 +27,10 @@ bool names_reserve(struct name_table *table, struct arena *arena, size_t extra) 
   return 2 * names <= (size_t)table->mask + 1 || grow_slots(table, arena, names);
 }
 
-/* The slot that holds the name, or the empty one where it belongs. */
-static inline struct name_slot *find_slot(const struct name_table *table, struct name name) {
-  for (uint32_t at = name.hash;; at++) {
-    struct name_slot *slot = &table->slots[at & table->mask];
-    if (!slot->entry ||
-        (slot->hash == name.hash && name_equals(table->entries.items[slot->entry - 1].name, name)))
-      return slot;
-  }
-}
-
 uint32_t names_enter(struct name_table *table, struct arena *arena, struct name name) {
-  if (!names_reserve(table, arena, 1))
-    return GRAFT_NONE;
-  struct name_slot *slot = find_slot(table, name);
-  if (!slot->entry) {
-    table->entries.items[table->entries.count++] =
-        (struct name_entry){name, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE};
-    *slot = (struct name_slot){name.hash, table->entries.count};
-  }
-  return slot->entry - 1;
+  return names_reserve(table, arena, 1) ? names_enter_reserved(table, name) : GRAFT_NONE;
 }
 
 uint32_t names_find(const struct name_table *table, struct name name) {
-  return table->slots ? find_slot(table, name)->entry - 1 : GRAFT_NONE;
+  return table->slots ? names_slot(table, name)->entry - 1 : GRAFT_NONE;
 }

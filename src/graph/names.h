@@ -33,6 +33,32 @@ bool names_reserve(struct name_table *table, struct arena *arena, size_t extra);
 /* The index of the name's entry, which is made if it is new. GRAFT_NONE on failure. */
 uint32_t names_enter(struct name_table *table, struct arena *arena, struct name name);
 
+static inline void names_prefetch(const struct name_table *table, struct name name) {
+  __builtin_prefetch(&table->slots[name.hash & table->mask]);
+}
+
+/* The slot that holds the name, or the empty one where it belongs. */
+static inline struct name_slot *names_slot(const struct name_table *table, struct name name) {
+  for (uint32_t at = name.hash;; at++) {
+    struct name_slot *slot = &table->slots[at & table->mask];
+    if (!slot->entry ||
+        (slot->hash == name.hash && name_equals(table->entries.items[slot->entry - 1].name, name)))
+      return slot;
+  }
+}
+
+/* As names_enter, once names_reserve has made room. */
+static inline uint32_t names_enter_reserved(struct name_table *table, struct name name) {
+  struct name_slot *slot = names_slot(table, name);
+  if (!slot->entry) {
+    struct name_entry *entry = &table->entries.items[table->entries.count++];
+    prefetch_ahead(entry);
+    *entry = (struct name_entry){name, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE};
+    *slot = (struct name_slot){name.hash, table->entries.count};
+  }
+  return slot->entry - 1;
+}
+
 uint32_t names_find(const struct name_table *table, struct name name);
 
 #endif

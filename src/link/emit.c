@@ -26,6 +26,7 @@ static bool emit_blocks(struct link *link, bool wants_thread_data) {
   graft_graph *graph = &link->graph;
   for (graft_block i = 0; i < graph->blocks.count; i++) {
     struct block *block = &graph->blocks.items[i];
+    prefetch_ahead(block);
     graft_protection protection = block_protection(graph, block);
     if ((block->flags & BLOCK_DEAD) || !block->size ||
         (protection == GRAFT_THREAD_DATA) != wants_thread_data)
@@ -37,6 +38,7 @@ static bool emit_blocks(struct link *link, bool wants_thread_data) {
         memset(segment->memory + offset, 0, block->size);
       continue;
     }
+    prefetch_ahead(block->content);
     uint8_t *memory = memcpy(segment->memory + offset, block->content, block->size);
     if (block->edge_count && !graph->arch->fix_up(graph, i, memory, &link->layout.tls_runtime))
       return false;

@@ -76,6 +76,7 @@ static bool resolve_new_symbols(struct link *link) {
   graft_symbol end = link->symbols_resolved = link->graph.symbols.count;
   for (graft_symbol i = first; i < end; i++) {
     const struct symbol *symbol = &link->graph.symbols.items[i];
+    prefetch_ahead(symbol);
     if (UNLIKELY(symbol->kind == GRAFT_SYMBOL_UNDEFINED)) {
       if (!(symbol->flags & SYMBOL_DISCARDED) && !resolve_external(&round, i))
         return false;
