@@ -45,6 +45,8 @@ static graft_symbol add_tls_pair(struct entries *entries, graft_symbol target) {
              : GRAFT_NONE;
 }
 
+/* An entry may need a GOT slot, which needs nothing, so this is two levels deep at most.
+ * NOLINTBEGIN(misc-no-recursion) */
 static graft_symbol make_entry(struct entries *entries, enum entry_kind kind, graft_symbol target) {
   switch (kind) {
   case ENTRY_STUB:
@@ -79,6 +81,7 @@ graft_symbol x86_entry_for(struct entries *entries, enum entry_kind kind, graft_
     made[target] = make_entry(entries, kind, target);
   return made[target];
 }
+/* NOLINTEND(misc-no-recursion) */
 
 /* Natively crti.o and crtn.o turn the fragments of .init and .fini into functions. */
 bool x86_frame_fragments(graft_graph *graph, graft_section section) {

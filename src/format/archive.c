@@ -45,7 +45,7 @@ static size_t parse_decimal(const char *text, size_t width, uint64_t *value) {
   return digits;
 }
 
-static struct bytes without_trailing(struct bytes text, char padding) {
+static struct bytes without_trailing(struct bytes text, uint8_t padding) {
   while (text.size && text.data[text.size - 1] == padding)
     text.size--;
   return text;

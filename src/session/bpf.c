@@ -30,7 +30,9 @@ static bool compile(graft_link *link, struct vm *vm) {
   if (!vm_compile(vm, &link->arena, &draft))
     return false;
   struct segment segments[POOL_COUNT] = {
-      [GRAFT_CODE] = {draft.size, NATIVE_ALIGNMENT, draft.size},
+      [GRAFT_CODE] = {.size = draft.size,
+                      .alignment = NATIVE_ALIGNMENT,
+                      .content_size = draft.size},
       [GRAFT_CONSTANTS] = {.alignment = 1},
       [GRAFT_DATA] = {.alignment = 1},
   };
