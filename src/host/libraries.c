@@ -1,21 +1,26 @@
 #include "host/libraries.h"
 
 #include "base/error.h"
+#include "host/lock.h"
 
 #include <dlfcn.h>
 #include <link.h>
 #include <stdatomic.h>
 
 void *library_open(const char *name, bool is_global, graft_error **error) {
+  fork_block();
   /* Lazily, so that a library may call functions that the link is about to define. */
   void *library = dlopen(name, RTLD_LAZY | (is_global ? RTLD_GLOBAL : RTLD_LOCAL));
+  fork_unblock();
   if (!library)
     error_set(error, GRAFT_ERROR_SYSTEM, "cannot load a shared library: %s", dlerror());
   return library;
 }
 
 void library_close(void *library) {
+  fork_block();
   dlclose(library);
+  fork_unblock();
 }
 
 static bool report(void *symbol, uint64_t *address) {

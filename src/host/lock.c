@@ -78,6 +78,14 @@ bool lock_init(struct lock *lock, graft_error **error) {
   return is_ready || error_no_memory(error);
 }
 
+struct lock *lock_enlist(struct lock *lock) {
+  pthread_mutex_lock(&gate.mutex);
+  if (!lock->all.next)
+    list_insert_before(&gate.locks, &lock->all);
+  pthread_mutex_unlock(&gate.mutex);
+  return lock;
+}
+
 void lock_destroy(struct lock *lock) {
   pthread_mutex_lock(&gate.mutex);
   list_remove(&lock->all);

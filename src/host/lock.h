@@ -17,6 +17,11 @@ struct lock {
 bool lock_init(struct lock *lock, graft_error **error);
 void lock_destroy(struct lock *lock);
 
+/* A lock that the whole process shares needs no lock_init. Pass it through lock_enlist, with no
+ * lock held and after a session has been made, wherever it could be taken for the first time. */
+#define LOCK_INITIALIZER {.mutex = PTHREAD_MUTEX_INITIALIZER}
+struct lock *lock_enlist(struct lock *lock);
+
 static inline void lock_take(struct lock *lock) {
   pthread_mutex_lock(&lock->mutex);
 }

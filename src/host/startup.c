@@ -2,11 +2,6 @@
 
 #include <unistd.h>
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the C++ ABI's names, which glibc defines */
-int __cxa_atexit(void (*handler)(void *), void *argument, void *dso_handle);
-void __cxa_finalize(void *dso_handle);
-/* NOLINTEND(bugprone-reserved-identifier) */
-
 typedef void constructor(int argc, char **argv, char **envp);
 typedef void destructor(void);
 typedef uint64_t ifunc_resolver(void);
@@ -62,9 +57,13 @@ static void run_destructors(void *argument) {
 }
 
 /* Being registered before any constructor runs, they run after every handler that those add. */
-bool startup_register_destructors(struct startup *startup, graft_error **error) {
-  return (!startup->fini_array.size && !startup->fini.size) ||
-         __cxa_atexit(run_destructors, startup, startup->dso_handle) == 0 || error_no_memory(error);
+bool startup_register_destructors(struct startup *startup, struct exit_handlers *handlers,
+                                  graft_error **error) {
+  if (!startup->fini_array.size && !startup->fini.size)
+    return true;
+  return (handlers ? exit_handlers_add(handlers, run_destructors, startup)
+                   : __cxa_atexit(run_destructors, startup, startup->dso_handle) == 0) ||
+         error_no_memory(error);
 }
 
 static void run_table(struct table table, int argc, char **argv) {
@@ -83,6 +82,11 @@ void startup_run_constructors(const struct startup *startup, int argc, char **ar
   run_table(startup->init_array, argc, argv);
 }
 
-void startup_finalize(const struct startup *startup) {
+/* glibc has handlers too if a resolver gave the module its __cxa_atexit. It does not release their
+ * lock in a child. */
+void startup_finalize(const struct startup *startup, struct exit_handlers *handlers) {
+  fork_block();
   __cxa_finalize(startup->dso_handle);
+  fork_unblock();
+  exit_handlers_run(handlers);
 }

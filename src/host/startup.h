@@ -2,6 +2,7 @@
 #ifndef GRAFT_HOST_STARTUP_H
 #define GRAFT_HOST_STARTUP_H
 
+#include "host/exit_handlers.h"
 #include "host/memory.h"
 
 struct table {
@@ -20,12 +21,14 @@ void startup_describe(struct startup *startup, const graft_graph *graph);
 bool startup_resolve_ifuncs(const struct startup *startup, struct memory *memory,
                             const struct allocation *allocation, graft_error **error);
 
-/* From here on, the destructors run at exit unless startup_finalize runs them sooner. */
-bool startup_register_destructors(struct startup *startup, graft_error **error);
+/* From here on, the destructors run at exit unless startup_finalize runs them sooner. They join
+ * `handlers`, or glibc's own if that is NULL. */
+bool startup_register_destructors(struct startup *startup, struct exit_handlers *handlers,
+                                  graft_error **error);
 void startup_run_preinit(const struct startup *startup, int argc, char **argv);
 void startup_run_constructors(const struct startup *startup, int argc, char **argv);
 
 /* Runs atexit handlers and destructors, and drops fork and quick-exit handlers. */
-void startup_finalize(const struct startup *startup);
+void startup_finalize(const struct startup *startup, struct exit_handlers *handlers);
 
 #endif

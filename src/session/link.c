@@ -153,10 +153,13 @@ graft_module *graft_link_finish(graft_link *link, graft_error **error) {
     graph->error = NULL;
   }
   graft_link_cancel(link);
-  if (module && !(module->flags & GRAFT_LINK_DEFER_START) && !graft_start(module, 0, NULL, error)) {
+  if (!module)
+    return NULL;
+  if (!(module->flags & GRAFT_LINK_DEFER_START) && !graft_start(module, 0, NULL, error)) {
     module_discard(module);
     return NULL;
   }
+  atomic_store_explicit(&module->is_linked, true, memory_order_release);
   return module;
 }
 

@@ -4,6 +4,7 @@
  * code outlives the modules that depend on it and the thread-local destructors that it is owed. */
 #include "base/options.h"
 #include "host/libraries.h"
+#include "session/dependencies.h"
 #include "session/scope.h"
 
 static size_t module_size(const char *name) {
@@ -17,44 +18,11 @@ graft_module *module_new(graft_session *session, const char *name, graft_error *
     return NULL;
   *module = (graft_module){.session = session, .holds = 1};
   list_init(&module->in_session);
+  list_init(&module->dependants);
   list_init(&module->thread_destructors);
   memcpy(module->name, name, size - sizeof *module);
   session->holds++;
   return module;
-}
-
-static bool add_dependency(graft_module *module, graft_module *provider, void *library,
-                           graft_error **error) {
-  struct dependency *dependency = heap_alloc(&module->session->heap, sizeof *dependency, error);
-  if (!dependency)
-    return false;
-  *dependency = (struct dependency){module->dependencies, provider, library};
-  module->dependencies = dependency;
-  return true;
-}
-
-static bool depends_on(const graft_module *module, const graft_module *provider) {
-  for (const struct dependency *item = module->dependencies; item; item = item->next)
-    if (item->module == provider)
-      return true;
-  return false;
-}
-
-bool module_depend_on(graft_module *module, graft_module *provider, graft_error **error) {
-  if (provider == module || depends_on(module, provider))
-    return true;
-  if (!add_dependency(module, provider, NULL, error))
-    return false;
-  provider->dependants++;
-  provider->holds++;
-  return true;
-}
-
-bool module_keep_library(graft_module *module, void *library, graft_error **error) {
-  if (add_dependency(module, NULL, library, error))
-    return true;
-  library_close(library);
-  return false;
 }
 
 bool module_commit(graft_module *module, graft_error **error) {
@@ -64,7 +32,8 @@ bool module_commit(graft_module *module, graft_error **error) {
   if (is_committed) {
     list_insert_before(&session->modules, &module->in_session);
     session->module_count++;
-    session->link_count++;
+    module->serial = ++session->link_count;
+    dependencies_commit(module);
   }
   session_unlock(session);
   return is_committed;
@@ -72,6 +41,32 @@ bool module_commit(graft_module *module, graft_error **error) {
 
 void module_hold(graft_module *module) {
   module->holds++;
+}
+
+static graft_module *module_of(struct list *item) {
+  return CONTAINER_OF(item, graft_module, in_session);
+}
+
+/* A module that loaded a newer one may well unload it from a destructor, after a closing session
+ * has done so. The handle must last until then. */
+static void free_handle(graft_module *module) {
+  graft_session *session = module->session;
+  if (!session->is_closing) {
+    heap_free(&session->heap, module, module_size(module->name));
+    return;
+  }
+  session_lock(session);
+  module->exports = NULL;
+  list_insert_before(&session->husks, &module->in_session);
+  session_unlock(session);
+}
+
+void module_free_husks(graft_session *session) {
+  while (!list_is_empty(&session->husks)) {
+    graft_module *husk = module_of(session->husks.next);
+    list_remove(&husk->in_session);
+    heap_free(&session->heap, husk, module_size(husk->name));
+  }
 }
 
 /* Frees the module, and returns what it depended on in front of `others`. */
@@ -86,7 +81,7 @@ static struct dependency *destroy(graft_module *module, struct dependency *other
     end = &(*end)->next;
   *end = others;
   struct dependency *all = module->dependencies;
-  heap_free(&session->heap, module, module_size(module->name));
+  free_handle(module);
   return all;
 }
 
@@ -115,9 +110,8 @@ static void detach(graft_module *module) {
     module->session->module_count--;
   list_remove(&module->in_session);
   scope_withdraw(module);
-  for (const struct dependency *item = module->dependencies; item; item = item->next)
-    if (item->module)
-      item->module->dependants--;
+  dependencies_detach(module);
+  module->is_unloaded = true;
 }
 
 static void finish_unloading(graft_module *module) {
@@ -131,10 +125,6 @@ void module_discard(graft_module *module) {
   detach(module);
   session_unlock(module->session);
   finish_unloading(module);
-}
-
-static graft_module *module_of(struct list *item) {
-  return CONTAINER_OF(item, graft_module, in_session);
 }
 
 static bool is_permanent(const graft_module *module) {
@@ -156,27 +146,28 @@ void module_unload_all(graft_session *session) {
   }
 }
 
-/* Call with the lock held. A module's dependants are all newer than it is. */
+/* Whether something other than a dependant keeps `module` loaded, and so `wanted` too. */
+static bool check_not_pinned(const graft_module *module, const graft_module *wanted,
+                             graft_error **error) {
+  const char *reason = is_permanent(module) ? "was started as the process's executable"
+                       : !module->is_linked ? "is still being linked"
+                                            : NULL;
+  if (!reason)
+    return true;
+  if (module == wanted)
+    return error_set(error, GRAFT_ERROR_IN_USE, "cannot unload %s: it %s", wanted->name, reason);
+  return error_set(error, GRAFT_ERROR_IN_USE, "cannot unload %s: it is used by %s, which %s",
+                   wanted->name, module->name, reason);
+}
+
+/* Call with the lock held. */
 static bool check_unloadable(graft_module *module, graft_error **error) {
-  enum {
-    MOST_NAMED = 20
-  };
-  if (is_permanent(module))
-    return error_set(error, GRAFT_ERROR_IN_USE,
-                     "cannot unload %s: it was started as the process's executable", module->name);
-  if (!module->dependants)
+  if (!check_not_pinned(module, module, error))
+    return false;
+  if (list_is_empty(&module->dependants))
     return true;
   error_set(error, GRAFT_ERROR_IN_USE, "cannot unload %s: it is used by ", module->name);
-  uint32_t named = 0;
-  for (struct list *item = module->in_session.next;
-       item != &module->session->modules && named < min_u64(module->dependants, MOST_NAMED);
-       item = item->next)
-    if (depends_on(module_of(item), module))
-      error_append(error, "%s%s", named++ ? ", " : "", module_of(item)->name);
-  if (named == MOST_NAMED && module->dependants > named)
-    error_append(error, " and %u more", module->dependants - named);
-  else if (module->dependants > named)
-    error_append(error, "%sa link in progress", named ? " and " : "");
+  dependants_describe(module, error);
   return error_hint(error, "unload those first, or use graft_unload_with_dependants");
 }
 
@@ -185,38 +176,26 @@ bool graft_unload(graft_module *module, graft_error **error) {
   if (!module)
     return true;
   session_lock(module->session);
-  bool can_unload = check_unloadable(module, error);
+  bool was_unloaded = module->is_unloaded;
+  bool can_unload = !was_unloaded && check_unloadable(module, error);
   if (can_unload)
     detach(module);
   session_unlock(module->session);
   if (can_unload)
     finish_unloading(module);
-  return can_unload;
+  return can_unload || was_unloaded;
 }
 
-/* Marks the module and whatever depends on it. False if one of them must stay, or has a dependant
- * that is not in the session yet. */
-static bool mark_with_dependants(graft_module *first, graft_error **error) {
-  struct list *end = &first->session->modules;
-  size_t unseen = 0;
-  graft_module *permanent = NULL;
-  for (struct list *item = &first->in_session; item != end; item = item->next) {
-    graft_module *module = module_of(item);
-    module->is_marked = module == first;
-    for (const struct dependency *use = module->dependencies; use; use = use->next) {
-      if (use->module && use->module->is_marked) {
-        module->is_marked = true;
-        unseen--;
-      }
-    }
-    unseen += module->is_marked ? module->dependants : 0;
-    if (module->is_marked && is_permanent(module))
-      permanent = module;
-  }
-  if (permanent)
-    return check_unloadable(permanent, error);
-  return !unseen || error_set(error, GRAFT_ERROR_IN_USE,
-                              "cannot unload %s: a link in progress uses it", first->name);
+/* Detaches the whole chain, or else takes it apart. Call with the lock held. */
+static bool detach_chain(graft_module **chain, const graft_module *wanted, graft_error **error) {
+  bool can_unload = true;
+  for (const graft_module *item = *chain; item && can_unload; item = item->next_in_chain)
+    can_unload = check_not_pinned(item, wanted, error);
+  for (graft_module *item = *chain; item && can_unload; item = item->next_in_chain)
+    detach(item);
+  while (*chain && !can_unload)
+    chain_pop(chain);
+  return can_unload;
 }
 
 bool graft_unload_with_dependants(graft_module *module, graft_error **error) {
@@ -224,26 +203,12 @@ bool graft_unload_with_dependants(graft_module *module, graft_error **error) {
   if (!module)
     return true;
   graft_session *session = module->session;
-  struct list doomed;
-  list_init(&doomed);
   session_lock(session);
-  bool can_unload = mark_with_dependants(module, error);
-  for (struct list *item = &module->in_session, *next; item != &session->modules; item = next) {
-    next = item->next;
-    if (module_of(item)->is_marked && can_unload) {
-      detach(module_of(item));
-      list_insert_before(&doomed, item);
-    }
-    module_of(item)->is_marked = false;
-  }
+  graft_module *doomed = module->is_unloaded ? NULL : dependants_chain(module);
+  bool can_unload = detach_chain(&doomed, module, error);
   session_unlock(session);
-  while (!list_is_empty(&doomed)) {
-    graft_module *newest = module_of(doomed.previous);
-    session_lock(session);
-    list_remove(&newest->in_session);
-    session_unlock(session);
-    finish_unloading(newest);
-  }
+  while (doomed)
+    finish_unloading(chain_pop(&doomed));
   return can_unload;
 }
 
@@ -258,7 +223,7 @@ bool graft_start(graft_module *module, int argc, char **argv, graft_error **erro
 
 void *graft_lookup(const graft_module *module, const char *symbol) {
   const struct export *entry =
-      module && symbol ? exports_find(module->exports, name_of(symbol)) : NULL;
+      module && symbol && module->exports ? exports_find(module->exports, name_of(symbol)) : NULL;
   return entry ? module->backend->pointer_to(module, entry) : NULL;
 }
 
@@ -272,7 +237,7 @@ const char *graft_module_name(const graft_module *module) {
 
 graft_module *module_at(graft_session *session, uint64_t address) {
   graft_module *module = memory_owner(&session->memory, address);
-  return module && !list_is_empty(&module->in_session) ? module : NULL;
+  return module && module->serial && !module->is_unloaded ? module : NULL;
 }
 
 bool graft_symbolize(graft_session *session, const void *address, graft_location *location) {

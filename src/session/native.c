@@ -176,7 +176,8 @@ static bool native_start(graft_module *module, int argc, char **argv, graft_erro
     startup_run_preinit(&state->startup, argc, argv);
     executable_construct_libraries(module, argc, argv);
   }
-  if (!startup_register_destructors(&state->startup, error))
+  if (!startup_register_destructors(&state->startup,
+                                    module->executable ? NULL : &module->exit_handlers, error))
     return false;
   if (!module->executable)
     startup_run_preinit(&state->startup, argc, argv);
@@ -194,7 +195,7 @@ static void native_destroy(graft_module *module) {
     /* A static object's destructor may construct a thread-local, which holds and releases. */
     module_hold(module);
     do
-      startup_finalize(&state->startup);
+      startup_finalize(&state->startup, &module->exit_handlers);
     while (thread_destructors_run(module));
     heap_free(&module->session->heap, state, sizeof *state);
   }

@@ -7,6 +7,7 @@
 struct definition {
   struct name_node node;
   uint64_t address;
+  size_t provider; /* the serial of the module that holds the address, or 0 */
   char text[];
 };
 
@@ -39,8 +40,11 @@ static bool define(graft_session *session, struct name_map *map, struct name nam
       name_map_insert(map, &definition->node);
     }
   }
-  if (definition)
+  if (definition) {
+    const graft_module *provider = module_at(session, address);
     definition->address = address;
+    definition->provider = provider ? provider->serial : 0;
+  }
   session_unlock(session);
   return definition != NULL;
 }
@@ -51,6 +55,19 @@ bool graft_define(graft_session *session, const char *symbol, const void *addres
   if (!symbol)
     return error_set(error, GRAFT_ERROR_USAGE, "graft_define needs a name");
   return define(session, &session->definitions, name_of(symbol), (uintptr_t)address, error);
+}
+
+/* A definition of an address in a module lapses once that module is unloaded. */
+static const struct definition *find_defined(graft_session *session, struct name name,
+                                             graft_module **provider) {
+  const struct definition *definition = find_definition(&session->definitions, name);
+  if (!definition || !definition->provider)
+    return definition;
+  graft_module *module = module_at(session, definition->address);
+  if (!module || module->serial != definition->provider)
+    return NULL;
+  *provider = module;
+  return definition;
 }
 
 static bool find_published(graft_module *module, struct import *import, graft_module **provider,
@@ -98,12 +115,13 @@ bool scope_find(graft_module *module, struct import *import, graft_module **prov
   *provider = NULL;
   session_lock(session);
   const struct definition *definition =
-      takes_address ? find_definition(&session->definitions, import->name) : NULL;
+      takes_address ? find_defined(session, import->name, provider) : NULL;
   if (definition) {
     import->found = true;
     import->address = definition->address;
   }
-  bool is_recorded = import->found || find_published(module, import, provider, error);
+  bool is_recorded = import->found ? !*provider || module_depend_on(module, *provider, error)
+                                   : find_published(module, import, provider, error);
   session_unlock(session);
   if (!is_recorded || import->found || !takes_address || import->is_defined ||
       !session->options.resolver)
@@ -113,7 +131,8 @@ bool scope_find(graft_module *module, struct import *import, graft_module **prov
 
 void *scope_lookup(graft_session *session, struct name name, const graft_module *except) {
   session_lock(session);
-  const struct definition *definition = find_definition(&session->definitions, name);
+  graft_module *provider;
+  const struct definition *definition = find_defined(session, name, &provider);
   void *address = definition ? (void *)(uintptr_t)definition->address : NULL;
   struct name_node *node = definition ? NULL : name_map_find(&session->published, name);
   graft_module *owner = node ? CONTAINER_OF(node, struct publication, node)->module : NULL;

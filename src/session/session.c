@@ -41,6 +41,7 @@ graft_session *graft_session_new(const graft_session_options *options, graft_err
     return NULL;
   *session = (graft_session){.options = ours, .heap = heap, .holds = 1};
   list_init(&session->modules);
+  list_init(&session->husks);
   if (memory_init(&session->memory, &session->heap, ours.flags & GRAFT_SESSION_ANONYMOUS_MEMORY,
                   error))
     return session;
@@ -51,6 +52,7 @@ graft_session *graft_session_new(const graft_session_options *options, graft_err
 void session_release(graft_session *session) {
   if (--session->holds)
     return;
+  module_free_husks(session);
   scope_free(session);
   if (session->spare_arena.heap)
     arena_free(&session->spare_arena);
@@ -62,6 +64,7 @@ void session_release(graft_session *session) {
 void graft_session_free(graft_session *session) {
   if (!session)
     return;
+  session->is_closing = true;
   module_unload_all(session);
   session_release(session);
 }

@@ -6,6 +6,7 @@
 #define GRAFT_SESSION_SESSION_H
 
 #include "base/name_map.h"
+#include "host/exit_handlers.h"
 #include "host/memory.h"
 #include "link/link.h"
 #include "session/exports.h"
@@ -16,10 +17,12 @@ struct graft_session {
   struct heap heap;
   struct memory memory;
   struct space_pool bpf_spaces;
-  atomic_size_t holds; /* the host's, and one for each module not yet destroyed */
+  atomic_size_t holds;    /* the host's, and one for each module not yet destroyed */
+  atomic_bool is_closing; /* graft_session_free has begun */
 
   /* memory.lock also guards the rest, and the fields of modules that say so. */
   struct list modules; /* oldest first */
+  struct list husks;   /* what is left of the modules that were destroyed while closing */
   size_t module_count;
   size_t link_count;
   struct name_map definitions;           /* from graft_define */
@@ -65,8 +68,10 @@ extern const struct backend bpf_backend;
 /* Something outside a module that must stay as long as it does. */
 struct dependency {
   struct dependency *next;
-  graft_module *module; /* or NULL */
-  void *library;        /* a dlopen handle, or NULL */
+  graft_module *user;
+  struct list in_provider; /* among `module`'s dependants, until the user is unloaded */
+  graft_module *module;    /* or NULL */
+  void *library;           /* a dlopen handle, or NULL */
 };
 
 struct graft_module {
@@ -78,14 +83,19 @@ struct graft_module {
   uint32_t flags;    /* graft_link_flag bits */
   atomic_uint holds; /* the host's, each dependant's, each pending thread-local destructor's */
   atomic_bool is_started;
+  atomic_bool is_linked; /* graft_link_finish is done with it, constructors and all */
 
   /* Guarded by the session's lock. */
-  uint32_t dependants;              /* modules and links in progress that use its symbols */
-  bool is_marked;                   /* only within graft_unload_with_dependants */
+  bool is_unloaded;
+  size_t serial; /* from 1, in the order of joining the session; 0 until then */
+  struct list
+      dependants; /* of those that use it: modules, newest first, and then links in progress */
+  graft_module *next_in_chain;      /* only within graft_unload_with_dependants */
   struct list in_session;           /* on its own before the link ends and after unloading */
   struct publication *publications; /* one for each export, while published */
   struct list thread_destructors;   /* that threads still owe it */
 
+  struct exit_handlers exit_handlers;
   struct allocation allocation; /* its native code and data; memory_free is not the backend's job */
   void *state;                  /* the backend's own; most native modules have none */
   struct thread_locals *thread_locals; /* NULL if it has none, and uses no library's */
@@ -101,6 +111,7 @@ bool module_commit(graft_module *module, graft_error **error);
 /* Takes back a module that the host never got. */
 void module_discard(graft_module *module);
 void module_unload_all(graft_session *session);
+void module_free_husks(graft_session *session);
 
 /* The loaded module that holds `address`, or NULL. Call with the session's lock held. */
 graft_module *module_at(graft_session *session, uint64_t address);
@@ -110,7 +121,8 @@ void module_hold(graft_module *module);
 /* Destroys the module if that was its last hold. */
 void module_release(graft_module *module);
 
-/* Records that `module` uses `provider`. Call with the session's lock held. */
+/* Records that `module`, which is being linked, uses `provider`. Call with the session's lock held.
+ */
 bool module_depend_on(graft_module *module, graft_module *provider, graft_error **error);
 /* Takes over a dlopen handle, even on failure. */
 bool module_keep_library(graft_module *module, void *library, graft_error **error);

@@ -11,15 +11,22 @@
 #include <dlfcn.h>
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): glibc's own names */
-int __cxa_atexit(void (*handler)(void *), void *argument, void *dso_handle);
 int __cxa_at_quick_exit(void (*handler)(void *), void *dso_handle);
 int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
                       void *dso_handle);
 void __stack_chk_fail(void);
 /* NOLINTEND(bugprone-reserved-identifier) */
 
+static int shim_cxa_atexit(void (*handler)(void *), void *argument, void *dso_handle,
+                           graft_module **handle) {
+  (void)dso_handle;
+  return exit_handlers_add(&(*handle)->exit_handlers, handler, argument) ? 0 : -1;
+}
+
+/* An executable is never unloaded, so glibc can keep its handlers. */
 static int shim_atexit(void (*handler)(void *), graft_module **handle) {
-  return __cxa_atexit(handler, NULL, (void *)handle);
+  return (*handle)->executable ? __cxa_atexit(handler, NULL, (void *)handle)
+                               : shim_cxa_atexit(handler, NULL, NULL, handle);
 }
 
 static bool is_whole_process(void *library) {
@@ -97,6 +104,7 @@ static const struct shim thread_local_shims[] = {
 };
 
 static const struct shim executable_shim = {"dlopen", (any_function *)executable_dlopen, 3};
+static const struct shim library_shim = {"__cxa_atexit", (any_function *)shim_cxa_atexit, 4};
 
 static bool find_among(const struct shim *shims, size_t count, struct import *import) {
   const char *name = import->name.text;
@@ -113,8 +121,9 @@ static bool find_among(const struct shim *shims, size_t count, struct import *im
 }
 
 bool shims_find(const graft_link *link, struct import *import) {
+  bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
   return find_among(general_shims, COUNT_OF(general_shims), import) ||
-         ((link->link.flags & GRAFT_LINK_AS_EXECUTABLE) && find_among(&executable_shim, 1, import));
+         find_among(is_executable ? &executable_shim : &library_shim, 1, import);
 }
 
 bool shims_find_for_thread_locals(struct import *import) {

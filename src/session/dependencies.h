@@ -1,0 +1,21 @@
+/* What module.c needs to know of dependencies. Call these with the session's lock held. */
+#ifndef GRAFT_SESSION_DEPENDENCIES_H
+#define GRAFT_SESSION_DEPENDENCIES_H
+
+#include "session/session.h"
+
+/* The module's link has succeeded. */
+void dependencies_commit(graft_module *module);
+
+/* The module no longer stands in the way of unloading its providers. It still holds them. */
+void dependencies_detach(graft_module *module);
+
+/* Appends the names of the module's dependants to an error. */
+void dependants_describe(const graft_module *module, graft_error **error);
+
+/* Chains `first` and all that depend on it, however indirectly, newest first. Pop them all before
+ * another chain could include them. */
+graft_module *dependants_chain(graft_module *first);
+graft_module *chain_pop(graft_module **chain);
+
+#endif
