@@ -37,7 +37,7 @@ struct command {
 
   /* From the configure hooks on. Libraries have been found, and linker scripts read. */
   LIST(struct input_file) files;
-  graft_machine machine; /* that of the first object that is not in an archive; else x86-64 */
+  graft_machine machine; /* BPF if an object outside the archives is; else x86-64 */
 
   /* Options and configure hooks may change these. */
   graft_session_options session_options;

@@ -112,12 +112,10 @@ const char *find_inputs(struct command *command) {
       push_script(&pending, &request, path);
       continue;
     }
-    if (!command->machine && starts_with(head.text, ELFMAG) && head.elf.e_type == ET_REL)
-      command->machine = head.elf.e_machine == EM_BPF ? GRAFT_MACHINE_BPF : GRAFT_MACHINE_X86_64;
+    if (starts_with(head.text, ELFMAG) && head.elf.e_machine == EM_BPF)
+      command->machine = GRAFT_MACHINE_BPF;
     LIST_ADD(&command->files, (struct input_file){path, request.flags});
   }
-  if (!command->machine)
-    command->machine = GRAFT_MACHINE_X86_64;
   if (!command->files.count)
     fail_misused(command->verb == VERB_WHY ? "'graft why' needs a symbol, then the inputs"
                                            : "no input files");
@@ -188,6 +186,8 @@ static const struct option_spec options[] = {
      "ignored: archives are searched in any order"},
     {"--as-needed", "--no-as-needed", NULL, ALL_VERBS, NULL, "ignored"},
     {"-rdynamic", "--export-dynamic", NULL, ALL_VERBS, NULL, "ignored"},
+    {"-pie", "-no-pie", NULL, ALL_VERBS, NULL, "ignored"},
+    {"-rpath", NULL, "DIR", ALL_VERBS, NULL, "ignored: libraries are opened where -l finds them"},
     {"-pthread", NULL, NULL, ALL_VERBS, NULL, "ignored: threads are part of libc"},
     {0},
 };

@@ -74,6 +74,8 @@ static int run_module(struct command *command) {
  * need their code until the process is gone. */
 int main(int argc, char **argv) {
   static struct command command = {
+      .verb = VERB_LINK,
+      .machine = GRAFT_MACHINE_X86_64,
       .session_options.size = sizeof command.session_options,
       .link_options = {.size = sizeof command.link_options, .flags = GRAFT_LINK_DEFER_START},
   };

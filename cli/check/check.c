@@ -28,6 +28,15 @@ static char *check_text(char *line) {
   return line;
 }
 
+/* Ends the line at *rest with a NUL, and moves *rest to the next, or to NULL after the last. */
+static char *take_line(char **rest) {
+  bool ends_with_crlf = starts_with(*rest + strcspn(*rest, "\r\n"), "\r\n");
+  char *line = strsep(rest, "\r\n");
+  if (ends_with_crlf)
+    ++*rest;
+  return line;
+}
+
 /* A check that ends with a backslash goes on in the next one. */
 static void read_checks(const char *path) {
   char *rest = read_text_file(path);
@@ -35,7 +44,7 @@ static void read_checks(const char *path) {
   size_t count_before = checks.count;
   bool is_continued = false;
   for (unsigned line = 1; rest; line++) {
-    char *text = check_text(strsep(&rest, "\n"));
+    char *text = check_text(take_line(&rest));
     if (!text)
       continue;
     if (!is_continued)

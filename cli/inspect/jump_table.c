@@ -51,6 +51,7 @@ place_list read_jump_table(const struct view *view, place_list starts, struct pl
     return targets;
   const struct view_block *block = &view->blocks[start.block];
   struct place next = start;
+  bool has_label = false; /* or else it is a table of functions */
   for (uint32_t i = first_edge_from(view, start.block, start.offset); i < block->info.edge_count;
        i++) {
     const graft_edge *entry = &block->edges[i];
@@ -59,13 +60,13 @@ place_list read_jump_table(const struct view *view, place_list starts, struct pl
     struct place target = entry_destination(view, entry, start.offset);
     if (entry->offset != next.offset || !is_code(view, target))
       break;
-    if (targets.count ? bsearch(&next, starts.items, starts.count, sizeof next, compare_places) != 0
-                      : starts_function(view, target))
+    if (targets.count && bsearch(&next, starts.items, starts.count, sizeof next, compare_places))
       break;
     LIST_ADD(&targets, target);
+    has_label |= !starts_function(view, target);
     next.offset += entry->kind == GRAFT_EDGE_POINTER64 ? sizeof(uint64_t) : sizeof(uint32_t);
   }
-  return targets;
+  return has_label ? targets : (place_list){0};
 }
 
 place_list read_inline_table(const struct view *view, struct place start, uint64_t function_start) {

@@ -79,7 +79,7 @@ struct view *view_graph(graft_graph *graph, graft_pass_point point) {
 
 static bool is_cxx_name_of(const char *name, const char *symbol) {
   const char *full = demangle(symbol);
-  return starts_with(full, name) && (full[strlen(name)] == '\0' || full[strlen(name)] == '(');
+  return starts_with(full, name) && (!full[strlen(name)] || strchr("([", full[strlen(name)]));
 }
 
 static bool is_same_name(const char *name, const char *symbol) {
