@@ -206,7 +206,7 @@ static bool load(struct opening *opening, const char *name, struct stub *stub) {
 static bool is_defined(void *library, const struct loaded *object, const Elf64_Sym *symbol) {
   const char *name = loaded_name(object, symbol);
   /* A version comes from the library that it was linked against. */
-  if (object->versions && object->versions[symbol - object->symbols] > VER_NDX_GLOBAL)
+  if (loaded_has_version(object, symbol))
     return true;
   if (ELF64_ST_TYPE(symbol->st_info) == STT_TLS)
     return tls_foreign_exists(name);
@@ -269,6 +269,16 @@ static void *open_one(struct dormant *dormant, const char *name, const char **ob
   return library;
 }
 
+static bool note_named(struct dormant *dormant, void *handle) {
+  struct link_map *map = NULL;
+  dlinfo(handle, RTLD_DI_LINKMAP, (void *)&map);
+  VECTOR_FOR_EACH (library, &dormant->libraries)
+    if (library->object.dynamic == map->l_ld)
+      return VECTOR_PUSH(dormant->patches.arena, &dormant->named,
+                         (struct named_library){library->object, handle});
+  return true;
+}
+
 void *dormant_open(struct dormant *dormant, const char *name) {
   enum {
     MOST_ATTEMPTS = 64
@@ -293,7 +303,7 @@ void *dormant_open(struct dormant *dormant, const char *name) {
     }
   }
   /* The library that was asked for holds the others now. */
-  void *library = depth ? NULL : opened[--count];
+  void *library = !depth && note_named(dormant, opened[count - 1]) ? opened[--count] : NULL;
   while (count)
     dlclose(opened[--count]);
   return library;

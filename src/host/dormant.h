@@ -10,6 +10,12 @@ struct dormant_library {
   bool has_run;
 };
 
+/* One that the program names, rather than another's dependency. */
+struct named_library {
+  struct loaded object;
+  void *handle;
+};
+
 /* A symbol that a library requires and that nothing loaded defines. */
 struct library_need {
   const char *name;
@@ -21,6 +27,7 @@ struct library_need {
 struct dormant {
   struct patches patches; /* swapping them gives the libraries their constructors back */
   VECTOR(struct dormant_library) libraries;
+  VECTOR(struct named_library) named;
   VECTOR(struct library_need) needs;
   bool uses_loader; /* one of them calls dlopen or dlsym */
 };

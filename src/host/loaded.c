@@ -155,6 +155,23 @@ uint32_t loaded_symbol_count(const struct loaded *object) {
   return last + 1;
 }
 
+/* The object's chain has all of the name's hash but its lowest bit, which is nearly enough for the
+ * other's Bloom filter. So the name need not be read. */
+bool loaded_may_both_define(const struct loaded *object, uint32_t index,
+                            const struct loaded *other) {
+  if (object->gnu_hash && other->gnu_hash && other->gnu_hash[2] && other->gnu_hash[3]) {
+    struct gnu_table table = gnu_table(object->gnu_hash);
+    if (index < table.first || object->symbols[index].st_shndx == SHN_UNDEF)
+      return false;
+    uint32_t hash = table.chain[index - table.first] & ~1U;
+    uint64_t word =
+        load64(other->gnu_hash + 4 + 2 * (size_t)(hash / 64 & (other->gnu_hash[2] - 1)));
+    if (!(word >> hash % 64 & 3) || !(word >> (hash >> other->gnu_hash[3] % 32) % 64 & 1))
+      return false;
+  }
+  return object->symbols[index].st_shndx != SHN_UNDEF;
+}
+
 bool loaded_is_default(const struct loaded *object, const Elf64_Sym *symbol) {
   enum {
     VERSION_HIDDEN = 0x8000

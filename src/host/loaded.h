@@ -64,6 +64,15 @@ static inline uint64_t loaded_address(const struct loaded *object, const Elf64_S
   return symbol->st_value + (symbol->st_shndx == SHN_ABS ? 0 : object->bias);
 }
 
+static inline bool loaded_has_version(const struct loaded *object, const Elf64_Sym *symbol) {
+  return object->versions && object->versions[symbol - object->symbols] > VER_NDX_GLOBAL;
+}
+
+/* A quick test, with few false alarms, of whether `other` defines the name of one of the object's
+ * definitions too. */
+bool loaded_may_both_define(const struct loaded *object, uint32_t index,
+                            const struct loaded *other);
+
 /* Whether a reference that names no version can bind to this definition. */
 bool loaded_is_default(const struct loaded *object, const Elf64_Sym *symbol);
 

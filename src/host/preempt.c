@@ -93,7 +93,7 @@ static bool plan_thread_local_slot(struct preemption *preemption, const struct l
 }
 
 static bool note_named(struct plan *plan, struct program_symbol definition) {
-  if (plan->is_named[definition.id])
+  if (plan->is_named[definition.id] || definition.is_for_slots_only)
     return true;
   plan->is_named[definition.id] = true;
   return VECTOR_PUSH(plan->preemption->patches.arena, &plan->named, definition);
@@ -161,8 +161,8 @@ static bool redirect_definition(struct preemption *preemption, const struct load
                                 const struct program_symbol *definition) {
   const Elf64_Sym *symbol = NULL;
   while (!definition->is_thread_local && (symbol = loaded_find(object, definition->name, symbol))) {
-    struct displaced old = {definition->name, definition->address, loaded_address(object, symbol),
-                            is_ifunc(symbol)};
+    struct displaced old = {definition->name, object->dynamic, definition->address,
+                            loaded_address(object, symbol), is_ifunc(symbol)};
     if (old.address != old.by && loaded_is_default(object, symbol) &&
         !VECTOR_PUSH(preemption->patches.arena, &preemption->displaced, old))
       return false;

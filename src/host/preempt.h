@@ -11,6 +11,7 @@ struct program_symbol {
   uint64_t address; /* of a thread-local, its offset in the program's area */
   uint32_t id;      /* below definition_count, and its own */
   bool is_thread_local;
+  bool is_for_slots_only; /* later lookups still find the libraries' own */
 };
 
 /* Something of a library's that now has its address in the program: a copy of data, or a stub that
@@ -25,6 +26,7 @@ struct moved {
 /* A library's definition, as it was before the program's took its place. */
 struct displaced {
   const char *name;
+  const Elf64_Dyn *object; /* its dynamic section */
   uint64_t by;
   uint64_t address;
   bool is_ifunc;

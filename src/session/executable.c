@@ -1,30 +1,13 @@
-#include "session/executable.h"
+#include "session/executable_state.h"
 
 #include "graph/describe.h"
-#include "host/dormant.h"
-#include "host/preempt.h"
+#include "host/precedence.h"
 #include "host/stub_plan.h"
 #include "session/scope.h"
 #include "session/thread_locals.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
-
-struct executable {
-  struct arena arena; /* each use sets its error */
-  struct dormant dormant;
-  VECTOR(struct moved) moved;
-
-  /* What the libraries need and the module does not export, by the index of its name. */
-  struct name_table other_names;
-  VECTOR(struct program_symbol) others;
-
-  struct preemption at_start;
-  struct preemption for_plugins; /* does not change once has_plugins is set */
-  atomic_bool has_plugins;
-  pthread_mutex_t publishing;
-  bool is_published;
-};
 
 static struct executable *executable_of(graft_link *link) {
   graft_error **error = &link->link.graph.error;
@@ -181,8 +164,34 @@ static bool keep_adoptions(struct executable *executable, const struct link *lin
   return true;
 }
 
+/* The first symbol of a name stays. */
+static bool add_other(struct executable *executable, struct program_symbol symbol) {
+  symbol.id = names_enter(&executable->other_names, &executable->arena, name_of(symbol.name));
+  if (symbol.id != executable->others.count)
+    return symbol.id != GRAFT_NONE;
+  return VECTOR_PUSH(&executable->arena, &executable->others, symbol);
+}
+
+static bool keep_overrides(struct executable *executable, graft_graph *graph) {
+  struct overrides overrides = {.arena = graph->arena};
+  if (!precedence_find_overrides(&executable->dormant, &overrides))
+    return false;
+  VECTOR_FOR_EACH (override, &overrides.list) {
+    struct program_symbol symbol = {override->name,
+                                    .address = (uintptr_t)dlsym(override->library, override->name)};
+    VECTOR_FOR_EACH (moved, &executable->moved)
+      if (moved->original == symbol.address)
+        symbol.address = moved->address;
+    if (!add_other(executable, symbol))
+      return false;
+  }
+  return !executable->dormant.uses_loader ||
+         add_other(executable, (struct program_symbol){"dlsym", (uintptr_t)executable_library_dlsym,
+                                                       .is_for_slots_only = true});
+}
+
 /* A library may need what is hidden, or what a later library defines. */
-static bool keep_other_symbols(struct executable *executable, graft_graph *graph) {
+static bool keep_needs(struct executable *executable, graft_graph *graph) {
   VECTOR_FOR_EACH (need, &executable->dormant.needs) {
     const struct symbol *visible = find_visible(graph, need->name);
     if (visible && !(visible->flags & SYMBOL_SYNTHETIC))
@@ -192,11 +201,8 @@ static bool keep_other_symbols(struct executable *executable, graft_graph *graph
                        "%s needs the thread-local '%s', which the program must export, or else a "
                        "library that is named before it",
                        need->library, need->name);
-    uint32_t index = names_enter(&executable->other_names, &executable->arena, name_of(need->name));
-    struct program_symbol symbol = {
-        need->name, graph->addresses[graph_find_global(graph, need->name)], .id = index};
-    if (index == GRAFT_NONE || (index == executable->others.count &&
-                                !VECTOR_PUSH(&executable->arena, &executable->others, symbol)))
+    uint64_t address = graph->addresses[graph_find_global(graph, need->name)];
+    if (!add_other(executable, (struct program_symbol){need->name, .address = address}))
       return false;
   }
   return true;
@@ -224,7 +230,8 @@ bool executable_link(graft_link *link, struct target *target) {
   if (!link_run(&link->link, target))
     return graft_error_kind_of(graph->error) == GRAFT_ERROR_UNDEFINED &&
            blame_libraries(executable, graph);
-  if (!keep_adoptions(executable, &link->link) || !keep_other_symbols(executable, graph))
+  if (!keep_adoptions(executable, &link->link) || !keep_needs(executable, graph) ||
+      !keep_overrides(executable, graph))
     return false;
   link->module->executable = executable;
   link->executable = NULL;
@@ -233,10 +240,10 @@ bool executable_link(graft_link *link, struct target *target) {
 
 /* ---- Starting ---- */
 
-static struct program_symbol symbol_of(const struct exports *exports, const struct export *entry) {
+struct program_symbol executable_symbol(const struct exports *exports, const struct export *entry) {
   return (struct program_symbol){export_name(exports, entry), entry->address,
                                  (uint32_t)(entry - exports->entries),
-                                 entry->flags & GRAFT_SYMBOL_THREAD_LOCAL};
+                                 .is_thread_local = entry->flags & GRAFT_SYMBOL_THREAD_LOCAL};
 }
 
 static bool find_in_program(void *context, const char *text, struct program_symbol *symbol) {
@@ -245,7 +252,7 @@ static bool find_in_program(void *context, const char *text, struct program_symb
   struct name name = name_of(text);
   const struct export *entry = exports_find(module->exports, name);
   if (entry) {
-    *symbol = symbol_of(module->exports, entry);
+    *symbol = executable_symbol(module->exports, entry);
     return true;
   }
   uint32_t other =
@@ -257,7 +264,7 @@ static bool find_in_program(void *context, const char *text, struct program_symb
   return true;
 }
 
-static struct preemption preemption_by(graft_module *module) {
+struct preemption executable_preemption(graft_module *module) {
   struct executable *executable = module->executable;
   struct tls_area tls = thread_locals_area(module);
   return (struct preemption){
@@ -289,7 +296,7 @@ static bool copy_adopted_data(graft_module *module, graft_error **error) {
 bool executable_take_over(graft_module *module, graft_error **error) {
   struct executable *executable = module->executable;
   executable->arena.error = error;
-  executable->at_start = preemption_by(module);
+  executable->at_start = executable_preemption(module);
   /* libc must not be left to give its last message to a new free. One call reads it, one frees it.
    */
   dlerror();
@@ -302,88 +309,8 @@ bool executable_take_over(graft_module *module, graft_error **error) {
     return false;
   }
   executable->arena.error = NULL;
+  process_executable = executable;
   scope_forget_process(module->session);
   module_hold(module);
   return true;
-}
-
-/* ---- Libraries that the program opens ---- */
-
-/* A stub in the global scope defines the exports; the thread-locals are there already. Where a
- * library ahead of it has the same name, that library's symbol is redirected. */
-static bool publish_exports(graft_module *module, struct arena *scratch) {
-  struct executable *executable = module->executable;
-  const struct exports *exports = module->exports;
-  struct program_symbol *symbols = arena_array(scratch, exports->count + 1, sizeof *symbols, 0);
-  struct stub_symbol *entries = arena_array(scratch, exports->count + 1, sizeof *entries, 0);
-  if (!symbols || !entries)
-    return false;
-  uint32_t count = 0;
-  for (const struct export *entry = exports->entries; entry < exports->entries + exports->count;
-       entry++) {
-    if (entry->flags & GRAFT_SYMBOL_THREAD_LOCAL)
-      continue;
-    unsigned type = entry->flags & GRAFT_SYMBOL_FUNCTION ? STT_FUNC : STT_OBJECT;
-    symbols[count] = symbol_of(exports, entry);
-    entries[count] = (struct stub_symbol){symbols[count].name, entry->address, entry->size,
-                                          ELF64_ST_INFO(STB_GLOBAL, type), .is_defined = true};
-    count++;
-  }
-  executable->for_plugins = preemption_by(module);
-  if (!preempt_plan_lookups(&executable->for_plugins, symbols, count))
-    return false;
-  executable->has_plugins = true;
-  struct stub stub;
-  return patches_swap(&executable->for_plugins.patches) &&
-         stub_plan_load(&(struct stub_plan){.symbols = entries, .symbol_count = count},
-                        RTLD_NOW | RTLD_GLOBAL, &stub, NULL);
-}
-
-/* If this fails, a library that needs the program does not open, and says which symbol it lacks. */
-static void publish_once(graft_module *module) {
-  struct executable *executable = module->executable;
-  fork_block();
-  pthread_mutex_lock(&executable->publishing);
-  if (!executable->is_published) {
-    struct arena scratch = {.heap = executable->arena.heap};
-    executable->is_published = true;
-    publish_exports(module, &scratch);
-    arena_free(&scratch);
-  }
-  pthread_mutex_unlock(&executable->publishing);
-  fork_unblock();
-}
-
-void executable_construct_libraries(graft_module *module, int argc, char **argv) {
-  if (module->executable->dormant.uses_loader)
-    publish_once(module);
-  dormant_construct(&module->executable->dormant, argc, argv);
-}
-
-void *executable_dlopen(const char *name, int mode, graft_module **handle) {
-  if (name)
-    publish_once(*handle);
-  return dlopen(name, mode);
-}
-
-static const struct displaced *find_displaced(const struct preemption *preemption, const char *name,
-                                              uint64_t address) {
-  VECTOR_FOR_EACH (displaced, &preemption->displaced)
-    if (displaced->by == address && strcmp(displaced->name, name) == 0)
-      return displaced;
-  return NULL;
-}
-
-void *executable_displaced(const graft_module *module, const char *name, void *address) {
-  const struct executable *executable = module->executable;
-  if (!executable || !address)
-    return address;
-  const struct displaced *old = find_displaced(&executable->at_start, name, (uintptr_t)address);
-  if (!old && executable->has_plugins)
-    old = find_displaced(&executable->for_plugins, name, (uintptr_t)address);
-  if (!old)
-    return address;
-  void *(*resolver)(void);
-  memcpy((void *)&resolver, &old->address, sizeof resolver);
-  return old->is_ifunc ? resolver() : pointer_at(old->address);
 }

@@ -29,9 +29,10 @@ void executable_construct_libraries(graft_module *module, int argc, char **argv)
 /* Linked code calls this as dlopen. */
 void *executable_dlopen(const char *name, int mode, graft_module **handle);
 
-/* Given dlsym's answer for a name, what it would have been had the module not taken the name over.
- * Any module. */
-void *executable_displaced(const graft_module *module, const char *name, void *address);
+/* Given dlsym's answer for a library or RTLD_NEXT, what it would have been had nothing been
+ * displaced. Any module. */
+void *executable_displaced(const graft_module *module, void *library, const char *name,
+                           void *address);
 
 /* Accepts NULL. */
 void executable_free(struct executable *executable);

@@ -58,13 +58,13 @@ static void *find_for_module(graft_module *module, const char *symbol, bool skip
 
 static void *shim_dlsym(void *library, const char *symbol, graft_module **handle) {
   if (library != RTLD_NEXT && !is_whole_process(library))
-    return executable_displaced(*handle, symbol, dlsym(library, symbol));
+    return executable_displaced(*handle, library, symbol, dlsym(library, symbol));
   void *address = find_for_module(*handle, symbol, library == RTLD_NEXT);
   if (address)
     dlerror(); /* success clears an earlier failure */
   else
     address = dlsym(RTLD_DEFAULT, symbol);
-  return library == RTLD_NEXT ? executable_displaced(*handle, symbol, address) : address;
+  return library == RTLD_NEXT ? executable_displaced(*handle, library, symbol, address) : address;
 }
 
 static int shim_dladdr(const void *address, Dl_info *info, graft_module **handle) {

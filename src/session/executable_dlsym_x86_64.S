@@ -1,0 +1,29 @@
+/* dlsym, as an executable's shared libraries call it. glibc finds out who is asking from the return
+ * address, so what we do not answer ourselves must reach it by a jump. */
+
+  .text
+  .globl executable_library_dlsym
+  .hidden executable_library_dlsym
+  .type executable_library_dlsym, @function
+executable_library_dlsym:
+  .cfi_startproc
+  endbr64
+  mov (%rsp), %rdx
+  sub $24, %rsp
+  .cfi_adjust_cfa_offset 24
+  mov %rdi, (%rsp)
+  mov %rsi, 8(%rsp)
+  call executable_answer_library
+  mov (%rsp), %rdi
+  mov 8(%rsp), %rsi
+  add $24, %rsp
+  .cfi_adjust_cfa_offset -24
+  test %rax, %rax
+  jz 1f
+  ret
+1:
+  jmp *dlsym@GOTPCREL(%rip)
+  .cfi_endproc
+  .size executable_library_dlsym, . - executable_library_dlsym
+
+  .section .note.GNU-stack, "", @progbits
