@@ -328,7 +328,8 @@ static inline bool has_own_fde(const struct macho_reader *reader, uint64_t addre
         end = middle;
     }
   }
-  return *next < count && described[(*next)++] == address;
+  uint32_t at = (*next)++;
+  return at < count && described[at] == address;
 }
 
 /* The usual case, told cheaply: the records are in order, and every one of them can be ignored. */

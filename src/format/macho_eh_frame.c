@@ -179,8 +179,8 @@ static bool read_cie(struct parser *parser, struct cursor *cursor) {
   (void)(version == 1 ? cursor_unsigned(cursor, 1) : cursor_uleb(cursor));
   if (*augmentation) {
     cursor_uleb(cursor); /* the size of what follows */
-    while (*++augmentation)
-      if (!read_augmentation(parser, cursor, *augmentation, &cie))
+    for (const char *letter = augmentation + 1; *letter; letter++)
+      if (!read_augmentation(parser, cursor, *letter, &cie))
         return false;
   }
   return cursor->overrun ? fail(parser, "it is truncated")
@@ -223,8 +223,10 @@ static bool read_records(struct parser *parser) {
   const struct macho_section *section = parser->section;
   for (uint32_t length = 0; parser->record < section->size; parser->record += 4 + length) {
     uint32_t left = (uint32_t)section->size - parser->record;
-    if (left < 4 || (length = load32(section->content + parser->record)) > left - 4 ||
-        (length && length < 4))
+    if (left < 4)
+      return fail(parser, "it is truncated");
+    length = load32(section->content + parser->record);
+    if (length > left - 4 || (length && length < 4))
       return fail(parser, "it is truncated, or in the 64-bit form");
     if (!length) /* a terminator */
       continue;

@@ -41,7 +41,7 @@ static graft_section regular_output(graft_graph *graph, const char *name, uint32
 
 static bool place_function_table(struct macho_reader *reader, struct macho_section *section,
                                  graft_section output) {
-  if (section->size % sizeof(uint64_t))
+  if (section->size % sizeof(uint64_t) || !section->content)
     return MACHO_FAIL(reader, MALFORMED, "%s is not a whole number of pointers", section->name);
   section->output = output;
   section->splits = false;
@@ -50,13 +50,22 @@ static bool place_function_table(struct macho_reader *reader, struct macho_secti
   return true;
 }
 
+/* With -static, clang lists constructors and destructors in sections that only a name marks. */
+static uint32_t type_of(const struct macho_section *section, uint32_t flags) {
+  if (strcmp(section->name, "__TEXT,__constructor") == 0)
+    return S_MOD_INIT_FUNC_POINTERS;
+  if (strcmp(section->name, "__TEXT,__destructor") == 0)
+    return S_MOD_TERM_FUNC_POINTERS;
+  return flags & SECTION_TYPE_BITS;
+}
+
 static bool place_section(struct macho_reader *reader, struct macho_section *section,
                           uint32_t flags) {
   section->role = MACHO_LINKED;
   section->splits = reader->has_subsections;
   /* Live support should live only with what it refers to; keeping all of it is safe. */
   section->block_flags = flags & (S_ATTR_NO_DEAD_STRIP | S_ATTR_LIVE_SUPPORT) ? BLOCK_RETAINED : 0;
-  switch (flags & SECTION_TYPE_BITS) {
+  switch (type_of(section, flags)) {
   case S_MOD_INIT_FUNC_POINTERS:
     return place_function_table(reader, section, SECTION_INIT_ARRAY);
   case S_MOD_TERM_FUNC_POINTERS:

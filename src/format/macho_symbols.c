@@ -41,11 +41,18 @@ static bool fail_symbol(struct macho_reader *reader, graft_error_kind kind, uint
   return false;
 }
 
-/* C++ promises one copy of an inline function's statics and a template's static members. With no
- * groups to mark them, only a mangled name tells them from C's weak variables. Vtables and type
- * information (_ZT...) work as well in many copies. */
-static bool wants_one_copy(struct nlist entry, const char *name) {
-  return !(entry.n_type & N_PEXT) && after_prefix(name, "__Z") && name[3] != 'T';
+static bool is_cxx(struct macho_reader *reader) {
+  for (; reader->first_mangled < reader->nlist_count; reader->first_mangled++)
+    if (after_prefix(macho_nlist_name(reader, reader->first_mangled), "__Z"))
+      return true;
+  return false;
+}
+
+/* C++ promises one copy of an inline variable, an inline function's statics and a template's static
+ * members. With no groups to mark them, only the object's mangled names tell them from C's weak
+ * variables. Vtables and type information (_ZT...) work as well in many copies. */
+static bool wants_one_copy(struct macho_reader *reader, struct nlist entry, const char *name) {
+  return !(entry.n_type & N_PEXT) && !after_prefix(name, "__ZT") && is_cxx(reader);
 }
 
 /* `symbol` has all but its name and its scope. The graph has room for a symbol for each nlist. */
@@ -61,7 +68,7 @@ add_definition(struct macho_reader *reader, struct nlist entry, struct symbol sy
   if (entry.n_desc & N_WEAK_DEF && symbol.kind != SYMBOL_COMMON) {
     symbol.flags |= GRAFT_SYMBOL_WEAK;
     if (symbol.kind == GRAFT_SYMBOL_DEFINED && !(symbol.flags & GRAFT_SYMBOL_FUNCTION) &&
-        wants_one_copy(entry, name))
+        wants_one_copy(reader, entry, name))
       symbol.flags |= SYMBOL_ONE_COPY;
   }
   symbol.name = LIKELY(name[0] == '_') ? name + 1 : macho_global_name(reader->graph->arena, name);

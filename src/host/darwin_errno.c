@@ -180,7 +180,7 @@ __attribute__((noinline)) static long forward(long a, long b, long c, long d, lo
   static long darwin_##name(long a, long b, long c, long d, long e) {                              \
     return forward(a, b, c, d, e, (const void *)(name));                                           \
   }
-SAME_BUT_FOR_ERRNO(DEFINE_FORWARDER)
+SAME_BUT_FOR_ERRNO(DEFINE_FORWARDER) /* NOLINT(bugprone-unsafe-functions): the caller chose them */
 
 #define LIST_FORWARDER(name) DARWIN_SHIM(name),
 const struct darwin_shim darwin_errno_shims[] = {
