@@ -92,7 +92,7 @@ ELF = [
     Case("R_X86_64_PC32 negative addend", "movl $1, target-64(%rip)", operand(3, "target - 64"),
          signed(32, -64), NEXT),
     Case("R_X86_64_PC16", raw("R_X86_64_PC16", 16), field(16, "target - site"), signed(16),
-         "site", jitlink_differs="does not have the type"),
+         "site"),
     Case("R_X86_64_PC8", raw("R_X86_64_PC8", 8), field(8, "target - site"), signed(8), "site"),
     branch("R_X86_64_PLT32 call", "call target"),
     branch("R_X86_64_PLT32 jmp", "jmp target"),
