@@ -26,6 +26,7 @@ enum verb {
 struct input_file {
   const char *path;
   uint64_t flags; /* graft_input_flag bits */
+  bool is_shared_library;
 };
 
 struct command {
@@ -74,6 +75,7 @@ struct feature {
 extern const struct feature *const features[]; /* ends with NULL */
 
 extern const struct feature inputs_feature;
+extern const struct feature runtimes_feature;
 extern const struct feature linking_feature;
 extern const struct feature exec_stack_feature;
 extern const struct feature bpf_feature;

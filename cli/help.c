@@ -21,7 +21,8 @@ static const char usage[] =
     "\n"
     "An INPUT is an ELF, Mach-O or BPF object, an archive, a shared library, -lNAME\n"
     "or @FILE. Options and inputs mix freely, as with cc, and -Wl,A,B means A B.\n"
-    "libc, libm, libgcc and libstdc++ are supplied when a symbol needs them.\n";
+    "libc, libm, libgcc, libstdc++ and the compilers' other runtimes are supplied\n"
+    "when a symbol needs them.\n";
 
 static const char examples[] =
     "\n"

@@ -114,7 +114,8 @@ const char *find_inputs(struct command *command) {
     }
     if (starts_with(head.text, ELFMAG) && head.elf.e_machine == EM_BPF)
       command->machine = GRAFT_MACHINE_BPF;
-    LIST_ADD(&command->files, (struct input_file){path, request.flags});
+    bool is_shared_library = starts_with(head.text, ELFMAG) && head.elf.e_type == ET_DYN;
+    LIST_ADD(&command->files, (struct input_file){path, request.flags, is_shared_library});
   }
   if (!command->files.count)
     fail_misused(command->verb == VERB_WHY ? "'graft why' needs a symbol, then the inputs"
@@ -122,20 +123,9 @@ const char *find_inputs(struct command *command) {
   return command->files.items[0].path;
 }
 
-/* What a compiler driver adds. Each is opened only if a symbol is still missing. */
-static void add_runtime_libraries(graft_link *link) {
-  graft_link_add_library(link, "libm.so.6", GRAFT_INPUT_FALLBACK);
-  if (gcc_directory())
-    graft_link_add_file(link, format_text("%s/libgcc.a", gcc_directory()), GRAFT_INPUT_FALLBACK);
-  graft_link_add_library(link, "libgcc_s.so.1", GRAFT_INPUT_FALLBACK);
-  graft_link_add_library(link, "libstdc++.so.6", GRAFT_INPUT_FALLBACK);
-}
-
 static void add_files(struct command *command, graft_link *link) {
   for (size_t i = 0; i < command->files.count; i++)
     graft_link_add_file(link, command->files.items[i].path, command->files.items[i].flags);
-  if (command->machine == GRAFT_MACHINE_X86_64 && !command->is_foreign)
-    add_runtime_libraries(link);
 }
 
 static void note_library(struct command *command, const char *name) {

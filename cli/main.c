@@ -8,6 +8,7 @@
 const struct feature *const features[] = {
     &restart_feature,
     &inputs_feature,
+    &runtimes_feature,
     &linking_feature,
     &exec_stack_feature,
     &bpf_feature,

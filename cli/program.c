@@ -34,6 +34,7 @@ void adopt_program_arguments(struct command *command, char **process_argv, const
   char **argv = words.items;
   command->argc = (int)argc;
   command->argv = argv;
+  environ = argv + argc + 1;
 
   /* The dynamic loader passes the process's own array to each library's constructors. */
   for (size_t i = 0; i < process_argc; i++)

@@ -1,12 +1,14 @@
-/* Starts the command again when a program's thread-locals do not fit.
+/* Starts the command again when a program needs what only a new process can have.
  *
  * glibc fixes the room for thread-locals at fixed offsets as a process starts: its size from a
- * tunable, and its alignment from the libraries that are loaded by then. So the command executes
- * itself with three more variables at the end of its environment, where they override any others of
- * their names, and takes them out again before the program can see them. */
+ * tunable, and its alignment from the libraries that are loaded by then. Those libraries also
+ * decide whose malloc the process uses. So the command executes itself with three more variables at
+ * the end of its environment, where they override any others of their names, and takes them out
+ * again before the program can see them. */
 #include "command.h"
 #include "empty_library.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +26,7 @@ enum {
 
 static struct {
   uint64_t restarts, bytes, alignment;
+  bool has_allocator;
 } granted;
 
 void undo_restart(void) {
@@ -34,6 +37,7 @@ void undo_restart(void) {
   granted.restarts = strtoull(rest, &rest, 10);
   granted.bytes = strtoull(rest, &rest, 10);
   granted.alignment = strtoull(rest, &rest, 10);
+  granted.has_allocator = strtoull(rest, &rest, 10);
   close((int)strtol(rest, NULL, 10));
 
   /* Moving the variables up keeps the auxiliary vector right behind them. */
@@ -52,7 +56,7 @@ static uint64_t number_after(const char *text, const char *words) {
   return number;
 }
 
-static char **restart_environment(int preloaded) {
+static char **restart_environment(const char *allocator, int preloaded) {
   size_t count = count_words(environ);
   char **environment = (char **)allocate(count + ADDED_VARIABLES + 1, sizeof *environment);
   memcpy((void *)environment, (void *)environ, count * sizeof *environ);
@@ -62,10 +66,10 @@ static char **restart_environment(int preloaded) {
                                    tunables ? ":" : "", granted.bytes);
   /* The loader tells libraries apart by path, and the descriptor's number will be used again. */
   environment[count + 1] =
-      format_text("LD_PRELOAD=%s %s", preloads ? preloads : "",
+      format_text("LD_PRELOAD=%s %s %s", preloads ? preloads : "", allocator ? allocator : "",
                   preloaded < 0 ? "" : format_text("/proc/self/fd/../fd/%d", preloaded));
-  environment[count + 2] = format_text(MARKER "%zu %zu %zu %d", granted.restarts, granted.bytes,
-                                       granted.alignment, preloaded);
+  environment[count + 2] = format_text(MARKER "%zu %zu %zu %d %d", granted.restarts, granted.bytes,
+                                       granted.alignment, allocator != NULL, preloaded);
   return environment;
 }
 
@@ -78,24 +82,68 @@ static bool inputs_are_files(const struct command *command) {
   return true;
 }
 
-/* Returns, to let the error be reported, if it cannot help. */
-static void restart(struct command *command, const graft_error *error) {
-  if (graft_error_kind_of(error) != GRAFT_ERROR_STATIC_TLS || granted.restarts == MAX_RESTARTS ||
-      !inputs_are_files(command))
-    return;
-  uint64_t bytes = number_after(graft_error_message(error), TUNABLE);
-  uint64_t alignment = number_after(graft_error_message(error), "thread-local aligned to ");
+/* Returns if it cannot. */
+static void restart(const struct command *command, const char *allocator) {
   char path[PATH_MAX] = "";
-  if (!bytes || readlink("/proc/self/exe", path, sizeof path - 1) < 0)
+  if (granted.restarts++ == MAX_RESTARTS || !inputs_are_files(command) ||
+      readlink("/proc/self/exe", path, sizeof path - 1) < 0)
     return;
-  granted.restarts++;
-  granted.bytes += bytes;
-  if (alignment > granted.alignment)
-    granted.alignment = alignment;
   int preloaded = -1;
   if (granted.alignment > USUAL_ALIGNMENT)
     preloaded = write_empty_library(false, granted.alignment);
-  execve(path, command->original_argv, restart_environment(preloaded));
+  execve(path, command->original_argv, restart_environment(allocator, preloaded));
 }
 
-const struct feature restart_feature = {.failed = restart};
+/* Returns, to let the error be reported, if it cannot help. */
+static void make_room_for_thread_locals(struct command *command, const graft_error *error) {
+  if (graft_error_kind_of(error) != GRAFT_ERROR_STATIC_TLS)
+    return;
+  uint64_t bytes = number_after(graft_error_message(error), TUNABLE);
+  uint64_t alignment = number_after(graft_error_message(error), "thread-local aligned to ");
+  granted.bytes += bytes;
+  if (alignment > granted.alignment)
+    granted.alignment = alignment;
+  if (bytes)
+    restart(command, NULL);
+}
+
+/* The library's own definition, rather than one that it depends on; or NULL. */
+static void *own_symbol(void *library, const char *name) {
+  void *address = dlsym(library, name);
+  void *map = NULL;
+  struct dl_find_object home;
+  bool is_own = address && dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0 &&
+                _dl_find_object(address, &home) == 0 && home.dlfo_link_map == map;
+  return is_own ? address : NULL;
+}
+
+/* Whether the file is a library with a malloc of its own that the process is not using. */
+static bool brings_allocator(const char *path) {
+  void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+  if (!library)
+    return false;
+  void *its_malloc = own_symbol(library, "malloc");
+  bool is_libc = its_malloc && own_symbol(library, "gnu_get_libc_version");
+  dlclose(library);
+  return its_malloc && !is_libc && its_malloc != dlsym(RTLD_DEFAULT, "malloc");
+}
+
+/* Natively such a library comes before libc, and so serves libc too. */
+static void preload_allocator(struct command *command) {
+  for (size_t i = 0; command->verb == VERB_RUN && i < command->files.count; i++) {
+    const struct input_file *file = &command->files.items[i];
+    if (granted.has_allocator || !file->is_shared_library)
+      continue;
+    const char *path = strchr(file->path, '/') ? file->path : format_text("./%s", file->path);
+    if (!brings_allocator(path))
+      continue;
+    if (!strpbrk(path, " :"))
+      restart(command, path);
+    fail("%s replaces malloc, and graft cannot start again with it loaded first\n"
+         "  name it in LD_PRELOAD, by a path that has no space or colon",
+         file->path);
+  }
+}
+
+const struct feature restart_feature = {.failed = make_room_for_thread_locals,
+                                        .linked = preload_allocator};

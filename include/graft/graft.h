@@ -153,7 +153,8 @@ enum graft_input_flag {
   /* Mach-O that was compiled against this system's headers, not those of macOS. */
   GRAFT_INPUT_HOST_ABI = 1 << 1,
   /* An archive or shared library file that is opened only if a symbol is still undefined after
-   * the other inputs and the process. It is passed over if it does not exist. */
+   * the other inputs and the process. It is passed over if it does not exist. A resolver may add
+   * one to the link that is asking it. */
   GRAFT_INPUT_FALLBACK = 1 << 2,
 };
 
