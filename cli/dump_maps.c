@@ -4,28 +4,24 @@
 #include "report.h"
 
 #include <graft/bpf.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-void write_printable(FILE *stream, const char *text, size_t length) {
-  char *copy = copy_text(text, length);
-  const char *escaped = printable(copy);
-  fputs(escaped, stream);
-  if (escaped != copy)
-    free((void *)escaped);
-  free(copy);
-}
 
 static bool is_zero(const uint8_t *bytes, size_t size) {
   return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
 }
 
 static void print_value(const graft_bpf_type *type, const void *bytes, size_t size) {
-  size_t length = graft_bpf_format(type, bytes, size, NULL, 0);
-  char *text = allocate(length + 1, 1);
-  graft_bpf_format(type, bytes, size, text, length + 1);
+  static char *text;
+  static size_t room;
+  size_t length = graft_bpf_format(type, bytes, size, text, room);
+  if (length >= room) {
+    room = 2 * length + 1;
+    text = allocate(room, 1);
+    graft_bpf_format(type, bytes, size, text, room);
+  }
   fputs(text, stdout);
-  free(text);
 }
 
 static void print_entry(const graft_bpf_map_info *map, const uint8_t *key, const uint8_t *values) {
@@ -70,8 +66,6 @@ static void print_entries(graft_bpf_map *map, graft_bpf_map_info *info) {
     if (graft_bpf_map_lookup(map, key, values) == 0 &&
         (is_hash || !is_zero(values, info->cpu_count * info->value_size)))
       print_entry(info, key, values);
-  free(keys);
-  free(values);
 }
 
 static void print_records(graft_bpf_map *map, const graft_bpf_map_info *info) {
@@ -82,7 +76,6 @@ static void print_records(graft_bpf_map *map, const graft_bpf_map_info *info) {
     print_value(NULL, record, size);
     printf("\n");
   }
-  free(record);
 }
 
 void dump_bpf_state(const graft_module *module) {

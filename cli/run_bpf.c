@@ -46,9 +46,10 @@ static void dump_afterwards(struct command *command, const char *value) {
 /* A line for each, as the kernel's trace has. */
 static void print_trace(void *context, const char *text) {
   do {
+    char part[BUFSIZ];
     size_t length = strcspn(text, "\n\t");
-    write_printable(stderr, text, length);
-    fputc(text[length] ? text[length] : '\n', stderr);
+    snprintf(part, sizeof part, "%.*s", (int)length, text);
+    fprintf(stderr, "%s%c", printable(part), text[length] ? text[length] : '\n');
     text += length + (text[length] != '\0');
   } while (*text);
 }

@@ -7,7 +7,8 @@
 
 extern const struct arch arch_bpf;
 
-struct instruction {
+/* It can lie anywhere in an input. */
+struct __attribute__((packed, may_alias)) instruction {
   uint8_t opcode;
   uint8_t dst : 4;
   uint8_t src : 4;
@@ -119,52 +120,50 @@ enum {
   LDDW_VALUE_BY_INDEX = 6,
 };
 
-static inline struct instruction load_instruction(const uint8_t *from) {
-  struct instruction instruction;
-  memcpy(&instruction, from, sizeof instruction);
-  return instruction;
+static inline const struct instruction *instruction_at(const uint8_t *bytes) {
+  return (const struct instruction *)bytes;
 }
 
-static inline unsigned class_of(struct instruction instruction) {
-  return instruction.opcode & 0x07;
+static inline unsigned class_of(const struct instruction *instruction) {
+  return instruction->opcode & 0x07;
 }
 
-static inline unsigned operation_of(struct instruction instruction) {
-  return instruction.opcode & 0xf0;
+static inline unsigned operation_of(const struct instruction *instruction) {
+  return instruction->opcode & 0xf0;
 }
 
-static inline unsigned mode_of(struct instruction instruction) {
-  return instruction.opcode & 0xe0;
+static inline unsigned mode_of(const struct instruction *instruction) {
+  return instruction->opcode & 0xe0;
 }
 
-static inline unsigned access_bytes(struct instruction instruction) {
-  return 0x08010204 >> (instruction.opcode & SIZE_64) & 0xff;
+static inline unsigned access_bytes(const struct instruction *instruction) {
+  return 0x08010204 >> (instruction->opcode & SIZE_64) & 0xff;
 }
 
-static inline bool is_jump_class(struct instruction instruction) {
+static inline bool is_jump_class(const struct instruction *instruction) {
   return class_of(instruction) == CLASS_JMP || class_of(instruction) == CLASS_JMP32;
 }
 
 /* Whether it is a jump or a call that holds the distance to its target. */
-static inline bool is_relative(struct instruction instruction) {
-  if (instruction.opcode == OP_CALL)
-    return instruction.src == CALL_LOCAL;
-  return is_jump_class(instruction) && instruction.opcode != OP_GOTOX &&
-         instruction.opcode != OP_CALLX && instruction.opcode != OP_EXIT;
+static inline bool is_relative(const struct instruction *instruction) {
+  if (instruction->opcode == OP_CALL)
+    return instruction->src == CALL_LOCAL;
+  return is_jump_class(instruction) && instruction->opcode != OP_GOTOX &&
+         instruction->opcode != OP_CALLX && instruction->opcode != OP_EXIT;
 }
 
-static inline bool has_long_distance(struct instruction instruction) {
-  return instruction.opcode == OP_CALL || instruction.opcode == OP_GOTOL;
+static inline bool has_long_distance(const struct instruction *instruction) {
+  return instruction->opcode == OP_CALL || instruction->opcode == OP_GOTOL;
 }
 
 /* From such an instruction to its target, in instructions. */
-static inline int64_t distance_of(struct instruction instruction) {
-  return (int64_t)(has_long_distance(instruction) ? instruction.imm : instruction.offset) + 1;
+static inline int64_t distance_of(const struct instruction *instruction) {
+  return (int64_t)(has_long_distance(instruction) ? instruction->imm : instruction->offset) + 1;
 }
 
 /* The value of a lddw, which takes two instructions' room. */
-static inline uint64_t wide_immediate(struct instruction low, struct instruction high) {
-  return (uint32_t)low.imm | (uint64_t)(uint32_t)high.imm << 32;
+static inline uint64_t wide_immediate(const struct instruction *lddw) {
+  return (uint32_t)lddw[0].imm | (uint64_t)(uint32_t)lddw[1].imm << 32;
 }
 
 #endif

@@ -102,13 +102,13 @@ static bool decode_in_code(const struct bpf_reader *reader, struct bpf_relocatio
     return fail_relocation(reader, relocation, GRAFT_ERROR_MALFORMED,
                            "is not on an instruction of its own");
   const uint8_t *field = section->bytes.data + offset;
-  struct instruction in = load_instruction(field);
-  if (in.opcode == OP_LDDW && type == BPF_64_64 && section->bytes.size - offset >= 16) {
+  const struct instruction *in = instruction_at(field);
+  if (in->opcode == OP_LDDW && type == BPF_64_64 && section->bytes.size - offset >= 16) {
     relocation->kind = GRAFT_BPF_LOAD64;
-    relocation->addend = (int64_t)wide_immediate(in, load_instruction(field + INSTRUCTION_BYTES));
-  } else if (in.opcode == OP_GOTOX && (type == BPF_64_64 || type == BPF_ABS64)) {
+    relocation->addend = (int64_t)wide_immediate(in);
+  } else if (in->opcode == OP_GOTOX && (type == BPF_64_64 || type == BPF_ABS64)) {
     relocation->kind = GRAFT_BPF_INDEX_TABLE;
-    relocation->addend = in.imm;
+    relocation->addend = in->imm;
   } else if (is_relative(in) &&
              (type == BPF_64_64 || type == (has_long_distance(in) ? BPF_64_32 : BPF_GNU_64_16))) {
     relocation->kind = has_long_distance(in) ? GRAFT_BPF_BRANCH32 : GRAFT_BPF_BRANCH16;
@@ -197,7 +197,9 @@ static bool add_relocation(struct bpf_reader *reader, const struct bpf_relocatio
   graft_block block = elf->blocks[relocation->section];
   uint32_t offset = relocation->offset;
   if (reader->sections[relocation->section].pieces) {
-    const struct piece *piece = bpf_piece_at(reader, relocation->section, offset);
+    const struct piece *piece = reader->last_relocated;
+    if (!piece || piece->section != relocation->section || offset - piece->offset >= piece->size)
+      piece = reader->last_relocated = bpf_piece_at(reader, relocation->section, offset);
     block = piece->block;
     offset -= piece->offset;
     if (!edge_fits(&arch_bpf.edge_kinds[relocation->kind], offset, piece->size))
@@ -223,24 +225,31 @@ static bool add_relocation(struct bpf_reader *reader, const struct bpf_relocatio
                         (struct edge){offset, relocation->kind, target, relocation->addend});
 }
 
+static bool add_hidden_branch(struct bpf_reader *reader, const struct piece *piece,
+                              uint32_t offset) {
+  const struct bpf_section *section = &reader->sections[piece->section];
+  const struct instruction *in = instruction_at(section->bytes.data + piece->offset + offset);
+  uint64_t target = piece->offset + offset + (uint64_t)distance_of(in) * INSTRUCTION_BYTES;
+  if (section->is_relocated[(piece->offset + offset) / INSTRUCTION_BYTES])
+    return true;
+  if (target >= section->bytes.size)
+    return graph_fail_at(reader->graph, GRAFT_ERROR_MALFORMED, piece->block, offset,
+                         "it jumps out of the program (opcode 0x%02x)", in->opcode);
+  return bpf_add_edge_to(reader, piece->block, offset,
+                         has_long_distance(in) ? GRAFT_BPF_BRANCH32 : GRAFT_BPF_BRANCH16,
+                         bpf_piece_at(reader, piece->section, target), target);
+}
+
 /* The jumps and calls that leave a function without a relocation. */
 static bool read_hidden_branches(struct bpf_reader *reader, const struct piece *piece) {
-  const struct bpf_section *section = &reader->sections[piece->section];
-  for (uint32_t offset = 0; offset < piece->size; offset += INSTRUCTION_BYTES) {
-    struct instruction in = load_instruction(section->bytes.data + piece->offset + offset);
-    uint64_t target = offset + (uint64_t)distance_of(in) * INSTRUCTION_BYTES;
-    if (LIKELY(!is_relative(in) || target < piece->size) ||
-        section->is_relocated[(piece->offset + offset) / INSTRUCTION_BYTES])
-      continue;
-    target += piece->offset;
-    if (target >= section->bytes.size)
-      return graph_fail_at(reader->graph, GRAFT_ERROR_MALFORMED, piece->block, offset,
-                           "it jumps out of the program (opcode 0x%02x)", in.opcode);
-    if (!bpf_add_edge_to(reader, piece->block, offset,
-                         has_long_distance(in) ? GRAFT_BPF_BRANCH32 : GRAFT_BPF_BRANCH16,
-                         bpf_piece_at(reader, piece->section, target), target))
+  const struct instruction *code =
+      instruction_at(reader->sections[piece->section].bytes.data + piece->offset);
+  const struct instruction *end = code + piece->size / INSTRUCTION_BYTES;
+  for (const struct instruction *in = code; in < end; in++)
+    if (UNLIKELY(is_jump_class(in)) &&
+        (uint64_t)(in - code + distance_of(in)) >= (uint64_t)(end - code) && is_relative(in) &&
+        !add_hidden_branch(reader, piece, (in - code) * INSTRUCTION_BYTES))
       return false;
-  }
   return true;
 }
 

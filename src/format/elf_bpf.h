@@ -51,6 +51,7 @@ struct bpf_reader {
   graft_graph *graph;
   struct bpf_section *sections;
   VECTOR(struct piece) pieces;
+  const struct piece *last_relocated; /* relocations mostly come in order */
 };
 
 /* A relocation, with its addend taken out of its field. */

@@ -127,9 +127,10 @@ bool bpf_cut_sections(struct bpf_reader *reader, const struct bpf_relocations *r
 
 struct piece *bpf_piece_at(const struct bpf_reader *reader, uint32_t section, uint64_t offset) {
   struct piece *piece = reader->sections[section].pieces;
-  for (uint32_t count = reader->sections[section].piece_count; count > 1; count -= count / 2)
-    if (piece[count / 2].offset <= (int64_t)offset)
-      piece += count / 2;
+  for (size_t count = reader->sections[section].piece_count; count > 1; count -= count / 2) {
+    struct piece *middle = piece + count / 2;
+    piece = middle->offset <= (int64_t)offset ? middle : piece;
+  }
   return piece;
 }
 

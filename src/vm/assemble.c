@@ -1,29 +1,16 @@
 /* From a draft to real code.
  *
- * The first walk over the joints gives each the most room that it could need. No distance can grow
- * after that, so the second walk makes a jump short wherever the first one's distance allows. */
+ * The draft gives each joint the most room that it could need. No distance can grow after that, so
+ * a jump is short wherever that generous distance allows. */
 #include "vm/compile.h"
 
 enum {
-  FIRST_OFFSET = NATIVE_ALIGNMENT, /* so that no leader has offset zero */
-  LOOP_ALIGNMENT = 16,
+
   FETCH_BYTES = 32,
   SHORT_JUMP_BYTES = 2,
   STUB_BYTES = 8,
   BREAKPOINT = 0xcc,
 };
-
-static unsigned long_size(const struct joint *joint) {
-  if (joint->kind == JOINT_LEADER)
-    return 0;
-  if (joint->kind == JOINT_TABLE)
-    return 4;
-  return joint->condition == ALWAYS ? 5 : 6;
-}
-
-static bool is_aligned_leader(const struct vm *vm, const struct joint *joint) {
-  return vm->marks[joint->target] & (MARK_LOOP | MARK_FUNCTION);
-}
 
 /* Intel's cores from Skylake to Comet Lake decode a 32-byte line afresh each time if a jump, with
  * the comparison fused to it, touches the line's end. Such a jump moves to the next line. */
@@ -32,20 +19,6 @@ static unsigned jump_padding(const struct joint *joint, uint32_t offset) {
   return joint->kind != JOINT_TABLE && start + joint->lead + joint->size >= FETCH_BYTES
              ? FETCH_BYTES - start
              : 0;
-}
-
-static void measure_generously(struct draft *draft, const struct vm *vm) {
-  uint32_t added = FIRST_OFFSET;
-  VECTOR_FOR_EACH (joint, &draft->joints) {
-    joint->size = long_size(joint);
-    if (joint->kind == JOINT_LEADER) {
-      joint->padding = is_aligned_leader(vm, joint) ? LOOP_ALIGNMENT - 1 : 0;
-      vm->native_offsets[joint->target] = joint->draft_offset + added + joint->padding;
-    } else {
-      joint->padding = joint->lead + joint->size;
-    }
-    added += joint->padding + joint->size;
-  }
 }
 
 /* By then, leaders before the joint have their real offsets, and the rest their generous ones. */
@@ -58,7 +31,7 @@ static bool can_be_short(const struct vm *vm, const struct joint *joint, uint32_
 }
 
 void draft_lay_out(struct draft *draft, const struct vm *vm) {
-  measure_generously(draft, vm);
+
   uint32_t added = FIRST_OFFSET, generous = FIRST_OFFSET;
   VECTOR_FOR_EACH (joint, &draft->joints) {
     uint32_t offset = joint->draft_offset + added;
@@ -103,7 +76,7 @@ static uint8_t *emit_padding(uint8_t *at, unsigned size) {
   return x86_immediate(at, nops[size], size);
 }
 
-static uint8_t *emit_joint(uint8_t *at, const struct joint *joint, const uint8_t *target) {
+static inline uint8_t *emit_joint(uint8_t *at, const struct joint *joint, const uint8_t *target) {
   enum {
     LONG_BRANCH = 0x800f
   };
@@ -115,6 +88,12 @@ static uint8_t *emit_joint(uint8_t *at, const struct joint *joint, const uint8_t
   else if (joint->kind != JOINT_TABLE)
     at = x86_byte(at, joint->kind == JOINT_CALL ? BYTE_CALL : BYTE_JUMP);
   return x86_immediate(at, distance, 4);
+}
+
+/* mov eax, pc; jmp [rbp + interpreter_gate] */
+static uint8_t *emit_stub(uint8_t *at, uint32_t pc) {
+  at = x86_immediate(x86_byte(at, BYTE_MOVE_IMM), pc, 4);
+  return x86_immediate(at, 0x65ff | offsetof(graft_bpf_call, interpreter_gate) << 16, 3);
 }
 
 static void assemble_instructions(const struct draft *draft, const struct vm *vm, uint8_t *memory) {
@@ -146,8 +125,7 @@ void draft_assemble(const struct draft *draft, const struct vm *vm, uint8_t *mem
   uint8_t *at = memory + draft->stubs_offset;
   VECTOR_FOR_EACH (joint, &draft->joints)
     if (joint->kind == JOINT_BAIL)
-      at = x86_memory(x86_constant(at, RAX, joint->target), X_INDIRECT, DO_JUMP,
-                      RUN_FIELD(interpreter_gate));
+      at = emit_stub(at, joint->target);
 
   for (uint32_t i = 0; i < vm->address_tables.count; i++) {
     const struct address_table *table = &vm->address_tables.items[i];

@@ -5,27 +5,29 @@
 
 #include <inttypes.h>
 
-/* What an opcode does with each field. A field that it does not use must be zero. */
-enum shape {
-  VALID = 1 << 0,
-  USES_DST = 1 << 1,
-  USES_SRC = 1 << 2,
-  USES_OFFSET = 1 << 3,
-  USES_IMM = 1 << 4,
-  WRITES = 1 << 5,  /* to dst */
-  SPECIAL = 1 << 6, /* there is more to check */
-  ACCESS = 1 << 7,
-
-  ALU = VALID | USES_DST | WRITES,
-  ALU_VARIANT = ALU | USES_OFFSET | SPECIAL,
-  BRANCH = VALID | USES_DST | USES_OFFSET | SPECIAL,
-  MEMORY = VALID | USES_DST | USES_OFFSET | ACCESS,
-  LOAD = MEMORY | USES_SRC | WRITES,
-  ATOMIC = MEMORY | USES_SRC | USES_IMM | SPECIAL,
-  PACKET = VALID | USES_IMM | SPECIAL,
+/* An opcode's shape has the bits of the fields that it uses, since the rest must be zero. In place
+ * of the opcode itself it has these. */
+enum shape_flag {
+  PLAIN = 1 << 0, /* there is no more to check */
+  SPECIAL = 1 << 1,
+  WRITES = 1 << 2, /* to dst */
+  ACCESS = 1 << 3,
+  JUMPS = 1 << 4, /* by its offset, if a condition holds */
+  SHAPE_FLAGS = 0xff,
 };
 
 /* clang-format off */
+#define USES_DST    UINT64_C(0x0000000000000f00)
+#define USES_SRC    UINT64_C(0x000000000000f000)
+#define USES_OFFSET UINT64_C(0x00000000ffff0000)
+#define USES_IMM    UINT64_C(0xffffffff00000000)
+
+#define ALU (PLAIN | USES_DST | WRITES)
+#define SWAP (SPECIAL | USES_DST | USES_IMM | WRITES)
+#define BRANCH (JUMPS | USES_DST | USES_OFFSET)
+#define MEMORY (USES_DST | USES_OFFSET | ACCESS)
+#define LOAD (PLAIN | MEMORY | USES_SRC | WRITES)
+
 #define SOURCES(opcode, shape) \
   [opcode] = (shape) | USES_IMM, [(opcode) | SOURCE_REGISTER] = (shape) | USES_SRC
 #define ALU_ROW(operation, shape) \
@@ -36,48 +38,41 @@ enum shape {
   [(opcode) | SIZE_8] = (shape), [(opcode) | SIZE_16] = (shape), [(opcode) | SIZE_32] = (shape)
 #define SIZES(opcode, shape) NARROW_SIZES(opcode, shape), [(opcode) | SIZE_64] = (shape)
 
-static const uint8_t shapes[256] = {
+static const uint64_t shapes[256] = {
     ALU_ROW(ALU_ADD, ALU), ALU_ROW(ALU_SUB, ALU), ALU_ROW(ALU_MUL, ALU),
     ALU_ROW(ALU_OR, ALU), ALU_ROW(ALU_AND, ALU), ALU_ROW(ALU_XOR, ALU),
     ALU_ROW(ALU_LSH, ALU), ALU_ROW(ALU_RSH, ALU), ALU_ROW(ALU_ARSH, ALU),
-    ALU_ROW(ALU_DIV, ALU_VARIANT), ALU_ROW(ALU_MOD, ALU_VARIANT),
+    ALU_ROW(ALU_DIV, ALU), ALU_ROW(ALU_MOD, ALU),
     [CLASS_ALU32 | ALU_MOV] = ALU | USES_IMM,
     [CLASS_ALU64 | ALU_MOV] = ALU | USES_IMM,
-    [CLASS_ALU32 | ALU_MOV | SOURCE_REGISTER] = ALU_VARIANT | USES_SRC,
-    [CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER] = ALU_VARIANT | USES_SRC,
+    [CLASS_ALU32 | ALU_MOV | SOURCE_REGISTER] = ALU | USES_SRC,
+    [CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER] = ALU | USES_SRC,
     [CLASS_ALU32 | ALU_NEG] = ALU,
     [CLASS_ALU64 | ALU_NEG] = ALU,
-    [CLASS_ALU32 | ALU_END] = ALU | USES_IMM | SPECIAL,
-    [CLASS_ALU32 | ALU_END | SOURCE_REGISTER] = ALU | USES_IMM | SPECIAL,
-    [CLASS_ALU64 | ALU_END] = ALU | USES_IMM | SPECIAL,
+    [CLASS_ALU32 | ALU_END] = SWAP,
+    [CLASS_ALU32 | ALU_END | SOURCE_REGISTER] = SWAP,
+    [CLASS_ALU64 | ALU_END] = SWAP,
 
     JUMP_ROW(JUMP_EQ), JUMP_ROW(JUMP_NE), JUMP_ROW(JUMP_SET),
     JUMP_ROW(JUMP_GT), JUMP_ROW(JUMP_GE), JUMP_ROW(JUMP_LT), JUMP_ROW(JUMP_LE),
     JUMP_ROW(JUMP_SGT), JUMP_ROW(JUMP_SGE), JUMP_ROW(JUMP_SLT), JUMP_ROW(JUMP_SLE),
-    [OP_GOTO] = VALID | USES_OFFSET | SPECIAL,
-    [OP_MAY_GOTO] = VALID | USES_OFFSET | SPECIAL,
-    [OP_GOTOL] = VALID | USES_IMM | SPECIAL,
-    [OP_GOTOX] = VALID | USES_DST | USES_IMM | SPECIAL,
-    [OP_CALL] = VALID | USES_SRC | USES_IMM | SPECIAL,
-    [OP_CALLX] = VALID | USES_DST | SPECIAL,
-    [OP_EXIT] = VALID | SPECIAL,
+    [OP_GOTO] = USES_OFFSET | SPECIAL,
+    [OP_MAY_GOTO] = USES_OFFSET | JUMPS,
+    [OP_GOTOL] = USES_IMM | SPECIAL,
+    [OP_GOTOX] = USES_DST | USES_IMM | SPECIAL,
+    [OP_CALL] = USES_SRC | USES_IMM | SPECIAL,
+    [OP_CALLX] = USES_DST | SPECIAL,
+    [OP_EXIT] = SPECIAL,
 
-    [OP_LDDW] = ALU | USES_SRC | USES_IMM | SPECIAL,
-    NARROW_SIZES(CLASS_LD | MODE_PACKET, PACKET),
-    NARROW_SIZES(CLASS_LD | MODE_PACKET_INDEXED, PACKET | USES_SRC),
+    [OP_LDDW] = USES_DST | USES_SRC | USES_IMM | WRITES | SPECIAL,
+    NARROW_SIZES(CLASS_LD | MODE_PACKET, PLAIN | USES_IMM),
+    NARROW_SIZES(CLASS_LD | MODE_PACKET_INDEXED, PLAIN | USES_IMM | USES_SRC),
     SIZES(CLASS_LDX | MODE_MEMORY, LOAD),
     NARROW_SIZES(CLASS_LDX | MODE_SIGNED, LOAD),
-    SIZES(CLASS_ST | MODE_MEMORY, MEMORY | USES_IMM),
-    SIZES(CLASS_STX | MODE_MEMORY, MEMORY | USES_SRC),
-    SIZES(CLASS_STX | MODE_ATOMIC, ATOMIC),
+    SIZES(CLASS_ST | MODE_MEMORY, PLAIN | MEMORY | USES_IMM),
+    SIZES(CLASS_STX | MODE_MEMORY, PLAIN | MEMORY | USES_SRC),
+    SIZES(CLASS_STX | MODE_ATOMIC, SPECIAL | MEMORY | USES_SRC | USES_IMM),
 };
-
-/* By the four USES bits: the bits of an instruction that must be zero. */
-#define RESERVED(uses) \
-  (((uses) & 1 ? 0 : 0x0f00) | ((uses) & 2 ? 0 : 0xf000) | ((uses) & 4 ? 0 : 0xffff0000) | \
-   ((uses) & 8 ? 0 : 0xffffffff00000000))
-#define RESERVED4(n) RESERVED(n), RESERVED((n) + 1), RESERVED((n) + 2), RESERVED((n) + 3)
-static const uint64_t reserved_bits[16] = {RESERVED4(0), RESERVED4(4), RESERVED4(8), RESERVED4(12)};
 /* clang-format on */
 
 enum {
@@ -103,36 +98,37 @@ static bool refuse_kernel_object(const struct checker *checker, const char *what
   return error_hint(checker->error, "link the object as the compiler wrote it, with relocations");
 }
 
-static bool check_alu_variant(const struct checker *checker, struct instruction in) {
-  bool is_valid = false;
-  if (operation_of(in) == ALU_MOV)
-    is_valid = in.offset == 0 || in.offset == 8 || in.offset == 16 ||
-               (in.offset == 32 && class_of(in) == CLASS_ALU64);
-  else if (operation_of(in) != ALU_END)
-    is_valid = in.offset == 0 || in.offset == 1;
-  else if (in.imm == 16 || in.imm == 32 || in.imm == 64)
-    return true;
-  else
-    return reject(checker, "a byte swap must be of 16, 32 or 64 bits");
-  return is_valid || reject(checker, "a reserved field is not zero");
+/* Whether the fields that the opcode uses are all that is set. */
+static inline bool has_clean_fields(const struct instruction *in, uint64_t shape) {
+  return !(load64(in) & ~(shape | SHAPE_FLAGS));
 }
 
-static bool check_atomic(struct checker *checker, struct instruction in) {
-  if (in.imm == ATOMIC_LOAD) {
-    checker->function->clobbers |= 1 << in.dst;
-    return in.dst != FRAME_POINTER || reject(checker, "r10 is read-only");
-  }
-  if (in.imm == ATOMIC_STORE)
+/* An offset makes a division signed, or a move extend a sign. */
+static bool is_alu_variant(const struct instruction *in) {
+  struct instruction plain = *in;
+  plain.offset = 0;
+  if ((class_of(in) != CLASS_ALU32 && class_of(in) != CLASS_ALU64) ||
+      !has_clean_fields(&plain, shapes[in->opcode]))
+    return false;
+  if (operation_of(in) == ALU_MOV && (in->opcode & SOURCE_REGISTER))
+    return in->offset == 8 || in->offset == 16 || (in->offset == 32 && class_of(in) == CLASS_ALU64);
+  return (operation_of(in) == ALU_DIV || operation_of(in) == ALU_MOD) && in->offset == 1;
+}
+
+static bool check_atomic(struct checker *checker, const struct instruction *in) {
+  if (in->imm == ATOMIC_LOAD)
+    return in->dst != FRAME_POINTER || reject(checker, "r10 is read-only");
+  if (in->imm == ATOMIC_STORE)
     return true;
-  int32_t operation = in.imm & ~ATOMIC_FETCH;
+  int32_t operation = in->imm & ~ATOMIC_FETCH;
   if (access_bytes(in) < 4 ||
       (operation != ALU_ADD && operation != ALU_OR && operation != ALU_AND &&
-       operation != ALU_XOR && in.imm != ATOMIC_XCHG && in.imm != ATOMIC_CMPXCHG))
+       operation != ALU_XOR && in->imm != ATOMIC_XCHG && in->imm != ATOMIC_CMPXCHG))
     return reject(checker, "no such atomic operation");
-  if (!(in.imm & ATOMIC_FETCH) || in.imm == ATOMIC_CMPXCHG)
+  if (!(in->imm & ATOMIC_FETCH) || in->imm == ATOMIC_CMPXCHG)
     return true;
-  checker->function->clobbers |= 1 << in.src;
-  return in.src != FRAME_POINTER || reject(checker, "r10 is read-only");
+  checker->function->clobbers |= 1 << in->src;
+  return in->src != FRAME_POINTER || reject(checker, "r10 is read-only");
 }
 
 /* Turns the forms that name something into the plain one. */
@@ -162,12 +158,12 @@ static bool check_lddw(struct checker *checker) {
     return reject(checker, "a lddw lacks its second half");
   if (in->src && !resolve_lddw(checker, in))
     return false;
-  checker->vm->marks[++checker->pc] |= MARK_INSIDE;
+  checker->vm->marks[checker->pc + 1] |= MARK_INSIDE;
   return true;
 }
 
 /* Only a lddw's second half and padding have opcode zero; anywhere else it is refused in turn. */
-static bool check_target(const struct checker *checker, int64_t target, bool is_call) {
+static inline bool check_target(const struct checker *checker, int64_t target, bool is_call) {
   const struct vm *vm = checker->vm;
   if (target < 0 || target >= vm->count)
     return reject(checker,
@@ -178,6 +174,16 @@ static bool check_target(const struct checker *checker, int64_t target, bool is_
     return reject(checker, "it jumps out of the program");
   vm->marks[target] |= MARK_LEADER | (!is_call && target <= checker->pc ? MARK_LOOP : 0);
   return true;
+}
+
+static inline bool check_jump(struct checker *checker, int64_t distance) {
+  int64_t target = checker->pc + distance;
+  /* Steps are charged from one leader to the next, so no jump may lie between. */
+  if (checker->vm->options.max_steps)
+    checker->vm->marks[checker->pc + 1] |= MARK_LEADER;
+  if (!function_holds(checker->function, target))
+    checker->function->clobbers = ALL_REGISTERS;
+  return check_target(checker, target, false);
 }
 
 static bool refuse_helper(const struct checker *checker, uint32_t number) {
@@ -215,18 +221,18 @@ static bool check_call(const struct checker *checker) {
   if (in->src != CALL_LOCAL)
     return reject(checker, "a reserved field is not zero");
 
-  int64_t target = checker->pc + distance_of(*in);
+  int64_t target = checker->pc + distance_of(in);
   uint64_t number = EXTERN_NUMBER | code_address(target);
   if (target < 0 && vm_find_helper(checker->vm, number) != GRAFT_NONE)
     return bind_helper(checker, in, number);
   return check_target(checker, target, true);
 }
 
-static bool check_control(struct checker *checker, struct instruction in) {
+static bool check_control(struct checker *checker, const struct instruction *in) {
   struct vm *vm = checker->vm;
   uint8_t *marks = &vm->marks[checker->pc];
   graft_bpf_program *function = checker->function;
-  switch (in.opcode) {
+  switch (in->opcode) {
   case OP_CALL:
     marks[0] |= MARK_LEADER;
     marks[1] |= MARK_LEADER;
@@ -240,55 +246,41 @@ static bool check_control(struct checker *checker, struct instruction in) {
     return true;
   case OP_GOTOX:
     marks[1] |= MARK_LEADER;
-    return !in.imm || (marks[0] & MARK_INDEXED) || reject(checker, "a reserved field is not zero");
+    return !in->imm || (marks[0] & MARK_INDEXED) || reject(checker, "a reserved field is not zero");
   default:
     break;
   }
-  /* Steps are charged from one leader to the next, so no jump may lie between. */
-  if (operation_of(in) == JUMP_ALWAYS || vm->options.max_steps)
-    marks[1] |= MARK_LEADER;
-  int64_t target = checker->pc + distance_of(in);
-  if (!function_holds(function, target))
-    function->clobbers = ALL_REGISTERS;
-  return check_target(checker, target, false);
+  marks[1] |= MARK_LEADER;
+  return check_jump(checker, distance_of(in));
 }
 
-static bool check_special(struct checker *checker, struct instruction in) {
+static bool check_special(struct checker *checker, const struct instruction *in) {
   switch (class_of(in)) {
-  case CLASS_LD:
-    return in.opcode != OP_LDDW || check_lddw(checker);
+
   case CLASS_STX:
     return check_atomic(checker, in);
   case CLASS_JMP:
   case CLASS_JMP32:
     return check_control(checker, in);
   default:
-    return check_alu_variant(checker, in);
+    return in->imm == 16 || in->imm == 32 || in->imm == 64 ||
+           reject(checker, "a byte swap must be of 16, 32 or 64 bits");
   }
 }
 
 /* No instruction gives a frame's size. Code that was built for more than the usual stack shows it
  * by an access below r10, or by a copy of r10 that it then lowers. */
-static void note_frame_use(struct checker *checker, struct instruction in, unsigned shape) {
-  int32_t offset = shape & ACCESS ? in.offset : 0;
-  if (in.opcode == (CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER)) {
-    struct instruction next = checker->vm->code[checker->pc + 1];
-    if (next.opcode == (CLASS_ALU64 | ALU_ADD) && next.dst == in.dst)
-      offset = next.imm;
-  } else if ((shape & WRITES ? in.src : in.dst) != FRAME_POINTER) {
+static void note_frame_use(struct checker *checker, const struct instruction *in, uint64_t shape) {
+  int32_t offset = shape & ACCESS ? in->offset : 0;
+  if (in->opcode == (CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER)) {
+    const struct instruction *next = &checker->vm->code[checker->pc + 1];
+    if (next->opcode == (CLASS_ALU64 | ALU_ADD) && next->dst == in->dst)
+      offset = next->imm;
+  } else if ((shape & WRITES ? in->src : in->dst) != FRAME_POINTER) {
     return;
   }
   if (offset < checker->lowest_offset && offset >= -MAX_FRAME_BYTES)
     checker->lowest_offset = offset;
-}
-
-static bool check_registers(struct checker *checker, struct instruction in, unsigned shape) {
-  if (in.dst > FRAME_POINTER || in.src > FRAME_POINTER)
-    return reject(checker, "there is no such register");
-  if (in.dst == FRAME_POINTER && (shape & WRITES))
-    return reject(checker, "r10 is read-only");
-  note_frame_use(checker, in, shape);
-  return true;
 }
 
 static bool check_ending(struct checker *checker) {
@@ -303,28 +295,53 @@ static bool check_ending(struct checker *checker) {
          reject(checker, "the program can run off its end");
 }
 
+/* For an instruction with r10 or above, or with more fields set than its opcode always has. */
+static bool check_odd_fields(struct checker *checker, const struct instruction *in,
+                             uint64_t shape) {
+  if (!shape)
+    return reject(checker, "there is no such instruction");
+  if (!has_clean_fields(in, shape) && !is_alu_variant(in))
+    return reject(checker, "a reserved field is not zero");
+  if (in->dst > FRAME_POINTER || in->src > FRAME_POINTER)
+    return reject(checker, "there is no such register");
+  if (in->dst == FRAME_POINTER && (shape & WRITES))
+    return reject(checker, "r10 is read-only");
+  if (in->dst == FRAME_POINTER || in->src == FRAME_POINTER)
+    note_frame_use(checker, in, shape);
+  return true;
+}
+
+static inline bool is_usual(const struct instruction *in, uint64_t shape) {
+  return has_clean_fields(in, shape) && in->dst < FRAME_POINTER && in->src < FRAME_POINTER;
+}
+
+/* Returns the next instruction, or NULL if this one is bad. */
+__attribute__((noinline)) static const struct instruction *
+check_instruction(struct checker *checker, const struct instruction *in) {
+  uint64_t shape = shapes[in->opcode];
+  checker->pc = in - checker->vm->code;
+  if ((!shape || !is_usual(in, shape)) && !check_odd_fields(checker, in, shape))
+    return NULL;
+  if (shape & JUMPS)
+    return check_jump(checker, in->offset + 1) ? in + 1 : NULL;
+  if (in->opcode == OP_LDDW)
+    return check_lddw(checker) ? in + 2 : NULL;
+  return !(shape & SPECIAL) || check_special(checker, in) ? in + 1 : NULL;
+}
+
+/* Any register that stands in a dst field counts as clobbered. */
 static bool check_function(struct checker *checker) {
-  const struct instruction *code = checker->vm->code;
-  unsigned written = 0;
-  for (uint32_t pc = checker->function->start, end = checker->function->end; pc < end; pc++) {
-    struct instruction in = code[pc];
-    unsigned shape = shapes[in.opcode];
-    checker->pc = pc;
-    if (UNLIKELY(!shape))
-      return reject(checker, "there is no such instruction");
-    if (UNLIKELY(load64(&code[pc]) & reserved_bits[shape >> 1 & 15]))
-      return reject(checker, "a reserved field is not zero");
-    if ((in.dst >= FRAME_POINTER || in.src >= FRAME_POINTER) &&
-        !check_registers(checker, in, shape))
+  const struct instruction *in = &checker->vm->code[checker->function->start];
+  unsigned destinations = 0;
+  for (const struct instruction *end = &checker->vm->code[checker->function->end]; in < end;) {
+    uint64_t shape = shapes[in->opcode];
+    destinations |= 1U << in->dst;
+    if (LIKELY((shape & PLAIN) && is_usual(in, shape)))
+      in++;
+    else if (!(in = check_instruction(checker, in)))
       return false;
-    written |= (shape / WRITES & 1) << in.dst;
-    if (shape & SPECIAL) {
-      if (!check_special(checker, in))
-        return false;
-      pc = checker->pc;
-    }
   }
-  checker->function->clobbers |= written;
+  checker->function->clobbers |= destinations;
   return check_ending(checker);
 }
 

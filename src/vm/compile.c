@@ -7,6 +7,7 @@ enum {
   MAX_INSTRUCTION_BYTES = 160, /* in the draft, for one step of the pass, with slack */
   MAX_INSTRUCTION_JOINTS = 8,
   USUAL_INSTRUCTION_BYTES = 8,
+  BATCH = 64,
 };
 
 uint32_t steps_to_leader(const struct vm *vm, uint32_t pc) {
@@ -17,7 +18,12 @@ uint32_t steps_to_leader(const struct vm *vm, uint32_t pc) {
 }
 
 static void start_leader(struct compiler *compiler) {
-  add_joint(compiler, JOINT_LEADER, ALWAYS, compiler->pc, compiler->at);
+  uint32_t offset = compiler->at - compiler->draft->bytes.items;
+  unsigned padding =
+      compiler->marks[compiler->pc] & (MARK_LOOP | MARK_FUNCTION) ? LOOP_ALIGNMENT - 1 : 0;
+  *compiler->next_joint++ = (struct joint){offset, compiler->pc, JOINT_LEADER, .padding = padding};
+  compiler->added += padding;
+  compiler->vm->native_offsets[compiler->pc] = offset + compiler->added;
   compiler->readable = compiler->writable = 1 << FRAME_POINTER;
   if (compiler->vm->options.max_steps) {
     uint32_t steps = steps_to_leader(compiler->vm, compiler->pc);
@@ -26,46 +32,51 @@ static void start_leader(struct compiler *compiler) {
   }
 }
 
-static inline bool make_room(struct compiler *compiler) {
+/* For the next BATCH instructions. */
+static bool make_room(struct compiler *compiler) {
   struct draft *draft = compiler->draft;
   draft->bytes.count = compiler->at - draft->bytes.items;
-  if (!VECTOR_RESERVE(compiler->arena, &draft->bytes, MAX_INSTRUCTION_BYTES) ||
-      !VECTOR_RESERVE(compiler->arena, &draft->joints, MAX_INSTRUCTION_JOINTS))
+  draft->joints.count = compiler->next_joint - draft->joints.items;
+  if (!VECTOR_RESERVE(compiler->arena, &draft->bytes, (size_t)BATCH * MAX_INSTRUCTION_BYTES) ||
+      !VECTOR_RESERVE(compiler->arena, &draft->joints, (size_t)BATCH * MAX_INSTRUCTION_JOINTS))
     return false;
   compiler->at = draft->bytes.items + draft->bytes.count;
+  compiler->next_joint = draft->joints.items + draft->joints.count;
   return true;
 }
 
-static uint32_t compile_instruction(struct compiler *compiler, struct instruction in) {
-  switch (class_of(in)) {
-  case CLASS_ALU32:
-  case CLASS_ALU64:
-    return compile_alu(compiler, in);
-  case CLASS_JMP:
-  case CLASS_JMP32:
-    return compile_control(compiler, in);
-  case CLASS_LD:
-    if (in.opcode == OP_LDDW)
-      return compile_lddw(compiler, in);
-    bail_if(compiler, ALWAYS, compiler->at);
-    return 1;
-  default:
-    compile_access(compiler, in);
-    return 1;
-  }
+/* The loads of classic BPF, and the instruction that traps, are left to the interpreter. */
+static uint32_t compile_class_ld(struct compiler *compiler, const struct instruction *in) {
+  if (in->opcode == OP_LDDW)
+    return compile_lddw(compiler, in);
+  bail_if(compiler, ALWAYS, compiler->at);
+  return 1;
+}
+
+static uint32_t compile_instruction(struct compiler *compiler, const struct instruction *in) {
+  static instruction_compiler *const by_class[8] = {
+      [CLASS_LD] = compile_class_ld, [CLASS_LDX] = compile_load,    [CLASS_ST] = compile_store,
+      [CLASS_STX] = compile_store,   [CLASS_JMP] = compile_control, [CLASS_JMP32] = compile_control,
+  };
+  instruction_compiler *compile = by_class[class_of(in)];
+  return compile ? compile(compiler, in) : alu_compilers[in->opcode >> 3](compiler, in);
 }
 
 static bool compile_function(struct compiler *compiler, const graft_bpf_program *function) {
-  const struct vm *vm = compiler->vm;
+  const struct instruction *code = compiler->code;
+  const uint8_t *marks = compiler->marks;
   compiler->function = function;
   /* Unless another function follows at once, so does an instruction that traps. */
-  uint32_t end = function->end + !(vm->marks[function->end] & MARK_FUNCTION);
-  for (compiler->pc = function->start; compiler->pc < end;) {
+  size_t pc = function->start, end = function->end + !(marks[function->end] & MARK_FUNCTION);
+  while (pc < end) {
     if (!make_room(compiler))
       return false;
-    if (vm->marks[compiler->pc] & MARK_LEADER)
-      start_leader(compiler);
-    compiler->pc += compile_instruction(compiler, vm->code[compiler->pc]);
+    for (size_t batch_end = min_u64(end, pc + BATCH); pc < batch_end;) {
+      compiler->pc = pc;
+      if (marks[pc] & MARK_LEADER)
+        start_leader(compiler);
+      pc += compile_instruction(compiler, &code[pc]);
+    }
   }
   return true;
 }
@@ -75,11 +86,20 @@ bool vm_compile(struct vm *vm, struct arena *scratch, struct draft *draft) {
   draft->tables = arena_array(scratch, vm->address_tables.count, sizeof *draft->tables, 0);
   vm->native_offsets = arena_array(&vm->arena, vm->count + 1, sizeof(uint32_t), 0);
   if (!draft->tables || !vm->native_offsets ||
-      !VECTOR_RESERVE(scratch, &draft->bytes, (size_t)(vm->count + 1) * USUAL_INSTRUCTION_BYTES) ||
-      !VECTOR_RESERVE(scratch, &draft->joints, vm->count / 2 + 1))
+      !VECTOR_RESERVE(scratch, &draft->bytes,
+                      (size_t)vm->count * USUAL_INSTRUCTION_BYTES +
+                          (size_t)BATCH * MAX_INSTRUCTION_BYTES) ||
+      !VECTOR_RESERVE(scratch, &draft->joints, vm->count / 2 + BATCH * MAX_INSTRUCTION_JOINTS))
     return false;
 
-  struct compiler compiler = {.vm = vm, .arena = scratch, .draft = draft, .at = draft->bytes.items};
+  struct compiler compiler = {.vm = vm,
+                              .arena = scratch,
+                              .draft = draft,
+                              .code = vm->code,
+                              .marks = vm->marks,
+                              .at = draft->bytes.items,
+                              .next_joint = draft->joints.items,
+                              .added = FIRST_OFFSET};
   compiler.windows[FRAME_POINTER] = (struct window){-(int32_t)vm->frame_bytes, 0};
   VECTOR_FOR_EACH (function, &vm->functions)
     if (function->start < function->end && !compile_function(&compiler, function))

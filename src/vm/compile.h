@@ -26,6 +26,13 @@ static inline unsigned machine_register(unsigned bpf_register) {
 
 #define RUN_FIELD(field) x86_at(RUN, offsetof(graft_bpf_call, field))
 
+enum {
+  NATIVE_ALIGNMENT = 32,
+  FIRST_OFFSET = NATIVE_ALIGNMENT, /* so that no leader has offset zero */
+  LOOP_ALIGNMENT = 16,
+  DRAFT_SLACK = 16, /* bytes after a draft that may be read */
+};
+
 enum joint_kind {
   JOINT_LEADER,
   JOINT_JUMP,
@@ -73,11 +80,15 @@ struct compiler {
   struct arena *arena;
   struct draft *draft;
   const graft_bpf_program *function;
+  const struct instruction *code; /* these two are the machine's */
+  const uint8_t *marks;
   uint8_t *at; /* the end of the draft */
+  struct joint *next_joint;
+  uint32_t added; /* the most bytes that the joints so far can take */
   uint32_t pc;
 
   /* Since the last leader. */
-  uint16_t readable, writable; /* a bit for each register that has a window */
+  unsigned readable, writable; /* a bit for each register that has a window */
   struct window windows[REGISTER_COUNT];
 
   uint32_t dead_pc; /* the last answer of are_dead that others may share */
@@ -89,15 +100,24 @@ static inline uint64_t table_target(const struct vm *vm, const struct address_ta
   return pc_at(load64(vm_memory(vm, table->address + (uint64_t)index * 8)));
 }
 
-static inline unsigned width_of(struct instruction in) {
-  return class_of(in) == CLASS_ALU64 || class_of(in) == CLASS_JMP ? WIDE : 0;
+/* Of arithmetic or a jump. The 64-bit classes are the odd ones. */
+static inline unsigned width_of(const struct instruction *in) {
+  return (in->opcode & 1) * WIDE;
 }
 
+/* A jump, a call or a table's distance. `lead` is where the comparison fused with it starts. */
 static inline void add_joint(struct compiler *compiler, enum joint_kind kind,
                              enum x86_condition condition, uint32_t target, const uint8_t *lead) {
-  struct draft *draft = compiler->draft;
-  draft->joints.items[draft->joints.count++] = (struct joint){
-      compiler->at - draft->bytes.items, target, kind, condition, compiler->at - lead, 0, 0};
+  unsigned size = kind == JOINT_TABLE ? 4 : condition == ALWAYS ? 5 : 6;
+  unsigned lead_size = compiler->at - lead, padding = lead_size + size;
+  *compiler->next_joint++ = (struct joint){compiler->at - compiler->draft->bytes.items,
+                                           target,
+                                           kind,
+                                           condition,
+                                           lead_size,
+                                           size,
+                                           padding};
+  compiler->added += padding + size;
 }
 
 /* Leaves this instruction to the interpreter if the comparison from `lead` on says so. */
@@ -109,9 +129,10 @@ static inline void bail_if(struct compiler *compiler, enum x86_condition conditi
 
 /* The instruction `distance` ahead if it can be fused with those before it, or else a zero. Ask for
  * each distance in turn. */
-static inline struct instruction peek(const struct compiler *compiler, uint32_t distance) {
-  uint32_t pc = compiler->pc + distance;
-  return compiler->vm->marks[pc] & MARK_LEADER ? (struct instruction){0} : compiler->vm->code[pc];
+static inline const struct instruction *peek(const struct compiler *compiler, uint32_t distance) {
+  static const struct instruction none;
+  size_t pc = compiler->pc + distance;
+  return compiler->marks[pc] & MARK_LEADER ? &none : &compiler->code[pc];
 }
 
 static inline void forget_window(struct compiler *compiler, unsigned bpf_register) {
@@ -119,25 +140,36 @@ static inline void forget_window(struct compiler *compiler, unsigned bpf_registe
 }
 
 /* Notes that `to` now holds `from` + `offset`. */
-void move_window(struct compiler *compiler, unsigned to, unsigned from, int32_t offset);
+void shift_window(struct compiler *compiler, unsigned to, unsigned from, int32_t offset);
+
+static inline void move_window(struct compiler *compiler, unsigned to, unsigned from,
+                               int32_t offset) {
+  if (compiler->readable >> from & 1)
+    shift_window(compiler, to, from, offset);
+  else
+    forget_window(compiler, to);
+}
+
 /* Notes that the register now holds `value`. */
 void set_constant_window(struct compiler *compiler, unsigned bpf_register, uint64_t value);
 
 /* The registers that an instruction may read, and those that it may write. Not for calls. */
-unsigned registers_read(struct instruction in);
-unsigned registers_written(struct instruction in);
+unsigned registers_read(const struct instruction *in);
+unsigned registers_written(const struct instruction *in);
 
 /* Whether a short search proves that from `pc` on nothing reads these registers' values. */
 bool are_dead(struct compiler *compiler, unsigned registers, uint32_t pc);
 
 /* These compile the instruction at compiler->pc, and return how many they took. */
-uint32_t compile_alu(struct compiler *compiler, struct instruction in);
-uint32_t compile_lddw(struct compiler *compiler, struct instruction in);
-uint32_t compile_control(struct compiler *compiler, struct instruction in);
+typedef uint32_t instruction_compiler(struct compiler *compiler, const struct instruction *in);
+extern instruction_compiler *const alu_compilers[32]; /* by the opcode's top five bits */
+uint32_t compile_lddw(struct compiler *compiler, const struct instruction *in);
+uint32_t compile_control(struct compiler *compiler, const struct instruction *in);
 /* Zero if no dispatch through an address table starts here. */
-uint32_t compile_dispatch(struct compiler *compiler, struct instruction in);
-void compile_division(struct compiler *compiler, struct instruction in);
-void compile_access(struct compiler *compiler, struct instruction in);
+uint32_t compile_dispatch(struct compiler *compiler, const struct instruction *in);
+uint32_t compile_division(struct compiler *compiler, const struct instruction *in);
+uint32_t compile_load(struct compiler *compiler, const struct instruction *in);
+uint32_t compile_store(struct compiler *compiler, const struct instruction *in);
 
 /* The steps that compiled code has charged for the instructions from `pc` to the next leader. */
 uint32_t steps_to_leader(const struct vm *vm, uint32_t pc);
@@ -150,11 +182,6 @@ void draft_lay_out(struct draft *draft, const struct vm *vm);
 
 /* Writes draft->size bytes that will run at vm->native. */
 void draft_assemble(const struct draft *draft, const struct vm *vm, uint8_t *memory);
-
-enum {
-  NATIVE_ALIGNMENT = 32,
-  DRAFT_SLACK = 16, /* bytes after a draft that may be read */
-};
 
 /* Where a function's compiled code is, for profilers and debuggers. */
 uint64_t vm_native_range(const graft_bpf_program *function, uint64_t *size);

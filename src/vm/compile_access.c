@@ -16,10 +16,10 @@ enum {
   LOOKAHEAD = 24,
 };
 
-void move_window(struct compiler *compiler, unsigned to, unsigned from, int32_t offset) {
+void shift_window(struct compiler *compiler, unsigned to, unsigned from, int32_t offset) {
   struct window window = compiler->windows[from];
   int64_t low = (int64_t)window.low - offset, high = (int64_t)window.high - offset;
-  if (!(compiler->readable >> from & 1) || low != (int32_t)low || high != (int32_t)high) {
+  if (low != (int32_t)low || high != (int32_t)high) {
     forget_window(compiler, to);
     return;
   }
@@ -48,73 +48,79 @@ void set_constant_window(struct compiler *compiler, unsigned bpf_register, uint6
 /* The furthest end that one check can cover along with [start, end). */
 static int32_t furthest_end(const struct compiler *compiler, unsigned base, int32_t start,
                             int32_t end) {
-  struct instruction in = compiler->vm->code[compiler->pc];
-  for (uint32_t distance = 1; distance < LOOKAHEAD; distance++) {
-    if (registers_written(in) >> base & 1)
-      break;
-    in = peek(compiler, distance);
-    if (class_of(in) == CLASS_LD)
-      break;
-    if (class_of(in) <= CLASS_STX && (class_of(in) == CLASS_LDX ? in.src : in.dst) == base) {
-      int32_t next_end = in.offset + (int32_t)access_bytes(in);
+  const struct instruction *in = &compiler->code[compiler->pc];
+  const uint8_t *mark = &compiler->marks[compiler->pc], *last = mark + LOOKAHEAD;
+  do {
+    unsigned class = class_of(in);
+    if (class != CLASS_LD && class <= CLASS_STX &&
+        (class == CLASS_LDX ? in->src : in->dst) == base) {
+      int32_t next_end = in->offset + (int32_t)access_bytes(in);
       if (next_end > end && next_end - start <= MARGIN_BYTES)
         end = next_end;
     }
-  }
+    if (in->dst == base && class != CLASS_ST && class != CLASS_STX && !is_jump_class(in))
+      break;
+    in++;
+  } while (++mark < last && !(*mark & MARK_LEADER));
   return end;
 }
 
-static void check_access(struct compiler *compiler, unsigned base, struct instruction in,
-                         bool is_write) {
-  int32_t start = in.offset, end = start + (int32_t)access_bytes(in);
-  struct window known = compiler->windows[base];
-  if (((is_write ? compiler->readable & compiler->writable : compiler->readable) >> base & 1) &&
-      start >= known.low && end <= known.high)
-    return;
-
-  end = furthest_end(compiler, base, start, end);
+static void emit_check(struct compiler *compiler, unsigned base, int32_t end, bool is_write) {
   int32_t first = (int32_t)(is_write ? compiler->vm->writable_base : MEMORY_BASE) + MARGIN_BYTES;
   uint8_t *compare =
       x86_memory(compiler->at, WIDE | X_LEA, RAX, x86_at(machine_register(base), end - 1 - first));
-  compiler->at = x86_memory(compare, WIDE | x86_into_register(DO_CMP), RAX,
-                            is_write ? RUN_FIELD(writable_span) : RUN_FIELD(readable_span));
+  unsigned opcode = WIDE | x86_into_register(DO_CMP);
+  compiler->at = is_write ? x86_memory(compare, opcode, RAX, RUN_FIELD(writable_span))
+                          : x86_memory(compare, opcode, RAX, RUN_FIELD(readable_span));
   bail_if(compiler, IF_ABOVE_EQUAL, compare);
   if (base != FRAME_POINTER)
     set_window(compiler, base, (struct window){end - MARGIN_BYTES, end}, is_write);
 }
 
-static void check_alignment(struct compiler *compiler, unsigned base, struct instruction in) {
-  uint8_t *test = x86_memory(compiler->at, X_LEA, RAX, x86_at(machine_register(base), in.offset));
+static inline void check_access(struct compiler *compiler, unsigned base,
+                                const struct instruction *in, bool is_write) {
+  int32_t start = in->offset, end = start + (int32_t)access_bytes(in);
+  const struct window *known = &compiler->windows[base];
+  if (!((is_write ? compiler->readable & compiler->writable : compiler->readable) >> base & 1) ||
+      start < known->low || end > known->high)
+    emit_check(compiler, base, furthest_end(compiler, base, start, end), is_write);
+}
+
+static void check_alignment(struct compiler *compiler, unsigned base,
+                            const struct instruction *in) {
+  uint8_t *test = x86_memory(compiler->at, X_LEA, RAX, x86_at(machine_register(base), in->offset));
   compiler->at = x86_byte(x86_registers(test, X_UNARY8, DO_TEST, RAX), access_bytes(in) - 1);
   bail_if(compiler, IF_NOT_EQUAL, test);
 }
 
-static uint8_t *emit_load(uint8_t *at, struct instruction in, struct x86_address address) {
+static inline uint8_t *emit_load(uint8_t *at, const struct instruction *in,
+                                 struct x86_address address) {
   /* By size: 32, 16, 8 and 64 bits. */
   static const unsigned opcodes[2][4] = {{X_LOAD, X_MOVZX16, X_MOVZX8, WIDE | X_LOAD},
                                          {WIDE | X_MOVSXD, WIDE | X_MOVSX16, WIDE | X_MOVSX8}};
-  unsigned opcode = opcodes[mode_of(in) == MODE_SIGNED][(in.opcode & SIZE_64) >> 3];
-  return x86_memory(at, opcode, machine_register(in.dst), address);
+  unsigned opcode = opcodes[mode_of(in) == MODE_SIGNED][(in->opcode & SIZE_64) >> 3];
+  return x86_memory(at, opcode, machine_register(in->dst), address);
 }
 
-static uint8_t *emit_store(uint8_t *at, struct instruction in, struct x86_address address) {
+static inline uint8_t *emit_store(uint8_t *at, const struct instruction *in,
+                                  struct x86_address address) {
   unsigned size = access_bytes(in), width = size == 8 ? WIDE : 0;
   if (size == 2)
     at = x86_byte(at, PREFIX_16_BITS);
   if (class_of(in) == CLASS_STX)
-    return x86_memory(at, size == 1 ? BYTE_REGISTER | X_STORE8 : width | X_STORE,
-                      machine_register(in.src), address);
+    return x86_memory(at, size == 1 ? X_STORE8 : width | X_STORE, machine_register(in->src),
+                      address);
   at = x86_memory(at, size == 1 ? X_STORE8_IMM : width | X_STORE_IMM, 0, address);
-  return x86_immediate(at, in.imm, size == 8 ? 4 : size);
+  return x86_immediate(at, in->imm, size == 8 ? 4 : size);
 }
 
-static uint8_t *emit_atomic(uint8_t *at, struct instruction in, struct x86_address address) {
+static uint8_t *emit_atomic(uint8_t *at, const struct instruction *in, struct x86_address address) {
   static const uint8_t groups[] = {[ALU_ADD >> 4] = DO_ADD,
                                    [ALU_OR >> 4] = DO_OR,
                                    [ALU_AND >> 4] = DO_AND,
                                    [ALU_XOR >> 4] = DO_XOR};
-  unsigned width = access_bytes(in) == 8 ? WIDE : 0, src = machine_register(in.src);
-  switch (in.imm) {
+  unsigned width = access_bytes(in) == 8 ? WIDE : 0, src = machine_register(in->src);
+  switch (in->imm) {
   case ATOMIC_XCHG:
     return x86_memory(at, width | X_XCHG, src, address);
   case ALU_ADD | ATOMIC_FETCH:
@@ -126,8 +132,8 @@ static uint8_t *emit_atomic(uint8_t *at, struct instruction in, struct x86_addre
   default:
     break;
   }
-  enum x86_group operation = groups[in.imm >> 4];
-  if (!(in.imm & ATOMIC_FETCH))
+  enum x86_group operation = groups[in->imm >> 4];
+  if (!(in->imm & ATOMIC_FETCH))
     return x86_memory(x86_byte(at, PREFIX_LOCK), width | x86_into_operand(operation), src, address);
 
   uint8_t *again = x86_memory(at, width | X_LOAD, RAX, address);
@@ -139,23 +145,35 @@ static uint8_t *emit_atomic(uint8_t *at, struct instruction in, struct x86_addre
   return x86_move(at, width, src, RAX);
 }
 
-void compile_access(struct compiler *compiler, struct instruction in) {
-  bool is_atomic = mode_of(in) == MODE_ATOMIC;
-  bool is_load = class_of(in) == CLASS_LDX || (is_atomic && in.imm == ATOMIC_LOAD);
-  unsigned base = is_load ? in.src : in.dst;
-  struct x86_address address = {ORIGIN, machine_register(base), 0, in.offset};
-  check_access(compiler, base, in, !is_load);
-  if (is_atomic)
-    check_alignment(compiler, base, in);
+static struct x86_address address_in(unsigned base, const struct instruction *in) {
+  return (struct x86_address){ORIGIN, machine_register(base), 0, in->offset};
+}
 
-  if (is_load) {
-    compiler->at = emit_load(compiler->at, in, address);
-    forget_window(compiler, in.dst);
-  } else if (!is_atomic || in.imm == ATOMIC_STORE) {
-    compiler->at = emit_store(compiler->at, in, address);
-  } else {
-    compiler->at = emit_atomic(compiler->at, in, address);
-    if (in.imm & ATOMIC_FETCH)
-      forget_window(compiler, in.imm == ATOMIC_CMPXCHG ? 0 : in.src);
-  }
+uint32_t compile_load(struct compiler *compiler, const struct instruction *in) {
+  check_access(compiler, in->src, in, false);
+  compiler->at = emit_load(compiler->at, in, address_in(in->src, in));
+  forget_window(compiler, in->dst);
+  return 1;
+}
+
+/* On x86-64 every load acquires and every store releases. */
+__attribute__((noinline)) static uint32_t compile_atomic(struct compiler *compiler,
+                                                         const struct instruction *in) {
+  check_alignment(compiler, in->imm == ATOMIC_LOAD ? in->src : in->dst, in);
+  if (in->imm == ATOMIC_LOAD)
+    return compile_load(compiler, in);
+  check_access(compiler, in->dst, in, true);
+  compiler->at = (in->imm == ATOMIC_STORE ? emit_store : emit_atomic)(compiler->at, in,
+                                                                      address_in(in->dst, in));
+  if (in->imm & ATOMIC_FETCH)
+    forget_window(compiler, in->imm == ATOMIC_CMPXCHG ? 0 : in->src);
+  return 1;
+}
+
+uint32_t compile_store(struct compiler *compiler, const struct instruction *in) {
+  if (mode_of(in) == MODE_ATOMIC)
+    return compile_atomic(compiler, in);
+  check_access(compiler, in->dst, in, true);
+  compiler->at = emit_store(compiler->at, in, address_in(in->dst, in));
+  return 1;
 }

@@ -2,19 +2,23 @@
  * clang spells those out. The compiler puts them together again. */
 #include "vm/compile.h"
 
-static const uint8_t groups[16] = {
-    [ALU_ADD >> 4] = DO_ADD, [ALU_SUB >> 4] = DO_SUB,  [ALU_OR >> 4] = DO_OR,
-    [ALU_AND >> 4] = DO_AND, [ALU_XOR >> 4] = DO_XOR,  [ALU_LSH >> 4] = DO_SHL,
-    [ALU_RSH >> 4] = DO_SHR, [ALU_ARSH >> 4] = DO_SAR,
-};
+static enum x86_group group_of(const struct instruction *in) {
+  static const uint8_t groups[16] = {
+      [ALU_ADD >> 4] = DO_ADD, [ALU_SUB >> 4] = DO_SUB,  [ALU_OR >> 4] = DO_OR,
+      [ALU_AND >> 4] = DO_AND, [ALU_XOR >> 4] = DO_XOR,  [ALU_LSH >> 4] = DO_SHL,
+      [ALU_RSH >> 4] = DO_SHR, [ALU_ARSH >> 4] = DO_SAR,
+  };
+  return groups[in->opcode >> 4] & 7;
+}
 
-static unsigned bits_of(struct instruction in) {
+static unsigned bits_of(const struct instruction *in) {
   return width_of(in) ? 64 : 32;
 }
 
 /* Whether `next` does `operation` to the register that `in` wrote, at the same width. */
-static bool continues(struct instruction in, struct instruction next, unsigned operation) {
-  return next.opcode == (class_of(in) | operation) && next.dst == in.dst;
+static bool continues(const struct instruction *in, const struct instruction *next,
+                      unsigned operation) {
+  return next->opcode == (class_of(in) | operation) && next->dst == in->dst;
 }
 
 static uint8_t *emit_multiply(uint8_t *at, unsigned width, unsigned to, unsigned from,
@@ -26,70 +30,70 @@ static uint8_t *emit_multiply(uint8_t *at, unsigned width, unsigned to, unsigned
 }
 
 /* a = b; one of them <<= n; the other >>= bits - n; either |= the other. */
-static uint32_t compile_rotation(struct compiler *compiler, struct instruction in) {
-  struct instruction first = peek(compiler, 1), second = peek(compiler, 2);
+__attribute__((noinline)) static uint32_t compile_rotation(struct compiler *compiler,
+                                                           const struct instruction *in) {
+  const struct instruction *first = peek(compiler, 1), *second = peek(compiler, 2);
   bool is_left_first = operation_of(first) == ALU_LSH;
-  struct instruction left = is_left_first ? first : second, right = is_left_first ? second : first;
-  unsigned pair = 1U << in.dst | 1U << in.src, width = width_of(in);
-  if (left.opcode != (class_of(in) | ALU_LSH) || right.opcode != (class_of(in) | ALU_RSH) ||
-      in.dst == in.src || (1U << left.dst | 1U << right.dst) != pair || left.imm <= 0 ||
-      right.imm <= 0 || (uint32_t)left.imm + right.imm != bits_of(in))
+  const struct instruction *left = is_left_first ? first : second,
+                           *right = is_left_first ? second : first;
+  unsigned pair = 1U << in->dst | 1U << in->src, width = width_of(in);
+  if (left->opcode != (class_of(in) | ALU_LSH) || right->opcode != (class_of(in) | ALU_RSH) ||
+      in->dst == in->src || (1U << left->dst | 1U << right->dst) != pair || left->imm <= 0 ||
+      right->imm <= 0 || (uint32_t)left->imm + right->imm != bits_of(in))
     return 0;
-  struct instruction merge = peek(compiler, 3);
-  if (merge.opcode != (class_of(in) | ALU_OR | SOURCE_REGISTER) ||
-      (1U << merge.dst | 1U << merge.src) != pair)
+  const struct instruction *merge = peek(compiler, 3);
+  if (merge->opcode != (class_of(in) | ALU_OR | SOURCE_REGISTER) ||
+      (1U << merge->dst | 1U << merge->src) != pair)
     return 0;
 
-  bool keeps_half = !are_dead(compiler, 1U << merge.src, compiler->pc + 4);
+  bool keeps_half = !are_dead(compiler, 1U << merge->src, compiler->pc + 4);
   uint8_t *at = compiler->at;
-  if (keeps_half || merge.dst == in.dst)
-    at = x86_move(at, width, machine_register(in.dst), machine_register(in.src));
-  at = x86_shift(at, width, DO_ROL, machine_register(merge.dst), left.imm);
+  if (keeps_half || merge->dst == in->dst)
+    at = x86_move(at, width, machine_register(in->dst), machine_register(in->src));
+  at = x86_shift(at, width, DO_ROL, machine_register(merge->dst), left->imm);
   if (keeps_half) {
-    struct instruction half = merge.src == left.dst ? left : right;
-    at = x86_shift(at, width, groups[half.opcode >> 4], machine_register(half.dst), half.imm);
+    const struct instruction *half = merge->src == left->dst ? left : right;
+    at = x86_shift(at, width, group_of(half), machine_register(half->dst), half->imm);
   }
   compiler->at = at;
-  forget_window(compiler, in.dst);
-  forget_window(compiler, in.src);
+  forget_window(compiler, in->dst);
+  forget_window(compiler, in->src);
   return 4;
 }
 
 /* A move and the instruction after it, as one three-address instruction; or NULL. */
-static uint8_t *emit_three_address(uint8_t *at, struct instruction in, struct instruction next) {
-  unsigned width = width_of(in), to = machine_register(in.dst), from = machine_register(in.src);
-  if (next.dst != in.dst || class_of(next) != class_of(in))
+static uint8_t *emit_three_address(uint8_t *at, const struct instruction *in,
+                                   const struct instruction *next) {
+  unsigned width = width_of(in), to = machine_register(in->dst), from = machine_register(in->src);
+  if (next->dst != in->dst || class_of(next) != class_of(in))
     return NULL;
-  switch (next.opcode - class_of(in)) {
+  switch (next->opcode - class_of(in)) {
   case ALU_ADD:
-    return x86_memory(at, width | X_LEA, to, x86_at(from, next.imm));
+    return x86_memory(at, width | X_LEA, to, x86_at(from, next->imm));
   case ALU_ADD | SOURCE_REGISTER: {
-    unsigned other = next.src == in.dst ? from : machine_register(next.src);
+    unsigned other = next->src == in->dst ? from : machine_register(next->src);
     return x86_memory(at, width | X_LEA, to, (struct x86_address){from, other, 0, 0});
   }
   case ALU_MUL:
-    return emit_multiply(at, width, to, from, next.imm);
+    return emit_multiply(at, width, to, from, next->imm);
   case ALU_AND:
-    if (next.imm != UINT8_MAX && next.imm != UINT16_MAX)
+    if (next->imm != UINT8_MAX && next->imm != UINT16_MAX)
       return NULL;
-    return x86_registers(at, next.imm == UINT8_MAX ? BYTE_REGISTER | X_MOVZX8 : X_MOVZX16, to,
-                         from);
+    return x86_registers(at, next->imm == UINT8_MAX ? X_MOVZX8 : X_MOVZX16, to, from);
   default:
     return NULL;
   }
 }
 
-static uint32_t compile_register_move(struct compiler *compiler, struct instruction in) {
-  unsigned width = width_of(in), to = machine_register(in.dst), from = machine_register(in.src);
-  if (in.offset) {
-    unsigned opcode = in.offset == 8    ? BYTE_REGISTER | X_MOVSX8
-                      : in.offset == 16 ? X_MOVSX16
-                                        : X_MOVSXD;
+static uint32_t compile_register_move(struct compiler *compiler, const struct instruction *in) {
+  unsigned width = width_of(in), to = machine_register(in->dst), from = machine_register(in->src);
+  if (in->offset) {
+    unsigned opcode = in->offset == 8 ? X_MOVSX8 : in->offset == 16 ? X_MOVSX16 : X_MOVSXD;
     compiler->at = x86_registers(compiler->at, width | opcode, to, from);
-    forget_window(compiler, in.dst);
+    forget_window(compiler, in->dst);
     return 1;
   }
-  struct instruction next = peek(compiler, 1);
+  const struct instruction *next = peek(compiler, 1);
   if ((operation_of(next) == ALU_LSH || operation_of(next) == ALU_RSH) &&
       compile_rotation(compiler, in))
     return 4;
@@ -97,115 +101,140 @@ static uint32_t compile_register_move(struct compiler *compiler, struct instruct
   uint8_t *end = emit_three_address(compiler->at, in, next);
   compiler->at = end ? end : x86_move(compiler->at, width, to, from);
   if (width && (!end || continues(in, next, ALU_ADD)))
-    move_window(compiler, in.dst, in.src, end ? next.imm : 0);
+    move_window(compiler, in->dst, in->src, end ? next->imm : 0);
   else
-    forget_window(compiler, in.dst);
+    forget_window(compiler, in->dst);
   return end ? 2 : 1;
 }
 
-static uint32_t compile_left_shift(struct compiler *compiler, struct instruction in) {
-  unsigned width = width_of(in), dst = machine_register(in.dst);
-  struct instruction next = peek(compiler, 1);
-  if (width && in.imm == 32 && next.imm == 32 &&
+static uint32_t compile_left_shift(struct compiler *compiler, const struct instruction *in) {
+  forget_window(compiler, in->dst);
+  unsigned width = width_of(in), dst = machine_register(in->dst);
+  const struct instruction *next = peek(compiler, 1);
+  if (width && in->imm == 32 && next->imm == 32 &&
       (continues(in, next, ALU_RSH) || continues(in, next, ALU_ARSH))) {
     unsigned opcode = operation_of(next) == ALU_RSH ? X_LOAD : WIDE | X_MOVSXD;
     compiler->at = x86_registers(compiler->at, opcode, dst, dst);
     return 2;
   }
-  if (in.imm >= 1 && in.imm <= 3) {
-    if (continues(in, next, ALU_ADD | SOURCE_REGISTER) && next.src != in.dst) {
-      struct x86_address sum = {machine_register(next.src), dst, in.imm, 0};
+  if (in->imm >= 1 && in->imm <= 3) {
+    if (continues(in, next, ALU_ADD | SOURCE_REGISTER) && next->src != in->dst) {
+      struct x86_address sum = {machine_register(next->src), dst, in->imm, 0};
       compiler->at = x86_memory(compiler->at, width | X_LEA, dst, sum);
       return 2;
     }
-    uint32_t taken = next.opcode == OP_LDDW ? compile_dispatch(compiler, in) : 0;
+    uint32_t taken = next->opcode == OP_LDDW ? compile_dispatch(compiler, in) : 0;
     if (taken)
       return taken;
   }
-  compiler->at = x86_shift(compiler->at, width, DO_SHL, dst, in.imm & (bits_of(in) - 1));
+  compiler->at = x86_shift(compiler->at, width, DO_SHL, dst, in->imm & (bits_of(in) - 1));
   return 1;
 }
 
-static uint8_t *emit_byte_order(uint8_t *at, struct instruction in) {
+/* The end of an instruction that leaves nothing known about its destination. */
+static uint32_t finish(struct compiler *compiler, const struct instruction *in, uint8_t *end) {
+  compiler->at = end;
+  forget_window(compiler, in->dst);
+  return 1;
+}
+
+static uint32_t compile_byte_order(struct compiler *compiler, const struct instruction *in) {
   enum {
     X_BSWAP = 0xc80f
   };
-  unsigned dst = machine_register(in.dst);
-  if (in.opcode == (CLASS_ALU32 | ALU_END))
-    return in.imm == 64 ? at : x86_registers(at, in.imm == 16 ? X_MOVZX16 : X_LOAD, dst, dst);
-  at = x86_short_form(at, (in.imm == 64 ? WIDE : 0) | X_BSWAP, dst);
-  return in.imm == 16 ? x86_shift(at, 0, DO_SHR, dst, 16) : at;
-}
-
-static uint8_t *emit_with_register(uint8_t *at, struct instruction in) {
-  unsigned width = width_of(in), dst = machine_register(in.dst), src = machine_register(in.src);
-  switch (operation_of(in)) {
-  case ALU_MUL:
-    return x86_registers(at, width | X_IMUL, dst, src);
-  case ALU_LSH:
-  case ALU_RSH:
-  case ALU_ARSH:
-    return x86_registers(x86_move(at, 0, RCX, src), width | X_SHIFT_CL, groups[in.opcode >> 4],
-                         dst);
-  case ALU_END:
-    return emit_byte_order(at, in);
-  default:
-    return x86_arithmetic(at, width, groups[in.opcode >> 4], dst, src);
+  unsigned dst = machine_register(in->dst);
+  uint8_t *at = compiler->at;
+  if (in->opcode != (CLASS_ALU32 | ALU_END)) {
+    at = x86_short_form(at, (in->imm == 64 ? WIDE : 0) | X_BSWAP, dst);
+    at = in->imm == 16 ? x86_shift(at, 0, DO_SHR, dst, 16) : at;
+  } else if (in->imm != 64) {
+    at = x86_registers(at, in->imm == 16 ? X_MOVZX16 : X_LOAD, dst, dst);
   }
+  return finish(compiler, in, at);
 }
 
-static uint8_t *emit_with_immediate(uint8_t *at, struct instruction in) {
-  unsigned width = width_of(in), dst = machine_register(in.dst);
-  switch (operation_of(in)) {
-  case ALU_MOV:
-    return in.imm ? x86_constant(at, dst, width ? (uint64_t)in.imm : (uint32_t)in.imm)
-                  : x86_zero(at, dst);
-  case ALU_MUL:
-    return emit_multiply(at, width, dst, dst, in.imm);
-  case ALU_RSH:
-  case ALU_ARSH:
-    return x86_shift(at, width, groups[in.opcode >> 4], dst, in.imm & (bits_of(in) - 1));
-  case ALU_NEG:
-    return x86_registers(at, width | X_UNARY, DO_NEG, dst);
-  case ALU_END:
-    return emit_byte_order(at, in);
-  default:
-    return x86_arithmetic_imm(at, width, groups[in.opcode >> 4], dst, in.imm);
-  }
+static uint32_t compile_with_register(struct compiler *compiler, const struct instruction *in) {
+  return finish(compiler, in,
+                x86_arithmetic(compiler->at, width_of(in), group_of(in), machine_register(in->dst),
+                               machine_register(in->src)));
 }
 
-uint32_t compile_alu(struct compiler *compiler, struct instruction in) {
-  unsigned form = in.opcode - class_of(in);
-  if (form == (ALU_MOV | SOURCE_REGISTER))
-    return compile_register_move(compiler, in);
-  if (in.opcode == (CLASS_ALU64 | ALU_ADD))
-    move_window(compiler, in.dst, in.dst, in.imm);
+static uint32_t compile_with_constant(struct compiler *compiler, const struct instruction *in) {
+  compiler->at = x86_arithmetic_imm(compiler->at, width_of(in), group_of(in),
+                                    machine_register(in->dst), in->imm);
+  if (in->opcode == (CLASS_ALU64 | ALU_ADD))
+    move_window(compiler, in->dst, in->dst, in->imm);
   else
-    forget_window(compiler, in.dst);
-
-  if (form == ALU_LSH)
-    return compile_left_shift(compiler, in);
-  if (operation_of(in) == ALU_DIV || operation_of(in) == ALU_MOD)
-    compile_division(compiler, in);
-  else if (form & SOURCE_REGISTER)
-    compiler->at = emit_with_register(compiler->at, in);
-  else
-    compiler->at = emit_with_immediate(compiler->at, in);
+    forget_window(compiler, in->dst);
   return 1;
 }
 
-uint32_t compile_lddw(struct compiler *compiler, struct instruction in) {
-  uint64_t value = wide_immediate(in, compiler->vm->code[compiler->pc + 1]);
-  unsigned dst = machine_register(in.dst);
-  struct instruction next = peek(compiler, 2);
-  if (value <= INT32_MAX && next.opcode == (CLASS_ALU64 | ALU_ADD | SOURCE_REGISTER) &&
-      next.dst == in.dst && next.src != in.dst) {
-    struct x86_address sum = x86_at(machine_register(next.src), (int32_t)value);
+static uint32_t compile_constant_move(struct compiler *compiler, const struct instruction *in) {
+  unsigned dst = machine_register(in->dst);
+  uint64_t value = width_of(in) ? (uint64_t)in->imm : (uint32_t)in->imm;
+  return finish(compiler, in,
+                value ? x86_constant(compiler->at, dst, value) : x86_zero(compiler->at, dst));
+}
+
+static uint32_t compile_multiplication(struct compiler *compiler, const struct instruction *in) {
+  unsigned width = width_of(in), dst = machine_register(in->dst);
+  return finish(compiler, in,
+                in->opcode & SOURCE_REGISTER
+                    ? x86_registers(compiler->at, width | X_IMUL, dst, machine_register(in->src))
+                    : emit_multiply(compiler->at, width, dst, dst, in->imm));
+}
+
+static uint32_t compile_right_shift(struct compiler *compiler, const struct instruction *in) {
+  return finish(compiler, in,
+                x86_shift(compiler->at, width_of(in), group_of(in), machine_register(in->dst),
+                          in->imm & (bits_of(in) - 1)));
+}
+
+static uint32_t compile_variable_shift(struct compiler *compiler, const struct instruction *in) {
+  uint8_t *at = x86_move(compiler->at, 0, RCX, machine_register(in->src));
+  return finish(
+      compiler, in,
+      x86_registers(at, width_of(in) | X_SHIFT_CL, group_of(in), machine_register(in->dst)));
+}
+
+static uint32_t compile_negation(struct compiler *compiler, const struct instruction *in) {
+  return finish(
+      compiler, in,
+      x86_registers(compiler->at, width_of(in) | X_UNARY, DO_NEG, machine_register(in->dst)));
+}
+
+#define ROW(operation, with_constant, with_register)                                               \
+  [(operation) >> 3] = (with_constant), (with_register)
+
+instruction_compiler *const alu_compilers[32] = {
+    ROW(ALU_ADD, compile_with_constant, compile_with_register),
+    ROW(ALU_SUB, compile_with_constant, compile_with_register),
+    ROW(ALU_OR, compile_with_constant, compile_with_register),
+    ROW(ALU_AND, compile_with_constant, compile_with_register),
+    ROW(ALU_XOR, compile_with_constant, compile_with_register),
+    ROW(ALU_MOV, compile_constant_move, compile_register_move),
+    ROW(ALU_MUL, compile_multiplication, compile_multiplication),
+    ROW(ALU_DIV, compile_division, compile_division),
+    ROW(ALU_MOD, compile_division, compile_division),
+    ROW(ALU_LSH, compile_left_shift, compile_variable_shift),
+    ROW(ALU_RSH, compile_right_shift, compile_variable_shift),
+    ROW(ALU_ARSH, compile_right_shift, compile_variable_shift),
+    ROW(ALU_NEG, compile_negation, NULL),
+    ROW(ALU_END, compile_byte_order, compile_byte_order),
+};
+
+uint32_t compile_lddw(struct compiler *compiler, const struct instruction *in) {
+  uint64_t value = wide_immediate(in);
+  unsigned dst = machine_register(in->dst);
+  const struct instruction *next = peek(compiler, 2);
+  if (value <= INT32_MAX && next->opcode == (CLASS_ALU64 | ALU_ADD | SOURCE_REGISTER) &&
+      next->dst == in->dst && next->src != in->dst) {
+    struct x86_address sum = x86_at(machine_register(next->src), (int32_t)value);
     compiler->at = x86_memory(compiler->at, WIDE | X_LEA, dst, sum);
-    forget_window(compiler, in.dst);
+    forget_window(compiler, in->dst);
     return 3;
   }
   compiler->at = x86_constant(compiler->at, dst, value);
-  set_constant_window(compiler, in.dst, value);
+  set_constant_window(compiler, in->dst, value);
   return 2;
 }

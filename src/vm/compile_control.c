@@ -12,42 +12,42 @@ static const uint8_t conditions[16] = {
     [JUMP_SET >> 4] = IF_NOT_EQUAL,
 };
 
-static uint8_t *emit_comparison(uint8_t *at, struct instruction in) {
-  unsigned width = width_of(in), dst = machine_register(in.dst), src = machine_register(in.src);
+static uint8_t *emit_comparison(uint8_t *at, const struct instruction *in) {
+  unsigned width = width_of(in), dst = machine_register(in->dst), src = machine_register(in->src);
   if (operation_of(in) == JUMP_SET)
-    return in.opcode & SOURCE_REGISTER
+    return in->opcode & SOURCE_REGISTER
                ? x86_registers(at, width | X_TEST, dst, src)
-               : x86_immediate(x86_registers(at, width | X_UNARY, DO_TEST, dst), in.imm, 4);
-  if (in.opcode & SOURCE_REGISTER)
+               : x86_immediate(x86_registers(at, width | X_UNARY, DO_TEST, dst), in->imm, 4);
+  if (in->opcode & SOURCE_REGISTER)
     return x86_arithmetic(at, width, DO_CMP, dst, src);
-  return in.imm ? x86_arithmetic_imm(at, width, DO_CMP, dst, in.imm)
-                : x86_registers(at, width | X_TEST, dst, dst);
+  return in->imm ? x86_arithmetic_imm(at, width, DO_CMP, dst, in->imm)
+                 : x86_registers(at, width | X_TEST, dst, dst);
 }
 
 static uint8_t *emit_conditional_move(uint8_t *at, enum x86_condition condition,
-                                      struct instruction move) {
+                                      const struct instruction *move) {
   unsigned from = RAX;
-  if (!(move.opcode & SOURCE_REGISTER))
-    at = x86_constant(at, RAX, width_of(move) ? (uint64_t)move.imm : (uint32_t)move.imm);
+  if (!(move->opcode & SOURCE_REGISTER))
+    at = x86_constant(at, RAX, width_of(move) ? (uint64_t)move->imm : (uint32_t)move->imm);
   else if (!width_of(move))
-    at = x86_move(at, 0, RAX, machine_register(move.src));
+    at = x86_move(at, 0, RAX, machine_register(move->src));
   else
-    from = machine_register(move.src);
-  return x86_registers(at, WIDE | X_CMOV | condition << 8, machine_register(move.dst), from);
+    from = machine_register(move->src);
+  return x86_registers(at, WIDE | X_CMOV | condition << 8, machine_register(move->dst), from);
 }
 
 /* A branch over one instruction is how clang writes a select, and often the end of a loop. */
-static uint32_t compile_branch(struct compiler *compiler, struct instruction in) {
-  enum x86_condition condition = conditions[in.opcode >> 4];
-  struct instruction skipped = in.offset == 1 ? peek(compiler, 1) : (struct instruction){0};
+static uint32_t compile_branch(struct compiler *compiler, const struct instruction *in) {
+  enum x86_condition condition = conditions[in->opcode >> 4];
+  const struct instruction *skipped = in->offset == 1 ? peek(compiler, 1) : in;
   const uint8_t *compare = compiler->at;
   compiler->at = emit_comparison(compiler->at, in);
-  if (skipped.opcode == OP_GOTO || skipped.opcode == OP_GOTOL) {
+  if (skipped->opcode == OP_GOTO || skipped->opcode == OP_GOTOL) {
     add_joint(compiler, JOINT_JUMP, condition ^ 1, compiler->pc + 1 + distance_of(skipped),
               compare);
     return 2;
   }
-  if (operation_of(skipped) == ALU_MOV && skipped.offset == 0 &&
+  if (operation_of(skipped) == ALU_MOV && skipped->offset == 0 &&
       (class_of(skipped) == CLASS_ALU32 || class_of(skipped) == CLASS_ALU64)) {
     compiler->at = emit_conditional_move(compiler->at, condition ^ 1, skipped);
     return 2;
@@ -79,11 +79,12 @@ static uint8_t *emit_indirect(uint8_t *at, enum x86_group operation) {
   return x86_registers(at, X_INDIRECT, operation, RAX);
 }
 
-static void compile_gotox(struct compiler *compiler, struct instruction in) {
+__attribute__((noinline)) static void compile_gotox(struct compiler *compiler,
+                                                    const struct instruction *in) {
   const graft_bpf_program *function = compiler->function;
-  unsigned reg = machine_register(in.dst);
+  unsigned reg = machine_register(in->dst);
   if (compiler->vm->marks[compiler->pc] & MARK_INDEXED) {
-    struct index_table table = compiler->vm->index_tables.items[in.imm];
+    struct index_table table = compiler->vm->index_tables.items[in->imm];
     bail_unless_below(compiler, reg, table.count);
     struct x86_address entry = {ORIGIN, reg, 2, (int32_t)table.address};
     uint8_t *at = x86_memory(compiler->at, WIDE | X_MOVSXD, RAX, entry);
@@ -129,42 +130,42 @@ static bool can_copy_table(struct compiler *compiler, const struct address_table
 /* The table, if these instructions start here:
  *   index <<= 3; entry = TABLE ll; entry += index; target = *(u64 *)entry; gotox target */
 static const struct address_table *match_dispatch(const struct compiler *compiler,
-                                                  struct instruction in) {
+                                                  const struct instruction *in) {
   const struct vm *vm = compiler->vm;
-  struct instruction base = peek(compiler, 1), add = peek(compiler, 3);
-  if (in.opcode != (CLASS_ALU64 | ALU_LSH) || in.imm != 3 || base.dst == in.dst ||
-      add.opcode != (CLASS_ALU64 | ALU_ADD | SOURCE_REGISTER) || add.dst != base.dst ||
-      add.src != in.dst)
+  const struct instruction *base = peek(compiler, 1), *add = peek(compiler, 3);
+  if (in->opcode != (CLASS_ALU64 | ALU_LSH) || in->imm != 3 || base->dst == in->dst ||
+      add->opcode != (CLASS_ALU64 | ALU_ADD | SOURCE_REGISTER) || add->dst != base->dst ||
+      add->src != in->dst)
     return NULL;
-  struct instruction load = peek(compiler, 4);
-  if (load.opcode != (CLASS_LDX | MODE_MEMORY | SIZE_64) || load.src != base.dst || load.offset)
+  const struct instruction *load = peek(compiler, 4);
+  if (load->opcode != (CLASS_LDX | MODE_MEMORY | SIZE_64) || load->src != base->dst || load->offset)
     return NULL;
-  struct instruction jump = peek(compiler, 5);
-  if (jump.opcode != OP_GOTOX || jump.dst != load.dst ||
+  const struct instruction *jump = peek(compiler, 5);
+  if (jump->opcode != OP_GOTOX || jump->dst != load->dst ||
       (vm->marks[compiler->pc + 5] & MARK_INDEXED))
     return NULL;
-  return find_table(vm, wide_immediate(base, vm->code[compiler->pc + 2]));
+  return find_table(vm, wide_immediate(base));
 }
 
 /* Jumps through a copy of the table that holds native addresses. */
-uint32_t compile_dispatch(struct compiler *compiler, struct instruction in) {
+uint32_t compile_dispatch(struct compiler *compiler, const struct instruction *in) {
   const struct address_table *table = match_dispatch(compiler, in);
   if (!table)
     return 0;
   uint32_t number = table - compiler->vm->address_tables.items;
   struct table_copy *copy = &compiler->draft->tables[number];
-  unsigned entry = peek(compiler, 1).dst, target = peek(compiler, 4).dst;
+  unsigned entry = peek(compiler, 1)->dst, target = peek(compiler, 4)->dst;
   bool are_registers_dead = false;
   /* Once a table, which keeps the work and the code linear. */
   if (copy->was_tried)
     return 0;
   copy->was_tried = true;
-  if (!can_copy_table(compiler, table, 1U << in.dst | 1U << entry | 1U << target,
+  if (!can_copy_table(compiler, table, 1U << in->dst | 1U << entry | 1U << target,
                       &are_registers_dead))
     return 0;
   copy->function = compiler->function;
 
-  unsigned index = machine_register(in.dst);
+  unsigned index = machine_register(in->dst);
   bail_unless_below(compiler, index, table->count);
   copy->stub = compiler->draft->bail_count - 1;
   compiler->at = x86_immediate(compiler->at, 0x058d48, 3); /* lea rax, [rip + the joint] */
@@ -201,19 +202,20 @@ static void leave_frame(struct compiler *compiler, unsigned clobbers) {
   for (unsigned reg = FRAME_POINTER - 1; reg >= 6; reg--)
     if (clobbers >> reg & 1)
       at = x86_short_form(at, BYTE_POP, machine_register(reg));
-  for (unsigned reg = 1; reg <= 5; reg++)
-    at = x86_zero(at, machine_register(reg));
-  compiler->at = at;
+  at = x86_zero(x86_zero(x86_zero(at, machine_register(1)), machine_register(2)),
+                machine_register(3));
+  compiler->at = x86_zero(x86_zero(at, machine_register(4)), machine_register(5));
 }
 
-static void compile_call(struct compiler *compiler, struct instruction in) {
-  if (in.src == CALL_LOCAL) {
+__attribute__((noinline)) static void compile_call(struct compiler *compiler,
+                                                   const struct instruction *in) {
+  if (in->src == CALL_LOCAL) {
     uint32_t target = compiler->pc + distance_of(in);
     unsigned clobbers = vm_function_at(compiler->vm, target)->clobbers;
     enter_frame(compiler, clobbers);
     add_joint(compiler, JOINT_CALL, ALWAYS, target, compiler->at);
     leave_frame(compiler, clobbers);
-  } else if (compiler->vm->helpers.items[in.imm].function == helper_tail_call) {
+  } else if (compiler->vm->helpers.items[in->imm].function == helper_tail_call) {
     bail_if(compiler, ALWAYS, compiler->at);
   } else {
     uint8_t *at = x86_constant(compiler->at, RAX, compiler->pc);
@@ -222,8 +224,9 @@ static void compile_call(struct compiler *compiler, struct instruction in) {
 }
 
 /* Helpers are left to the interpreter. */
-static void compile_callx(struct compiler *compiler, struct instruction in) {
-  compiler->at = emit_instruction_number(compiler->at, machine_register(in.dst), 0);
+__attribute__((noinline)) static void compile_callx(struct compiler *compiler,
+                                                    const struct instruction *in) {
+  compiler->at = emit_instruction_number(compiler->at, machine_register(in->dst), 0);
   bail_unless_below(compiler, RAX, compiler->vm->count);
   uint8_t *at = x86_memory(compiler->at, WIDE | X_LOAD, RCX, RUN_FIELD(marks));
   at = x86_memory(at, X_UNARY8, DO_TEST, (struct x86_address){RCX, RAX, 0, 0});
@@ -234,8 +237,8 @@ static void compile_callx(struct compiler *compiler, struct instruction in) {
   leave_frame(compiler, ~0U);
 }
 
-uint32_t compile_control(struct compiler *compiler, struct instruction in) {
-  switch (in.opcode) {
+uint32_t compile_control(struct compiler *compiler, const struct instruction *in) {
+  switch (in->opcode) {
   case OP_GOTO:
   case OP_GOTOL:
     add_joint(compiler, JOINT_JUMP, ALWAYS, compiler->pc + distance_of(in), compiler->at);

@@ -38,15 +38,15 @@ static uint8_t *divide_signed(uint8_t *at, unsigned width, unsigned dividend, ui
   return x86_arithmetic(at, WIDE, DO_SUB, RDX, RCX);
 }
 
-static uint8_t *divide_by_constant(uint8_t *at, struct instruction in) {
-  unsigned width = width_of(in), dst = machine_register(in.dst);
-  if (in.offset)
-    at = divide_signed(at, width, dst, in.imm);
+static uint8_t *divide_by_constant(uint8_t *at, const struct instruction *in) {
+  unsigned width = width_of(in), dst = machine_register(in->dst);
+  if (in->offset)
+    at = divide_signed(at, width, dst, in->imm);
   else
-    at = width ? divide_unsigned64(at, dst, in.imm) : divide_unsigned32(at, dst, in.imm);
+    at = width ? divide_unsigned64(at, dst, in->imm) : divide_unsigned32(at, dst, in->imm);
   if (operation_of(in) == ALU_DIV)
     return x86_move(at, width, dst, RDX);
-  at = x86_immediate(x86_registers(at, width | X_IMUL_IMM, RDX, RDX), in.imm, 4);
+  at = x86_immediate(x86_registers(at, width | X_IMUL_IMM, RDX, RDX), in->imm, 4);
   return x86_arithmetic(at, width, DO_SUB, dst, RDX);
 }
 
@@ -74,23 +74,25 @@ static uint8_t *divide_wide_registers(uint8_t *at, bool is_signed) {
   return at;
 }
 
-static uint8_t *divide_by_anything(uint8_t *at, struct instruction in) {
-  unsigned width = width_of(in), dst = machine_register(in.dst);
-  at = in.opcode & SOURCE_REGISTER ? x86_move(at, width, RCX, machine_register(in.src))
-                                   : x86_constant(at, RCX, in.imm);
+static uint8_t *divide_by_anything(uint8_t *at, const struct instruction *in) {
+  unsigned width = width_of(in), dst = machine_register(in->dst);
+  at = in->opcode & SOURCE_REGISTER ? x86_move(at, width, RCX, machine_register(in->src))
+                                    : x86_constant(at, RCX, in->imm);
   /* With a zero divisor, rcx is the quotient and this is the remainder. */
   at = x86_move(at, width, RDX, dst);
   at = x86_move(at, width, RAX, RCX);
   uint8_t *to_end = x86_short_jump(x86_registers(at, width | X_TEST, RCX, RCX), IF_EQUAL, 0);
   at = x86_move(to_end, width, RAX, dst);
-  at = width ? divide_wide_registers(at, in.offset) : divide_registers(at, 0, in.offset);
+  at = width ? divide_wide_registers(at, in->offset) : divide_registers(at, 0, in->offset);
   x86_aim(to_end, at);
   return x86_move(at, width, dst, operation_of(in) == ALU_DIV ? RAX : RDX);
 }
 
-void compile_division(struct compiler *compiler, struct instruction in) {
-  bool is_constant = !(in.opcode & SOURCE_REGISTER) && in.imm >= 2;
+uint32_t compile_division(struct compiler *compiler, const struct instruction *in) {
+  bool is_constant = !(in->opcode & SOURCE_REGISTER) && in->imm >= 2;
   uint8_t *at =
       is_constant ? divide_by_constant(compiler->at, in) : divide_by_anything(compiler->at, in);
   compiler->at = x86_memory(at, WIDE | X_LOAD, ORIGIN, RUN_FIELD(origin));
+  forget_window(compiler, in->dst);
+  return 1;
 }

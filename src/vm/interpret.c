@@ -20,11 +20,11 @@ static uint64_t keep_low(uint64_t value, unsigned bits) {
   return value << (64 - bits) >> (64 - bits);
 }
 
-static uint64_t divide(struct instruction in, uint64_t a, uint64_t b, unsigned bits) {
+static uint64_t divide(const struct instruction *in, uint64_t a, uint64_t b, unsigned bits) {
   bool wants_remainder = operation_of(in) == ALU_MOD;
   if (b == 0)
     return wants_remainder ? a : 0;
-  if (in.offset == 0)
+  if (in->offset == 0)
     return wants_remainder ? a % b : a / b;
   int64_t dividend = sign_extend(a, bits), divisor = sign_extend(b, bits);
   if (divisor == -1)
@@ -33,7 +33,7 @@ static uint64_t divide(struct instruction in, uint64_t a, uint64_t b, unsigned b
 }
 
 /* `a` and `b` have only their low `bits`. */
-static uint64_t calculate(struct instruction in, uint64_t a, uint64_t b, unsigned bits) {
+static uint64_t calculate(const struct instruction *in, uint64_t a, uint64_t b, unsigned bits) {
   switch (operation_of(in)) {
   case ALU_ADD:
     return a + b;
@@ -56,22 +56,22 @@ static uint64_t calculate(struct instruction in, uint64_t a, uint64_t b, unsigne
   case ALU_NEG:
     return -a;
   case ALU_MOV:
-    return in.offset ? (uint64_t)sign_extend(b, in.offset) : b;
+    return in->offset ? (uint64_t)sign_extend(b, in->offset) : b;
   default:
     return divide(in, a, b, bits);
   }
 }
 
-static uint64_t second_operand(const graft_bpf_call *run, struct instruction in) {
-  return in.opcode & SOURCE_REGISTER ? run->registers[in.src] : (uint64_t)in.imm;
+static uint64_t second_operand(const graft_bpf_call *run, const struct instruction *in) {
+  return in->opcode & SOURCE_REGISTER ? run->registers[in->src] : (uint64_t)in->imm;
 }
 
-static void execute_alu(graft_bpf_call *run, struct instruction in) {
-  uint64_t *dst = &run->registers[in.dst];
-  if (in.opcode == (CLASS_ALU32 | ALU_END)) {
-    *dst = keep_low(*dst, in.imm);
+static void execute_alu(graft_bpf_call *run, const struct instruction *in) {
+  uint64_t *dst = &run->registers[in->dst];
+  if (in->opcode == (CLASS_ALU32 | ALU_END)) {
+    *dst = keep_low(*dst, in->imm);
   } else if (operation_of(in) == ALU_END) {
-    *dst = __builtin_bswap64(*dst) >> (64 - in.imm);
+    *dst = __builtin_bswap64(*dst) >> (64 - in->imm);
   } else {
     unsigned bits = class_of(in) == CLASS_ALU64 ? 64 : 32;
     uint64_t operand = keep_low(second_operand(run, in), bits);
@@ -79,9 +79,9 @@ static void execute_alu(graft_bpf_call *run, struct instruction in) {
   }
 }
 
-static bool is_taken(graft_bpf_call *run, struct instruction in) {
+static bool is_taken(graft_bpf_call *run, const struct instruction *in) {
   unsigned bits = class_of(in) == CLASS_JMP ? 64 : 32;
-  uint64_t a = keep_low(run->registers[in.dst], bits), b = keep_low(second_operand(run, in), bits);
+  uint64_t a = keep_low(run->registers[in->dst], bits), b = keep_low(second_operand(run, in), bits);
   switch (operation_of(in)) {
   case JUMP_EQ:
     return a == b;
@@ -146,27 +146,27 @@ static bool replace_memory(void *memory, unsigned size, uint64_t old, uint64_t n
                    : __sync_bool_compare_and_swap((uint64_t *)memory, old, new);
 }
 
-static void modify_memory(graft_bpf_call *run, struct instruction in, void *memory) {
+static void modify_memory(graft_bpf_call *run, const struct instruction *in, void *memory) {
   unsigned size = access_bytes(in);
-  uint64_t old = 0, new = 0, operand = run->registers[in.src];
+  uint64_t old = 0, new = 0, operand = run->registers[in->src];
   do {
     old = read_memory(memory, size);
-    if (in.imm == ATOMIC_XCHG)
+    if (in->imm == ATOMIC_XCHG)
       new = operand;
-    else if (in.imm == ATOMIC_CMPXCHG)
+    else if (in->imm == ATOMIC_CMPXCHG)
       new = old == keep_low(run->registers[0], size * 8) ? operand : old;
     else
-      new = calculate((struct instruction){.opcode = in.imm}, old, operand, 64);
+      new = calculate(&(struct instruction){.opcode = in->imm}, old, operand, 64);
   } while (!replace_memory(memory, size, old, new));
-  if (in.imm & ATOMIC_FETCH)
-    run->registers[in.imm == ATOMIC_CMPXCHG ? 0 : in.src] = old;
+  if (in->imm & ATOMIC_FETCH)
+    run->registers[in->imm == ATOMIC_CMPXCHG ? 0 : in->src] = old;
 }
 
-static bool execute_access(graft_bpf_call *run, struct instruction in) {
+static bool execute_access(graft_bpf_call *run, const struct instruction *in) {
   bool is_atomic = mode_of(in) == MODE_ATOMIC;
-  bool is_load = class_of(in) == CLASS_LDX || (is_atomic && in.imm == ATOMIC_LOAD);
+  bool is_load = class_of(in) == CLASS_LDX || (is_atomic && in->imm == ATOMIC_LOAD);
   unsigned size = access_bytes(in);
-  uint64_t address = run->registers[is_load ? in.src : in.dst] + in.offset;
+  uint64_t address = run->registers[is_load ? in->src : in->dst] + in->offset;
   uint8_t *memory = run_access(run, address, size, !is_load);
   if (!memory)
     return false;
@@ -175,21 +175,21 @@ static bool execute_access(graft_bpf_call *run, struct instruction in) {
                     address);
 
   if (mode_of(in) == MODE_SIGNED)
-    run->registers[in.dst] = sign_extend(read_memory(memory, size), size * 8);
+    run->registers[in->dst] = sign_extend(read_memory(memory, size), size * 8);
   else if (is_load)
-    run->registers[in.dst] = read_memory(memory, size);
-  else if (is_atomic && in.imm != ATOMIC_STORE)
+    run->registers[in->dst] = read_memory(memory, size);
+  else if (is_atomic && in->imm != ATOMIC_STORE)
     modify_memory(run, in, memory);
   else
     write_memory(memory, size,
-                 class_of(in) == CLASS_ST ? (uint64_t)in.imm : run->registers[in.src]);
+                 class_of(in) == CLASS_ST ? (uint64_t)in->imm : run->registers[in->src]);
   return true;
 }
 
 /* From classic BPF: a big-endian field of the input. If it has none, the result is zero. */
-static bool execute_packet_load(graft_bpf_call *run, struct instruction in) {
+static bool execute_packet_load(graft_bpf_call *run, const struct instruction *in) {
   unsigned size = access_bytes(in);
-  uint32_t offset = in.imm + (mode_of(in) == MODE_PACKET_INDEXED ? run->registers[in.src] : 0);
+  uint32_t offset = in->imm + (mode_of(in) == MODE_PACKET_INDEXED ? run->registers[in->src] : 0);
   run->registers[0] = 0;
   if (!run->packet || !range_fits(offset, size, run->end - run->packet))
     return false;
@@ -198,11 +198,11 @@ static bool execute_packet_load(graft_bpf_call *run, struct instruction in) {
   return true;
 }
 
-static bool execute_gotox(graft_bpf_call *run, struct instruction in) {
+static bool execute_gotox(graft_bpf_call *run, const struct instruction *in) {
   const struct vm *vm = run->vm;
-  uint64_t address = run->registers[in.dst];
+  uint64_t address = run->registers[in->dst];
   if (vm->marks[run->pc] & MARK_INDEXED) {
-    struct index_table table = vm->index_tables.items[in.imm];
+    struct index_table table = vm->index_tables.items[in->imm];
     if (address >= table.count)
       return run_trap(run, "gotox to entry %" PRIu64 " of a table of %" PRIu32, address,
                       table.count);
@@ -251,17 +251,17 @@ static enum outcome execute_callx(graft_bpf_call *run, uint64_t value) {
   return STOP;
 }
 
-static enum outcome execute_control(graft_bpf_call *run, struct instruction in) {
-  switch (in.opcode) {
+static enum outcome execute_control(graft_bpf_call *run, const struct instruction *in) {
+  switch (in->opcode) {
   case OP_EXIT:
     return RETURN;
   case OP_GOTOX:
     return execute_gotox(run, in) ? GO_ON : STOP;
   case OP_CALLX:
-    return execute_callx(run, run->registers[in.dst]);
+    return execute_callx(run, run->registers[in->dst]);
   case OP_CALL:
-    return in.src == CALL_HELPER ? call_helper(run, &run->vm->helpers.items[in.imm])
-                                 : call_function(run, run->pc + distance_of(in));
+    return in->src == CALL_HELPER ? call_helper(run, &run->vm->helpers.items[in->imm])
+                                  : call_function(run, run->pc + distance_of(in));
   default:
     run->pc += is_taken(run, in) ? distance_of(in) : 1;
     return GO_ON;
@@ -270,8 +270,8 @@ static enum outcome execute_control(graft_bpf_call *run, struct instruction in) 
 
 static enum outcome step(graft_bpf_call *run) {
   const struct vm *vm = run->vm;
-  struct instruction in = vm->code[run->pc];
-  if (UNLIKELY(in.opcode == 0)) {
+  const struct instruction *in = &vm->code[run->pc];
+  if (UNLIKELY(in->opcode == 0)) {
     run_trap(run, "it ran off the end of the function");
     return STOP;
   }
@@ -284,11 +284,11 @@ static enum outcome step(graft_bpf_call *run) {
 
   if (class_of(in) == CLASS_ALU32 || class_of(in) == CLASS_ALU64)
     execute_alu(run, in);
-  else if (in.opcode == OP_LDDW)
-    run->registers[in.dst] = wide_immediate(in, vm->code[++run->pc]);
+  else if (in->opcode == OP_LDDW)
+    run->registers[in->dst] = wide_immediate(in);
   else if (!(class_of(in) == CLASS_LD ? execute_packet_load(run, in) : execute_access(run, in)))
     return STOP;
-  run->pc++;
+  run->pc += in->opcode == OP_LDDW ? 2 : 1;
   return GO_ON;
 }
 

@@ -7,18 +7,18 @@ enum {
   SEARCH_BRANCHES = 4,
 };
 
-unsigned registers_read(struct instruction in) {
-  unsigned dst = 1U << in.dst, src = 1U << in.src;
-  unsigned operand = in.opcode & SOURCE_REGISTER ? src : 0;
+unsigned registers_read(const struct instruction *in) {
+  unsigned dst = 1U << in->dst, src = 1U << in->src;
+  unsigned operand = in->opcode & SOURCE_REGISTER ? src : 0;
   switch (class_of(in)) {
   case CLASS_LD:
-    return in.opcode == OP_LDDW ? 0 : ~0U;
+    return in->opcode == OP_LDDW ? 0 : ~0U;
   case CLASS_LDX:
     return src;
   case CLASS_ST:
     return dst;
   case CLASS_STX:
-    return dst | src | (in.imm == ATOMIC_CMPXCHG);
+    return dst | src | (in->imm == ATOMIC_CMPXCHG);
   case CLASS_ALU32:
   case CLASS_ALU64:
     return operation_of(in) == ALU_MOV ? operand : dst | operand;
@@ -27,7 +27,7 @@ unsigned registers_read(struct instruction in) {
   }
 }
 
-unsigned registers_written(struct instruction in) {
+unsigned registers_written(const struct instruction *in) {
   switch (class_of(in)) {
   case CLASS_ST:
   case CLASS_JMP:
@@ -36,7 +36,7 @@ unsigned registers_written(struct instruction in) {
   case CLASS_STX:
     return mode_of(in) == MODE_ATOMIC ? registers_read(in) : 0;
   default:
-    return 1U << in.dst;
+    return 1U << in->dst;
   }
 }
 
@@ -47,20 +47,20 @@ struct path {
 
 /* Moves the path on by one instruction, to its end if it has no registers left. */
 static bool follow(const struct vm *vm, struct path *path) {
-  struct instruction in = vm->code[path->pc];
-  if (in.opcode == OP_EXIT) {
+  const struct instruction *in = &vm->code[path->pc];
+  if (in->opcode == OP_EXIT) {
     /* The caller zeroes r1 to r5, and has its own r6 to r9. */
     path->registers &= 1;
     return !path->registers;
   }
-  if (in.opcode == OP_GOTOX || in.opcode == OP_CALL || in.opcode == OP_CALLX ||
+  if (in->opcode == OP_GOTOX || in->opcode == OP_CALL || in->opcode == OP_CALLX ||
       (registers_read(in) & path->registers))
     return false;
   path->registers &= ~registers_written(in);
-  if (in.opcode == OP_GOTO || in.opcode == OP_GOTOL)
+  if (in->opcode == OP_GOTO || in->opcode == OP_GOTOL)
     path->pc += distance_of(in);
   else
-    path->pc += in.opcode == OP_LDDW ? 2 : 1;
+    path->pc += in->opcode == OP_LDDW ? 2 : 1;
   return true;
 }
 
@@ -73,7 +73,7 @@ bool are_dead(struct compiler *compiler, unsigned registers, uint32_t pc) {
     struct path path = waiting[--count];
     while (path.registers &&
            (path.pc != compiler->dead_pc || (path.registers & ~compiler->dead_registers))) {
-      struct instruction in = vm->code[path.pc];
+      const struct instruction *in = &vm->code[path.pc];
       if (is_relative(in) && operation_of(in) != JUMP_ALWAYS) {
         if (count == SEARCH_BRANCHES)
           return false;
@@ -81,7 +81,7 @@ bool are_dead(struct compiler *compiler, unsigned registers, uint32_t pc) {
       }
       if (++steps > SEARCH_STEPS || !follow(vm, &path))
         return false;
-      if (in.opcode == OP_GOTO && !join.registers)
+      if (in->opcode == OP_GOTO && !join.registers)
         join = path;
     }
   }

@@ -7,10 +7,13 @@
 static bool add_function(struct vm *vm, const graft_graph *graph, const struct block *block,
                          const struct symbol *symbol) {
   uint64_t offset = symbol ? symbol->value : 0;
+  const graft_bpf_program *last =
+      vm->functions.count ? &vm->functions.items[vm->functions.count - 1] : NULL;
+  bool shares_section = last && !strcmp(last->section, block->input_name);
   graft_bpf_program function = {
       .vm = vm,
       .source = vm_source_of(vm, graph, block),
-      .section = vm_keep_string(vm, block->input_name),
+      .section = shares_section ? last->section : vm_keep_string(vm, block->input_name),
       .start = pc_at(block->address + offset),
       .end = pc_at(block->address + block->size),
       .input_start = (block->input_offset + offset) / INSTRUCTION_BYTES,
@@ -28,16 +31,34 @@ static bool is_live_code(const graft_graph *graph, const struct block *block) {
          block->size;
 }
 
-/* In assembly, a global label may have no type. */
-static bool names_function(const graft_graph *graph, const struct symbol *symbol) {
-  enum {
-    WAYS_IN = GRAFT_SYMBOL_FUNCTION | GRAFT_SYMBOL_GLOBAL
-  };
-  if (symbol->kind != GRAFT_SYMBOL_DEFINED || !symbol->name || !(symbol->flags & WAYS_IN))
+static bool names_instruction(const graft_graph *graph, const struct symbol *symbol) {
+  if (symbol->kind != GRAFT_SYMBOL_DEFINED || !symbol->name)
     return false;
   const struct block *block = &graph->blocks.items[symbol->place];
   return is_live_code(graph, block) && symbol->value < block->size &&
          symbol->value % INSTRUCTION_BYTES == 0;
+}
+
+/* In assembly a function may be just a global label. One within the size of a declared function is
+ * no more than a label, since a gotox must be able to jump across it. */
+static bool add_symbols(struct vm *vm, graft_graph *graph) {
+  uint32_t *declared_end = arena_array(graph->arena, graph->blocks.count, sizeof(uint32_t), 0);
+  if (!declared_end)
+    return false;
+  VECTOR_FOR_EACH (symbol, &graph->symbols)
+    if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && names_instruction(graph, symbol) &&
+        symbol->value == 0)
+      declared_end[symbol->place] = min_u64(symbol->size, UINT32_MAX);
+  VECTOR_FOR_EACH (symbol, &graph->symbols) {
+    if (!(symbol->flags & (GRAFT_SYMBOL_FUNCTION | GRAFT_SYMBOL_GLOBAL)) ||
+        !names_instruction(graph, symbol))
+      continue;
+    bool is_label = !(symbol->flags & GRAFT_SYMBOL_FUNCTION) && symbol->value &&
+                    symbol->value < declared_end[symbol->place];
+    if (!is_label && !add_function(vm, graph, &graph->blocks.items[symbol->place], symbol))
+      return false;
+  }
+  return true;
 }
 
 /* Of the names for one place, globals come last, so that messages use them. */
@@ -72,10 +93,8 @@ bool vm_list_functions(struct vm *vm, graft_graph *graph) {
     if (is_live_code(graph, block) && (block->address | block->size) % INSTRUCTION_BYTES)
       return graph_fail_at(graph, GRAFT_ERROR_MALFORMED, block - graph->blocks.items, 0,
                            "BPF code must be whole instructions, aligned to 8 bytes");
-  VECTOR_FOR_EACH (symbol, &graph->symbols)
-    if (names_function(graph, symbol) &&
-        !add_function(vm, graph, &graph->blocks.items[symbol->place], symbol))
-      return false;
+  if (!add_symbols(vm, graph))
+    return false;
   VECTOR_FOR_EACH (block, &graph->blocks)
     if (is_live_code(graph, block) && !(vm->marks[pc_at(block->address)] & MARK_FUNCTION) &&
         !add_function(vm, graph, block, NULL))

@@ -4,11 +4,12 @@
 #include <inttypes.h>
 
 graft_bpf_program *vm_function_at(const struct vm *vm, uint32_t pc) {
-  uint32_t low = 0;
-  for (uint32_t count = vm->functions.count; count > 1; count -= count / 2)
-    if (vm->functions.items[low + count / 2].start <= pc)
-      low += count / 2;
-  return &vm->functions.items[low];
+  graft_bpf_program *function = vm->functions.items;
+  for (size_t count = vm->functions.count; count > 1; count -= count / 2) {
+    graft_bpf_program *middle = function + count / 2;
+    function = middle->start <= pc ? middle : function;
+  }
+  return function;
 }
 
 const graft_bpf_program *vm_function_starting(const struct vm *vm, uint64_t address) {

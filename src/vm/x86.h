@@ -53,8 +53,7 @@ enum x86_opcode {
   X_MOVSX16 = 0xbf0f,
   X_XADD = 0xc10f,
 
-  WIDE = 0x48 << 16,
-  BYTE_REGISTER = 0x40 << 16,
+  WIDE = 0x08 << 16,
 };
 
 enum x86_byte {
@@ -104,10 +103,10 @@ static inline uint8_t *x86_immediate(uint8_t *at, uint64_t value, unsigned size)
   return at + size;
 }
 
+/* Nearly every instruction needs a REX prefix for its width or its registers, so all get one. */
 static inline uint8_t *x86_opcode(uint8_t *at, unsigned opcode, unsigned high_register_bits) {
-  unsigned rex = opcode >> 16 | high_register_bits;
-  *at = 0x40 | rex;
-  return x86_immediate(at + (rex != 0), opcode, (opcode & 0xff00) ? 2 : 1);
+  store32(at, 0x40 | opcode >> 16 | high_register_bits | opcode << 8);
+  return at + ((opcode & 0xff00) ? 3 : 2);
 }
 
 /* An opcode that has the register in its last byte. */
