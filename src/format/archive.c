@@ -5,7 +5,8 @@
  *   GNU   "/N": at offset N in the member "//"        "/" or "/SYM64/", big-endian
  *   BSD   "#1/N": the first N bytes of the content    "__.SYMDEF" and its kin, little-endian
  *
- * A thin archive is a GNU one that holds its members' paths instead of their content. */
+ * A thin archive is a GNU one that holds its members' paths instead of their content.
+ * There, "/N:M" is the member at offset M of the ordinary archive whose path is at N. */
 #include "format/archive.h"
 
 #include <inttypes.h>
@@ -71,8 +72,13 @@ static bool read_long_name(const struct archive *archive, uint64_t offset,
     member->content = (struct bytes){member->content.data + number, member->content.size - number};
     return true;
   }
-  if (bytes_start_with(member->name, "/", 1) &&
-      parse_decimal(field + 1, member->name.size - 1, &number)) {
+  size_t end_of_number = bytes_start_with(member->name, "/", 1)
+                             ? 1 + parse_decimal(field + 1, member->name.size - 1, &number)
+                             : 0;
+  if (end_of_number > 1) {
+    if (end_of_number < member->name.size && field[end_of_number] == ':')
+      parse_decimal(field + end_of_number + 1, member->name.size - end_of_number - 1,
+                    &member->nested);
     struct bytes table = archive->long_names;
     const uint8_t *end =
         number < table.size ? memchr(table.data + number, '\n', table.size - number) : NULL;
@@ -93,6 +99,7 @@ bool archive_member_at(const struct archive *archive, uint64_t offset,
     return fail(archive, "there is no whole member header", offset);
   member->name =
       without_trailing((struct bytes){archive->bytes.data + offset, sizeof header.name}, ' ');
+  member->nested = 0;
   bool is_table = is_gnu_table(member);
   if (archive->is_thin && !is_table)
     size = 0;

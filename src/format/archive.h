@@ -19,6 +19,7 @@ struct archive {
 struct archive_member {
   struct bytes name;    /* not NUL-terminated; in a thin archive, a path */
   struct bytes content; /* empty in a thin archive */
+  uint64_t nested;      /* if not zero, the path is an archive and this the member's offset in it */
   uint64_t next;        /* the following member's offset */
 };
 

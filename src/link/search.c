@@ -32,6 +32,7 @@ struct archive_search {
   VECTOR(struct source) sources;
   VECTOR(struct offer) offers;
   VECTOR(uint64_t) due;      /* a min-heap of sweep << 32 | offer */
+  struct archive nested;     /* the last that a thin archive led to */
   uint32_t libraries_before; /* shared libraries among this many inputs come before the archive */
 };
 
@@ -71,9 +72,21 @@ static bool read_thin_member(struct link *link, const struct archive *archive,
       slash && !bytes_start_with(member->name, "/", 1) ? (int)(slash + 1 - archive->name) : 0;
   const char *path = arena_format(link->graph.arena, "%.*s%.*s", folder, archive->name,
                                   (int)member->name.size, (const char *)member->name.data);
-  if (path && link->read_file(link, path, &member->content))
+  if (!path)
+    return false;
+  /* Members of one nested archive come in runs, and it may be large. */
+  struct archive *nested = &link->search->nested;
+  bool is_open = member->nested && nested->name && !strcmp(nested->name, path);
+  if (!is_open && !link->read_file(link, path, &member->content))
+    return error_hint(&link->graph.error, "it is a member of the thin archive %s", archive->name);
+  if (!member->nested)
     return true;
-  return error_hint(&link->graph.error, "it is a member of the thin archive %s", archive->name);
+  uint64_t next = member->next;
+  if ((!is_open && !archive_open(nested, &link->graph, path, member->content)) ||
+      !archive_member_at(nested, member->nested, member))
+    return false;
+  member->next = next;
+  return true;
 }
 
 static bool open_member(struct link *link, const struct archive *archive, uint64_t offset,
@@ -217,7 +230,9 @@ static bool sweep(struct link *link, uint32_t first_offer) {
 bool search_archive(struct link *link, const struct input *input, uint32_t position) {
   graft_graph *graph = &link->graph;
   struct source source = {.flags = input->flags};
-  if (!archive_open(&source.archive, graph, input->name, input->bytes))
+  if (!link->search)
+    link->search = arena_array(graph->arena, 1, sizeof *link->search, 0);
+  if (!link->search || !archive_open(&source.archive, graph, input->name, input->bytes))
     return false;
   if (input->flags & GRAFT_INPUT_WHOLE_ARCHIVE)
     return read_whole_archive(link, &source);
@@ -228,11 +243,8 @@ bool search_archive(struct link *link, const struct input *input, uint32_t posit
     return error_hint(&graph->error, "run ranlib on it, or link it as a whole archive");
   }
 
-  if (!link->search)
-    link->search = arena_array(graph->arena, 1, sizeof *link->search, 0);
   source.was_read = arena_array(graph->arena, input->bytes.size / MEMBER_SPACING / 8 + 1, 1, 0);
-  if (!link->search || !source.was_read ||
-      !VECTOR_PUSH(graph->arena, &link->search->sources, source))
+  if (!source.was_read || !VECTOR_PUSH(graph->arena, &link->search->sources, source))
     return false;
   link->search->libraries_before = position;
   uint32_t first_offer = link->search->offers.count;
