@@ -145,7 +145,6 @@ static bool reserve_room(struct macho_reader *reader) {
   size_t records = unwind ? unwind->size / TYPICAL_RECORD_BYTES : 0;
   size_t pieces = (size_t)reader->nlist_count + reader->section_count;
   return graph_reserve_symbols(graph, pieces + records) &&
-         names_reserve(&graph->names, graph->arena, reader->nlist_count) &&
          VECTOR_RESERVE(graph->arena, &graph->blocks, pieces + records) &&
          VECTOR_RESERVE(graph->arena, &graph->edges, edges + records * EDGES_PER_RECORD);
 }

@@ -1,8 +1,8 @@
 /* Mach-O's __eh_frame holds the same records as ELF's, but its pointers to functions and LSDAs have
  * no relocations: they are finished PC-relative values, good for the object's own addresses. This
- * file parses the records just far enough to make those pointers edges. */
+ * file parses the records just far enough to make those pointers edges, and on the same walk makes
+ * the blocks that eh_frame.c makes for ELF. */
 #include "base/radix_sort.h"
-#include "format/eh_frame.h"
 #include "format/macho_reader.h"
 
 enum pointer_encoding {
@@ -17,8 +17,14 @@ enum pointer_encoding {
   OMITTED = 0xff,
 };
 
+enum {
+  ID_OFFSET = 4,
+  HEADER_BYTES = 8, /* the length and the id */
+};
+
 struct cie {
   uint32_t offset;
+  graft_symbol symbol;
   uint8_t function_encoding, lsda_encoding;
 };
 
@@ -27,6 +33,9 @@ struct parser {
   struct macho_section *section;
   struct macho_section *last_target; /* the section that the last pointer led to, or NULL */
   uint32_t record;                   /* the offset of the one being parsed */
+  struct block blank;                /* the fields that all records' blocks share */
+  uint8_t *copy;                     /* of the content, if it had to be changed */
+  struct macho_piece bounds[2];      /* of that record, which stands as the section's only piece */
   VECTOR(struct cie) cies;           /* by offset */
 
   /* The relocations that are still to become edges, as offset << 32 | index, in order. */
@@ -46,7 +55,9 @@ static bool apply_pair(struct parser *parser, uint32_t index) {
   struct macho_section *section = parser->section;
   if (!macho_check_pair(reader, section, index))
     return false;
-  uint8_t *content = graph_edit_content(reader->graph, section->first_block);
+  if (!parser->copy)
+    parser->copy = arena_copy(reader->graph->arena, section->content, section->size);
+  uint8_t *content = parser->copy;
   if (!content)
     return false;
   section->content = content;
@@ -84,14 +95,21 @@ static bool sort_out_relocations(struct parser *parser) {
   return radix_sort(arena, singles, count, 32);
 }
 
-/* Makes edges of the relocations up to `offset`, and says whether one is at it. */
-static inline bool relocate_through(struct parser *parser, uint32_t offset, bool *is_relocated) {
-  *is_relocated = false;
-  while (parser->next_relocation < parser->relocations_end &&
-         *parser->next_relocation >> 32 <= offset) {
-    struct relocation_info info =
-        macho_relocation(parser->section, (uint32_t)*parser->next_relocation++);
-    *is_relocated = info.r_address == offset;
+static inline bool has_relocation_before(const struct parser *parser, uint64_t offset) {
+  return UNLIKELY(parser->next_relocation < parser->relocations_end) &&
+         *parser->next_relocation >> 32 < offset;
+}
+
+static struct relocation_info take_relocation(struct parser *parser) {
+  return macho_relocation(parser->section, (uint32_t)*parser->next_relocation++);
+}
+
+/* Makes edges of the relocations before `offset`. */
+static inline bool relocate_before(struct parser *parser, uint64_t offset) {
+  while (has_relocation_before(parser, offset)) {
+    struct relocation_info info = take_relocation(parser);
+    if (info.r_address < parser->record + HEADER_BYTES)
+      return fail(parser, "a relocation lies in its header");
     if (!macho_read_relocation(parser->reader, parser->section, info))
       return false;
   }
@@ -114,47 +132,74 @@ static inline bool skip(struct parser *parser, struct cursor *cursor, size_t siz
   return true;
 }
 
-/* Gives the pointer at the cursor an edge, and says which address of the object it holds. That is
- * UINT64_MAX if it is null or leads outside. */
-__attribute__((always_inline)) static inline bool
-read_pointer(struct parser *parser, struct cursor *cursor, uint8_t encoding, uint64_t *address) {
-  struct macho_reader *reader = parser->reader;
-  const struct macho_section *section = parser->section;
-  uint32_t offset = (uint32_t)cursor->offset;
-  unsigned width = width_of(encoding);
-  bool is_relocated;
-  *address = UINT64_MAX;
-  if (UNLIKELY(!width))
-    return fail(parser, "a pointer has an unknown encoding");
-  if (!skip(parser, cursor, width) || !relocate_through(parser, offset, &is_relocated))
-    return false;
-  const uint8_t *field = section->content + offset;
-  int64_t value = width == 8 ? (int64_t)load64(field) : (int32_t)load32(field);
-  if (is_relocated || !value)
+/* The place that a pointer with no relocation leads to. It has no section if the pointer is null.
+ */
+static inline bool follow(struct parser *parser, uint32_t offset, uint8_t encoding,
+                          struct macho_place *place) {
+  const uint8_t *field = parser->section->content + offset;
+  int64_t value = width_of(encoding) == 8 ? (int64_t)load64(field) : (int32_t)load32(field);
+  *place = (struct macho_place){NULL, parser->section->address + offset + (uint64_t)value};
+  if (!value)
     return true;
   if (UNLIKELY(!(encoding & PCREL)))
     return fail(parser, "an absolute pointer has no relocation");
+  struct macho_section *last = parser->last_target;
+  if (UNLIKELY(!last || place->address - last->address >= last->size))
+    parser->last_target = macho_section_at(parser->reader, place->address);
+  place->section = parser->last_target;
+  return place->section || fail(parser, "a pointer leads outside every section");
+}
 
-  struct macho_place place = {parser->last_target, section->address + offset + (uint64_t)value};
-  if (!place.section || place.address - place.section->address >= place.section->size)
-    place.section = parser->last_target = macho_section_at(reader, place.address);
-  if (UNLIKELY(!place.section))
-    return fail(parser, "a pointer leads outside every section");
+static unsigned edge_kind_of(uint8_t encoding) {
+  if (!(encoding & PCREL))
+    return GRAFT_EDGE_POINTER64;
+  return width_of(encoding) == 8 ? GRAFT_EDGE_DELTA64 : GRAFT_EDGE_DELTA32;
+}
+
+/* Sees that a pointer to a personality or an LSDA gets an edge, from its relocation if it has one.
+ */
+static bool read_pointer(struct parser *parser, struct cursor *cursor, uint8_t encoding) {
+  uint32_t offset = (uint32_t)cursor->offset;
+  if (!width_of(encoding))
+    return fail(parser, "a pointer has an unknown encoding");
+  if (!skip(parser, cursor, width_of(encoding)) || !relocate_before(parser, offset))
+    return false;
+  if (has_relocation_before(parser, offset + 1))
+    return true;
+  struct macho_place place;
   struct macho_target target;
-  *address = place.address;
-  return macho_target_at(reader, place, &target) &&
-         macho_add_edge(reader->graph, section->first_block, offset,
-                        width == 8 ? GRAFT_EDGE_DELTA64 : GRAFT_EDGE_DELTA32, target);
+  return follow(parser, offset, encoding, &place) &&
+         (!place.section ||
+          (macho_target_at(parser->reader, place, &target) &&
+           macho_add_edge(parser->reader->graph, parser->section->first_block,
+                          offset - parser->record, edge_kind_of(encoding), target)));
 }
 
 /* ---- Records ---- */
 
+/* Adds the record's block, with no edges so far. */
+static inline struct block *add_record(struct parser *parser, const struct cursor *cursor) {
+  graft_graph *graph = parser->reader->graph;
+  struct macho_section *section = parser->section;
+  if (!VECTOR_RESERVE(graph->arena, &graph->blocks, 1))
+    return NULL;
+  parser->bounds[0].start = parser->record;
+  parser->bounds[1].start = cursor->bytes.size;
+  section->first_block = graph->blocks.count++;
+  struct block *block = &graph->blocks.items[section->first_block];
+  prefetch_ahead(block);
+  *block = parser->blank;
+  block->content = section->content + parser->record;
+  block->size = cursor->bytes.size - parser->record;
+  block->input_offset = parser->record;
+  return block;
+}
+
 static bool read_augmentation(struct parser *parser, struct cursor *cursor, char letter,
                               struct cie *cie) {
-  uint64_t personality;
   switch (letter) {
   case 'P':
-    return read_pointer(parser, cursor, (uint8_t)cursor_unsigned(cursor, 1), &personality);
+    return read_pointer(parser, cursor, (uint8_t)cursor_unsigned(cursor, 1));
   case 'L':
     cie->lsda_encoding = (uint8_t)cursor_unsigned(cursor, 1);
     return true;
@@ -169,7 +214,13 @@ static bool read_augmentation(struct parser *parser, struct cursor *cursor, char
 }
 
 static bool read_cie(struct parser *parser, struct cursor *cursor) {
-  struct cie cie = {parser->record, ABSPTR, OMITTED};
+  graft_graph *graph = parser->reader->graph;
+  if (!add_record(parser, cursor))
+    return false;
+  struct cie cie = {parser->record, graph_add_anonymous(graph, parser->section->first_block, 0),
+                    ABSPTR, OMITTED};
+  if (cie.symbol == GRAFT_NONE)
+    return false;
   uint64_t version = cursor_unsigned(cursor, 1);
   const char *augmentation = cursor_string(cursor);
   if ((version != 1 && version != 3) || (*augmentation && *augmentation != 'z'))
@@ -184,7 +235,7 @@ static bool read_cie(struct parser *parser, struct cursor *cursor) {
         return false;
   }
   return cursor->overrun ? fail(parser, "it is truncated")
-                         : VECTOR_PUSH(parser->reader->graph->arena, &parser->cies, cie);
+                         : VECTOR_PUSH(graph->arena, &parser->cies, cie);
 }
 
 static const struct cie *find_cie(const struct parser *parser, uint32_t offset) {
@@ -194,29 +245,55 @@ static const struct cie *find_cie(const struct parser *parser, uint32_t offset) 
   return first && first->offset == offset ? first : NULL;
 }
 
-/* An empty function at the end of its section has no address inside one. */
-static bool is_empty_fde(const struct cursor *cursor, unsigned width) {
-  uint32_t length;
-  return width && bytes_read(cursor->bytes, cursor->offset + width, &length, sizeof length) &&
-         length == 0;
+static inline bool find_function(struct parser *parser, uint8_t encoding,
+                                 struct macho_place *place) {
+  uint32_t offset = parser->record + HEADER_BYTES;
+  if (!has_relocation_before(parser, offset + 1))
+    return follow(parser, offset, encoding, place) &&
+           (place->section || fail(parser, "it points at no function"));
+  struct relocation_info info = take_relocation(parser);
+  if (info.r_address != offset || encoding != ABSPTR)
+    return fail(parser, "its function's relocation does not suit its encoding");
+  return macho_check_pointer(parser->reader, parser->section, info) &&
+         macho_pointer_place(parser->reader, parser->section, info, place);
 }
 
-static bool read_fde(struct parser *parser, struct cursor *cursor, uint32_t cie_offset) {
+static inline bool read_fde(struct parser *parser, struct cursor *cursor, uint32_t cie_offset) {
   struct macho_reader *reader = parser->reader;
+  graft_graph *graph = reader->graph;
   const struct cie *cie = find_cie(parser, cie_offset);
-  if (UNLIKELY(!cie))
-    return fail(parser, "it does not point at a CIE");
-  unsigned width = width_of(cie->function_encoding);
-  if (UNLIKELY(is_empty_fde(cursor, width)))
-    return true;
-  uint64_t address;
-  if (!read_pointer(parser, cursor, cie->function_encoding, &address) ||
-      !skip(parser, cursor, width) ||
-      !VECTOR_PUSH(reader->graph->arena, &reader->described_functions, address))
+  unsigned width = cie ? width_of(cie->function_encoding) : 0;
+  if (UNLIKELY(!width))
+    return fail(parser, cie ? "a pointer has an unknown encoding" : "it does not point at a CIE");
+  if (!skip(parser, cursor, 2 * (size_t)width))
     return false;
+  /* An empty function would hide the one after it. */
+  if (UNLIKELY(!load32(cursor->bytes.data + cursor->offset - width))) {
+    while (has_relocation_before(parser, cursor->bytes.size))
+      parser->next_relocation++;
+    return true;
+  }
+
+  struct macho_place place = {0};
+  struct macho_target function;
+  struct block *block = add_record(parser, cursor);
+  if (!block || !find_function(parser, cie->function_encoding, &place) ||
+      !macho_target_at(reader, place, &function) ||
+      !VECTOR_PUSH(graph->arena, &reader->described_functions, place.address) ||
+      !VECTOR_RESERVE(graph->arena, &graph->edges, 2))
+    return false;
+  block->flags = BLOCK_FDE;
+  block->owner = graph->symbols.items[function.symbol].place;
+  block->first_edge = graph->edges.count;
+  block->edge_count = 2;
+  struct edge *edges = block_edges(graph, block);
+  edges[0] = (struct edge){HEADER_BYTES, edge_kind_of(cie->function_encoding), function.symbol,
+                           function.addend};
+  edges[1] = (struct edge){ID_OFFSET, GRAFT_EDGE_BACK_DELTA32, cie->symbol, 0};
+  graph->edges.count += 2;
   /* The size of its augmentation comes first. */
   return cie->lsda_encoding == OMITTED || !cursor_uleb(cursor) ||
-         read_pointer(parser, cursor, cie->lsda_encoding, &address);
+         read_pointer(parser, cursor, cie->lsda_encoding);
 }
 
 static bool read_records(struct parser *parser) {
@@ -230,20 +307,32 @@ static bool read_records(struct parser *parser) {
       return fail(parser, "it is truncated, or in the 64-bit form");
     if (!length) /* a terminator */
       continue;
-    uint32_t id_offset = parser->record + 4;
+    prefetch_ahead(section->content + parser->record);
+    uint32_t id_offset = parser->record + ID_OFFSET;
     uint32_t id = load32(section->content + id_offset);
     struct cursor cursor = {{section->content, id_offset + length}, id_offset + 4, false};
-    if (!(id ? read_fde(parser, &cursor, id_offset - id) : read_cie(parser, &cursor)))
+    if (!(id ? read_fde(parser, &cursor, id_offset - id) : read_cie(parser, &cursor)) ||
+        !relocate_before(parser, cursor.bytes.size))
       return false;
   }
-  bool is_relocated;
-  return relocate_through(parser, UINT32_MAX, &is_relocated);
+  return parser->next_relocation == parser->relocations_end ||
+         fail(parser, "a relocation lies outside every record");
 }
 
 bool macho_read_eh_frame(struct macho_reader *reader) {
   struct macho_section *section = reader->eh_frame;
-  struct parser parser = {.reader = reader, .section = section};
-  section->output = SECTION_EH_FRAME;
-  return macho_cut_section(reader, section, NULL, 0) && sort_out_relocations(&parser) &&
-         read_records(&parser) && eh_frame_split(reader->graph, section->first_block);
+  struct parser parser = {
+      .reader = reader,
+      .section = section,
+      .blank = {.input_name = section->name,
+                .section = SECTION_EH_FRAME,
+                .object = reader->object,
+                .owner = GRAFT_NONE,
+                .input_section = (uint32_t)(section - reader->sections) + 1,
+                .alignment_log2 = 2},
+  };
+  section->pieces = parser.bounds;
+  bool is_read = sort_out_relocations(&parser) && read_records(&parser);
+  section->pieces = NULL;
+  return is_read;
 }

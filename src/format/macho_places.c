@@ -21,6 +21,7 @@ bool macho_add_blocks(struct macho_reader *reader, struct macho_section *section
   struct block *block = &graph->blocks.items[section->first_block];
   const struct macho_piece *end = section->pieces + section->piece_count;
   for (const struct macho_piece *piece = section->pieces; piece < end; piece++, block++) {
+    prefetch_ahead(block);
     *block = whole;
     block->content = whole.content ? whole.content + piece->start : NULL;
     block->size = min_u64(piece[1].start, whole.size) - piece->start;
@@ -37,24 +38,6 @@ uint32_t macho_search_pieces(const struct macho_section *section, uint64_t offse
     count -= half;
   }
   return first;
-}
-
-bool macho_target_at(struct macho_reader *reader, struct macho_place place,
-                     struct macho_target *target) {
-  struct macho_section *section = place.section;
-  uint64_t offset = place.address - section->address;
-  uint32_t index = (int64_t)offset < 0 ? 0 : macho_find_piece(section, offset);
-  struct macho_piece *piece = &section->pieces[index];
-  if (UNLIKELY(piece->anchor == GRAFT_NONE)) {
-    struct symbol anchor = {
-        .kind = GRAFT_SYMBOL_DEFINED,
-        .place = section->first_block + index,
-        .flags = section->symbol_flags & GRAFT_SYMBOL_THREAD_LOCAL,
-    };
-    piece->anchor = graph_add_local(reader->graph, anchor);
-  }
-  *target = (struct macho_target){piece->anchor, (int64_t)(offset - piece->start)};
-  return piece->anchor != GRAFT_NONE;
 }
 
 struct macho_section *macho_section_at(const struct macho_reader *reader, uint64_t address) {

@@ -17,7 +17,7 @@ enum macho_role {
 /* One of the blocks that a section was cut into. */
 struct macho_piece {
   uint64_t start;      /* its offset in the section */
-  graft_symbol anchor; /* a symbol that is sure to stay at its start, or GRAFT_NONE so far */
+  graft_symbol anchor; /* a local symbol at its start, or GRAFT_NONE so far */
 };
 
 struct macho_section {
@@ -107,10 +107,6 @@ graft_section macho_output_section(graft_graph *graph, const char *name);
 /* Cuts the linked sections into blocks, and enters the symbols. */
 bool macho_read_symbols(struct macho_reader *reader);
 
-/* Makes the section's pieces and their blocks. Its sorted labels matter only if it splits. */
-bool macho_cut_section(struct macho_reader *reader, struct macho_section *section,
-                       const uint64_t *labels, uint32_t label_count);
-
 /* The name as the file spells it, for messages. */
 const char *macho_nlist_name(const struct macho_reader *reader, uint32_t index);
 
@@ -140,8 +136,27 @@ static inline uint32_t macho_find_piece(struct macho_section *section, uint64_t 
 
 /* A place in a linked section, as a symbol that no other object can override. A place before or
  * after the section is measured from its first or last block. */
-bool macho_target_at(struct macho_reader *reader, struct macho_place place,
-                     struct macho_target *target);
+static inline bool macho_target_at(struct macho_reader *reader, struct macho_place place,
+                                   struct macho_target *target) {
+  graft_graph *graph = reader->graph;
+  struct macho_section *section = place.section;
+  uint64_t offset = place.address - section->address;
+  uint32_t index = (int64_t)offset < 0 ? 0 : macho_find_piece(section, offset);
+  struct macho_piece *piece = &section->pieces[index];
+  if (piece->anchor == GRAFT_NONE) {
+    if (UNLIKELY(graph->symbols.count >= min_u64(graph->symbols.capacity, MAX_SYMBOLS)) &&
+        !graph_reserve_symbols(graph, 1))
+      return false;
+    piece->anchor = graph->symbols.count++;
+    graph->symbols.items[piece->anchor] = (struct symbol){
+        .kind = GRAFT_SYMBOL_DEFINED,
+        .place = section->first_block + index,
+        .flags = section->symbol_flags & GRAFT_SYMBOL_THREAD_LOCAL,
+    };
+  }
+  *target = (struct macho_target){piece->anchor, (int64_t)(offset - piece->start)};
+  return true;
+}
 
 /* Whether the block's run of edges can grow where it is, at the end of the array. */
 static inline bool macho_edges_are_last(const graft_graph *graph, const struct block *block) {
@@ -173,7 +188,7 @@ bool macho_read_relocations(struct macho_reader *reader, struct macho_section *s
 /* Adds the edges for the SUBTRACTOR at `index` and the relocation after it. */
 bool macho_read_pair(struct macho_reader *reader, struct macho_section *section, uint32_t index);
 
-/* Adds the edge for one relocation that is not part of a pair. */
+/* Adds the edge for one relocation that is not part of a pair, to the piece that it lies in. */
 bool macho_read_relocation(struct macho_reader *reader, struct macho_section *section,
                            struct relocation_info info);
 

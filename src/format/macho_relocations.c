@@ -156,7 +156,8 @@ static inline bool find_site(struct macho_reader *reader, struct macho_section *
   const struct macho_piece *piece = &section->pieces[index];
   *site = (struct site){section->first_block + index, info.r_address - (uint32_t)piece->start};
   return LIKELY((uint64_t)info.r_address + width_of(info) <= piece[1].start) ||
-         macho_fail_relocation(reader, section, info, "has a symbol in the middle of its field");
+         macho_fail_relocation(reader, section, info,
+                               "has a field that crosses the end of its block");
 }
 
 static inline unsigned edge_kind_of(struct relocation_info info) {

@@ -55,24 +55,31 @@ static bool wants_one_copy(struct macho_reader *reader, struct nlist entry, cons
   return !(entry.n_type & N_PEXT) && !after_prefix(name, "__ZT") && is_cxx(reader);
 }
 
-/* `symbol` has all but its name and its scope. The graph has room for a symbol for each nlist. */
+/* Where the next symbol is built. The graph has room for one for each nlist. */
+static struct symbol *next_symbol(const struct macho_reader *reader) {
+  return &reader->graph->symbols.items[reader->graph->symbols.count];
+}
+
+/* Gives the next symbol its name and its scope, and enters it. */
 __attribute__((always_inline)) static inline graft_symbol
-add_definition(struct macho_reader *reader, struct nlist entry, struct symbol symbol) {
+add_definition(struct macho_reader *reader, struct nlist entry) {
+  graft_graph *graph = reader->graph;
+  struct symbol *symbol = next_symbol(reader);
   const char *name = entry.n_strx ? (const char *)reader->strings.data + entry.n_strx : "";
   if (!(entry.n_type & N_EXT)) {
-    symbol.name = name[0] == '_' ? name + 1 : name[0] ? name : NULL;
-    reader->graph->symbols.items[reader->graph->symbols.count] = symbol;
-    return reader->graph->symbols.count++;
+    symbol->name = name[0] == '_' ? name + 1 : name[0] ? name : NULL;
+    return graph->symbols.count++;
   }
-  symbol.flags |= GRAFT_SYMBOL_GLOBAL | (entry.n_type & N_PEXT ? GRAFT_SYMBOL_HIDDEN : 0);
-  if (entry.n_desc & N_WEAK_DEF && symbol.kind != SYMBOL_COMMON) {
-    symbol.flags |= GRAFT_SYMBOL_WEAK;
-    if (symbol.kind == GRAFT_SYMBOL_DEFINED && !(symbol.flags & GRAFT_SYMBOL_FUNCTION) &&
+  symbol->flags |= GRAFT_SYMBOL_GLOBAL | (entry.n_type & N_PEXT ? GRAFT_SYMBOL_HIDDEN : 0);
+  if (entry.n_desc & N_WEAK_DEF && symbol->kind != SYMBOL_COMMON) {
+    symbol->flags |= GRAFT_SYMBOL_WEAK;
+    if (symbol->kind == GRAFT_SYMBOL_DEFINED && !(symbol->flags & GRAFT_SYMBOL_FUNCTION) &&
         wants_one_copy(reader, entry, name))
-      symbol.flags |= SYMBOL_ONE_COPY;
+      symbol->flags |= SYMBOL_ONE_COPY;
   }
-  symbol.name = LIKELY(name[0] == '_') ? name + 1 : macho_global_name(reader->graph->arena, name);
-  return symbol.name ? graph_add_global(reader->graph, symbol, reader->object) : GRAFT_NONE;
+  symbol->name = LIKELY(name[0] == '_') ? name + 1 : macho_global_name(graph->arena, name);
+  return symbol->name ? graph_enter_next_global(graph, name_of(symbol->name), reader->object)
+                      : GRAFT_NONE;
 }
 
 /* ---- Symbols that are in no section ---- */
@@ -93,8 +100,8 @@ static bool read_sectionless(struct macho_reader *reader, uint32_t index, struct
   graft_symbol *symbol = &reader->symbols[index];
   unsigned type = entry.n_type & N_TYPE;
   if (type == N_ABS) {
-    *symbol = add_definition(
-        reader, entry, (struct symbol){.kind = GRAFT_SYMBOL_ABSOLUTE, .value = entry.n_value});
+    *next_symbol(reader) = (struct symbol){.kind = GRAFT_SYMBOL_ABSOLUTE, .value = entry.n_value};
+    *symbol = add_definition(reader, entry);
   } else if (type == N_INDR) {
     return fail_symbol(reader, GRAFT_ERROR_UNSUPPORTED, index,
                        "is an alias of an external (N_INDR), which is not supported");
@@ -104,7 +111,8 @@ static bool read_sectionless(struct macho_reader *reader, uint32_t index, struct
     if (entry.n_value > MAX_IMAGE_BYTES)
       return fail_symbol(reader, GRAFT_ERROR_UNSUPPORTED, index, "is too large");
     reader->graph->has_commons = true;
-    *symbol = add_definition(reader, entry, common_symbol(entry));
+    *next_symbol(reader) = common_symbol(entry);
+    *symbol = add_definition(reader, entry);
   } else {
     struct symbol external = {
         .name = macho_nlist_name(reader, index),
@@ -204,8 +212,8 @@ static inline bool starts_block(const struct macho_reader *reader, struct nlist 
          (entry.n_type & N_EXT || !entry.n_strx || reader->strings.data[entry.n_strx] != 'L');
 }
 
-bool macho_cut_section(struct macho_reader *reader, struct macho_section *section,
-                       const uint64_t *labels, uint32_t label_count) {
+static bool cut_section(struct macho_reader *reader, struct macho_section *section,
+                        const uint64_t *labels, uint32_t label_count) {
   size_t most = (section->splits ? label_count : 0) + 2;
   struct macho_piece *pieces = arena_alloc(reader->graph->arena, most * sizeof *pieces);
   if (!pieces)
@@ -239,21 +247,23 @@ static inline bool define_in_piece(struct macho_reader *reader, const struct mac
       next++;
     uint64_t end = next < count ? label_offset(labels[next]) : piece->start + block->size;
     struct nlist entry = macho_nlist(reader, label_index(labels[i]));
-    struct symbol symbol = {.kind = GRAFT_SYMBOL_DEFINED,
-                            .place = block_index,
-                            .value = offset - piece->start,
-                            .size = end - offset,
-                            .flags = section->symbol_flags};
+    struct symbol *symbol = next_symbol(reader);
+    prefetch_ahead(symbol);
+    *symbol = (struct symbol){.kind = GRAFT_SYMBOL_DEFINED,
+                              .place = block_index,
+                              .value = offset - piece->start,
+                              .size = end - offset,
+                              .flags = section->symbol_flags};
     if (UNLIKELY(entry.n_desc & N_SYMBOL_RESOLVER)) {
-      symbol.flags |= SYMBOL_IFUNC;
+      symbol->flags |= SYMBOL_IFUNC;
       graph->has_ifuncs = true;
     }
-    graft_symbol added = add_definition(reader, entry, symbol);
+    graft_symbol added = add_definition(reader, entry);
     if (added == GRAFT_NONE)
       return false;
     reader->symbols[label_index(labels[i])] = added;
 
-    if (!(entry.n_desc & (N_WEAK_DEF | N_SYMBOL_RESOLVER)) && symbol.value == 0)
+    if (!(entry.n_type & N_EXT || entry.n_desc & N_SYMBOL_RESOLVER) && offset == piece->start)
       piece->anchor = added;
     const struct symbol *merged = &graph->symbols.items[added];
     if (merged->kind != GRAFT_SYMBOL_DEFINED || merged->place != block_index) {
@@ -290,6 +300,7 @@ bool macho_read_symbols(struct macho_reader *reader) {
   struct labels *by_section = arena_array(arena, reader->section_count, sizeof *by_section, 0);
   if (!reader->symbols || !by_section ||
       !graph_reserve_symbols(reader->graph, reader->nlist_count) ||
+      !names_reserve(&reader->graph->names, arena, reader->nlist_count) ||
       !collect_labels(reader, by_section))
     return false;
   for (uint32_t i = 0; i < reader->section_count; i++) {
@@ -297,7 +308,7 @@ bool macho_read_symbols(struct macho_reader *reader) {
     struct labels labels = by_section[i];
     if (section->role == MACHO_LINKED &&
         !(radix_sort(arena, labels.items, labels.count, INDEX_BITS) &&
-          macho_cut_section(reader, section, labels.items, labels.count) &&
+          cut_section(reader, section, labels.items, labels.count) &&
           define_labels(reader, section, labels)))
       return false;
   }

@@ -242,7 +242,20 @@ static inline void graph_define_at(graft_graph *graph, graft_symbol symbol, graf
 graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol symbol,
                                 graft_object object);
 
-/* As above, for a name that has not been entered yet. symbol.name is borrowed. */
+/* As above, for a reader's loop: the global has been built just past the end of graph->symbols, and
+ * both that array and the names have room for it. */
+static inline graft_symbol graph_enter_next_global(graft_graph *graph, struct name name,
+                                                   graft_object object) {
+  const struct symbol *symbol = &graph->symbols.items[graph->symbols.count];
+  uint32_t index = names_enter_reserved(&graph->names, name);
+  struct name_entry *entry = &graph->names.entries.items[index];
+  if (entry->symbol != GRAFT_NONE || symbol_is_wanted(symbol))
+    return graph_merge_global(graph, index, *symbol, object);
+  entry->object = object;
+  return entry->symbol = graph->symbols.count++;
+}
+
+/* Merges a global whose name has not been entered yet. symbol.name is borrowed. */
 graft_symbol graph_add_global(graft_graph *graph, struct symbol symbol, graft_object object);
 
 graft_symbol graph_find_global(const graft_graph *graph, const char *name);
