@@ -1,9 +1,12 @@
 /* Thread-locals in a host: threads that come and go, unloading, and the limits of static room. */
 #include "support/support.h"
 
+#include <graft/graph.h>
+
 #include <malloc.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -292,6 +295,77 @@ static void threads_load_and_unload_at_once(void **state) {
   assert_int_equal(churn.failures, 0);
 }
 
+static bool change_initial_value(graft_graph *graph, void *unused) {
+  (void)unused;
+  graft_symbol_info count = {.size = sizeof count};
+  graft_graph_get_symbol(graph, graft_graph_find_symbol(graph, "count"), &count);
+  graft_graph_edit_block(graph, count.block)[count.offset] = 40;
+  return true;
+}
+
+static graft_module *link_and_edit(graft_session *session, struct file object,
+                                   graft_pass_point point, graft_error **error) {
+  graft_link *link = graft_link_new(session, NULL, NULL);
+  graft_link_add(link, "counter.o", object.bytes, object.size, 0);
+  graft_link_add_pass(link, point, change_initial_value, NULL);
+  return graft_link_finish(link, error);
+}
+
+static void passes_change_initial_values_until_threads_have_them(void **state) {
+  struct file fixed = compile(LOCAL_EXEC, counter);
+  assert_int_equal(call(link_and_edit(*state, fixed, GRAFT_PRE_FIXUP, NULL), "next"), 41);
+  assert_int_equal(call(link_and_edit(*state, compile_c(counter), GRAFT_POST_FIXUP, NULL), "next"),
+                   41);
+  graft_error *error;
+  assert_null(link_and_edit(*state, fixed, GRAFT_POST_FIXUP, &error));
+  assert_error(error, GRAFT_ERROR_USAGE, "before GRAFT_POST_FIXUP");
+}
+
+struct budget {
+  int allocations;
+  size_t outstanding;
+};
+
+static void *allocate_within(void *context, size_t size) {
+  struct budget *budget = context;
+  if (budget->allocations-- == 0)
+    return NULL;
+  budget->outstanding += size;
+  return malloc(size);
+}
+
+static void release_within(void *context, void *memory, size_t size) {
+  ((struct budget *)context)->outstanding -= size;
+  free(memory);
+}
+
+static void each_allocation_may_fail(void **state) {
+  (void)state;
+  struct file object =
+      compile(LOCAL_EXEC, "extern __thread int host_variable; __thread int own = 2;"
+                          "int sum(void) { return host_variable + own; }");
+  struct budget budget = {.allocations = -1};
+  for (int allowed = 0; budget.allocations < 0; allowed++) {
+    budget.allocations = allowed;
+    graft_session_options options = {.size = sizeof options,
+                                     .allocate = allocate_within,
+                                     .release = release_within,
+                                     .allocator_context = &budget};
+    graft_session *session = graft_session_new(&options, NULL);
+    if (!session)
+      continue;
+    graft_error *error;
+    graft_module *module = graft_load(session, "sum.o", object.bytes, object.size, &error);
+    if (!module) {
+      assert_error(error, GRAFT_ERROR_NO_MEMORY, "");
+      module = must_load(session, "sum.o", object);
+    }
+    assert_int_equal(call(module, "sum"), host_variable + 2);
+    graft_session_free(session);
+    assert_int_equal(budget.outstanding, 0);
+  }
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_session, close_session)
 
 int main(void) {
@@ -308,6 +382,8 @@ int main(void) {
       TEST(unloading_runs_this_threads_destructors),
       TEST(the_last_thread_finishes_unloading),
       TEST(a_child_keeps_its_values_and_links_on),
+      TEST(passes_change_initial_values_until_threads_have_them),
+      TEST(each_allocation_may_fail),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
