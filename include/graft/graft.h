@@ -12,7 +12,8 @@
  *
  * Threads. Each call says what it allows. "Any thread" means at the same time as any other call,
  * short of freeing the handles that it was given. graft holds no lock while it runs a resolver,
- * a pass, a constructor or a destructor, so all of those may call graft. */
+ * a pass, a constructor or a destructor, so all of those may call graft. Any thread may
+ * call fork at any time, and both processes can then go on using every session. */
 #ifndef GRAFT_GRAFT_H
 #define GRAFT_GRAFT_H
 
@@ -97,12 +98,14 @@ typedef struct graft_session_options {
 GRAFT_API graft_session *graft_session_new(const graft_session_options *options,
                                            graft_error **error);
 
-/* Unloads the session's modules, newest first, and frees it. Accepts NULL. No other thread may be
- * using the session. */
+/* Unloads the session's modules, newest first, and frees it. Their destructors may still pass any
+ * of them to graft_unload. Accepts NULL. No other thread may be using the session. */
 GRAFT_API void graft_session_free(graft_session *session);
 
 /* Gives `symbol` an address for later links, ahead of every other definition outside the link.
- * Defining a name again replaces the address for the links that follow. Any thread. */
+ * Defining a name again replaces the address for the links that follow. If it lies in
+ * one of the session's modules, those links depend on that module, and the definition ends when
+ * the module is unloaded. Any thread. */
 GRAFT_API bool graft_define(graft_session *session, const char *symbol, const void *address,
                             graft_error **error);
 
@@ -188,7 +191,8 @@ GRAFT_API void graft_link_cancel(graft_link *link);
 /* ---- Modules ---- */
 
 /* Runs the ifunc resolvers and constructors of a module linked with GRAFT_LINK_DEFER_START.
- * Constructors get `argc`, `argv` and the environment, as glibc passes them. Call it once. */
+ * Constructors get `argc`, `argv` and the environment, as glibc passes them. Call it once.
+ * Any thread. */
 GRAFT_API bool graft_start(graft_module *module, int argc, char **argv, graft_error **error);
 
 /* The address of a symbol that the module exports, by its C name, or NULL. Static and hidden
@@ -207,7 +211,9 @@ GRAFT_API const char *graft_module_name(const graft_module *module);
  * Accepts NULL. Any thread, but none may be running the module's code. */
 GRAFT_API bool graft_unload(graft_module *module, graft_error **error);
 
-/* As graft_unload, after unloading every module that depends on this one, newest first. */
+/* As graft_unload, after unloading every module that depends on this one, newest first. Fails,
+ * and unloads nothing, if one of them is still being linked. Any thread, but none may be running
+ * their code or using their handles. */
 GRAFT_API bool graft_unload_with_dependants(graft_module *module, graft_error **error);
 
 typedef struct graft_location {

@@ -1,6 +1,6 @@
-/* Each of the first handlers has a hook of its own, so at exit it takes its native turn among the
- * host's. The rest share one, which moves to the top of glibc's stack as each is added: they all
- * run before whatever was registered before the newest, and so before whatever they may need.
+/* Each handler has a hook of its own, so at exit it takes its native turn among the host's. Only
+ * the first hooks stay for good. Every so often the later ones merge into one at the top of glibc's
+ * stack, so their handlers may run ahead of their turn, but never after something that they need.
  *
  * Handlers come from malloc, as glibc's do. Compilers ignore a failure to register a destructor, so
  * a session's limit must not be the cause of one. */
@@ -11,7 +11,8 @@
 #include <stdlib.h>
 
 enum {
-  OWN_HOOK_COUNT = 1024
+  LASTING_HOOK_COUNT = 1024,
+  HOOKS_PER_MERGE = 32,
 };
 
 struct exit_handler {
@@ -30,10 +31,10 @@ static struct {
 } process = {.lock = LOCK_INITIALIZER, .handlers = {&process.handlers, &process.handlers}};
 
 /* Their addresses are the hooks' handles. */
-static char own_hooks, shared_hook;
+static char lasting_hooks, merging_hooks;
 
 /* glibc can only remove a hook by running it. */
-static _Thread_local bool is_moving_hook;
+static _Thread_local bool is_merging;
 
 /* Call with the lock held, which it lets go of while the handler runs. */
 static void run_unlocked(struct exit_handler *handler) {
@@ -47,7 +48,7 @@ static void run_unlocked(struct exit_handler *handler) {
 }
 
 static void run_from_serial(void *serial) {
-  if (is_moving_hook)
+  if (is_merging)
     return;
   lock_take(&process.lock);
   while (!list_is_empty(&process.handlers)) {
@@ -61,12 +62,14 @@ static void run_from_serial(void *serial) {
 }
 
 static bool add_hook(uintptr_t serial) {
-  if (serial < OWN_HOOK_COUNT)
-    return __cxa_atexit(run_from_serial, (void *)serial, &own_hooks) == 0;
-  is_moving_hook = true;
-  __cxa_finalize(&shared_hook);
-  is_moving_hook = false;
-  return __cxa_atexit(run_from_serial, (void *)OWN_HOOK_COUNT, &shared_hook) == 0;
+  char *handle = serial < LASTING_HOOK_COUNT ? &lasting_hooks : &merging_hooks;
+  if (serial > LASTING_HOOK_COUNT && serial % HOOKS_PER_MERGE == 0) {
+    is_merging = true;
+    __cxa_finalize(handle);
+    is_merging = false;
+    serial = LASTING_HOOK_COUNT;
+  }
+  return __cxa_atexit(run_from_serial, (void *)serial, handle) == 0;
 }
 
 bool exit_handlers_add(struct exit_handlers *handlers, void (*run)(void *), void *argument) {
@@ -99,6 +102,6 @@ void exit_handlers_run(struct exit_handlers *handlers) {
 
 /* A plugin with libgraft.a in it may be unloaded long before exit. */
 __attribute__((destructor)) static void remove_hooks(void) {
-  __cxa_finalize(&shared_hook);
-  __cxa_finalize(&own_hooks);
+  __cxa_finalize(&merging_hooks);
+  __cxa_finalize(&lasting_hooks);
 }

@@ -1,7 +1,14 @@
 #include "host/scratch_file.h"
 
+#include "base/name.h"
+
 #include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 static bool is_within_limit(size_t size) {
@@ -26,4 +33,25 @@ bool scratch_file_write(int file, struct bytes content) {
     done += written > 0 ? (size_t)written : 0;
   }
   return true;
+}
+
+void scratch_file_unmap_all(int file) {
+  struct stat status;
+  FILE *maps = fstat(file, &status) == 0 ? fopen("/proc/thread-self/maps", "re") : NULL;
+  if (!maps)
+    return;
+  char wanted[48];
+  snprintf(wanted, sizeof wanted, " %02x:%02x %lu ", major(status.st_dev), minor(status.st_dev),
+           status.st_ino);
+  /* Each line is "START-END rwxp OFFSET MAJOR:MINOR INODE PATH". */
+  char *line = NULL;
+  for (size_t room = 0; getline(&line, &room, maps) > 0;) {
+    char *rest;
+    uintptr_t start = strtoul(line, &rest, 16);
+    uintptr_t end = strtoul(rest + 1, &rest, 16);
+    if (after_prefix(strchr(rest + sizeof " rwxp", ' '), wanted))
+      munmap((void *)start, end - start);
+  }
+  free(line);
+  fclose(maps);
 }

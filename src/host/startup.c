@@ -26,7 +26,6 @@ void startup_describe(struct startup *startup, const graft_graph *graph) {
       .init_array = table_of(graph, SECTION_INIT_ARRAY),
       .fini_array = table_of(graph, SECTION_FINI_ARRAY),
       .fini = table_of(graph, SECTION_FINI),
-      .dso_handle = startup,
   };
 }
 
@@ -85,8 +84,10 @@ void startup_run_constructors(const struct startup *startup, int argc, char **ar
 /* glibc has handlers too if a resolver gave the module its __cxa_atexit. It does not release their
  * lock in a child. */
 void startup_finalize(const struct startup *startup, struct exit_handlers *handlers) {
-  fork_block();
-  __cxa_finalize(startup->dso_handle);
-  fork_unblock();
+  if (startup->dso_handle) {
+    fork_block();
+    __cxa_finalize(startup->dso_handle);
+    fork_unblock();
+  }
   exit_handlers_run(handlers);
 }

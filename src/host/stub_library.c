@@ -144,6 +144,9 @@ void *stub_library_open(struct bytes content, int mode, graft_error **error) {
   if (!stub_file_write(content, &file, error))
     return NULL;
   void *library = load(file.path, mode, error);
+  /* glibc abandons a library's first mapping if a later one fails. */
+  if (!library)
+    scratch_file_unmap_all(file.descriptor);
   stub_file_close(&file);
   return library;
 }
