@@ -48,6 +48,7 @@ struct elf_reader {
   const uint8_t *symbol_table;
   uint32_t symbol_count;
   uint32_t first_global;
+  bool has_versions; /* some global's name has an @ */
   struct bytes symbol_names;
   struct bytes extended_indices;
 

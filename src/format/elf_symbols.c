@@ -104,6 +104,7 @@ static bool measure_name(struct elf_reader *reader, uint32_t index, struct name 
     return elf_malformed(reader, "the name of symbol %u is out of range", index);
   size_t length = (size_t)(strchrnul(text, '@') - text);
   if (UNLIKELY(text[length])) {
+    reader->has_versions = true;
     if (text[length + 1] == '@')
       text = arena_string(reader->graph->arena, text, length);
     else
@@ -174,6 +175,25 @@ static bool read_globals(struct elf_reader *reader) {
   return true;
 }
 
+/* A definition of name@@VERSION also answers references to name@VERSION. */
+static bool alias_default_versions(struct elf_reader *reader) {
+  graft_graph *graph = reader->graph;
+  for (uint32_t i = reader->first_global; i < reader->symbol_count; i++) {
+    const char *version =
+        strstr(elf_string(reader->symbol_names, elf_symbol(reader, i).st_name), "@@");
+    if (!version || reader->symbols[i] == GRAFT_NONE)
+      continue;
+    struct symbol alias = graph->symbols.items[reader->symbols[i]];
+    if (alias.kind != GRAFT_SYMBOL_DEFINED)
+      continue;
+    alias.name = arena_format(graph->arena, "%s%s", alias.name, version + 1);
+    alias.flags |= SYMBOL_SYNTHETIC;
+    if (!alias.name || graph_add_global(graph, alias, reader->object) == GRAFT_NONE)
+      return false;
+  }
+  return true;
+}
+
 bool elf_read_symbols(struct elf_reader *reader) {
   graft_graph *graph = reader->graph;
   uint32_t count = reader->symbol_count;
@@ -187,7 +207,7 @@ bool elf_read_symbols(struct elf_reader *reader) {
   for (uint32_t i = 1; i < reader->first_global; i++)
     if (!read_local(reader, i))
       return false;
-  return read_globals(reader);
+  return read_globals(reader) && (!reader->has_versions || alias_default_versions(reader));
 }
 
 graft_symbol elf_missing_symbol(struct elf_reader *reader, uint32_t index, graft_block block) {

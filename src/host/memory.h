@@ -68,6 +68,17 @@ void memory_add_unwind(const struct allocation *allocation, const struct unwind_
 bool memory_patch(struct memory *memory, const struct allocation *allocation, uint64_t address,
                   const void *bytes, size_t size, graft_error **error);
 
+/* In the stub library by which the loader knows the allocation. */
+struct library_addresses {
+  uint64_t header, dynamic;
+};
+
+struct library_addresses memory_library(const struct allocation *allocation);
+
+/* Makes that library's program headers list the code, constants and data, for dl_iterate_phdr.
+ * Only for an allocation that is_alone and will never be freed. */
+bool memory_show_segments(const struct allocation *allocation, graft_error **error);
+
 void memory_free(struct memory *memory, struct allocation *allocation);
 
 /* The owner of the allocation that holds `address`, or NULL. Call it with memory->lock held: the

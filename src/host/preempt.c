@@ -262,6 +262,7 @@ static bool describe_if_here(const struct loaded *object, void *context) {
       .size = symbol ? symbol->st_size : 0,
       .is_function = is_code,
       .is_constant = !(loaded_pages_at(object, wanted->address).protection & PROT_WRITE),
+      .is_weak = symbol && ELF64_ST_BIND(symbol->st_info) == STB_WEAK,
       .is_protected = symbol && ELF64_ST_VISIBILITY(symbol->st_other) == STV_PROTECTED};
   return false;
 }

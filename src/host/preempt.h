@@ -59,7 +59,7 @@ bool preempt_plan_lookups(struct preemption *preemption, const struct program_sy
 /* What is at an address in a loaded object. */
 struct foreign_symbol {
   uint64_t size;
-  bool is_found, is_function, is_constant;
+  bool is_found, is_function, is_constant, is_weak;
   bool is_protected; /* its library will go on using its own */
 };
 

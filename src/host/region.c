@@ -29,6 +29,8 @@ static void *open_library(uint64_t address, size_t size, graft_error **error) {
                                sizeof file.dynamic, sizeof file.dynamic, 8});
   stub_header_add(&file.header,
                   (Elf64_Phdr){PT_GNU_EH_FRAME, PF_R, 0, table, table, 0, size - PAGE_BYTES, 4});
+  for (size_t i = 0; i < POOL_COUNT; i++)
+    stub_header_add(&file.header, (Elf64_Phdr){.p_type = PT_NULL}); /* for memory_show_segments */
   file.dynamic[0] = (Elf64_Dyn){DT_SYMTAB, {symbols}};
   file.dynamic[1] = (Elf64_Dyn){DT_SYMENT, {sizeof(Elf64_Sym)}};
   file.dynamic[2] = (Elf64_Dyn){DT_STRTAB, {symbols}};
@@ -68,9 +70,11 @@ static bool try_address(struct region *region, uint64_t address, size_t near_siz
  * end, and a stack downwards, so the bottom is least in their way. */
 static void search_addresses(struct region *region, size_t near_size, uint64_t lowest,
                              uint64_t highest, graft_error **error) {
-  const uint64_t first_usable = 256 << 20; /* above a non-PIE executable and some heap */
+  const uint64_t first_polite = 256 << 20; /* above a non-PIE executable and some heap */
   const uint64_t last_usable = ((uint64_t)1 << 47) - PAGE_BYTES;
   uint64_t end = min_u64(highest, last_usable - (region->size - near_size));
+  uint64_t last_start = end - min_u64(end, near_size + PAGE_BYTES + HUGE_PAGE_BYTES);
+  uint64_t first_usable = max_u64(min_u64(first_polite, last_start), HUGE_PAGE_BYTES);
   uint64_t step = align_up(region->size / 2, 1 << 20);
   uint64_t start = align_up(max_u64(min_u64(lowest, end), first_usable), HUGE_PAGE_BYTES);
   for (uint64_t address = start; address + PAGE_BYTES + near_size <= end; address += step) {
@@ -103,4 +107,42 @@ bool region_open(struct region *region, size_t size, size_t far_size, uint64_t l
 void region_close(struct region *region) {
   if (region->library)
     stub_library_close(region->library);
+}
+
+static struct region_library *library_of(const struct region *region) {
+  return (struct region_library *)(void *)(region->start - PAGE_BYTES);
+}
+
+struct library_addresses memory_library(const struct allocation *allocation) {
+  const struct region_library *library = library_of(allocation->region);
+  return (struct library_addresses){(uintptr_t)library, (uintptr_t)library->dynamic};
+}
+
+bool memory_show_segments(const struct allocation *allocation, graft_error **error) {
+  static const uint32_t flags[POOL_COUNT] = {PF_R | PF_X, PF_R, PF_R | PF_W};
+  const struct region *region = allocation->region;
+  struct stub_header *header = &library_of(region)->header;
+  if (mprotect(header, PAGE_BYTES, PROT_READ | PROT_WRITE) != 0)
+    return error_from_errno(error, "cannot describe the program to the loader: mprotect");
+  Elf64_Phdr *parts = header->segments + header->elf.e_phnum - POOL_COUNT;
+  Elf64_Phdr *whole = parts;
+  while (whole->p_type != PT_LOAD)
+    whole--;
+  for (size_t i = 0; i < POOL_COUNT; i++) {
+    uint64_t offset = (uint64_t)(region->parts[i] - region->start);
+    uint64_t address = whole->p_vaddr + offset;
+    parts[i] = (Elf64_Phdr){PT_LOAD,
+                            flags[i],
+                            PAGE_BYTES + offset,
+                            address,
+                            address,
+                            region->part_sizes[i],
+                            region->part_sizes[i],
+                            PAGE_BYTES};
+  }
+  /* What is left of it is the unwind table. */
+  whole->p_memsz = parts[GRAFT_CODE].p_vaddr - whole->p_vaddr;
+  whole->p_flags = PF_R;
+  mprotect(header, PAGE_BYTES, PROT_READ);
+  return true;
 }

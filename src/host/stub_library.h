@@ -9,7 +9,7 @@
 #include <graft/graft.h>
 
 enum {
-  STUB_SEGMENT_COUNT = 6,
+  STUB_SEGMENT_COUNT = 8,
   STUB_PATH_BYTES = 1280,
 };
 

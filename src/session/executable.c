@@ -1,6 +1,7 @@
 #include "session/executable_state.h"
 
 #include "graph/describe.h"
+#include "host/libraries.h"
 #include "host/precedence.h"
 #include "host/stub_plan.h"
 #include "session/scope.h"
@@ -220,12 +221,31 @@ static bool blame_libraries(const struct executable *executable, graft_graph *gr
   return false;
 }
 
+/* As in GNU ld, a common gives way to a library's variable, unless that is weak. Old C declares
+ * libc's variables so, with a bare `int optind;`. */
+static void yield_commons_to_libraries(graft_link *link) {
+  if (link->session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS)
+    return;
+  VECTOR_FOR_EACH (symbol, &link->link.graph.symbols) {
+    uint64_t address;
+    if (symbol->kind != SYMBOL_COMMON ||
+        (symbol->flags & (GRAFT_SYMBOL_HIDDEN | GRAFT_SYMBOL_THREAD_LOCAL)) ||
+        !library_find(NULL, name_of(symbol->name), &address))
+      continue;
+    struct foreign_symbol found = preempt_describe(symbol->name, address);
+    if (found.is_found && !found.is_function && !found.is_weak && found.size >= symbol->size)
+      *symbol = (struct symbol){symbol->name, .flags = symbol->flags};
+  }
+}
+
 bool executable_link(graft_link *link, struct target *target) {
   graft_graph *graph = &link->link.graph;
   struct executable *executable = executable_of(link);
   if (!executable || ((link->link.flags & GRAFT_LINK_GC_SECTIONS) &&
                       !graft_link_add_pass(link, GRAFT_PRE_PRUNE, keep_what_libraries_name, NULL)))
     return false;
+  if (graph->has_commons)
+    yield_commons_to_libraries(link);
   target->describe_import = describe_import;
   if (!link_run(&link->link, target))
     return graft_error_kind_of(graph->error) == GRAFT_ERROR_UNDEFINED &&
@@ -301,7 +321,8 @@ bool executable_take_over(graft_module *module, graft_error **error) {
    */
   dlerror();
   dlerror();
-  if (!preempt_plan_references(&executable->at_start) ||
+  if (!memory_show_segments(&module->allocation, error) ||
+      !preempt_plan_references(&executable->at_start) ||
       !patches_swap(&executable->at_start.patches))
     return false;
   if (!copy_adopted_data(module, error) || !patches_swap(&executable->dormant.patches)) {

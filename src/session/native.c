@@ -6,6 +6,7 @@
 #include "host/unwind.h"
 #include "session/executable.h"
 #include "session/scope.h"
+#include "session/self_view.h"
 #include "session/shims.h"
 #include "session/thread_destructors.h"
 #include "session/thread_locals.h"
@@ -20,7 +21,10 @@ struct native_state {
 static bool find_outside_session(const graft_link *link, struct import *import) {
   bool may_use_process = !(link->session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS);
   bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
-  /* But an executable's libraries come before libc, which natively is the last on the line. */
+  /* A hidden reference that may stay null is not for a library to answer. */
+  if ((import->flags & GRAFT_SYMBOL_WEAK) && (import->flags & GRAFT_SYMBOL_HIDDEN))
+    return false;
+  /* An executable's libraries come before libc, which natively is the last on the line. */
   for (uint32_t i = 0; is_executable && i < link->link.inputs.count; i++) {
     void *library = link->link.inputs.items[i].library;
     if (library && library_defines(library, import->name.text))
@@ -78,6 +82,16 @@ static bool find_under_abi(const graft_link *link, struct import *import) {
          follow_binding(link, binding, import);
 }
 
+/* These look in a table that only an executable's or a library's start-up code can register. */
+static bool check_transactions(graft_graph *graph, const struct import *import) {
+  if (!after_prefix(import->name.text, "_ITM_getTMClone"))
+    return true;
+  error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
+            "'%s': graft does not support indirect calls in transactions (-fgnu-tm)",
+            import->name.text);
+  return error_hint(&graph->error, "call the function directly, or put it in a shared library");
+}
+
 static bool import_symbol(struct target *target, graft_graph *graph, struct import *import) {
   (void)target;
   graft_link *link = link_of_graph(graph);
@@ -90,7 +104,9 @@ static bool import_symbol(struct target *target, graft_graph *graph, struct impo
     return false;
   if (!import->found)
     import->found = find_under_abi(link, import);
-  return true;
+  if (!import->found)
+    self_view_define(link, import);
+  return check_transactions(graph, import);
 }
 
 /* Blames the edge whose need is hardest to meet, and shows the other if two conflict. */
@@ -123,8 +139,11 @@ static bool allocate(struct target *target, graft_graph *graph, struct layout *l
       .is_alone = link->link.flags & GRAFT_LINK_AS_EXECUTABLE,
       .owner = link->module,
   };
-  if (memory_allocate(&link->session->memory, &request, &link->module->allocation, &graph->error))
+  if (memory_allocate(&link->session->memory, &request, &link->module->allocation, &graph->error)) {
+    if (link->uses_own_header)
+      self_view_place(link);
     return true;
+  }
   bool is_constrained = reach->highest != UINT64_MAX;
   return is_constrained && graft_error_kind_of(graph->error) == GRAFT_ERROR_OUT_OF_REACH &&
          explain_placement(graph, reach);

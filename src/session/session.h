@@ -148,6 +148,7 @@ struct graft_link {
   VECTOR(struct fallback) fallbacks;
   uint32_t fallbacks_used;
   uint32_t libraries_kept; /* the module has taken this many over */
+  bool uses_own_header;    /* see self_view.h */
 };
 
 static inline graft_link *link_of_graph(graft_graph *graph) {

@@ -6,6 +6,7 @@
 #include "host/tls.h"
 #include "session/executable.h"
 #include "session/scope.h"
+#include "session/self_view.h"
 #include "session/thread_destructors.h"
 
 #include <dlfcn.h>
@@ -67,15 +68,12 @@ static void *shim_dlsym(void *library, const char *symbol, graft_module **handle
   return library == RTLD_NEXT ? executable_displaced(*handle, library, symbol, address) : address;
 }
 
-static int shim_dladdr(const void *address, Dl_info *info, graft_module **handle) {
-  graft_location location = {.size = sizeof location};
-  int is_known = dladdr(address, info);
-  if (is_known && graft_symbolize((*handle)->session, address, &location)) {
-    info->dli_fname = location.module->name;
-    info->dli_sname = location.symbol;
-    info->dli_saddr = location.symbol ? (char *)address - location.offset : NULL;
-  }
-  return is_known;
+/* The real one knows the caller as graft, whose next library may be the wrong one. */
+static void *shim_dlvsym(void *library, const char *symbol, const char *version,
+                         graft_module **handle) {
+  void *address = dlvsym(library == RTLD_NEXT ? RTLD_DEFAULT : library, symbol, version);
+  return library == RTLD_DEFAULT ? address
+                                 : executable_displaced(*handle, library, symbol, address);
 }
 
 typedef void any_function(void);
@@ -93,7 +91,11 @@ static const struct shim general_shims[] = {
     {"__pthread_atfork", (any_function *)__register_atfork, 4},
     {"__stack_chk_fail_local", __stack_chk_fail, 0},
     {"dlsym", (any_function *)shim_dlsym, 3},
-    {"dladdr", (any_function *)shim_dladdr, 3},
+    {"dlvsym", (any_function *)shim_dlvsym, 4},
+    {"dladdr", (any_function *)self_view_dladdr, 3},
+    {"dladdr1", (any_function *)self_view_dladdr1, 5},
+    {"backtrace_symbols", (any_function *)self_view_backtrace_symbols, 3},
+    {"backtrace_symbols_fd", (any_function *)self_view_backtrace_symbols_fd, 4},
 };
 
 static const struct shim thread_local_shims[] = {

@@ -71,7 +71,8 @@ def code_flags(rng: Random, family: str, program: Program) -> list[str]:
     flags = [rng.choice(OPTIMISATIONS), rng.choice(["-fPIC", "-fPIE", "-fno-pic"]),
              f"-mcmodel={rng.choice(models)}",
              *some_of(rng, OPTIONAL_FLAGS + OPTIONAL_FLAGS_OF[family])]
-    if family == "clang-14":
+    # GNU ld cannot relax a call to __tls_get_addr that has both.
+    if family == "clang-14" or "-fno-plt" in flags:
         return [flag for flag in flags if not flag.startswith("-Wa,")]
     return flags
 
