@@ -1,8 +1,8 @@
 /* Starts the command again when a program needs what only a new process can have.
  *
  * glibc fixes the room for thread-locals at fixed offsets as a process starts: its size from a
- * tunable, and its alignment from the libraries that are loaded by then. Those libraries also
- * decide whose malloc the process uses. So the command executes itself with three more variables at
+ * tunable, and its alignment from the libraries that are loaded by then. A sanitizer's runtime
+ * must be among those libraries. So the command executes itself with three more variables at
  * the end of its environment, where they override any others of their names, and takes them out
  * again before the program can see them. */
 #include "command.h"
@@ -26,7 +26,7 @@ enum {
 
 static struct {
   uint64_t restarts, bytes, alignment;
-  bool has_allocator;
+  bool has_sanitizer;
 } granted;
 
 void undo_restart(void) {
@@ -37,7 +37,7 @@ void undo_restart(void) {
   granted.restarts = strtoull(rest, &rest, 10);
   granted.bytes = strtoull(rest, &rest, 10);
   granted.alignment = strtoull(rest, &rest, 10);
-  granted.has_allocator = strtoull(rest, &rest, 10);
+  granted.has_sanitizer = strtoull(rest, &rest, 10);
   close((int)strtol(rest, NULL, 10));
 
   /* Moving the variables up keeps the auxiliary vector right behind them. */
@@ -56,7 +56,7 @@ static uint64_t number_after(const char *text, const char *words) {
   return number;
 }
 
-static char **restart_environment(const char *allocator, int preloaded) {
+static char **restart_environment(const char *sanitizer, int preloaded) {
   size_t count = count_words(environ);
   char **environment = (char **)allocate(count + ADDED_VARIABLES + 1, sizeof *environment);
   memcpy((void *)environment, (void *)environ, count * sizeof *environ);
@@ -66,10 +66,10 @@ static char **restart_environment(const char *allocator, int preloaded) {
                                    tunables ? ":" : "", granted.bytes);
   /* The loader tells libraries apart by path, and the descriptor's number will be used again. */
   environment[count + 1] =
-      format_text("LD_PRELOAD=%s %s %s", preloads ? preloads : "", allocator ? allocator : "",
+      format_text("LD_PRELOAD=%s %s %s", preloads ? preloads : "", sanitizer ? sanitizer : "",
                   preloaded < 0 ? "" : format_text("/proc/self/fd/../fd/%d", preloaded));
   environment[count + 2] = format_text(MARKER "%zu %zu %zu %d %d", granted.restarts, granted.bytes,
-                                       granted.alignment, allocator != NULL, preloaded);
+                                       granted.alignment, sanitizer != NULL, preloaded);
   return environment;
 }
 
@@ -83,7 +83,7 @@ static bool inputs_are_files(const struct command *command) {
 }
 
 /* Returns if it cannot. */
-static void restart(const struct command *command, const char *allocator) {
+static void restart(const struct command *command, const char *sanitizer) {
   char path[PATH_MAX] = "";
   if (granted.restarts++ == MAX_RESTARTS || !inputs_are_files(command) ||
       readlink("/proc/self/exe", path, sizeof path - 1) < 0)
@@ -91,7 +91,7 @@ static void restart(const struct command *command, const char *allocator) {
   int preloaded = -1;
   if (granted.alignment > USUAL_ALIGNMENT)
     preloaded = write_empty_library(false, granted.alignment);
-  execve(path, command->original_argv, restart_environment(allocator, preloaded));
+  execve(path, command->original_argv, restart_environment(sanitizer, preloaded));
 }
 
 /* Returns, to let the error be reported, if it cannot help. */
@@ -107,43 +107,31 @@ static void make_room_for_thread_locals(struct command *command, const graft_err
     restart(command, NULL);
 }
 
-/* The library's own definition, rather than one that it depends on; or NULL. */
-static void *own_symbol(void *library, const char *name) {
-  void *address = dlsym(library, name);
-  void *map = NULL;
-  struct dl_find_object home;
-  bool is_own = address && dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0 &&
-                _dl_find_object(address, &home) == 0 && home.dlfo_link_map == map;
-  return is_own ? address : NULL;
-}
-
-/* Whether the file is a library with a malloc of its own that the process is not using. */
-static bool brings_allocator(const char *path) {
+/* Whether the file is the runtime of ASan, TSan or LSan, and the process did not start with it. */
+static bool is_late_sanitizer(const char *path) {
   void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
   if (!library)
     return false;
-  void *its_malloc = own_symbol(library, "malloc");
-  bool is_libc = its_malloc && own_symbol(library, "gnu_get_libc_version");
+  void *its_malloc = dlsym(library, "__interceptor_malloc");
   dlclose(library);
-  return its_malloc && !is_libc && its_malloc != dlsym(RTLD_DEFAULT, "malloc");
+  return its_malloc && (uintptr_t)its_malloc != (uintptr_t)malloc;
 }
 
-/* Natively such a library comes before libc, and so serves libc too. */
-static void preload_allocator(struct command *command) {
+static void preload_sanitizer(struct command *command) {
   for (size_t i = 0; command->verb == VERB_RUN && i < command->files.count; i++) {
     const struct input_file *file = &command->files.items[i];
-    if (granted.has_allocator || !file->is_shared_library)
+    if (granted.has_sanitizer || !file->is_shared_library)
       continue;
     const char *path = strchr(file->path, '/') ? file->path : format_text("./%s", file->path);
-    if (!brings_allocator(path))
+    if (!is_late_sanitizer(path))
       continue;
     if (!strpbrk(path, " :"))
       restart(command, path);
-    fail("%s replaces malloc, and graft cannot start again with it loaded first\n"
+    fail("%s must be loaded first, and graft cannot start again with it\n"
          "  name it in LD_PRELOAD, by a path that has no space or colon",
          file->path);
   }
 }
 
 const struct feature restart_feature = {.failed = make_room_for_thread_locals,
-                                        .linked = preload_allocator};
+                                        .linked = preload_sanitizer};

@@ -182,6 +182,29 @@ static bool strip_macho_prefixes(struct link *link, const struct archive *archiv
   return true;
 }
 
+/* A member that defines name@@VERSION answers both name and name@VERSION. */
+static bool spell_out_default_versions(struct arena *arena, const struct archive *archive,
+                                       struct archive_symbol **symbols, uint32_t *count) {
+  if (!memmem(archive->index.data, archive->index.size, "@@", 2))
+    return true;
+  VECTOR(struct archive_symbol) all = {0};
+  for (struct archive_symbol *symbol = *symbols; symbol < *symbols + *count; symbol++) {
+    const char *version = strstr(symbol->name, "@@");
+    if (version) {
+      const char *plain = arena_string(arena, symbol->name, (size_t)(version - symbol->name));
+      symbol->name = plain ? arena_format(arena, "%s%s", plain, version + 1) : NULL;
+      if (!symbol->name ||
+          !VECTOR_PUSH(arena, &all, (struct archive_symbol){plain, symbol->member}))
+        return false;
+    }
+    if (!VECTOR_PUSH(arena, &all, *symbol))
+      return false;
+  }
+  *symbols = all.items;
+  *count = all.count;
+  return true;
+}
+
 /* Enters the newest source's index, and schedules the entries that are needed already. */
 static bool add_offers(struct link *link, const struct archive *archive) {
   graft_graph *graph = &link->graph;
@@ -190,6 +213,7 @@ static bool add_offers(struct link *link, const struct archive *archive) {
   uint32_t count;
   struct archive_symbol *symbols = archive_read_index(archive, &count);
   if (!symbols || !strip_macho_prefixes(link, archive, symbols, count) ||
+      !spell_out_default_versions(graph->arena, archive, &symbols, &count) ||
       !names_reserve(&graph->names, graph->arena, count) ||
       !VECTOR_RESERVE(graph->arena, &search->offers, count))
     return false;
