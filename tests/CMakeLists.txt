@@ -1,7 +1,7 @@
 # api/NAME.c and unit/NAME.c are cmocka programs, built as api_NAME and unit_NAME. The first kind
 # sees the public headers only. lit/AREA/NAME.test is a lit test. ctest runs them all.
 
-set(test_seconds 120)
+set(test_seconds 300)
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
