@@ -4,7 +4,7 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 export CMAKE_GENERATOR ?= Ninja
 
-.PHONY: all demo test bench lint format abi-baseline clean
+.PHONY: all demo test bench fuzz lint format abi-baseline clean
 
 # The library and the command, which need only a C compiler.
 all:
@@ -31,6 +31,17 @@ bench:
 	cmake -B $(BUILD) -DGRAFT_BENCHMARK=ON
 	cmake --build $(BUILD) -j $(JOBS) --target graft_bench
 	$(BUILD)/bin/graft-bench $(ARGS)
+
+# `make fuzz TARGETS="elf link" ARGS=-max_total_time=60` chooses targets, and libFuzzer's options.
+fuzz: TARGETS ?= $(basename $(notdir $(wildcard fuzz/targets/*.c)))
+fuzz: ARGS ?= -max_total_time=600
+fuzz:
+	scripts/install-packages build test
+	cmake -B $(BUILD)-fuzz -DGRAFT_FUZZ=ON -DGRAFT_SANITIZE=address,undefined -DBUILD_TESTING=OFF \
+	  -DCMAKE_C_COMPILER=clang-22 -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 -gline-tables-only'
+	cmake --build $(BUILD)-fuzz -j $(JOBS) --target fuzzers
+	fuzz/make-seeds $(BUILD)-fuzz/fuzz/seeds
+	printf '%s\n' $(TARGETS) | xargs -P $(JOBS) -I {} fuzz/run $(BUILD)-fuzz {} $(ARGS)
 
 lint:
 	scripts/install-packages build test bench lint

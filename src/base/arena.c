@@ -16,6 +16,9 @@ enum {
 };
 
 static size_t next_chunk_size(const struct arena *arena, size_t needed) {
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+  return needed;
+#endif
   size_t step = arena->chunks ? min_u64(2 * arena->chunks->size, LARGEST_STEP) : SMALLEST_CHUNK;
   size_t size = max_u64(needed, step);
   /* Under a limit, rounding up could refuse a link that fits. */

@@ -1,0 +1,16 @@
+/* An input is an x86-64 ELF object. */
+#include "support/fuzz.h"
+
+#include <elf.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  struct bytes object = {data, size};
+  if (!bytes_start_with(object, ELFMAG, SELFMAG))
+    return REJECT;
+  link_object(object, (struct recipe){.session_flags = GRAFT_SESSION_KEEP_LOCAL_NAMES});
+  return 0;
+}
+
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed) {
+  return mutate_object(data, size, room, seed);
+}
