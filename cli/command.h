@@ -80,6 +80,8 @@ extern const struct feature linking_feature;
 extern const struct feature exec_stack_feature;
 extern const struct feature bpf_feature;
 extern const struct feature restart_feature;
+extern const struct feature tools_feature;
+extern const struct feature crash_feature;
 extern const struct feature image_feature;
 extern const struct feature map_feature;
 extern const struct feature stats_feature;

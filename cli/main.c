@@ -12,6 +12,8 @@ const struct feature *const features[] = {
     &linking_feature,
     &exec_stack_feature,
     &bpf_feature,
+    &tools_feature,
+    &crash_feature,
     &image_feature,
     &map_feature,
     &stats_feature,

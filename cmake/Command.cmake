@@ -19,7 +19,9 @@ endif()
 # -fPIC rather than -fPIE, because the command must have no copy relocations. They would move
 # stdout away from the rest of libc's data, and no place for a program could then reach both.
 target_compile_options(graft_command PRIVATE -fPIC)
-target_link_options(graft_command PRIVATE -pie LINKER:-z,now,-z,relro,--as-needed)
+target_link_options(graft_command PRIVATE -pie LINKER:-z,now,-z,relro,--as-needed
+  # So that GDB finds them in a stripped command.
+  LINKER:--export-dynamic-symbol=__jit_debug_*)
 
 # The command opens these libraries only when it needs them, so their headers are enough.
 include(CheckIncludeFile)

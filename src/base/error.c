@@ -30,8 +30,8 @@ static bool is_writable(graft_error **error) {
   return error && *error && *error != &no_memory;
 }
 
-/* C0 controls and DEL, and C1 controls in UTF-8: all of them can drive a terminal. */
-static bool is_control(const unsigned char *text, size_t at) {
+bool is_control_character(const char *string, size_t at) {
+  const unsigned char *text = (const unsigned char *)string;
   if (text[at] == 0xc2)
     return text[at + 1] >= 0x80 && text[at + 1] < 0xa0;
   if (text[at] >= 0x80 && text[at] < 0xa0)
@@ -52,7 +52,7 @@ static void append_escaped(graft_error **error, const char *prefix, const char *
   }
   char *end = stpcpy(message + self->length, prefix);
   for (size_t i = 0; text[i]; i++) {
-    if (is_control((const unsigned char *)text, i))
+    if (is_control_character(text, i))
       end += snprintf(end, ESCAPE_LENGTH + 1, "\\x%02x", (unsigned char)text[i]);
     else
       *end++ = text[i];

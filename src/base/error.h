@@ -26,6 +26,9 @@ PRINTF_LIKE(2) bool error_from_errno(graft_error **error, const char *format, ..
 
 bool error_no_memory(graft_error **error);
 
+/* C0 controls and DEL, and C1 controls in UTF-8: all of them can drive a terminal. */
+bool is_control_character(const char *string, size_t at);
+
 /* Hands `from` over to `error`, or frees it if nobody wants it. */
 bool error_move(graft_error **error, graft_error *from);
 

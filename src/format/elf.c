@@ -202,7 +202,11 @@ bool elf_read(graft_graph *graph, graft_object object) {
     return false;
   if (reader.machine->read_contents)
     return reader.machine->read_contents(&reader);
-  return elf_read_symbols(&reader) && read_relocations(&reader) && finish_special_sections(&reader);
+  if (!elf_read_symbols(&reader))
+    return false;
+  graph->objects.items[object].section_blocks = reader.blocks;
+  graph->objects.items[object].symbols = reader.symbols;
+  return read_relocations(&reader) && finish_special_sections(&reader);
 }
 
 bool elf_defines_data(struct bytes bytes, const char *name) {

@@ -106,6 +106,9 @@ bool elf_find_tables(struct elf_reader *reader);
 bool elf_read_sections(struct elf_reader *reader);
 bool elf_read_symbols(struct elf_reader *reader);
 
+/* Turns the bytes of any x86-64 relocation section into whole Elf64_Rela records. */
+bool elf_x86_64_as_rela(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes);
+
 /* The target for a relocation in `block` whose symbol is not in the graph: the null symbol, or a
  * local of a section that is not linked. */
 graft_symbol elf_missing_symbol(struct elf_reader *reader, uint32_t index, graft_block block);

@@ -149,20 +149,19 @@ static bool refuse_implicit_addends(struct elf_reader *reader, const Elf64_Shdr 
 }
 
 /* CREL stores each field as its difference from the last record's, and only if it changed. */
-static bool read_crel(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes bytes,
-                      graft_block block) {
+static bool expand_crel(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes) {
   enum {
     NEW_SYMBOL = 1,
     NEW_TYPE = 2,
     NEW_ADDEND = 4,
     FLAG_BITS = 3
   };
-  struct cursor cursor = {.bytes = bytes};
+  struct cursor cursor = {.bytes = *bytes};
   uint64_t preamble = cursor_uleb(&cursor);
   uint64_t count = preamble >> FLAG_BITS;
   if (count && !(preamble & NEW_ADDEND))
     return refuse_implicit_addends(reader, header);
-  if (count > bytes.size)
+  if (count > bytes->size)
     return elf_malformed(reader, "'%s' is truncated", elf_section_label(reader, header));
   Elf64_Rela *records = arena_alloc(reader->graph->arena, count * sizeof *records);
   if (!records)
@@ -183,18 +182,23 @@ static bool read_crel(struct elf_reader *reader, const Elf64_Shdr *header, struc
   }
   if (cursor.overrun)
     return elf_malformed(reader, "'%s' is truncated", elf_section_label(reader, header));
-  return !count || read_rela(reader, (const uint8_t *)records, count, block);
+  *bytes = (struct bytes){(const uint8_t *)records, count * sizeof *records};
+  return true;
+}
+
+bool elf_x86_64_as_rela(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes) {
+  if (header->sh_type == ELF_SHT_CREL)
+    return expand_crel(reader, header, bytes);
+  if (header->sh_type == SHT_REL)
+    return refuse_implicit_addends(reader, header);
+  return bytes->size % sizeof(Elf64_Rela) == 0 ||
+         elf_malformed(reader, "'%s' ends inside a record", elf_section_label(reader, header));
 }
 
 static bool read_relocations(struct elf_reader *reader, const Elf64_Shdr *header,
                              struct bytes bytes, graft_block block) {
-  if (header->sh_type == ELF_SHT_CREL)
-    return read_crel(reader, header, bytes, block);
-  if (header->sh_type == SHT_REL)
-    return refuse_implicit_addends(reader, header);
-  if (bytes.size % sizeof(Elf64_Rela))
-    return elf_malformed(reader, "'%s' ends inside a record", elf_section_label(reader, header));
-  return read_rela(reader, bytes.data, bytes.size / sizeof(Elf64_Rela), block);
+  return elf_x86_64_as_rela(reader, header, &bytes) &&
+         (!bytes.size || read_rela(reader, bytes.data, bytes.size / sizeof(Elf64_Rela), block));
 }
 
 const struct elf_machine elf_x86_64 = {

@@ -34,6 +34,10 @@ struct object {
   graft_object pulled_by;
   graft_block first_block; /* its blocks are one run */
   uint32_t block_count;
+  /* Native ELF only, for its debugging sections: what each section and symbol of the file became.
+   */
+  graft_block *section_blocks;
+  graft_symbol *symbols;
   uint8_t format;        /* an object_format */
   bool wants_darwin_abi; /* if it is Mach-O */
 };

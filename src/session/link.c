@@ -2,6 +2,7 @@
 #include "base/options.h"
 #include "link/stopwatch.h"
 #include "session/session.h"
+#include "session/tools.h"
 
 /* Scratch memory beyond this goes back to the system after each link. */
 enum {
@@ -131,7 +132,8 @@ static bool make_module(graft_link *link) {
     module->entry = graph->addresses[link->entry];
   module->exports =
       exports_build(graph, &session->heap, session->options.flags & GRAFT_SESSION_KEEP_LOCAL_NAMES);
-  return module->exports && module_commit(module, &graph->error);
+  return module->exports && (!(session->options.flags & TOOL_FLAGS) || tools_announce(link)) &&
+         module_commit(module, &graph->error);
 }
 
 graft_module *graft_link_finish(graft_link *link, graft_error **error) {

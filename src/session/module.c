@@ -3,6 +3,7 @@
  * Unloading takes a module out of its session. Destroying it waits for its last hold, so that its
  * code outlives the modules that depend on it and the thread-local destructors that it is owed. */
 #include "base/options.h"
+#include "host/gdb.h"
 #include "host/libraries.h"
 #include "session/dependencies.h"
 #include "session/scope.h"
@@ -74,6 +75,7 @@ static struct dependency *destroy(graft_module *module, struct dependency *other
   graft_session *session = module->session;
   if (module->backend)
     module->backend->destroy(module);
+  gdb_unregister(module->gdb_entry, &session->heap);
   memory_free(&session->memory, &module->allocation);
   exports_free(module->exports, &session->heap);
   struct dependency **end = &module->dependencies;

@@ -1,6 +1,7 @@
 /* Making and freeing sessions. */
 #include "base/options.h"
 #include "session/scope.h"
+#include "session/tools.h"
 
 const char *graft_version(void) {
   return GRAFT_VERSION;
@@ -9,10 +10,14 @@ const char *graft_version(void) {
 static bool read_options(graft_session_options *ours, const graft_session_options *theirs,
                          graft_error **error) {
   const uint64_t known_flags = GRAFT_SESSION_NO_PROCESS_SYMBOLS | GRAFT_SESSION_ANONYMOUS_MEMORY |
-                               GRAFT_SESSION_KEEP_LOCAL_NAMES;
+                               GRAFT_SESSION_KEEP_LOCAL_NAMES | TOOL_FLAGS;
   if (!options_read(ours, sizeof *ours, theirs, "graft_session_options", error) ||
       !options_check_flags(ours->flags, known_flags, "graft_session_flag", error))
     return false;
+  if (ours->flags & TOOL_FLAGS)
+    ours->flags |= GRAFT_SESSION_KEEP_LOCAL_NAMES;
+  if (ours->flags & PERF_FLAGS) /* perf takes code in a memfd for a file's, and looks no further */
+    ours->flags |= GRAFT_SESSION_ANONYMOUS_MEMORY;
   if (!ours->allocate != !ours->release)
     return error_set(error, GRAFT_ERROR_USAGE, "set both allocate and release, or neither");
   return true;

@@ -100,6 +100,7 @@ struct graft_module {
   void *state;                  /* the backend's own; most native modules have none */
   struct thread_locals *thread_locals; /* NULL if it has none, and uses no library's */
   struct executable *executable;       /* NULL unless it has an executable's rights */
+  struct gdb_entry *gdb_entry;         /* NULL unless GDB was told of it */
   char name[];
 };
 
