@@ -18,18 +18,13 @@ static char *text_of(const struct exports *exports) {
   return (char *)(slots_of(exports) + exports->mask + 1);
 }
 
-static bool is_in_image(const graft_graph *graph, const struct symbol *symbol) {
-  return symbol->kind == GRAFT_SYMBOL_DEFINED &&
-         (!graph->has_dead_blocks || !(graph->blocks.items[symbol->place].flags & BLOCK_DEAD));
-}
-
 /* A definition that gave way to one outside is still found here, as dlsym would find it. */
 static bool is_exported(const graft_graph *graph, const struct symbol *symbol) {
   if (symbol->flags & (GRAFT_SYMBOL_HIDDEN | SYMBOL_SYNTHETIC))
     return false;
   if (symbol->kind == GRAFT_SYMBOL_IMPORTED)
     return (symbol->flags & (SYMBOL_ONE_COPY | GRAFT_SYMBOL_THREAD_LOCAL)) == SYMBOL_ONE_COPY;
-  return symbol->kind == GRAFT_SYMBOL_ABSOLUTE || is_in_image(graph, symbol);
+  return symbol->kind == GRAFT_SYMBOL_ABSOLUTE || is_live_definition(graph, symbol);
 }
 
 static void add_pick(struct picks *picks, graft_symbol symbol, struct name name) {
@@ -46,7 +41,8 @@ static void pick_exports(const graft_graph *graph, struct picks *picks) {
 static void pick_other_functions(const graft_graph *graph, struct picks *picks) {
   for (graft_symbol i = 0; i < graph->symbols.count; i++) {
     const struct symbol *symbol = &graph->symbols.items[i];
-    if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && symbol->name && is_in_image(graph, symbol) &&
+    if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && symbol->name &&
+        is_live_definition(graph, symbol) &&
         (!(symbol->flags & GRAFT_SYMBOL_GLOBAL) || !is_exported(graph, symbol)))
       add_pick(picks, i, (struct name){symbol->name, (uint32_t)strlen(symbol->name), 0});
   }

@@ -90,6 +90,10 @@ static const struct shim general_shims[] = {
     {"pthread_atfork", (any_function *)__register_atfork, 4},
     {"__pthread_atfork", (any_function *)__register_atfork, 4},
     {"__stack_chk_fail_local", __stack_chk_fail, 0},
+};
+
+/* These would show the process to a session that has turned process lookup off. */
+static const struct shim loader_shims[] = {
     {"dlsym", (any_function *)shim_dlsym, 3},
     {"dlvsym", (any_function *)shim_dlvsym, 4},
     {"dladdr", (any_function *)self_view_dladdr, 3},
@@ -124,7 +128,9 @@ static bool find_among(const struct shim *shims, size_t count, struct import *im
 
 bool shims_find(const graft_link *link, struct import *import) {
   bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
+  bool may_use_process = !(link->session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS);
   return find_among(general_shims, COUNT_OF(general_shims), import) ||
+         (may_use_process && find_among(loader_shims, COUNT_OF(loader_shims), import)) ||
          find_among(is_executable ? &executable_shim : &library_shim, 1, import);
 }
 

@@ -29,10 +29,6 @@ bool vm_link(struct vm *vm, struct link *link, const struct vm_request *request)
 bool vm_list_functions(struct vm *vm, graft_graph *graph);
 bool vm_list_data(struct vm *vm, graft_graph *graph);
 
-static inline bool is_live_definition(const graft_graph *graph, const struct symbol *symbol) {
-  return symbol->kind == GRAFT_SYMBOL_DEFINED && is_usable_target(graph, symbol);
-}
-
 static inline const struct source *vm_source_of(const struct vm *vm, const graft_graph *graph,
                                                 const struct block *block) {
   return &vm->sources[min_u64(block->object, graph->objects.count)];

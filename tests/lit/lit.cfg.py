@@ -11,6 +11,7 @@ import shlex
 import shutil
 
 import lit.formats
+from lit.TestingConfig import SubstituteCaptures
 
 config = globals()["config"]
 
@@ -63,6 +64,11 @@ substitutions = {
 }
 for name, words in substitutions.items():
     config.substitutions.append((rf"{name}\b", shlex.join(words)))
+
+# lit puts each RUN line in braces and joins them with &&, where bash ignores `set -e`: a loop would
+# pass if only its last round did. This steps out of the braces, so that any failure fails the test.
+config.substitutions.append(
+    (r"^(%dbg\([^)]*\))(.*\S.*)$", SubstituteCaptures(r"\1 :; }; }; set -e; \2; test $? = 0; { { :")))
 
 # Features, for REQUIRES and UNSUPPORTED lines.
 programs = ["clang-14", "gfortran", "rustc", "gdb", "perf", "valgrind", "dot", "man", "zsh", "git",
