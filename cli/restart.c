@@ -12,6 +12,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -94,6 +95,16 @@ static void restart(const struct command *command, const char *sanitizer) {
   execve(path, command->original_argv, restart_environment(sanitizer, preloaded));
 }
 
+/* A loader that cannot allocate the room crashes, and nothing would say why. */
+static bool has_memory_for_room(void) {
+  enum {
+    OTHER_NEEDS = 16 << 20
+  };
+  size_t size = granted.bytes + 3 * granted.alignment + OTHER_NEEDS;
+  void *probe = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return probe != MAP_FAILED && munmap(probe, size) == 0;
+}
+
 /* Returns, to let the error be reported, if it cannot help. */
 static void make_room_for_thread_locals(struct command *command, const graft_error *error) {
   if (graft_error_kind_of(error) != GRAFT_ERROR_STATIC_TLS)
@@ -103,7 +114,7 @@ static void make_room_for_thread_locals(struct command *command, const graft_err
   granted.bytes += bytes;
   if (alignment > granted.alignment)
     granted.alignment = alignment;
-  if (bytes)
+  if (bytes && has_memory_for_room())
     restart(command, NULL);
 }
 

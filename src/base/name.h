@@ -17,19 +17,25 @@ static inline uint64_t name_mix(uint64_t a, uint64_t b) {
 }
 
 /* Takes 16 bytes a step. The last loads overlap earlier ones, so none passes the end. */
-static inline struct name name_sized(const char *text, size_t length) {
-  uint64_t hash = length;
+static inline uint32_t name_hash(const char *text, size_t length, uint64_t key) {
+  uint64_t hash = length ^ key;
   if (length >= 8) {
     size_t at = 0;
     for (; at + 16 < length; at += 16)
-      hash = name_mix(load64(text + at) ^ hash, load64(text + at + 8));
-    hash = name_mix(load64(text + min_u64(at, length - 8)) ^ hash, load64(text + length - 8));
+      hash = name_mix(load64(text + at) ^ hash, load64(text + at + 8) ^ key);
+    hash = name_mix(load64(text + min_u64(at, length - 8)) ^ hash, load64(text + length - 8) ^ key);
   } else if (length >= 4) {
-    hash = name_mix((uint64_t)load32(text) << 8 | length, load32(text + length - 4));
+    hash = name_mix((uint64_t)load32(text) << 8 | length, load32(text + length - 4) ^ key);
   } else if (length > 0) {
-    hash = name_mix(load16(text), load16(text + length - 1));
+    hash = name_mix(load16(text), load16(text + length - 1) ^ key);
   }
-  return (struct name){text, (uint32_t)length, (uint32_t)name_mix(hash, length)};
+  return (uint32_t)name_mix(hash, length);
+}
+
+/* The key is an address, which differs from one process to the next. With a known key, an input
+ * could hold names that all collide. Nothing that a link makes depends on a hash. */
+static inline struct name name_sized(const char *text, size_t length) {
+  return (struct name){text, (uint32_t)length, name_hash(text, length, (uintptr_t)cursor_string)};
 }
 
 static inline struct name name_of(const char *text) {

@@ -9,10 +9,13 @@
  * There, "/N:M" is the member at offset M of the ordinary archive whose path is at N. */
 #include "format/archive.h"
 
+#include "format/proportion.h"
+
 #include <inttypes.h>
 
 enum {
-  MAGIC_SIZE = 8
+  MAGIC_SIZE = 8,
+  LONGEST_NAME = 4096, /* of a member, with its padding or its end mark */
 };
 
 struct member_header {
@@ -66,8 +69,8 @@ static bool read_long_name(const struct archive *archive, uint64_t offset,
   uint64_t number;
   if (bytes_start_with(member->name, "#1/", 3) &&
       parse_decimal(field + 3, member->name.size - 3, &number)) {
-    if (!bytes_slice(member->content, 0, number, &member->name))
-      return fail(archive, "a name is longer than its member", offset);
+    if (number > LONGEST_NAME || !bytes_slice(member->content, 0, number, &member->name))
+      return fail(archive, "a name is longer than its member, or than 4096 bytes", offset);
     member->name = without_trailing(member->name, '\0');
     member->content = (struct bytes){member->content.data + number, member->content.size - number};
     return true;
@@ -80,10 +83,11 @@ static bool read_long_name(const struct archive *archive, uint64_t offset,
       parse_decimal(field + end_of_number + 1, member->name.size - end_of_number - 1,
                     &member->nested);
     struct bytes table = archive->long_names;
-    const uint8_t *end =
-        number < table.size ? memchr(table.data + number, '\n', table.size - number) : NULL;
+    const uint8_t *end = number < table.size ? memchr(table.data + number, '\n',
+                                                      min_u64(table.size - number, LONGEST_NAME))
+                                             : NULL;
     if (!end)
-      return fail(archive, "a name is outside the name table", offset);
+      return fail(archive, "a name is outside the name table, or longer than 4096 bytes", offset);
     member->name = (struct bytes){table.data + number, (size_t)(end - table.data) - number};
   }
   member->name = without_trailing(member->name, '/');
@@ -107,6 +111,12 @@ bool archive_member_at(const struct archive *archive, uint64_t offset,
     return fail(archive, "a member is truncated", offset);
   member->next = align_up(offset + sizeof header + size, 2);
   return is_table || read_long_name(archive, offset, member);
+}
+
+bool archive_count_member(const struct archive *archive, const struct archive_member *member,
+                          uint64_t *allowance) {
+  return archive->is_thin || spend(allowance, member->content.size) ||
+         fail(archive, "the index leads to members that overlap", MAGIC_SIZE);
 }
 
 bool archive_open(struct archive *archive, graft_graph *graph, const char *name,
@@ -154,12 +164,18 @@ struct archive_symbol *archive_read_index(const struct archive *archive, uint32_
   size_t names_start = archive->index_is_bsd ? (2 * entries + 2) * word : (entries + 1) * word;
   struct cursor names = {archive->index, names_start, false};
   struct archive_symbol *symbols = arena_alloc(archive->graph->arena, entries * sizeof *symbols);
+  uint64_t allowance = allowance_for_names(archive->bytes.size);
   for (uint64_t i = 0; symbols && i < entries; i++) {
     if (archive->index_is_bsd)
       names.offset = names_start + min_u64(read_word(archive, &words), archive->index.size);
+    size_t name_start = names.offset;
     symbols[i] = (struct archive_symbol){cursor_string(&names), read_word(archive, &words)};
     if (words.overrun || names.overrun || symbols[i].member >= archive->bytes.size) {
       fail_index(archive);
+      return NULL;
+    }
+    if (!spend(&allowance, names.offset - name_start)) {
+      fail(archive, NAMES_OUT_OF_PROPORTION ", in the index", MAGIC_SIZE);
       return NULL;
     }
   }

@@ -3,6 +3,8 @@
  */
 #include "format/btf.h"
 
+#include "format/proportion.h"
+
 #include <stdlib.h>
 
 enum {
@@ -64,12 +66,14 @@ bool btf_index(struct btf *btf, struct arena *arena) {
       [BTF_ENUM64] = {0, 12},
   };
   size_t offset = 0;
+  uint64_t allowance = allowance_for_names(btf->types.size + btf->strings.size);
   while (range_fits(offset, TYPE_BYTES, btf->types.size)) {
     struct btf_type type = type_at(btf, offset);
     if (type.kind >= BTF_KIND_COUNT || !VECTOR_PUSH(arena, &btf->offsets, (uint32_t)offset))
       return false;
     if (type.kind == BTF_VARIABLE &&
-        !VECTOR_PUSH(arena, &btf->variables, (struct btf_variable){type.name, type.value}))
+        !(spend(&allowance, strlen(type.name)) &&
+          VECTOR_PUSH(arena, &btf->variables, (struct btf_variable){type.name, type.value})))
       return false;
     offset += TYPE_BYTES + added[type.kind].fixed + (size_t)added[type.kind].each * type.count;
   }

@@ -16,6 +16,11 @@ enum relocation_type {
   BPF_GNU_64_16 = 256,
 };
 
+/* Each function keeps a copy of its section's name. */
+enum {
+  LONGEST_SECTION_NAME = 1024
+};
+
 struct bytes elf_bpf_section(struct bytes object, const char *name) {
   struct elf_reader elf = {.bytes = object};
   struct bytes bytes = {0};
@@ -78,6 +83,10 @@ static bool classify_section(struct bpf_reader *reader, uint32_t index) {
     return true;
   if (block->size % INSTRUCTION_BYTES || section->bytes.size != block->size)
     return elf_malformed(elf, "'%s' is not a whole number of instructions", name);
+  if (strlen(name) > LONGEST_SECTION_NAME)
+    return graph_fail_in(reader->graph, GRAFT_ERROR_UNSUPPORTED, elf->object,
+                         "the name of section %" PRIu32 " passes graft's limit of %d bytes", index,
+                         LONGEST_SECTION_NAME);
   block->alignment_log2 = 3;
   section->is_relocated = arena_array(reader->graph->arena, block->size / INSTRUCTION_BYTES, 1, 0);
   return section->is_relocated;

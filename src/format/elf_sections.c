@@ -2,6 +2,7 @@
  * native linker would put it. */
 #include "format/elf.h"
 
+#include "format/proportion.h"
 #include "graph/describe.h"
 
 #include <inttypes.h>
@@ -274,18 +275,29 @@ static bool tie_to_linked_sections(struct elf_reader *reader) {
   return true;
 }
 
+static inline bool count_content(struct elf_reader *reader, const Elf64_Shdr *header,
+                                 uint64_t *allowance) {
+  if (header->sh_type == SHT_NOBITS || LIKELY(spend(allowance, header->sh_size)))
+    return true;
+  return elf_section_bytes(reader, header, &(struct bytes){0}) &&
+         elf_malformed(reader, "its sections overlap");
+}
+
 bool elf_read_sections(struct elf_reader *reader) {
   graft_graph *graph = reader->graph;
   uint64_t all_flags = 0;
+  uint64_t allowance = reader->bytes.size;
   /* Sections that are not loaded leave room for unwind records, and the rest is for stubs. */
   if (!VECTOR_RESERVE(graph->arena, &graph->blocks,
                       reader->section_count + reader->section_count / 8 + 8) ||
       !VECTOR_RESERVE(graph->arena, &reader->relocation_sections, reader->section_count / 2))
     return false;
   for (uint32_t i = 1; i < reader->section_count; i++) {
+    Elf64_Shdr header = elf_section(reader, i);
+    if (!count_content(reader, &header, &allowance))
+      return false;
     if (reader->blocks[i] == ELF_DISCARDED)
       continue;
-    Elf64_Shdr header = elf_section(reader, i);
     const char *name = elf_string(reader->section_names, header.sh_name);
     if (!name)
       return elf_malformed(reader, "the name of section %u is out of range", i);

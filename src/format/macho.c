@@ -10,6 +10,7 @@
  *   __compact_unwind. The reader turns them into what an ELF object would have given. */
 #include "arch/arch.h"
 #include "format/macho_reader.h"
+#include "format/proportion.h"
 
 bool macho_has_magic(struct bytes bytes) {
   if (bytes.size < sizeof(uint32_t))
@@ -61,10 +62,14 @@ static bool read_segment(struct macho_reader *reader, struct bytes command) {
   reader->sections = arena_alloc(reader->graph->arena, segment.nsects * sizeof *reader->sections);
   if (!reader->sections)
     return false;
+  uint64_t allowance = reader->bytes.size;
   for (uint32_t i = 0; i < segment.nsects; i++) {
     memcpy(&header, command.data + sizeof segment + i * sizeof header, sizeof header);
     if (!macho_read_section(reader, &header))
       return false;
+    uint64_t content = reader->sections[i].content ? header.size : 0;
+    if (!spend(&allowance, content + header.nreloc * sizeof(struct relocation_info)))
+      return MACHO_FAIL(reader, MALFORMED, "its sections overlap");
   }
   return true;
 }
@@ -82,7 +87,9 @@ static bool read_symtab(struct macho_reader *reader, struct bytes command) {
   reader->nlist_count = symtab.nsyms;
   while (reader->strings.size && reader->strings.data[reader->strings.size - 1])
     reader->strings.size--;
-  return true;
+  struct named_records records = {nlists.data, symtab.nsyms, sizeof(struct nlist), reader->strings};
+  return names_are_in_proportion(records, reader->bytes.size) ||
+         MACHO_FAIL(reader, MALFORMED, NAMES_OUT_OF_PROPORTION);
 }
 
 static bool read_command(struct macho_reader *reader, uint32_t type, struct bytes command) {

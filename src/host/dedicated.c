@@ -14,7 +14,7 @@ enum {
 struct plan {
   size_t offsets[POOL_COUNT + 1];
   size_t alignment;
-  size_t filled; /* up to the end of the content */
+  size_t filled; /* up to the end of the content, if most of that will be written */
   bool wants_huge_pages;
 };
 
@@ -28,7 +28,8 @@ static struct plan make_plan(const struct memory *memory, const struct memory_re
     end = plan.offsets[i] + request->segments[i].size;
   }
   plan.offsets[POOL_COUNT] = align_up(end, PAGE_BYTES);
-  plan.filled = plan.offsets[GRAFT_DATA] + request->segments[GRAFT_DATA].content_size;
+  if (!request->is_sparse)
+    plan.filled = plan.offsets[GRAFT_DATA] + request->segments[GRAFT_DATA].content_size;
   /* Their rounding would hold memory that a limit does not count. */
   plan.wants_huge_pages = plan.filled >= HUGE_PAGE_BYTES / 2 && !memory->heap->limit;
   return plan;

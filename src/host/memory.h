@@ -37,8 +37,9 @@ struct memory_request {
   uint64_t far_size;        /* see struct layout */
   uint64_t lowest, highest; /* the addresses that the rest must lie within */
   uint32_t fde_count;
-  bool is_alone; /* no other module is expected, so a packed region would not pay */
-  void *owner;   /* for memory_owner */
+  bool is_sparse; /* most of the space before the end of the content is padding or zero fill */
+  bool is_alone;  /* no other module is expected, so a packed region would not pay */
+  void *owner;    /* for memory_owner */
 };
 
 struct unwind_entry {

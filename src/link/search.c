@@ -18,7 +18,8 @@ enum {
 struct source {
   struct archive archive;
   uint64_t flags;
-  uint8_t *was_read; /* a bit for each MEMBER_SPACING bytes */
+  uint8_t *was_read;  /* a bit for each MEMBER_SPACING bytes */
+  uint64_t allowance; /* for the members that are read, and those that are only looked into */
 };
 
 /* One entry of an index. */
@@ -31,8 +32,9 @@ struct offer {
 struct archive_search {
   VECTOR(struct source) sources;
   VECTOR(struct offer) offers;
-  VECTOR(uint64_t) due;      /* a min-heap of sweep << 32 | offer */
-  struct archive nested;     /* the last that a thin archive led to */
+  VECTOR(uint64_t) due;         /* a min-heap of sweep << 32 | offer */
+  struct name_table paths;      /* that thin archives have led to */
+  VECTOR(struct archive) files; /* by index in `paths`; only `bytes` is set unless it is nested */
   uint32_t libraries_before; /* shared libraries among this many inputs come before the archive */
 };
 
@@ -64,6 +66,17 @@ static uint64_t heap_pop(struct archive_search *search) {
   return least;
 }
 
+/* An index may lead to one file any number of times. */
+static struct archive *read_once(struct link *link, const char *path) {
+  struct archive_search *search = link->search;
+  struct archive file = {0};
+  uint32_t index = names_enter(&search->paths, link->graph.arena, name_of(path));
+  if (index == search->files.count && !(link->read_file(link, path, &file.bytes) &&
+                                        VECTOR_PUSH(link->graph.arena, &search->files, file)))
+    return NULL;
+  return index == GRAFT_NONE ? NULL : &search->files.items[index];
+}
+
 /* A thin archive's paths are relative to its own folder. */
 static bool read_thin_member(struct link *link, const struct archive *archive,
                              struct archive_member *member) {
@@ -72,18 +85,15 @@ static bool read_thin_member(struct link *link, const struct archive *archive,
       slash && !bytes_start_with(member->name, "/", 1) ? (int)(slash + 1 - archive->name) : 0;
   const char *path = arena_format(link->graph.arena, "%.*s%.*s", folder, archive->name,
                                   (int)member->name.size, (const char *)member->name.data);
-  if (!path)
-    return false;
-  /* Members of one nested archive come in runs, and it may be large. */
-  struct archive *nested = &link->search->nested;
-  bool is_open = member->nested && nested->name && !strcmp(nested->name, path);
-  if (!is_open && !link->read_file(link, path, &member->content))
+  struct archive *file = path ? read_once(link, path) : NULL;
+  if (!file)
     return error_hint(&link->graph.error, "it is a member of the thin archive %s", archive->name);
+  member->content = file->bytes;
   if (!member->nested)
     return true;
   uint64_t next = member->next;
-  if ((!is_open && !archive_open(nested, &link->graph, path, member->content)) ||
-      !archive_member_at(nested, member->nested, member))
+  if ((!file->name && !archive_open(file, &link->graph, path, file->bytes)) ||
+      !archive_member_at(file, member->nested, member))
     return false;
   member->next = next;
   return true;
@@ -142,7 +152,7 @@ static bool is_in_earlier_library(const struct link *link, const char *name) {
 static bool take_offer(struct link *link, uint32_t index) {
   const graft_graph *graph = &link->graph;
   struct offer offer = link->search->offers.items[index];
-  const struct source *source = &link->search->sources.items[offer.source];
+  struct source *source = &link->search->sources.items[offer.source];
   const struct name_entry *entry = &graph->names.entries.items[offer.name];
   uint8_t kind = graph->symbols.items[entry->symbol].kind;
   uint8_t *mark = &source->was_read[offer.member / MEMBER_SPACING / 8];
@@ -157,7 +167,8 @@ static bool take_offer(struct link *link, uint32_t index) {
   if (kind == SYMBOL_COMMON && !elf_defines_data(member.content, entry->name.text))
     return true;
   *mark |= bit;
-  return read_member(link, source, &member, entry->symbol, entry->object);
+  return archive_count_member(&source->archive, &member, &source->allowance) &&
+         read_member(link, source, &member, entry->symbol, entry->object);
 }
 
 /* Mach-O spells a C name with an underscore, and so does the index. Opening members costs, so in a
@@ -253,7 +264,7 @@ static bool sweep(struct link *link, uint32_t first_offer) {
 
 bool search_archive(struct link *link, const struct input *input, uint32_t position) {
   graft_graph *graph = &link->graph;
-  struct source source = {.flags = input->flags};
+  struct source source = {.flags = input->flags, .allowance = 2 * input->bytes.size};
   if (!link->search)
     link->search = arena_array(graph->arena, 1, sizeof *link->search, 0);
   if (!link->search || !archive_open(&source.archive, graph, input->name, input->bytes))

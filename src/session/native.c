@@ -124,6 +124,23 @@ static bool explain_placement(graft_graph *graph, const struct reach *reach) {
                       edge_label(graph, reach->highest_edge));
 }
 
+/* Alignments and zero fill can spread a few bytes over gigabytes, which must stay untouched. */
+static bool is_sparse(const graft_graph *graph, const struct segment *segments) {
+  enum {
+    HARMLESS_BYTES = 16 << 20
+  };
+  uint64_t span = segments[GRAFT_CODE].size + segments[GRAFT_CONSTANTS].size +
+                  segments[GRAFT_DATA].content_size;
+  for (size_t i = 0; i < POOL_COUNT; i++)
+    span += segments[i].alignment;
+  if (span <= HARMLESS_BYTES)
+    return false;
+  uint64_t content = 0;
+  VECTOR_FOR_EACH (object, &graph->objects)
+    content += object->bytes.size;
+  return span > 2 * content;
+}
+
 static bool allocate(struct target *target, graft_graph *graph, struct layout *layout) {
   (void)target;
   graft_link *link = link_of_graph(graph);
@@ -136,6 +153,7 @@ static bool allocate(struct target *target, graft_graph *graph, struct layout *l
       .lowest = reach->lowest,
       .highest = reach->highest,
       .fde_count = layout->fde_count,
+      .is_sparse = is_sparse(graph, layout->segments),
       .is_alone = link->link.flags & GRAFT_LINK_AS_EXECUTABLE,
       .owner = link->module,
   };

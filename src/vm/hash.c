@@ -19,10 +19,11 @@ static uint8_t *key_in(const graft_bpf_map *map, uint32_t slot) {
 
 static uint32_t bucket_of(const graft_bpf_map *map, const void *key) {
   size_t size = map->shape.key_size;
-  char padded[4] = {0}; /* name_sized reads the NUL after a short name */
+  char padded[4] = {0}; /* name_hash reads the NUL after a short name */
   if (size < sizeof padded)
     key = memcpy(padded, key, size);
-  return name_sized(key, size).hash & map->hash.mask;
+  /* Unkeyed, so that a map lists its entries in the same order each time. */
+  return name_hash(key, size, 0) & map->hash.mask;
 }
 
 /* The link that leads to the key, or the zero that ends its chain. */

@@ -65,8 +65,13 @@ static bool read_initial_programs(graft_graph *graph, graft_object object, graft
   return true;
 }
 
-static bool add_map(struct vm *vm, graft_graph *graph, graft_object object,
-                    const struct variable *variable) {
+static bool add_map(struct vm *vm, graft_graph *graph, const struct block *block,
+                    const struct variable *variable, uint64_t *declarations_end) {
+  graft_object object = block->object;
+  if (!block->content || variable->address < *declarations_end)
+    return graph_fail_in(graph, GRAFT_ERROR_MALFORMED, object,
+                         "map '%s' is not declared in bytes of its own", variable->name);
+  *declarations_end = variable->address + variable->size;
   if (vm->maps.count == MAX_MAPS)
     return graph_fail_in(graph, GRAFT_ERROR_UNSUPPORTED, object,
                          "the link has more than %d maps, which is graft's limit", MAX_MAPS);
@@ -108,6 +113,7 @@ static bool list_symbols(struct vm *vm, graft_graph *graph) {
       return false;
   if (places.count)
     qsort(places.items, places.count, sizeof *places.items, compare_places);
+  uint64_t declarations_end = 0;
   VECTOR_FOR_EACH (place, &places) {
     const struct block *block = &graph->blocks.items[place->symbol->place];
     const struct btf *btf = &vm_source_of(vm, graph, block)->btf;
@@ -118,7 +124,7 @@ static bool list_symbols(struct vm *vm, graft_graph *graph) {
     if (!variable.name)
       return false;
     if (!strcmp(block->input_name, MAPS_SECTION)
-            ? !add_map(vm, graph, block->object, &variable)
+            ? !add_map(vm, graph, block, &variable, &declarations_end)
             : !VECTOR_PUSH(&vm->arena, &vm->variables, variable))
       return false;
   }

@@ -50,9 +50,24 @@ const char *map_check_shape(const struct btf_map *shape) {
   return shape->value_size ? NULL : "needs a value";
 }
 
+/* The most that a map keeps outside the programs' memory. */
+static uint64_t table_bytes(const graft_bpf_map *map) {
+  uint64_t entries = map->shape.max_entries;
+  if (map_is_hash(map))
+    return entries * (map->shape.key_size + 3 * sizeof(uint32_t));
+  if (map->shape.type == GRAFT_BPF_MAP_RINGBUF)
+    return entries / 2;
+  return map->shape.type == GRAFT_BPF_MAP_PROG_ARRAY ? entries * sizeof(void *) : 0;
+}
+
 bool map_init(graft_bpf_map *map, graft_error **error) {
   struct vm *vm = map->vm;
   uint64_t entries = map->shape.max_entries;
+  vm->map_table_bytes += table_bytes(map);
+  if (vm->map_table_bytes > MAX_STATIC_BYTES)
+    return error_set(error, GRAFT_ERROR_UNSUPPORTED,
+                     "map '%s' takes the maps' keys and tables past graft's limit of 1 GiB",
+                     map->name);
   if (map_is_per_cpu(map) && !vm->cpu_limit)
     vm->cpu_limit = vm->options.cpu_count ? vm->options.cpu_count : (size_t)get_nprocs();
   map->cpu_count = map_is_per_cpu(map) ? vm->cpu_limit : 1;

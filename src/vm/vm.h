@@ -114,7 +114,8 @@ struct vm {
   uint32_t count;
   uint32_t frame_bytes;
   uint64_t writable_base;
-  uint64_t static_end; /* of the map values, where the cpus start */
+  uint64_t static_end;      /* of the map values, where the cpus start */
+  uint64_t map_table_bytes; /* what the maps need beside their values */
 
   struct source *sources; /* by object, and then one for the host's blocks */
   VECTOR(graft_bpf_program) functions;
