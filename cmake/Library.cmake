@@ -20,8 +20,8 @@ set_target_properties(graft_shared PROPERTIES
 target_link_options(graft_shared PRIVATE
   "LINKER:--version-script=${version_script}" LINKER:-z,now,-z,relro,-z,nodelete,-z,noexecstack
   LINKER:-Bsymbolic-functions
-  # If the host has GDB's descriptor, its function is the one that goes with it.
-  LINKER:--export-dynamic-symbol=__jit_debug_register_code)
+  # GDB's descriptor and its function are both the host's, or both ours.
+  LINKER:--export-dynamic-symbol=__jit_debug_*)
 
 # Hidden visibility means nothing in an archive: a host with an arena_alloc of its own would meet
 # ours. So the archive holds one object, in which every internal name is local.

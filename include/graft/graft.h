@@ -69,9 +69,9 @@ enum graft_session_flag {
   GRAFT_SESSION_ANONYMOUS_MEMORY = 1 << 1,
   /* Modules remember their static and hidden functions too, for graft_symbolize. */
   GRAFT_SESSION_KEEP_LOCAL_NAMES = 1 << 2,
-  /* Each link is shown to GDB. Implies KEEP_LOCAL_NAMES, as do the next two. */
+  /* Each link is shown to GDB. This and the next two imply the two flags above. */
   GRAFT_SESSION_GDB = 1 << 3,
-  /* Each link names its functions for perf, in /tmp/perf-PID.map. Implies ANONYMOUS_MEMORY. */
+  /* Each link names its functions for perf, in /tmp/perf-PID.map.  */
   GRAFT_SESSION_PERF_MAP = 1 << 4,
   /* Likewise, with their code, in jit-PID.dump in $JITDUMPDIR or the working folder. */
   GRAFT_SESSION_JITDUMP = 1 << 5,

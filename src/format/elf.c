@@ -3,6 +3,7 @@
 #include "format/elf.h"
 
 #include "format/eh_frame.h"
+#include "format/format.h"
 #include "graph/describe.h"
 
 static const struct elf_machine *const machines[] = {&elf_x86_64, &elf_bpf};
@@ -58,9 +59,9 @@ static bool choose_machine(struct elf_reader *reader) {
     return refuse(reader, "is a 32-bit object", recompile);
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB)
     return elf_malformed(reader, "its class or byte order is unknown");
-  if (header.e_type == ET_DYN)
-    return refuse(reader, "is a shared library or an executable, not a relocatable object",
-                  "pass what the compiler writes with -c, or add a library as a file");
+  if (format_is_shared_library(reader->bytes))
+    return refuse(reader, "is a shared library, not a relocatable object",
+                  "pass what the compiler writes with -c, or add the library as a file");
   if (header.e_type != ET_REL)
     return refuse(reader, "is an executable or a core file, not a relocatable object",
                   "pass what the compiler writes with -c");

@@ -5,10 +5,27 @@
 #include "format/macho.h"
 #include "graph/describe.h"
 
+/* A position-independent executable has a shared library's type, and a flag that tells them apart.
+ */
+static bool is_marked_executable(struct bytes bytes, const Elf64_Ehdr *header) {
+  Elf64_Phdr segment = {0};
+  for (uint64_t i = 0; i < header->e_phnum && segment.p_type != PT_DYNAMIC; i++)
+    bytes_read(bytes, header->e_phoff + i * sizeof segment, &segment, sizeof segment);
+  struct bytes dynamic;
+  Elf64_Dyn entry;
+  if (segment.p_type != PT_DYNAMIC ||
+      !bytes_slice(bytes, segment.p_offset, segment.p_filesz, &dynamic))
+    return false;
+  for (size_t at = 0; bytes_read(dynamic, at, &entry, sizeof entry); at += sizeof entry)
+    if (entry.d_tag == DT_FLAGS_1)
+      return entry.d_un.d_val & DF_1_PIE;
+  return false;
+}
+
 bool format_is_shared_library(struct bytes bytes) {
   Elf64_Ehdr header;
   return bytes_start_with(bytes, ELFMAG, SELFMAG) && bytes_read(bytes, 0, &header, sizeof header) &&
-         header.e_type == ET_DYN;
+         header.e_type == ET_DYN && !is_marked_executable(bytes, &header);
 }
 
 static bool refuse(graft_graph *graph, graft_object object, const char *what, const char *remedy) {

@@ -14,10 +14,9 @@ static bool read_options(graft_session_options *ours, const graft_session_option
   if (!options_read(ours, sizeof *ours, theirs, "graft_session_options", error) ||
       !options_check_flags(ours->flags, known_flags, "graft_session_flag", error))
     return false;
+  /* In a memfd, GDB cannot set breakpoints, and perf takes the code for a file's. */
   if (ours->flags & TOOL_FLAGS)
-    ours->flags |= GRAFT_SESSION_KEEP_LOCAL_NAMES;
-  if (ours->flags & PERF_FLAGS) /* perf takes code in a memfd for a file's, and looks no further */
-    ours->flags |= GRAFT_SESSION_ANONYMOUS_MEMORY;
+    ours->flags |= GRAFT_SESSION_KEEP_LOCAL_NAMES | GRAFT_SESSION_ANONYMOUS_MEMORY;
   if (!ours->allocate != !ours->release)
     return error_set(error, GRAFT_ERROR_USAGE, "set both allocate and release, or neither");
   return true;
