@@ -83,8 +83,18 @@ graft_symbol x86_entry_for(struct entries *entries, enum entry_kind kind, graft_
 }
 /* NOLINTEND(misc-no-recursion) */
 
+/* crti.o and crtn.o bring a frame of their own, which starts at _init or _fini. */
+static bool is_framed(const graft_graph *graph, graft_section section) {
+  graft_symbol index = graph_find_global(graph, section == SECTION_INIT ? "_init" : "_fini");
+  const struct symbol *start = index == GRAFT_NONE ? NULL : &graph->symbols.items[index];
+  return start && start->kind == GRAFT_SYMBOL_DEFINED &&
+         graph->blocks.items[start->place].section == section;
+}
+
 /* Natively crti.o and crtn.o turn the fragments of .init and .fini into functions. */
 bool x86_frame_fragments(graft_graph *graph, graft_section section) {
+  if (is_framed(graph, section))
+    return true;
   static const uint8_t enter[] = {0x48, 0x83, 0xec, 0x08};       /* sub $8, %rsp */
   static const uint8_t leave[] = {0x48, 0x83, 0xc4, 0x08, 0xc3}; /* add $8, %rsp; ret */
   graft_block first = graph_add_block(graph, section, enter, sizeof enter, 0);

@@ -11,6 +11,7 @@
 enum {
   ELF_SHT_GNU_SFRAME = 0x6ffffff4,
   DEFAULT_PRIORITY = 65535,
+  LAST_PRIORITY = INT32_MAX, /* also that of a suffix that is no number */
 };
 
 /* Sets *is_ours unless an earlier object has the group of that name. */
@@ -131,8 +132,12 @@ static bool add_constructor_table(struct elf_reader *reader, graft_block index) 
   const char *dot = strchr(name + 1, '.');
   if (!dot)
     return true;
-  uint32_t priority = (uint32_t)min_u64(strtoul(dot + 1, NULL, 10), DEFAULT_PRIORITY);
-  uint32_t rank = is_reversed ? 2 * (DEFAULT_PRIORITY - priority) : 2 * priority + 1;
+  char *end;
+  uint32_t number = (uint32_t)min_u64(strtoul(dot + 1, &end, 10), LAST_PRIORITY);
+  if (*end)
+    number = LAST_PRIORITY;
+  uint32_t rank =
+      is_reversed && number <= DEFAULT_PRIORITY ? 2 * (DEFAULT_PRIORITY - number) : 2 * number + 1;
   return VECTOR_PUSH(graph->arena, &graph->ranked_blocks, (struct ranked_block){index, rank});
 }
 

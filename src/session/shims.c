@@ -10,6 +10,7 @@
 #include "session/thread_destructors.h"
 
 #include <dlfcn.h>
+#include <stdlib.h>
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): glibc's own names */
 int __cxa_at_quick_exit(void (*handler)(void *), void *dso_handle);
@@ -28,6 +29,14 @@ static int shim_cxa_atexit(void (*handler)(void *), void *argument, void *dso_ha
 static int shim_atexit(void (*handler)(void *), graft_module **handle) {
   return (*handle)->executable ? __cxa_atexit(handler, NULL, (void *)handle)
                                : shim_cxa_atexit(handler, NULL, NULL, handle);
+}
+
+/* The handler wants the exit status, so it cannot run sooner, and its module stays until then. */
+static int shim_on_exit(void (*handler)(int, void *), void *argument, graft_module **handle) {
+  int result = on_exit(handler, argument);
+  if (result == 0)
+    module_hold(*handle);
+  return result;
 }
 
 static bool is_whole_process(void *library) {
@@ -86,6 +95,7 @@ struct shim {
 
 static const struct shim general_shims[] = {
     {"atexit", (any_function *)shim_atexit, 2},
+    {"on_exit", (any_function *)shim_on_exit, 3},
     {"at_quick_exit", (any_function *)__cxa_at_quick_exit, 2},
     {"pthread_atfork", (any_function *)__register_atfork, 4},
     {"__pthread_atfork", (any_function *)__register_atfork, 4},
