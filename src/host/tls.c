@@ -46,7 +46,7 @@ static struct {
   uint32_t count, capacity, first_free;
   pthread_key_t exit_key;
   atomic_bool has_exit_key;
-} process;
+} process = {.lock = LOCK_INITIALIZER};
 
 static struct vector empty_vector;
 
@@ -67,8 +67,7 @@ struct tls_runtime tls_runtime(void) {
 }
 
 static void init_process(void) {
-  /* Only the process's first lock can fail to be made, and that was a session's. */
-  lock_init(&process.lock, NULL);
+  lock_enlist(&process.lock);
   list_init(&process.running);
   list_init(&process.exiting);
   process.count = NO_KEY + 1;

@@ -49,6 +49,7 @@ static void take_turn(void) {
     PAUSE_NANOSECONDS = 20000
   };
   fork_block();
+  fork_block(); /* a child would wait for a turn that never ends */
   lock_take(tls_lock());
   for (int attempt = 0; threads_in_loader && attempt < ATTEMPTS; attempt++) {
     lock_release(tls_lock());
@@ -61,6 +62,7 @@ static void take_turn(void) {
 static void end_turn(void) {
   threads_in_loader--;
   lock_release(tls_lock());
+  fork_unblock();
   fork_unblock();
 }
 

@@ -332,11 +332,32 @@ static void system_calls(void **state) {
   fail_each((work_function *)*state, SYSTEM_CALL);
 }
 
+static void a_small_link_makes_no_system_call(void **state) {
+  (void)state;
+  if (!intercept_system_calls())
+    skip();
+  graft_session *session = must_open((graft_session_options){0});
+  must_unload(must_load(session, "small.o", small));
+  fault.kind = SYSTEM_CALL;
+  fault.countdown = 1;
+  dispatch = SYSCALL_DISPATCH_FILTER_BLOCK;
+  for (int i = 0; i < 100; i++) {
+    graft_module *module = must_load(session, "small.o", small);
+    answers(module);
+    must_unload(module);
+  }
+  dispatch = SYSCALL_DISPATCH_FILTER_ALLOW;
+  fault.kind = NO_FAULT;
+  assert_int_equal(fault.countdown, 1);
+  graft_session_free(session);
+}
+
 #define TEST(run, work) {.name = #work ", " #run, .test_func = run, .initial_state = (void *)work}
 #define TESTS(work) TEST(allocator, work), TEST(mallocs, work), TEST(system_calls, work)
 
 int main(void) {
   const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_small_link_makes_no_system_call),
       TESTS(one_object),
       TESTS(low_addresses),
       TESTS(a_large_file),

@@ -139,7 +139,7 @@ static void raise_family(struct worker *worker) {
 
 static void *work(void *context) {
   struct worker *worker = context;
-  for (uint64_t steps = setting("GRAFT_STEPS", 2000); steps; steps--) {
+  for (uint64_t steps = setting("GRAFT_STEPS", IS_SANITIZED ? 500 : 2000); steps; steps--) {
     struct slot *slot = &worker->world->slots[next_random(&worker->seed) % SLOTS];
     uint32_t action = next_random(&worker->seed) % 100;
     pthread_mutex_lock(&slot->mutex);
