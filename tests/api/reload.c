@@ -1,0 +1,216 @@
+/* The calls of reload.h. tests/lit/reload has what they do to each kind of code. */
+#include "support/support.h"
+
+#include <graft/reload.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct file one, two, grown;
+
+static int compile_versions(void **state) {
+  (void)state;
+  one = compile_c("int count[1]; int next(void) { return 100 + ++count[0]; }");
+  two = compile_c("int count[1]; int next(void) { return 200 + ++count[0]; }");
+  grown = compile_c("int count[2] = {0, 300}; int next(void) { return count[1] + ++count[0]; }");
+  return 0;
+}
+
+static graft_module *try_link(graft_session *session, struct file object, uint64_t flags) {
+  graft_link_options options = {.size = sizeof options, .flags = GRAFT_LINK_RELOADABLE | flags};
+  graft_link *link = graft_link_new(session, &options, NULL);
+  if (link)
+    graft_link_add(link, "game.o", object.bytes, object.size, 0);
+  return graft_link_finish(link, NULL);
+}
+
+static graft_error *reload(graft_module *module, struct file object) {
+  graft_error *error;
+  bool is_done = graft_reload(module, NULL, object.bytes, object.size, &error);
+  assert_true(is_done == !error);
+  return error;
+}
+
+static int call(const graft_module *module, const char *name) {
+  return ((int (*)(void))must_lookup(module, name))();
+}
+
+static graft_session_stats stats_of(graft_session *session) {
+  graft_session_stats stats = {.size = sizeof stats};
+  graft_session_get_stats(session, &stats);
+  return stats;
+}
+
+static bool copy_if_allowed(void *is_allowed, const graft_migration *migration) {
+  assert_string_equal(migration->object, "game.o");
+  assert_string_equal(migration->symbol, "count");
+  assert_int_equal(migration->old_size, 4);
+  assert_int_equal(migration->new_size, 8);
+  memcpy(migration->new_value, migration->old_value, migration->old_size);
+  return *(bool *)is_allowed;
+}
+
+static graft_error *migrate(graft_module *module, bool is_allowed) {
+  graft_reload_options options = {sizeof options, copy_if_allowed, &is_allowed};
+  graft_error *error;
+  graft_link *link = graft_reload_new(module, &options, &error);
+  graft_link_add(link, "game.o", grown.bytes, grown.size, 0);
+  graft_module *result = graft_link_finish(link, &error);
+  assert_ptr_equal(result, error ? NULL : module);
+  return error;
+}
+
+static void the_host_migrates_or_refuses(void **state) {
+  (void)state;
+  graft_session *session = graft_session_new(NULL, NULL);
+  graft_module *module = try_link(session, one, 0);
+  assert_int_equal(call(module, "next"), 101);
+  assert_error(reload(module, grown), GRAFT_ERROR_INCOMPATIBLE, "from 4 to 8 bytes");
+  assert_error(migrate(module, false), GRAFT_ERROR_INCOMPATIBLE, "did not migrate");
+  assert_int_equal(call(module, "next"), 102);
+  assert_no_error(migrate(module, true));
+  assert_int_equal(call(module, "next"), 303);
+  assert_no_error(reload(module, grown));
+  assert_true(graft_reload_free_old(module, NULL));
+  assert_int_equal(call(module, "next"), 304);
+  assert_int_equal(*(int *)must_lookup(module, "count"), 4);
+  graft_session_free(session);
+}
+
+static void old_code_stays_until_the_host_frees_it(void **state) {
+  (void)state;
+  graft_session *session = graft_session_new(NULL, NULL);
+  graft_module *module = try_link(session, one, 0);
+  assert_no_error(reload(module, two));
+  size_t bytes = stats_of(session).module_bytes;
+  for (int i = 1; i <= 200; i++) {
+    assert_no_error(reload(module, i % 2 ? one : two));
+    assert_int_equal(call(module, "next"), (i % 2 ? 100 : 200) + i);
+  }
+  assert_true(stats_of(session).module_bytes > bytes);
+  assert_true(graft_reload_free_old(module, NULL));
+  assert_int_equal(stats_of(session).module_bytes, bytes);
+  assert_int_equal(stats_of(session).modules, 1);
+  assert_int_equal(call(module, "next"), 401);
+  assert_true(graft_unload(module, NULL));
+  assert_int_equal(stats_of(session).module_bytes, 0);
+  graft_session_free(session);
+}
+
+static void new_code_belongs_to_the_module(void **state) {
+  (void)state;
+  graft_session *session = graft_session_new(NULL, NULL);
+  graft_module *module = try_link(session, one, 0);
+  assert_no_error(reload(module, compile_c("void *where(void) { void *volatile at = &&here; here: return at; }")));
+  graft_location location = {.size = sizeof location};
+  assert_true(
+      graft_symbolize(session, ((void *(*)(void))must_lookup(module, "where"))(), &location));
+  assert_ptr_equal(location.module, module);
+  assert_string_equal(location.symbol, "where");
+  assert_null(graft_lookup(module, "next"));
+  graft_session_free(session);
+}
+
+static void other_modules_follow_and_are_kept(void **state) {
+  (void)state;
+  graft_session *session = graft_session_new(NULL, NULL);
+  graft_module *base =
+      try_link(session, compile_c("int base(void) { return 500; }"), GRAFT_LINK_PUBLISH);
+  graft_module *module = try_link(session, one, GRAFT_LINK_PUBLISH);
+  graft_module *user =
+      must_load(session, "user.o", compile_c("int next(void); int use(void) { return next(); }"));
+  assert_no_error(reload(
+      module,
+      compile_c("int base(void), count[1]; int next(void) { return base() + ++count[0]; }")));
+  assert_int_equal(call(user, "use"), 501);
+  assert_error(migrate(module, true), GRAFT_ERROR_INCOMPATIBLE, "a module that depends on this");
+  graft_error *error;
+  assert_false(graft_unload(base, &error));
+  assert_error(error, GRAFT_ERROR_IN_USE, "game.o");
+  assert_true(graft_unload_with_dependants(base, NULL));
+  assert_int_equal(stats_of(session).modules, 0);
+  graft_session_free(session);
+}
+
+static void misuse_is_explained(void **state) {
+  (void)state;
+  graft_session *session = graft_session_new(NULL, NULL);
+  assert_error(reload(NULL, two), GRAFT_ERROR_USAGE, "needs a module");
+  assert_error(reload(must_load(session, "plain.o", one), two), GRAFT_ERROR_USAGE,
+               "GRAFT_LINK_RELOADABLE");
+  assert_error(reload(try_link(session, one, GRAFT_LINK_DEFER_START), two), GRAFT_ERROR_USAGE,
+               "graft_start");
+  graft_module *module = try_link(session, one, 0);
+  graft_link *link = graft_reload_new(module, NULL, NULL);
+  assert_error(reload(module, two), GRAFT_ERROR_IN_USE, "being reloaded already");
+  graft_link_cancel(link);
+
+  graft_error *error;
+  link = graft_reload_new(module, NULL, NULL);
+  graft_link_add(link, "game.o", one.bytes, one.size, 0);
+  graft_link_add(link, "game.o", two.bytes, two.size, 0);
+  assert_null(graft_link_finish(link, &error));
+  assert_error(error, GRAFT_ERROR_USAGE, "game.o");
+
+  struct file other = compile_c("int other;");
+  assert_true(graft_reload(module, "other.o", other.bytes, other.size, NULL));
+  assert_error(reload(module, two), GRAFT_ERROR_USAGE, "must name one");
+  graft_session_free(session);
+}
+
+struct allocator {
+  long until_failure; /* negative for never */
+  size_t held;
+};
+
+static void *allocate(void *context, size_t size) {
+  struct allocator *allocator = context;
+  if (allocator->until_failure-- == 0)
+    return NULL;
+  allocator->held += size;
+  return malloc(size);
+}
+
+static void release(void *context, void *memory, size_t size) {
+  ((struct allocator *)context)->held -= size;
+  free(memory);
+}
+
+static void any_allocation_may_fail(void **state) {
+  (void)state;
+  struct file richer = compile_c("int count[1]; const char name[] = \"x\"; static int added = 7;"
+                                 "__attribute__((destructor)) void end(void) { added++; }"
+                                 "int next(void) { return added + ++count[0]; }");
+  struct allocator allocator = {.until_failure = -1};
+  graft_session_options options = {.size = sizeof options,
+                                   .allocate = allocate,
+                                   .release = release,
+                                   .allocator_context = &allocator};
+  graft_session *session = graft_session_new(&options, NULL);
+  graft_module *module = NULL;
+  for (long allowed = 0; !module; allowed++) {
+    allocator.until_failure = allowed;
+    module = try_link(session, one, 0);
+  }
+  int calls = 0;
+  for (graft_error *error; allocator.until_failure = calls, (error = reload(module, richer));) {
+    assert_error(error, GRAFT_ERROR_NO_MEMORY, "");
+    assert_int_equal(call(module, "next"), 100 + ++calls);
+    assert_null(graft_lookup(module, "name"));
+  }
+  assert_true(calls > 3);
+  assert_int_equal(call(module, "next"), 7 + calls + 1);
+  graft_session_free(session);
+  assert_int_equal(allocator.held, 0);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(the_host_migrates_or_refuses),
+      cmocka_unit_test(old_code_stays_until_the_host_frees_it),
+      cmocka_unit_test(new_code_belongs_to_the_module),
+      cmocka_unit_test(other_modules_follow_and_are_kept),
+      cmocka_unit_test(misuse_is_explained),
+      cmocka_unit_test(any_allocation_may_fail),
+  };
+  return cmocka_run_group_tests(tests, compile_versions, NULL);
+}
