@@ -1,7 +1,7 @@
 /* One use of the command, and the features that take part in it.
  *
  *   parse -> [configure] -> new session and link -> [prepare] -> link -> [failed] or [linked]
- *         -> [run] or start and call main
+ *         -> [run], or start -> [started] -> call main
  *
  * A feature is a file with its own options and state, and a hook at any bracketed step. To add
  * one, define its `struct feature`, name it below and in main.c, and describe its options in
@@ -70,6 +70,8 @@ struct feature {
 
   /* Under `run`. Returns true if it ran the module, in place of starting it and calling main. */
   bool (*run)(struct command *command, int *status);
+
+  void (*started)(struct command *command); /* constructors have run, and main is next */
 };
 
 extern const struct feature *const features[]; /* ends with NULL */
@@ -88,6 +90,7 @@ extern const struct feature stats_feature;
 extern const struct feature check_feature;
 extern const struct feature dump_feature;
 extern const struct feature why_feature;
+extern const struct feature watch_feature;
 extern const struct feature help_feature;
 
 /* ---- arguments.c ---- */

@@ -11,6 +11,7 @@ const struct feature *const features[] = {
     &runtimes_feature,
     &linking_feature,
     &exec_stack_feature,
+    &watch_feature,
     &bpf_feature,
     &tools_feature,
     &crash_feature,

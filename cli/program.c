@@ -83,5 +83,8 @@ int run_program(struct command *command) {
   graft_error *error;
   if (!graft_start(command->module, command->argc, command->argv, &error))
     fail_with(error);
+  for (const struct feature *const *feature = features; *feature; feature++)
+    if ((*feature)->started)
+      (*feature)->started(command);
   return entry(command->argc, command->argv, environ);
 }

@@ -39,18 +39,19 @@ GRAFT_API const char *graft_version(void);
 /* ---- Errors ---- */
 
 typedef enum graft_error_kind {
-  GRAFT_ERROR_USAGE = 1,        /* the host passed an argument that makes no sense */
-  GRAFT_ERROR_NO_MEMORY = 2,    /* an allocation failed, or would pass the session's limit */
-  GRAFT_ERROR_SYSTEM = 3,       /* a system call or the dynamic loader failed */
-  GRAFT_ERROR_MALFORMED = 4,    /* an input is damaged */
-  GRAFT_ERROR_UNSUPPORTED = 5,  /* an input needs something that graft does not do */
-  GRAFT_ERROR_UNDEFINED = 6,    /* symbols have no definition */
-  GRAFT_ERROR_DUPLICATE = 7,    /* a symbol has two definitions */
-  GRAFT_ERROR_OUT_OF_REACH = 8, /* a value does not fit the field that must hold it */
-  GRAFT_ERROR_STATIC_TLS = 9,   /* the process has too little room for fixed thread-locals */
-  GRAFT_ERROR_IN_USE = 10,      /* other modules depend on the module */
-  GRAFT_ERROR_PASS = 11,        /* a host's pass failed the link */
-  GRAFT_ERROR_TRAP = 12,        /* a BPF program broke a rule as it ran */
+  GRAFT_ERROR_USAGE = 1,         /* the host passed an argument that makes no sense */
+  GRAFT_ERROR_NO_MEMORY = 2,     /* an allocation failed, or would pass the session's limit */
+  GRAFT_ERROR_SYSTEM = 3,        /* a system call or the dynamic loader failed */
+  GRAFT_ERROR_MALFORMED = 4,     /* an input is damaged */
+  GRAFT_ERROR_UNSUPPORTED = 5,   /* an input needs something that graft does not do */
+  GRAFT_ERROR_UNDEFINED = 6,     /* symbols have no definition */
+  GRAFT_ERROR_DUPLICATE = 7,     /* a symbol has two definitions */
+  GRAFT_ERROR_OUT_OF_REACH = 8,  /* a value does not fit the field that must hold it */
+  GRAFT_ERROR_STATIC_TLS = 9,    /* the process has too little room for fixed thread-locals */
+  GRAFT_ERROR_IN_USE = 10,       /* other modules depend on the module */
+  GRAFT_ERROR_PASS = 11,         /* a host's pass failed the link */
+  GRAFT_ERROR_TRAP = 12,         /* a BPF program broke a rule as it ran */
+  GRAFT_ERROR_INCOMPATIBLE = 13, /* a reload cannot carry the running program's state over */
 } graft_error_kind;
 
 /* One or more lines, with no final newline. Control characters in names are escaped. The text
@@ -147,6 +148,8 @@ enum graft_link_flag {
    * over from those of the loaded libraries, and library data that it cannot reach moves into it.
    * Start it before other threads exist. Once started, it cannot be unloaded. */
   GRAFT_LINK_AS_EXECUTABLE = 1 << 4,
+  /* The module's objects can be replaced while it runs: see reload.h. Nothing is pruned. */
+  GRAFT_LINK_RELOADABLE = 1 << 5,
 };
 
 typedef struct graft_link_options {

@@ -9,6 +9,7 @@ struct input {
   const char *name;
   struct bytes bytes;
   uint64_t flags; /* graft_input_flag bits */
+  bool is_file;   /* the name is a path */
 
   /* A shared library has no bytes. It matters to reading only because it keeps later archives from
    * being searched for what it defines. */
@@ -30,6 +31,9 @@ struct link {
 
   /* Reads a member of a thin archive. The bytes must last until the link ends. */
   bool (*read_file)(struct link *link, const char *path, struct bytes *bytes);
+
+  /* May be NULL. Keeps archives from being searched for a symbol. */
+  bool (*is_defined_outside)(struct link *link, const char *symbol);
 
   struct archive_search *search; /* NULL until there is an archive */
   struct stopwatch *stopwatch;   /* NULL unless the host wants statistics */

@@ -139,7 +139,9 @@ static bool read_whole_archive(struct link *link, const struct source *source) {
   return true;
 }
 
-static bool is_in_earlier_library(const struct link *link, const char *name) {
+static bool is_in_earlier_library(struct link *link, const char *name) {
+  if (link->is_defined_outside && link->is_defined_outside(link, name))
+    return true;
   for (uint32_t i = 0; i < link->search->libraries_before; i++) {
     const struct input *input = &link->inputs.items[i];
     if (input->library && input->library_defines(input->library, name))

@@ -61,6 +61,33 @@ void dependencies_detach(graft_module *module) {
     list_remove(&item->in_provider);
 }
 
+static bool depends_on(const graft_module *module, const graft_module *provider) {
+  for (const struct dependency *item = module->dependencies; item; item = item->next)
+    if (item->module == provider)
+      return true;
+  return false;
+}
+
+void dependencies_hand_over(graft_module *module, graft_module *heir) {
+  for (struct dependency **link = &module->dependencies, *item; (item = *link);) {
+    if (!item->module) {
+      link = &item->next;
+      continue;
+    }
+    *link = item->next;
+    list_remove(&item->in_provider);
+    if (item->module == heir || depends_on(heir, item->module)) {
+      item->module->holds--;
+      heap_free(&module->session->heap, item, sizeof *item);
+    } else {
+      item->user = heir;
+      item->next = heir->dependencies;
+      heir->dependencies = item;
+      list_insert_before(item->module->dependants.next, &item->in_provider);
+    }
+  }
+}
+
 void dependants_describe(const graft_module *module, graft_error **error) {
   enum {
     MOST_NAMED = 20

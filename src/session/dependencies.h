@@ -10,6 +10,9 @@ void dependencies_commit(graft_module *module);
 /* The module no longer stands in the way of unloading its providers. It still holds them. */
 void dependencies_detach(graft_module *module);
 
+/* Makes `heir`, which is in the session, the user of the modules that `module` uses. */
+void dependencies_hand_over(graft_module *module, graft_module *heir);
+
 /* Appends the names of the module's dependants to an error. */
 void dependants_describe(const graft_module *module, graft_error **error);
 

@@ -76,16 +76,17 @@ static bool add_library(graft_link *link, const char *name) {
 bool graft_link_add_library(graft_link *link, const char *name, uint64_t flags) {
   name = begin_input(link, name, flags);
   if (name && (flags & GRAFT_INPUT_FALLBACK))
-    return VECTOR_PUSH(&link->arena, &link->fallbacks, (struct fallback){name, false});
+    return VECTOR_PUSH(&link->arena, &link->fallbacks, (struct fallback){name, .is_path = false});
   return add_library(link, name);
 }
 
 bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
-  struct input input = {begin_input(link, path, flags), .flags = flags};
+  struct input input = {begin_input(link, path, flags), .flags = flags, .is_file = true};
   if (!input.name)
     return false;
   if (flags & GRAFT_INPUT_FALLBACK)
-    return VECTOR_PUSH(&link->arena, &link->fallbacks, (struct fallback){input.name, true});
+    return VECTOR_PUSH(&link->arena, &link->fallbacks,
+                       (struct fallback){input.name, .is_path = true});
   if (!inputs_read_file(&link->link, path, &input.bytes))
     return false;
   if (format_is_shared_library(input.bytes))
@@ -93,8 +94,10 @@ bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
   return VECTOR_PUSH(&link->arena, &link->link.inputs, input);
 }
 
-static bool open_fallback_file(graft_link *link, const char *path, const struct input **archive) {
-  struct input input = {.name = path};
+static bool open_fallback_file(graft_link *link, struct fallback fallback,
+                               const struct input **archive) {
+  const char *path = fallback.name;
+  struct input input = {.name = path, .flags = fallback.flags & GRAFT_INPUT_HOST_ABI};
   if (access(path, F_OK) != 0)
     return true;
   if (!inputs_read_file(&link->link, path, &input.bytes))
@@ -119,7 +122,7 @@ bool inputs_open_fallback(struct target *target, graft_graph *graph, const struc
     return true;
   struct fallback fallback = link->fallbacks.items[link->fallbacks_used++];
   if (fallback.is_path)
-    return open_fallback_file(link, fallback.name, archive);
+    return open_fallback_file(link, fallback, archive);
   open_library(link, fallback.name, false, NULL);
   return !graph->error;
 }

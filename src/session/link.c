@@ -1,7 +1,7 @@
 /* A link's life, from graft_link_new to its module. */
 #include "base/options.h"
 #include "link/stopwatch.h"
-#include "session/session.h"
+#include "session/reload.h"
 #include "session/tools.h"
 
 /* Scratch memory beyond this goes back to the system after each link. */
@@ -48,7 +48,7 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
                            graft_error **error) {
   const uint64_t known_flags = GRAFT_LINK_PUBLISH | GRAFT_LINK_GC_SECTIONS |
                                GRAFT_LINK_DEFER_START | GRAFT_LINK_ALLOW_EXEC_STACK |
-                               GRAFT_LINK_AS_EXECUTABLE;
+                               GRAFT_LINK_AS_EXECUTABLE | GRAFT_LINK_RELOADABLE;
   error_reset(error);
   graft_link_options ours;
   if (!session) {
@@ -103,6 +103,8 @@ graft_graph *graft_link_graph(graft_link *link) {
 void graft_link_cancel(graft_link *link) {
   if (!link)
     return;
+  if (link->plan)
+    reload_end(link);
   if (link->module)
     module_discard(link->module);
   inputs_close(link);
@@ -122,7 +124,9 @@ static bool make_module(graft_link *link) {
   if (!link->name)
     link->name = link->link.inputs.count ? link->link.inputs.items[0].name : "<graph>";
   graft_module *module = link->module = module_new(session, link->name, &graph->error);
-  if (!module || !TIMED(&link->link, read_ns, link_read(&link->link)))
+  bool is_reloadable = link->link.flags & GRAFT_LINK_RELOADABLE;
+  if (!module || (is_reloadable && !reload_prepare(link)) ||
+      !TIMED(&link->link, read_ns, link_read(&link->link)))
     return false;
   module->flags = (uint32_t)link->link.flags;
   module->backend = choose_backend(link);
@@ -131,9 +135,10 @@ static bool make_module(graft_link *link) {
   if (link->entry != GRAFT_NONE)
     module->entry = graph->addresses[link->entry];
   module->exports =
-      exports_build(graph, &session->heap, session->options.flags & GRAFT_SESSION_KEEP_LOCAL_NAMES);
+      exports_build(graph, &session->heap,
+                    is_reloadable || (session->options.flags & GRAFT_SESSION_KEEP_LOCAL_NAMES));
   return module->exports && (!(session->options.flags & TOOL_FLAGS) || tools_announce(link)) &&
-         module_commit(module, &graph->error);
+         (is_reloadable ? reload_commit(link) : module_commit(module, &graph->error));
 }
 
 graft_module *graft_link_finish(graft_link *link, graft_error **error) {
@@ -143,6 +148,7 @@ graft_module *graft_link_finish(graft_link *link, graft_error **error) {
   error_reset(error);
   graft_graph *graph = &link->link.graph;
   graft_module *module = NULL;
+  bool must_start = !(link->link.flags & GRAFT_LINK_DEFER_START);
   if (link->link.stopwatch)
     stopwatch_start(link->link.stopwatch);
   if (!graph->error && TIMED(&link->link, finish_ns, make_module(link))) {
@@ -157,7 +163,7 @@ graft_module *graft_link_finish(graft_link *link, graft_error **error) {
   graft_link_cancel(link);
   if (!module)
     return NULL;
-  if (!(module->flags & GRAFT_LINK_DEFER_START) && !graft_start(module, 0, NULL, error)) {
+  if (must_start && !graft_start(module, 0, NULL, error)) {
     module_discard(module);
     return NULL;
   }

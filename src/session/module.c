@@ -6,6 +6,7 @@
 #include "host/gdb.h"
 #include "host/libraries.h"
 #include "session/dependencies.h"
+#include "session/reload.h"
 #include "session/scope.h"
 
 static size_t module_size(const char *name) {
@@ -75,6 +76,8 @@ static struct dependency *destroy(graft_module *module, struct dependency *other
   graft_session *session = module->session;
   if (module->backend)
     module->backend->destroy(module);
+  if (module->generation)
+    reload_destroy(module);
   gdb_unregister(module->gdb_entry, &session->heap);
   memory_free(&session->memory, &module->allocation);
   exports_free(module->exports, &session->heap);
@@ -224,6 +227,8 @@ bool graft_start(graft_module *module, int argc, char **argv, graft_error **erro
 }
 
 void *graft_lookup(const graft_module *module, const char *symbol) {
+  if (module && symbol && module->generation)
+    return reload_lookup(module, symbol);
   const struct export *entry =
       module && symbol && module->exports ? exports_find(module->exports, name_of(symbol)) : NULL;
   return entry ? module->backend->pointer_to(module, entry) : NULL;
@@ -239,16 +244,21 @@ const char *graft_module_name(const graft_module *module) {
 
 graft_module *module_at(graft_session *session, uint64_t address) {
   graft_module *module = memory_owner(&session->memory, address);
+  if (module && module->serial && module->generation)
+    module = reload_root(module);
   return module && module->serial && !module->is_unloaded ? module : NULL;
 }
 
 bool graft_symbolize(graft_session *session, const void *address, graft_location *location) {
   session_lock(session);
   graft_location ours = {.module = module_at(session, (uintptr_t)address)};
-  const struct export *entry =
-      ours.module ? exports_at(ours.module->exports, (uintptr_t)address) : NULL;
+  /* After a reload, one module's code is in the memory of several. */
+  const graft_module *holder = ours.module && ours.module->generation
+                                   ? memory_owner(&session->memory, (uintptr_t)address)
+                                   : ours.module;
+  const struct export *entry = holder ? exports_at(holder->exports, (uintptr_t)address) : NULL;
   if (entry) {
-    ours.symbol = export_name(ours.module->exports, entry);
+    ours.symbol = export_name(holder->exports, entry);
     ours.offset = (uintptr_t)address - entry->address;
   }
   session_unlock(session);

@@ -5,6 +5,7 @@
 #include "host/startup.h"
 #include "host/unwind.h"
 #include "session/executable.h"
+#include "session/reload.h"
 #include "session/scope.h"
 #include "session/self_view.h"
 #include "session/shims.h"
@@ -96,6 +97,8 @@ static bool import_symbol(struct target *target, graft_graph *graph, struct impo
   (void)target;
   graft_link *link = link_of_graph(graph);
   graft_module *provider = NULL;
+  if (link->plan && reload_import(link, import))
+    return true;
   if (import->flags & GRAFT_SYMBOL_THREAD_LOCAL)
     return thread_locals_import(link, import);
   if (shims_find_for_thread_locals(import))
@@ -220,6 +223,23 @@ static bool native_start(graft_module *module, int argc, char **argv, graft_erro
     startup_run_preinit(&state->startup, argc, argv);
   startup_run_constructors(&state->startup, argc, argv);
   return true;
+}
+
+bool native_prepare_start(graft_module *module, graft_module *owner, graft_error **error) {
+  struct native_state *state = module->state;
+  struct exit_handlers *handlers = owner->executable ? NULL : &owner->exit_handlers;
+  return !state || (startup_resolve_ifuncs(&state->startup, &module->session->memory,
+                                           &module->allocation, error) &&
+                    startup_register_destructors(&state->startup, handlers, error));
+}
+
+void native_construct(graft_module *module) {
+  static char *no_arguments[] = {"", NULL};
+  const struct native_state *state = module->state;
+  if (!state)
+    return;
+  startup_run_preinit(&state->startup, 1, no_arguments);
+  startup_run_constructors(&state->startup, 1, no_arguments);
 }
 
 static void native_unload(graft_module *module) {

@@ -65,6 +65,11 @@ extern const struct backend native_backend;
 extern const struct backend image_backend;
 extern const struct backend bpf_backend;
 
+/* Starting a native module in two steps, for a reload. The first runs no constructor, and leaves
+ * the destructors to `owner`. The second cannot fail. */
+bool native_prepare_start(graft_module *module, graft_module *owner, graft_error **error);
+void native_construct(graft_module *module);
+
 /* Something outside a module that must stay as long as it does. */
 struct dependency {
   struct dependency *next;
@@ -101,6 +106,7 @@ struct graft_module {
   struct thread_locals *thread_locals; /* NULL if it has none, and uses no library's */
   struct executable *executable;       /* NULL unless it has an executable's rights */
   struct gdb_entry *gdb_entry;         /* NULL unless GDB was told of it */
+  struct generation *generation;       /* NULL unless it is reloadable, or a reload made it */
   char name[];
 };
 
@@ -130,7 +136,8 @@ bool module_keep_library(graft_module *module, void *library, graft_error **erro
 
 struct fallback {
   const char *name;
-  bool is_path; /* or else a name for the dynamic loader */
+  bool is_path;   /* or else a name for the dynamic loader */
+  uint64_t flags; /* graft_input_flag bits */
 };
 
 struct graft_link {
@@ -141,6 +148,7 @@ struct graft_link {
   const char *name;
   const char *entry_name;
   struct executable *executable; /* until the module takes it */
+  struct plan *plan;             /* NULL unless the module is reloadable */
   graft_symbol entry;
   const struct graft_image_options *image_options; /* NULL unless the module is to be an image */
   struct vm_request *bpf;                          /* NULL until the host adds to it */

@@ -100,7 +100,8 @@ static void new_code_belongs_to_the_module(void **state) {
   (void)state;
   graft_session *session = graft_session_new(NULL, NULL);
   graft_module *module = try_link(session, one, 0);
-  assert_no_error(reload(module, compile_c("void *where(void) { void *volatile at = &&here; here: return at; }")));
+  assert_no_error(reload(
+      module, compile_c("void *where(void) { void *volatile at = &&here; here: return at; }")));
   graft_location location = {.size = sizeof location};
   assert_true(
       graft_symbolize(session, ((void *(*)(void))must_lookup(module, "where"))(), &location));
