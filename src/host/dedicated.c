@@ -1,10 +1,7 @@
 /* Large modules, one to a region. */
 #include "host/region.h"
-#include "host/scratch_file.h"
 
-#include <errno.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 enum {
   MOST_WARM_BYTES = 16 << 20, /* freed regions beyond this go back to the system */
@@ -135,41 +132,11 @@ bool dedicated_allocate(struct memory *memory, const struct memory_request *requ
   return true;
 }
 
-/* PR_SET_MDWE, systemd's MemoryDenyWriteExecute and SELinux all refuse to make memory executable,
- * and allow a mapping of a file that is so from the start. */
-static bool move_code_to_memfd(struct region *region) {
-  struct bytes code = {region->parts[GRAFT_CODE], region->part_sizes[GRAFT_CODE]};
-  int file = memfd_create("graft", MFD_CLOEXEC);
-  if (file < 0)
-    return false;
-  region->is_in_memfd = true;
-  bool is_moved = scratch_file_write(file, code) &&
-                  mmap(region->parts[GRAFT_CODE], code.size, PROT_READ | PROT_EXEC,
-                       MAP_PRIVATE | MAP_FIXED, file, 0) != MAP_FAILED;
-  int cause = errno;
-  close(file);
-  errno = cause;
-  return is_moved;
-}
-
 bool dedicated_seal(const struct memory *memory, struct region *region, graft_error **error) {
-  if (mprotect(region->parts[GRAFT_CONSTANTS], region->part_sizes[GRAFT_CONSTANTS], PROT_READ) != 0)
-    return error_from_errno(error, "cannot protect the linked constants: mprotect");
-  if (!region->part_sizes[GRAFT_CODE] ||
-      mprotect(region->parts[GRAFT_CODE], region->part_sizes[GRAFT_CODE], PROT_READ | PROT_EXEC) ==
-          0)
-    return true;
-  if (errno != EACCES && errno != EPERM)
-    return error_from_errno(error, "cannot protect the linked code: mprotect");
-  if (memory->anonymous_only) {
-    error_from_errno(error, "the process may not make memory executable: mprotect");
-    return error_hint(error,
-                      "leave out GRAFT_SESSION_ANONYMOUS_MEMORY, so that code is in a memfd");
-  }
-  if (move_code_to_memfd(region))
-    return true;
-  error_from_errno(error, "the process may not make memory executable, and cannot use a memfd");
-  return error_hint(error, "allow memfd_create, or mprotect with PROT_EXEC");
+  return pages_seal(
+      memory, (struct pages){region->parts[GRAFT_CODE], region->part_sizes[GRAFT_CODE]},
+      (struct pages){region->parts[GRAFT_CONSTANTS], region->part_sizes[GRAFT_CONSTANTS]},
+      &region->is_in_memfd, error);
 }
 
 /* Under a memory limit nothing is kept, since it could crowd out a link that fits. */

@@ -23,19 +23,31 @@ static bool is_packed(const struct allocation *allocation) {
   return !allocation->region->owner;
 }
 
+/* A dedicated region fits a narrower gap than a packed one. */
+static bool allocate(struct memory *memory, const struct memory_request *request, bool is_private,
+                     struct allocation *allocation, graft_error **error) {
+  if (!request->is_alone && packed_can_hold(request, is_private)) {
+    graft_error *failure = NULL;
+    if (packed_allocate(memory, request, is_private, allocation, &failure))
+      return true;
+    if (graft_error_kind_of(failure) != GRAFT_ERROR_OUT_OF_REACH)
+      return error_move(error, failure);
+    graft_error_free(failure);
+  }
+  return dedicated_allocate(memory, request, allocation, error);
+}
+
 bool memory_allocate(struct memory *memory, const struct memory_request *request,
                      struct allocation *allocation, graft_error **error) {
-  if (memory->anonymous_only || memory->lacks_memfd || request->is_alone ||
-      !packed_can_hold(request))
-    return dedicated_allocate(memory, request, allocation, error);
-  graft_error *failure = NULL;
-  if (packed_allocate(memory, request, allocation, &failure))
-    return true;
-  /* A dedicated region needs no memfd, and fits a narrower gap. */
-  if (!memory->lacks_memfd && graft_error_kind_of(failure) != GRAFT_ERROR_OUT_OF_REACH)
-    return error_move(error, failure);
-  graft_error_free(failure);
-  return dedicated_allocate(memory, request, allocation, error);
+  if (!memory->anonymous_only && !memory->lacks_memfd) {
+    graft_error *failure = NULL;
+    if (allocate(memory, request, false, allocation, &failure))
+      return true;
+    if (!memory->lacks_memfd)
+      return error_move(error, failure);
+    graft_error_free(failure);
+  }
+  return allocate(memory, request, true, allocation, error);
 }
 
 bool memory_seal(struct memory *memory, struct allocation *allocation, graft_error **error) {
@@ -85,8 +97,8 @@ bool memory_patch(struct memory *memory, const struct allocation *allocation, ui
   struct region *region = allocation->region;
   uint8_t *place = (uint8_t *)(uintptr_t)address;
   lock_take(&memory->lock);
-  bool is_done = is_packed(allocation) ? patch_shared(memory, region, place, bytes, size, error)
-                                       : patch_private(place, bytes, size, error);
+  bool is_done = region->view ? patch_shared(memory, region, place, bytes, size, error)
+                              : patch_private(place, bytes, size, error);
   lock_release(&memory->lock);
   return is_done;
 }

@@ -18,21 +18,24 @@ static const size_t region_bytes = sizeof(struct region) + POOL_COUNT * sizeof(s
 
 /* The span must have an unwind entry for each function and one for what precedes them, and room to
  * align the segment in. */
-static uint64_t span_bytes(const struct memory_request *request, graft_protection part) {
+static uint64_t span_bytes(const struct memory_request *request, graft_protection part,
+                           bool is_private) {
   const struct segment *segment = &request->segments[part];
   uint64_t bytes = segment->size;
   if (part == GRAFT_CODE)
     bytes = max_u64(bytes, ((uint64_t)request->fde_count + 1) * UNWIND_STEP);
-  return align_up(bytes, GRANULE) + (segment->alignment > GRANULE ? segment->alignment : 0);
+  uint64_t unit = is_private && part != GRAFT_DATA ? PAGE_BYTES : GRANULE;
+  return align_up(bytes, unit) + (segment->alignment > unit ? segment->alignment : 0);
 }
 
-bool packed_can_hold(const struct memory_request *request) {
-  return span_bytes(request, GRAFT_CODE) + span_bytes(request, GRAFT_CONSTANTS) +
-             span_bytes(request, GRAFT_DATA) <=
-         LARGEST_PACKED;
+bool packed_can_hold(const struct memory_request *request, bool is_private) {
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < POOL_COUNT; i++)
+    bytes += span_bytes(request, i, is_private);
+  return bytes <= LARGEST_PACKED;
 }
 
-static bool open_packed(struct memory *memory, struct region *region, size_t pool_bytes,
+static bool open_packed(struct region *region, size_t pool_bytes,
                         const struct memory_request *request, graft_error **error) {
   size_t granules = pool_bytes / GRANULE;
   size_t table_bytes = align_up(unwind_table_size(granules * ENTRIES_PER_GRANULE), PAGE_BYTES);
@@ -51,7 +54,7 @@ static bool open_packed(struct memory *memory, struct region *region, size_t poo
     region->part_sizes[i] = pool_bytes;
     region->pools[i] = (struct pool){.tags = tags + i * granules, .capacity = (uint32_t)granules};
   }
-  return packed_map_views(memory, region, error);
+  return true;
 }
 
 void packed_destroy(struct memory *memory, struct region *region) {
@@ -62,14 +65,15 @@ void packed_destroy(struct memory *memory, struct region *region) {
 
 /* Called with the lock held, which it lets go of while it calls the dynamic loader. */
 static struct region *add_region(struct memory *memory, const struct memory_request *request,
-                                 graft_error **error) {
+                                 bool is_private, graft_error **error) {
   size_t pool_bytes = SMALLEST_POOL;
   while (pool_bytes < LARGEST_POOL && pool_bytes < memory->module_bytes)
     pool_bytes *= 2;
   uint64_t forks_seen = fork_count();
   lock_release(&memory->lock);
   struct region *region = heap_alloc_zeroed(memory->heap, region_bytes, error);
-  if (region && !open_packed(memory, region, pool_bytes, request, error)) {
+  if (region && !(open_packed(region, pool_bytes, request, error) &&
+                  (is_private || packed_map_views(memory, region, error)))) {
     packed_destroy(memory, region);
     region = NULL;
   }
@@ -109,11 +113,11 @@ static bool take_spans(struct region *region, const struct memory_request *reque
 }
 
 static struct region *find_room(struct memory *memory, const struct memory_request *request,
-                                const uint32_t lengths[POOL_COUNT], uint32_t spans[POOL_COUNT],
-                                graft_error **error) {
+                                bool is_private, const uint32_t lengths[POOL_COUNT],
+                                uint32_t spans[POOL_COUNT], graft_error **error) {
   for (struct list *item = memory->packed.next; item != &memory->packed; item = item->next) {
     struct region *region = CONTAINER_OF(item, struct region, in_memory);
-    if (!take_spans(region, request, lengths, spans))
+    if (is_private != !region->view || !take_spans(region, request, lengths, spans))
       continue;
     if (item != memory->packed.next) {
       list_remove(item);
@@ -121,7 +125,7 @@ static struct region *find_room(struct memory *memory, const struct memory_reque
     }
     return region;
   }
-  struct region *region = add_region(memory, request, error);
+  struct region *region = add_region(memory, request, is_private, error);
   return region && take_spans(region, request, lengths, spans) ? region : NULL;
 }
 
@@ -141,7 +145,7 @@ static void note_growth(struct region *region, graft_protection part) {
   }
   /* Pages that were written long ago would count twice as resident, once for each view. */
   size_t behind = align_down((size_t)now * GRANULE, FORGET_STEP);
-  if (part != GRAFT_DATA && behind > (size_t)before * GRANULE)
+  if (part != GRAFT_DATA && region->view && behind > (size_t)before * GRANULE)
     madvise(region_writable(region, region->parts[part]), behind, MADV_DONTNEED);
 }
 
@@ -158,18 +162,34 @@ static void describe_spans(struct region *region, const uint32_t spans[POOL_COUN
   }
 }
 
-bool packed_allocate(struct memory *memory, const struct memory_request *request,
+static struct pages pages_of(const struct allocation *allocation, graft_protection part) {
+  const struct region *region = allocation->region;
+  uint32_t span = allocation->spans[part];
+  if (span == NO_SPAN)
+    return (struct pages){0};
+  return (struct pages){region->parts[part] + (size_t)span * GRANULE,
+                        (size_t)pool_span_length(&region->pools[part], span) * GRANULE};
+}
+
+/* Free pages stay sealed until now, so that they share a mapping with their neighbours. */
+static bool open_private(const struct allocation *allocation, graft_error **error) {
+  return (pages_protect(pages_of(allocation, GRAFT_CODE), PROT_READ | PROT_WRITE) &&
+          pages_protect(pages_of(allocation, GRAFT_CONSTANTS), PROT_READ | PROT_WRITE)) ||
+         error_from_errno(error, "cannot make memory for code: mprotect");
+}
+
+bool packed_allocate(struct memory *memory, const struct memory_request *request, bool is_private,
                      struct allocation *allocation, graft_error **error) {
   uint32_t lengths[POOL_COUNT];
   size_t bytes = 0;
   for (size_t i = 0; i < POOL_COUNT; i++) {
-    lengths[i] = (uint32_t)(span_bytes(request, i) / GRANULE);
+    lengths[i] = (uint32_t)(span_bytes(request, i, is_private) / GRANULE);
     bytes += (size_t)lengths[i] * GRANULE;
   }
   if (!heap_charge(memory->heap, bytes, error))
     return false;
   lock_take(&memory->lock);
-  struct region *region = find_room(memory, request, lengths, allocation->spans, error);
+  struct region *region = find_room(memory, request, is_private, lengths, allocation->spans, error);
   if (region && !packed_unshare(memory, region, error)) {
     give_back_spans(region, allocation->spans, POOL_COUNT);
     region = NULL;
@@ -179,14 +199,15 @@ bool packed_allocate(struct memory *memory, const struct memory_request *request
     memory->empty_regions -= region->module_count++ == 0;
     region->idle_bytes -= min_u64(region->idle_bytes, bytes);
     allocation->view = region->view;
-    region->view->users++;
+    if (region->view)
+      region->view->users++;
     memory->module_bytes += bytes;
   }
   lock_release(&memory->lock);
   if (!region)
     heap_refund(memory->heap, bytes);
   allocation->region = region;
-  return region != NULL;
+  return region && (!is_private || open_private(allocation, error));
 }
 
 /* The process has forked since the link began to write. */
@@ -196,17 +217,18 @@ static bool carry_over(struct memory *memory, const struct allocation *allocatio
   if (!packed_unshare(memory, region, error))
     return false;
   for (size_t i = GRAFT_CODE; i <= GRAFT_CONSTANTS; i++) {
-    uint32_t span = allocation->spans[i];
-    if (span == NO_SPAN)
-      continue;
-    size_t offset = (size_t)(region->parts[i] - region->parts[GRAFT_CODE]) + (size_t)span * GRANULE;
-    memcpy(region->view->bytes + offset, allocation->view->bytes + offset,
-           (size_t)pool_span_length(&region->pools[i], span) * GRANULE);
+    struct pages span = pages_of(allocation, i);
+    if (span.size)
+      memcpy(region_writable(region, span.start),
+             allocation->view->bytes + (span.start - region->parts[GRAFT_CODE]), span.size);
   }
   return true;
 }
 
 bool packed_seal(struct memory *memory, struct allocation *allocation, graft_error **error) {
+  if (!allocation->view)
+    return pages_seal(memory, pages_of(allocation, GRAFT_CODE),
+                      pages_of(allocation, GRAFT_CONSTANTS), &(bool){false}, error);
   lock_take(&memory->lock);
   const struct region *region = allocation->region;
   bool is_sealed = (allocation->view == region->view && !packed_is_shared(region)) ||
@@ -248,7 +270,7 @@ static void trim_span(void *context, uint32_t first, uint32_t end) {
   size_t size = (size_t)(end - first) * GRANULE;
   struct span_tag *tags = region->pools[trimming->part].tags;
   discard_pages(&tags[first + 1], &tags[end - 1], MADV_DONTNEED);
-  if (trimming->part == GRAFT_DATA) {
+  if (trimming->part == GRAFT_DATA || !region->view) {
     discard_pages(start, start + size, MADV_DONTNEED);
   } else if (!packed_is_shared(region)) { /* or the other process may still run what was here */
     start = region_writable(region, start);

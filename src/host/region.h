@@ -7,6 +7,9 @@
  *
  *   header | unwind table, tags, data | code | constants           code and constants, writable
  *
+ * Without a memfd, a packed region has no view. Each module then gets whole private pages for its
+ * code and for its constants, and mprotect opens and seals them.
+ *
  * A dedicated region holds one module in private memory, which fills several times faster, and
  * mprotect seals it. Where the process may not make memory executable, the code moves to a memfd.
  *
@@ -43,7 +46,7 @@ struct region {
   bool is_in_memfd; /* its code is */
 
   /* A packed region's. */
-  struct view *view;   /* of code and constants */
+  struct view *view;   /* of code and constants, or NULL if they are private */
   uint64_t forks_seen; /* another process shares the memfd if this lags fork_count() */
   uint32_t module_count;
   uint32_t used_granules[POOL_COUNT]; /* the highest that each pool's top has been */
@@ -64,7 +67,7 @@ static inline bool region_lies_within(const struct region *region, uint64_t lowe
 
 /* Where the bytes at `address`, in a packed region's code or constants, are written. */
 static inline uint8_t *region_writable(const struct region *region, uint8_t *address) {
-  return region->view->bytes + (address - region->parts[GRAFT_CODE]);
+  return region->view ? region->view->bytes + (address - region->parts[GRAFT_CODE]) : address;
 }
 
 static inline struct region *region_pop(struct list *regions) {
@@ -77,8 +80,8 @@ static inline struct region *region_pop(struct list *regions) {
 enum {
   LARGEST_PACKED = 256 << 10
 };
-bool packed_can_hold(const struct memory_request *request);
-bool packed_allocate(struct memory *memory, const struct memory_request *request,
+bool packed_can_hold(const struct memory_request *request, bool is_private);
+bool packed_allocate(struct memory *memory, const struct memory_request *request, bool is_private,
                      struct allocation *allocation, graft_error **error);
 bool packed_seal(struct memory *memory, struct allocation *allocation, graft_error **error);
 void packed_add_unwind(const struct allocation *allocation, const struct unwind_entry *entries,
@@ -92,6 +95,19 @@ bool dedicated_seal(const struct memory *memory, struct region *region, graft_er
 void dedicated_free(struct memory *memory, struct region *region);
 void dedicated_destroy(struct memory *memory, struct region *region);
 
+/* pages.c, for private memory. */
+struct pages {
+  uint8_t *start;
+  size_t size;
+};
+
+/* Sets errno as it fails. */
+bool pages_protect(struct pages pages, int protection);
+
+/* Sets *is_in_memfd if the code had to move there. */
+bool pages_seal(const struct memory *memory, struct pages code, struct pages constants,
+                bool *is_in_memfd, graft_error **error);
+
 /* views.c, for packed regions. Call these with the lock held, once other threads know the region.
  */
 
@@ -100,7 +116,7 @@ void dedicated_destroy(struct memory *memory, struct region *region);
 bool packed_map_views(struct memory *memory, struct region *region, graft_error **error);
 
 static inline bool packed_is_shared(const struct region *region) {
-  return region->forks_seen != fork_count();
+  return region->view && region->forks_seen != fork_count();
 }
 
 /* Gives this process a memfd of its own, if a fork left it shared. */

@@ -245,6 +245,7 @@ static bool intercept_system_calls(void) {
 struct plan {
   work_function *work;
   enum fault kind;
+  uint64_t session_flags;
   bool follows_a_fork; /* so that the work begins by moving a region */
 };
 
@@ -272,6 +273,7 @@ static bool attempt(struct plan plan, size_t position, size_t *errors) {
   graft_session_options options = options_with(&ledger);
   if (plan.kind == SYSTEM_CALL) /* the default allocator makes system calls of its own */
     options = (graft_session_options){.size = sizeof options};
+  options.flags = plan.session_flags;
   graft_module *kept = NULL;
   graft_session *session = plan.follows_a_fork ? open_after_fork(&options, &kept) : NULL;
   graft_error *error;
@@ -315,9 +317,11 @@ static void fail_each_in_turn(struct plan plan) {
 static void fail_each(work_function *work, enum fault kind) {
   if ((kind == MALLOC && IS_SANITIZED) || (kind == SYSTEM_CALL && !intercept_system_calls()))
     skip();
-  fail_each_in_turn((struct plan){work, kind, false});
-  if (work == one_object || work == constructors_and_ifuncs)
-    fail_each_in_turn((struct plan){work, kind, true});
+  fail_each_in_turn((struct plan){work, kind, 0, false});
+  if (work != one_object && work != constructors_and_ifuncs)
+    return;
+  fail_each_in_turn((struct plan){work, kind, 0, true});
+  fail_each_in_turn((struct plan){work, kind, GRAFT_SESSION_ANONYMOUS_MEMORY, false});
 }
 
 static void allocator(void **state) {

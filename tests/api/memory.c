@@ -100,6 +100,18 @@ static void small_modules_share_mappings(void **state) {
   assert_resources_equal(before, resources_now());
 }
 
+static void anonymous_modules_share_regions(void **state) {
+  (void)state;
+  graft_session *session =
+      must_open((graft_session_options){.flags = GRAFT_SESSION_ANONYMOUS_MEMORY});
+  graft_module *first = must_load(session, "small.o", small);
+  for (int i = 0; i < 2000; i++)
+    assert_int_equal(call_long(must_load(session, "small.o", small), "check"), 1);
+  assert_int_equal(call_long(first, "check"), 1);
+  assert_in_range(resources_now().graft_mappings, 1, 8);
+  graft_session_free(session);
+}
+
 static void reused_memory_starts_afresh(void **state) {
   (void)state;
   const char *sources[] = {
@@ -161,6 +173,7 @@ int main(void) {
       cmocka_unit_test(the_limit_refuses_until_something_is_unloaded),
       cmocka_unit_test(no_mapping_is_writable_and_executable),
       cmocka_unit_test(small_modules_share_mappings),
+      cmocka_unit_test(anonymous_modules_share_regions),
       cmocka_unit_test(reused_memory_starts_afresh),
       cmocka_unit_test(large_modules_go_back_to_the_system),
       cmocka_unit_test(survivors_do_not_pin_their_neighbours),
