@@ -46,6 +46,7 @@ enum {
   DWARF_RETURN_ADDRESS = 16,
 
   DW_CFA_def_cfa = 0x0c,
+  DW_CFA_advance_loc = 0x40,
   DW_CFA_offset = 0x80,
   PCREL_SDATA4 = 0x1b,
   INDIRECT_PCREL_SDATA4 = 0x9b,
@@ -134,6 +135,8 @@ static bool put_frameless(struct writer *writer, uint32_t encoding, uint64_t sta
 static bool put_instructions(struct writer *writer, uint32_t encoding, struct bytes code) {
   uint32_t size = bits(encoding, 16, 8);
   uint32_t subtracted;
+  /* A debugger stops at the first instruction, where there is no frame yet. */
+  put_byte(writer, DW_CFA_advance_loc | 1);
   switch (bits(encoding, 24, 4)) {
   case MODE_RBP_FRAME:
     return put_rbp_frame(writer, encoding);
