@@ -141,7 +141,7 @@ static inline unsigned access_bytes(const struct instruction *instruction) {
 }
 
 static inline bool is_jump_class(const struct instruction *instruction) {
-  return class_of(instruction) == CLASS_JMP || class_of(instruction) == CLASS_JMP32;
+  return ((instruction->opcode - CLASS_JMP) & 6) == 0; /* or CLASS_JMP32, which is next */
 }
 
 /* Whether it is a jump or a call that holds the distance to its target. */

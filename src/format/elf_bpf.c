@@ -234,8 +234,8 @@ static bool add_relocation(struct bpf_reader *reader, const struct bpf_relocatio
                         (struct edge){offset, relocation->kind, target, relocation->addend});
 }
 
-static bool add_hidden_branch(struct bpf_reader *reader, const struct piece *piece,
-                              uint32_t offset) {
+__attribute__((noinline)) static bool
+add_hidden_branch(struct bpf_reader *reader, const struct piece *piece, uint32_t offset) {
   const struct bpf_section *section = &reader->sections[piece->section];
   const struct instruction *in = instruction_at(section->bytes.data + piece->offset + offset);
   uint64_t target = piece->offset + offset + (uint64_t)distance_of(in) * INSTRUCTION_BYTES;
@@ -254,6 +254,7 @@ static bool read_hidden_branches(struct bpf_reader *reader, const struct piece *
   const struct instruction *code =
       instruction_at(reader->sections[piece->section].bytes.data + piece->offset);
   const struct instruction *end = code + piece->size / INSTRUCTION_BYTES;
+#pragma GCC unroll 4
   for (const struct instruction *in = code; in < end; in++)
     if (UNLIKELY(is_jump_class(in)) &&
         (uint64_t)(in - code + distance_of(in)) >= (uint64_t)(end - code) && is_relative(in) &&
@@ -263,6 +264,9 @@ static bool read_hidden_branches(struct bpf_reader *reader, const struct piece *
 }
 
 static bool add_edges(struct bpf_reader *reader, const struct bpf_relocations *relocations) {
+  if (!VECTOR_RESERVE(reader->graph->arena, &reader->graph->edges,
+                      2 * (size_t)relocations->all.count))
+    return false;
   VECTOR_FOR_EACH (relocation, &relocations->all)
     if (!add_relocation(reader, relocation))
       return false;

@@ -1,7 +1,7 @@
 /* Cutting a BPF object's code into functions, and its .jumptables into tables. */
 #include "format/elf_bpf.h"
 
-#include <stdlib.h>
+#include "base/sort.h"
 
 static bool add_cut(struct bpf_reader *reader, uint32_t section, uint64_t offset, uint64_t size,
                     const char *name) {
@@ -68,7 +68,7 @@ static void sort_cuts(struct bpf_reader *reader) {
   struct piece *cuts = reader->pieces.items;
   if (!reader->pieces.count)
     return;
-  qsort(cuts, reader->pieces.count, sizeof *cuts, compare_cuts);
+  sort_items(cuts, reader->pieces.count, sizeof *cuts, compare_cuts);
   struct piece *last = cuts;
   VECTOR_FOR_EACH (cut, &reader->pieces)
     if (cut->section != last->section || cut->offset - last->offset >= max_u64(last->size, 1))
@@ -111,9 +111,12 @@ static bool make_block(struct bpf_reader *reader, struct piece *piece) {
 }
 
 bool bpf_cut_sections(struct bpf_reader *reader, const struct bpf_relocations *relocations) {
-  if (!collect_cuts(reader, relocations))
+  if (!VECTOR_RESERVE(reader->graph->arena, &reader->pieces, reader->elf->symbol_count) ||
+      !collect_cuts(reader, relocations))
     return false;
   sort_cuts(reader);
+  if (!VECTOR_RESERVE(reader->graph->arena, &reader->graph->blocks, reader->pieces.count))
+    return false;
   VECTOR_FOR_EACH (piece, &reader->pieces) {
     bool is_last = piece + 1 == piece_end || piece[1].section != piece->section;
     uint32_t room =

@@ -48,7 +48,7 @@ void draft_lay_out(struct draft *draft, const struct vm *vm) {
     added += joint->padding + joint->size;
   }
 
-  draft->stubs_offset = align_up(draft->bytes.count + added, STUB_BYTES);
+  draft->stubs_offset = align_up(draft->bytes.count + added + DRAFT_SLACK, STUB_BYTES);
   draft->size = draft->stubs_offset + draft->bail_count * STUB_BYTES;
   for (uint32_t i = 0; i < vm->address_tables.count; i++) {
     draft->tables[i].offset = draft->size;
@@ -59,11 +59,9 @@ void draft_lay_out(struct draft *draft, const struct vm *vm) {
 
 /* These two may write DRAFT_SLACK bytes too many. */
 static uint8_t *copy_bytes(uint8_t *at, const uint8_t *from, size_t size) {
-  size_t done = 0;
-  do {
+  memcpy(at, from, DRAFT_SLACK);
+  for (size_t done = DRAFT_SLACK; done < size; done += DRAFT_SLACK)
     memcpy(at + done, from + done, DRAFT_SLACK);
-    done += DRAFT_SLACK;
-  } while (done < size);
   return at + size;
 }
 
@@ -96,37 +94,36 @@ static uint8_t *emit_stub(uint8_t *at, uint32_t pc) {
   return x86_immediate(at, 0x65ff | offsetof(graft_bpf_call, interpreter_gate) << 16, 3);
 }
 
-static void assemble_instructions(const struct draft *draft, const struct vm *vm, uint8_t *memory) {
-  const uint8_t *bytes = draft->bytes.items, *stub = memory + draft->stubs_offset;
-  uint8_t *at = memset(memory, BREAKPOINT, FIRST_OFFSET);
-  at += FIRST_OFFSET;
-  uint32_t copied = 0;
-  VECTOR_FOR_EACH (joint, &draft->joints) {
-    at = copy_bytes(at, bytes + copied, joint->draft_offset - copied);
-    copied = joint->draft_offset;
-    if (joint->padding) {
-      at = emit_padding(at - joint->lead, joint->padding);
-      at = copy_bytes(at, bytes + copied - joint->lead, joint->lead);
+static void assemble_code(const struct draft *draft, const struct vm *vm, uint8_t *memory) {
+  const uint8_t *bytes = draft->bytes.items, *copied = bytes;
+  const uint32_t *offsets = vm->native_offsets;
+  uint8_t *at = (uint8_t *)memset(memory, BREAKPOINT, FIRST_OFFSET) + FIRST_OFFSET;
+  uint8_t *stub = memory + draft->stubs_offset;
+  VECTOR_FOR_EACH (next, &draft->joints) {
+    struct joint joint = *next;
+    if (!joint.size && !joint.padding)
+      continue;
+    at = copy_bytes(at, copied, bytes + joint.draft_offset - copied);
+    copied = bytes + joint.draft_offset;
+    if (joint.padding) {
+      at = emit_padding(at - joint.lead, joint.padding);
+      at = copy_bytes(at, copied - joint.lead, joint.lead);
     }
-    if (joint->kind == JOINT_BAIL) {
-      at = emit_joint(at, joint, stub);
-      stub += STUB_BYTES;
-    } else if (joint->kind == JOINT_TABLE) {
-      at = emit_joint(at, joint, memory + draft->tables[joint->target].offset);
-    } else if (joint->kind != JOINT_LEADER) {
-      at = emit_joint(at, joint, memory + vm->native_offsets[joint->target]);
+    if (joint.kind == JOINT_BAIL) {
+      at = emit_joint(at, &joint, stub);
+      stub = emit_stub(stub, joint.target);
+    } else if (joint.kind == JOINT_TABLE) {
+      at = emit_joint(at, &joint, memory + draft->tables[joint.target].offset);
+    } else if (joint.kind != JOINT_LEADER) {
+      at = emit_joint(at, &joint, memory + offsets[joint.target]);
     }
   }
-  copy_bytes(at, bytes + copied, draft->bytes.count - copied);
+  copy_bytes(at, copied, bytes + draft->bytes.count - copied);
 }
 
 void draft_assemble(const struct draft *draft, const struct vm *vm, uint8_t *memory) {
-  assemble_instructions(draft, vm, memory);
-  uint8_t *at = memory + draft->stubs_offset;
-  VECTOR_FOR_EACH (joint, &draft->joints)
-    if (joint->kind == JOINT_BAIL)
-      at = emit_stub(at, joint->target);
-
+  assemble_code(draft, vm, memory);
+  uint8_t *at = memory + draft->stubs_offset + (size_t)draft->bail_count * STUB_BYTES;
   for (uint32_t i = 0; i < vm->address_tables.count; i++) {
     const struct address_table *table = &vm->address_tables.items[i];
     const struct table_copy *copy = &draft->tables[i];

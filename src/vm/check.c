@@ -73,10 +73,22 @@ static const uint64_t shapes[256] = {
     SIZES(CLASS_STX | MODE_MEMORY, PLAIN | MEMORY | USES_SRC),
     SIZES(CLASS_STX | MODE_ATOMIC, SPECIAL | MEMORY | USES_SRC | USES_IMM),
 };
+
+/* By the byte that holds both registers: a bit for dst, or zero if either is r10 or above. */
+#define SRC(n) [(n) << 4] = 1, 2, 4, 8, 16, 32, 64, 128, 256, 512
+static const uint16_t usual_destinations[256] = {
+    SRC(0), SRC(1), SRC(2), SRC(3), SRC(4), SRC(5), SRC(6), SRC(7), SRC(8), SRC(9),
+};
 /* clang-format on */
 
 enum {
-  ALL_REGISTERS = (1 << FRAME_POINTER) - 1
+  ALL_REGISTERS = (1 << FRAME_POINTER) - 1,
+  SHALLOW_CALL_DEPTH = 8,
+};
+
+struct call {
+  graft_bpf_program *caller;
+  const graft_bpf_program *callee;
 };
 
 struct checker {
@@ -85,11 +97,20 @@ struct checker {
   graft_bpf_program *function;
   uint32_t pc;
   int32_t lowest_offset; /* from r10 */
+  struct arena *scratch;
+  VECTOR(struct call) calls;
+  bool has_open_function;
 };
 
-static bool reject(const struct checker *checker, const char *cause) {
+__attribute__((cold)) static bool reject(const struct checker *checker, const char *cause) {
   return vm_fail_at(checker->vm, checker->error, GRAFT_ERROR_MALFORMED, checker->pc,
                     "%s (opcode 0x%02x)", cause, checker->vm->code[checker->pc].opcode);
+}
+
+/* The function can go on in code that is not its own: by a jump, a tail call or callx. */
+static void mark_open(struct checker *checker) {
+  checker->function->clobbers = ALL_REGISTERS;
+  checker->has_open_function = true;
 }
 
 static bool refuse_kernel_object(const struct checker *checker, const char *what) {
@@ -132,7 +153,8 @@ static bool check_atomic(struct checker *checker, const struct instruction *in) 
 }
 
 /* Turns the forms that name something into the plain one. */
-static bool resolve_lddw(const struct checker *checker, struct instruction *in) {
+__attribute__((cold)) static bool resolve_lddw(const struct checker *checker,
+                                               struct instruction *in) {
   const struct vm *vm = checker->vm;
   if (in->src > LDDW_VALUE_BY_INDEX || (in[1].imm && in->src != 2 && in->src != 6))
     return reject(checker, "a reserved field is not zero");
@@ -162,16 +184,16 @@ static bool check_lddw(struct checker *checker) {
   return true;
 }
 
-/* Only a lddw's second half and padding have opcode zero; anywhere else it is refused in turn. */
+/* Only a lddw's second half and padding have opcode zero. */
 static inline bool check_target(const struct checker *checker, int64_t target, bool is_call) {
   const struct vm *vm = checker->vm;
   if (target < 0 || target >= vm->count)
     return reject(checker,
                   is_call ? "it calls outside the program" : "it jumps out of the program");
-  if (vm->code[target].opcode == 0 && target > 0 && vm->code[target - 1].opcode == OP_LDDW)
-    return reject(checker, "it jumps into the middle of a lddw");
-  if (vm->marks[target] & MARK_INSIDE)
-    return reject(checker, "it jumps out of the program");
+  if (vm->code[target].opcode == 0)
+    return reject(checker, target > 0 && vm->code[target - 1].opcode == OP_LDDW
+                               ? "it jumps into the middle of a lddw"
+                               : "it jumps out of the program");
   vm->marks[target] |= MARK_LEADER | (!is_call && target <= checker->pc ? MARK_LOOP : 0);
   return true;
 }
@@ -182,7 +204,7 @@ static inline bool check_jump(struct checker *checker, int64_t distance) {
   if (checker->vm->options.max_steps)
     checker->vm->marks[checker->pc + 1] |= MARK_LEADER;
   if (!function_holds(checker->function, target))
-    checker->function->clobbers = ALL_REGISTERS;
+    mark_open(checker);
   return check_target(checker, target, false);
 }
 
@@ -194,7 +216,7 @@ static bool refuse_helper(const struct checker *checker, uint32_t number) {
   return error_hint(checker->error, "a host can supply it with graft_bpf_add_helper");
 }
 
-static bool bind_helper(const struct checker *checker, struct instruction *in, uint64_t number) {
+static bool bind_helper(struct checker *checker, struct instruction *in, uint64_t number) {
   struct vm *vm = checker->vm;
   uint32_t index = vm_find_helper(vm, number);
   if (index == GRAFT_NONE) {
@@ -206,13 +228,13 @@ static bool bind_helper(const struct checker *checker, struct instruction *in, u
       return false;
   }
   if (vm->helpers.items[index].function == helper_tail_call)
-    checker->function->clobbers = ALL_REGISTERS;
+    mark_open(checker);
   in->src = CALL_HELPER;
   in->imm = (int32_t)index;
   return true;
 }
 
-static bool check_call(const struct checker *checker) {
+static bool check_call(struct checker *checker) {
   struct instruction *in = &checker->vm->code[checker->pc];
   if (in->src == CALL_HELPER)
     return bind_helper(checker, in, (uint32_t)in->imm);
@@ -225,20 +247,21 @@ static bool check_call(const struct checker *checker) {
   uint64_t number = EXTERN_NUMBER | code_address(target);
   if (target < 0 && vm_find_helper(checker->vm, number) != GRAFT_NONE)
     return bind_helper(checker, in, number);
-  return check_target(checker, target, true);
+  return check_target(checker, target, true) &&
+         VECTOR_PUSH(checker->scratch, &checker->calls,
+                     (struct call){checker->function, vm_function_at(checker->vm, target)});
 }
 
 static bool check_control(struct checker *checker, const struct instruction *in) {
   struct vm *vm = checker->vm;
   uint8_t *marks = &vm->marks[checker->pc];
-  graft_bpf_program *function = checker->function;
   switch (in->opcode) {
   case OP_CALL:
     marks[0] |= MARK_LEADER;
     marks[1] |= MARK_LEADER;
     return check_call(checker);
   case OP_CALLX:
-    function->clobbers = ALL_REGISTERS; /* it may be a tail call */
+    mark_open(checker);
     /* fallthrough */
   case OP_EXIT:
     marks[0] |= MARK_LEADER;
@@ -254,7 +277,8 @@ static bool check_control(struct checker *checker, const struct instruction *in)
   return check_jump(checker, distance_of(in));
 }
 
-static bool check_special(struct checker *checker, const struct instruction *in) {
+__attribute__((noinline)) static bool check_special(struct checker *checker,
+                                                    const struct instruction *in) {
   switch (class_of(in)) {
 
   case CLASS_STX:
@@ -289,15 +313,15 @@ static bool check_ending(struct checker *checker) {
   if (opcode == OP_EXIT || opcode == OP_GOTO || opcode == OP_GOTOL || opcode == OP_GOTOX)
     return true;
   /* A call may never return, and assembly may run on into the next function. */
-  checker->function->clobbers = ALL_REGISTERS;
+  mark_open(checker);
   return opcode == OP_CALL || opcode == OP_CALLX ||
          (checker->vm->marks[checker->pc + 1] & MARK_FUNCTION) ||
          reject(checker, "the program can run off its end");
 }
 
 /* For an instruction with r10 or above, or with more fields set than its opcode always has. */
-static bool check_odd_fields(struct checker *checker, const struct instruction *in,
-                             uint64_t shape) {
+__attribute__((noinline)) static bool
+check_odd_fields(struct checker *checker, const struct instruction *in, uint64_t shape) {
   if (!shape)
     return reject(checker, "there is no such instruction");
   if (!has_clean_fields(in, shape) && !is_alu_variant(in))
@@ -308,19 +332,16 @@ static bool check_odd_fields(struct checker *checker, const struct instruction *
     return reject(checker, "r10 is read-only");
   if (in->dst == FRAME_POINTER || in->src == FRAME_POINTER)
     note_frame_use(checker, in, shape);
+  checker->function->clobbers |= 1U << in->dst;
   return true;
 }
 
-static inline bool is_usual(const struct instruction *in, uint64_t shape) {
-  return has_clean_fields(in, shape) && in->dst < FRAME_POINTER && in->src < FRAME_POINTER;
-}
-
 /* Returns the next instruction, or NULL if this one is bad. */
-__attribute__((noinline)) static const struct instruction *
-check_instruction(struct checker *checker, const struct instruction *in) {
-  uint64_t shape = shapes[in->opcode];
+static const struct instruction *check_instruction(struct checker *checker,
+                                                   const struct instruction *in, uint64_t shape,
+                                                   bool is_usual) {
   checker->pc = in - checker->vm->code;
-  if ((!shape || !is_usual(in, shape)) && !check_odd_fields(checker, in, shape))
+  if ((!shape || !is_usual) && !check_odd_fields(checker, in, shape))
     return NULL;
   if (shape & JUMPS)
     return check_jump(checker, in->offset + 1) ? in + 1 : NULL;
@@ -335,23 +356,44 @@ static bool check_function(struct checker *checker) {
   unsigned destinations = 0;
   for (const struct instruction *end = &checker->vm->code[checker->function->end]; in < end;) {
     uint64_t shape = shapes[in->opcode];
-    destinations |= 1U << in->dst;
-    if (LIKELY((shape & PLAIN) && is_usual(in, shape)))
+    unsigned destination = usual_destinations[((const uint8_t *)in)[1]];
+    bool is_usual = destination && has_clean_fields(in, shape);
+    destinations |= destination;
+    if (LIKELY(is_usual && (shape & PLAIN)))
       in++;
-    else if (!(in = check_instruction(checker, in)))
+    else if (!(in = check_instruction(checker, in, shape, is_usual)))
       return false;
   }
   checker->function->clobbers |= destinations;
   return check_ending(checker);
 }
 
-bool vm_check(struct vm *vm, graft_error **error) {
-  struct checker checker = {.vm = vm, .error = error, .lowest_offset = -MIN_FRAME_BYTES};
+/* A stack must be cleared before its first use, so most modules are better off with a small one. */
+static bool calls_are_shallow(const struct checker *checker) {
+  for (bool has_grown = !checker->has_open_function; has_grown;) {
+    has_grown = false;
+    VECTOR_FOR_EACH (call, &checker->calls) {
+      if (call->caller->height > call->callee->height)
+        continue;
+      call->caller->height = call->callee->height + 1;
+      if (call->caller->height == SHALLOW_CALL_DEPTH)
+        return false;
+      has_grown = true;
+    }
+  }
+  return !checker->has_open_function;
+}
+
+bool vm_check(struct vm *vm, struct arena *scratch) {
+  struct checker checker = {
+      .vm = vm, .error = scratch->error, .scratch = scratch, .lowest_offset = -MIN_FRAME_BYTES};
   VECTOR_FOR_EACH (function, &vm->functions) {
     checker.function = function;
     if (function->start < function->end && !check_function(&checker))
       return false;
   }
   vm->frame_bytes = align_up(-checker.lowest_offset, 16);
+  vm->stack_bytes =
+      vm->frame_bytes * (calls_are_shallow(&checker) ? SHALLOW_CALL_DEPTH : MAX_CALL_DEPTH);
   return true;
 }

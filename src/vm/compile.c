@@ -45,23 +45,6 @@ static bool make_room(struct compiler *compiler) {
   return true;
 }
 
-/* The loads of classic BPF, and the instruction that traps, are left to the interpreter. */
-static uint32_t compile_class_ld(struct compiler *compiler, const struct instruction *in) {
-  if (in->opcode == OP_LDDW)
-    return compile_lddw(compiler, in);
-  bail_if(compiler, ALWAYS, compiler->at);
-  return 1;
-}
-
-static uint32_t compile_instruction(struct compiler *compiler, const struct instruction *in) {
-  static instruction_compiler *const by_class[8] = {
-      [CLASS_LD] = compile_class_ld, [CLASS_LDX] = compile_load,    [CLASS_ST] = compile_store,
-      [CLASS_STX] = compile_store,   [CLASS_JMP] = compile_control, [CLASS_JMP32] = compile_control,
-  };
-  instruction_compiler *compile = by_class[class_of(in)];
-  return compile ? compile(compiler, in) : alu_compilers[in->opcode >> 3](compiler, in);
-}
-
 static bool compile_function(struct compiler *compiler, const graft_bpf_program *function) {
   const struct instruction *code = compiler->code;
   const uint8_t *marks = compiler->marks;
@@ -75,7 +58,7 @@ static bool compile_function(struct compiler *compiler, const graft_bpf_program 
       compiler->pc = pc;
       if (marks[pc] & MARK_LEADER)
         start_leader(compiler);
-      pc += compile_instruction(compiler, &code[pc]);
+      pc += instruction_compilers[code[pc].opcode](compiler, &code[pc]);
     }
   }
   return true;
@@ -114,8 +97,7 @@ bool vm_compile(struct vm *vm, struct arena *scratch, struct draft *draft) {
 uint64_t vm_native_range(const graft_bpf_program *function, uint64_t *size) {
   const struct vm *vm = function->vm;
   /* A leader follows every function, if only one that traps. */
-  uint32_t end = vm_function_at(vm, function->start)->end;
-  *size = vm->native_offsets[end] - vm->native_offsets[function->start];
+  *size = vm->native_offsets[function->end] - vm->native_offsets[function->start];
   return vm->native + vm->native_offsets[function->start];
 }
 

@@ -30,7 +30,7 @@ enum {
   NATIVE_ALIGNMENT = 32,
   FIRST_OFFSET = NATIVE_ALIGNMENT, /* so that no leader has offset zero */
   LOOP_ALIGNMENT = 16,
-  DRAFT_SLACK = 16, /* bytes after a draft that may be read */
+  DRAFT_SLACK = 32, /* bytes after a draft that may be read */
 };
 
 enum joint_kind {
@@ -162,8 +162,8 @@ bool are_dead(struct compiler *compiler, unsigned registers, uint32_t pc);
 
 /* These compile the instruction at compiler->pc, and return how many they took. */
 typedef uint32_t instruction_compiler(struct compiler *compiler, const struct instruction *in);
-extern instruction_compiler *const alu_compilers[32]; /* by the opcode's top five bits */
-uint32_t compile_lddw(struct compiler *compiler, const struct instruction *in);
+extern instruction_compiler *const instruction_compilers[256]; /* by opcode */
+
 uint32_t compile_control(struct compiler *compiler, const struct instruction *in);
 /* Zero if no dispatch through an address table starts here. */
 uint32_t compile_dispatch(struct compiler *compiler, const struct instruction *in);

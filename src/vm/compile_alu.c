@@ -21,8 +21,8 @@ static bool continues(const struct instruction *in, const struct instruction *ne
   return next->opcode == (class_of(in) | operation) && next->dst == in->dst;
 }
 
-static uint8_t *emit_multiply(uint8_t *at, unsigned width, unsigned to, unsigned from,
-                              int32_t factor) {
+static inline uint8_t *emit_multiply(uint8_t *at, unsigned width, unsigned to, unsigned from,
+                                     int32_t factor) {
   if (factor == 2 || factor == 3 || factor == 5 || factor == 9)
     return x86_memory(at, width | X_LEA, to,
                       (struct x86_address){from, from, __builtin_ctz(factor - 1), 0});
@@ -61,50 +61,87 @@ __attribute__((noinline)) static uint32_t compile_rotation(struct compiler *comp
   return 4;
 }
 
-/* A move and the instruction after it, as one three-address instruction; or NULL. */
-static uint8_t *emit_three_address(uint8_t *at, const struct instruction *in,
-                                   const struct instruction *next) {
-  unsigned width = width_of(in), to = machine_register(in->dst), from = machine_register(in->src);
-  if (next->dst != in->dst || class_of(next) != class_of(in))
-    return NULL;
-  switch (next->opcode - class_of(in)) {
-  case ALU_ADD:
-    return x86_memory(at, width | X_LEA, to, x86_at(from, next->imm));
-  case ALU_ADD | SOURCE_REGISTER: {
-    unsigned other = next->src == in->dst ? from : machine_register(next->src);
-    return x86_memory(at, width | X_LEA, to, (struct x86_address){from, other, 0, 0});
-  }
-  case ALU_MUL:
-    return emit_multiply(at, width, to, from, next->imm);
-  case ALU_AND:
-    if (next->imm != UINT8_MAX && next->imm != UINT16_MAX)
-      return NULL;
-    return x86_registers(at, next->imm == UINT8_MAX ? X_MOVZX8 : X_MOVZX16, to, from);
-  default:
-    return NULL;
-  }
+/* The end of an instruction that leaves nothing known about its destination. */
+static uint32_t finish(struct compiler *compiler, const struct instruction *in, uint8_t *end) {
+  compiler->at = end;
+  forget_window(compiler, in->dst);
+  return 1;
+}
+
+static uint32_t compile_plain_move(struct compiler *compiler, const struct instruction *in) {
+  compiler->at =
+      x86_move(compiler->at, width_of(in), machine_register(in->dst), machine_register(in->src));
+  if (width_of(in))
+    move_window(compiler, in->dst, in->src, 0);
+  else
+    forget_window(compiler, in->dst);
+  return 1;
+}
+
+__attribute__((noinline)) static uint32_t compile_sign_extension(struct compiler *compiler,
+                                                                 const struct instruction *in) {
+  unsigned opcode = in->offset == 8 ? X_MOVSX8 : in->offset == 16 ? X_MOVSX16 : X_MOVSXD;
+  return finish(compiler, in,
+                x86_registers(compiler->at, width_of(in) | opcode, machine_register(in->dst),
+                              machine_register(in->src)));
+}
+
+/* These make one three-address instruction of a move and what follows it. */
+static uint32_t compile_move_and_add(struct compiler *compiler, const struct instruction *in) {
+  compiler->at = x86_memory(compiler->at, width_of(in) | X_LEA, machine_register(in->dst),
+                            x86_at(machine_register(in->src), in[1].imm));
+  if (width_of(in))
+    move_window(compiler, in->dst, in->src, in[1].imm);
+  else
+    forget_window(compiler, in->dst);
+  return 2;
+}
+
+static uint32_t compile_move_and_sum(struct compiler *compiler, const struct instruction *in) {
+  struct x86_address sum = {machine_register(in->src),
+                            machine_register(in[1].src == in->dst ? in->src : in[1].src), 0, 0};
+  return 1 + finish(compiler, in,
+                    x86_memory(compiler->at, width_of(in) | X_LEA, machine_register(in->dst), sum));
+}
+
+static uint32_t compile_move_and_multiply(struct compiler *compiler, const struct instruction *in) {
+  return 1 + finish(compiler, in,
+                    emit_multiply(compiler->at, width_of(in), machine_register(in->dst),
+                                  machine_register(in->src), in[1].imm));
+}
+
+static uint32_t compile_move_and_mask(struct compiler *compiler, const struct instruction *in) {
+  if (in[1].imm != UINT8_MAX && in[1].imm != UINT16_MAX)
+    return compile_plain_move(compiler, in);
+  return 1 + finish(compiler, in,
+                    x86_registers(compiler->at, in[1].imm == UINT8_MAX ? X_MOVZX8 : X_MOVZX16,
+                                  machine_register(in->dst), machine_register(in->src)));
+}
+
+static uint32_t compile_move_and_shift(struct compiler *compiler, const struct instruction *in) {
+  unsigned third = operation_of(peek(compiler, 2));
+  return (third == ALU_LSH || third == ALU_RSH) && compile_rotation(compiler, in)
+             ? 4
+             : compile_plain_move(compiler, in);
 }
 
 static uint32_t compile_register_move(struct compiler *compiler, const struct instruction *in) {
-  unsigned width = width_of(in), to = machine_register(in->dst), from = machine_register(in->src);
-  if (in->offset) {
-    unsigned opcode = in->offset == 8 ? X_MOVSX8 : in->offset == 16 ? X_MOVSX16 : X_MOVSXD;
-    compiler->at = x86_registers(compiler->at, width | opcode, to, from);
-    forget_window(compiler, in->dst);
-    return 1;
-  }
+  static instruction_compiler *const by_next[32] = {
+      [ALU_ADD >> 3] = compile_move_and_add,
+      [(ALU_ADD | SOURCE_REGISTER) >> 3] = compile_move_and_sum,
+      [ALU_MUL >> 3] = compile_move_and_multiply,
+      [ALU_AND >> 3] = compile_move_and_mask,
+      [ALU_LSH >> 3] = compile_move_and_shift,
+      [ALU_RSH >> 3] = compile_move_and_shift,
+  };
+  if (in->offset)
+    return compile_sign_extension(compiler, in);
   const struct instruction *next = peek(compiler, 1);
-  if ((operation_of(next) == ALU_LSH || operation_of(next) == ALU_RSH) &&
-      compile_rotation(compiler, in))
-    return 4;
-
-  uint8_t *end = emit_three_address(compiler->at, in, next);
-  compiler->at = end ? end : x86_move(compiler->at, width, to, from);
-  if (width && (!end || continues(in, next, ALU_ADD)))
-    move_window(compiler, in->dst, in->src, end ? next->imm : 0);
-  else
-    forget_window(compiler, in->dst);
-  return end ? 2 : 1;
+  instruction_compiler *fused = class_of(next) == class_of(in) ? by_next[next->opcode >> 3] : NULL;
+  /* A rotation may shift the original first. */
+  if (!fused || (next->dst != in->dst && fused != compile_move_and_shift))
+    fused = compile_plain_move;
+  return fused(compiler, in);
 }
 
 static uint32_t compile_left_shift(struct compiler *compiler, const struct instruction *in) {
@@ -128,13 +165,6 @@ static uint32_t compile_left_shift(struct compiler *compiler, const struct instr
       return taken;
   }
   compiler->at = x86_shift(compiler->at, width, DO_SHL, dst, in->imm & (bits_of(in) - 1));
-  return 1;
-}
-
-/* The end of an instruction that leaves nothing known about its destination. */
-static uint32_t finish(struct compiler *compiler, const struct instruction *in, uint8_t *end) {
-  compiler->at = end;
-  forget_window(compiler, in->dst);
   return 1;
 }
 
@@ -203,27 +233,12 @@ static uint32_t compile_negation(struct compiler *compiler, const struct instruc
       x86_registers(compiler->at, width_of(in) | X_UNARY, DO_NEG, machine_register(in->dst)));
 }
 
-#define ROW(operation, with_constant, with_register)                                               \
-  [(operation) >> 3] = (with_constant), (with_register)
-
-instruction_compiler *const alu_compilers[32] = {
-    ROW(ALU_ADD, compile_with_constant, compile_with_register),
-    ROW(ALU_SUB, compile_with_constant, compile_with_register),
-    ROW(ALU_OR, compile_with_constant, compile_with_register),
-    ROW(ALU_AND, compile_with_constant, compile_with_register),
-    ROW(ALU_XOR, compile_with_constant, compile_with_register),
-    ROW(ALU_MOV, compile_constant_move, compile_register_move),
-    ROW(ALU_MUL, compile_multiplication, compile_multiplication),
-    ROW(ALU_DIV, compile_division, compile_division),
-    ROW(ALU_MOD, compile_division, compile_division),
-    ROW(ALU_LSH, compile_left_shift, compile_variable_shift),
-    ROW(ALU_RSH, compile_right_shift, compile_variable_shift),
-    ROW(ALU_ARSH, compile_right_shift, compile_variable_shift),
-    ROW(ALU_NEG, compile_negation, NULL),
-    ROW(ALU_END, compile_byte_order, compile_byte_order),
-};
-
-uint32_t compile_lddw(struct compiler *compiler, const struct instruction *in) {
+static uint32_t compile_class_ld(struct compiler *compiler, const struct instruction *in) {
+  /* The loads of classic BPF, and the instruction that traps, are left to the interpreter. */
+  if (in->opcode != OP_LDDW) {
+    bail_if(compiler, ALWAYS, compiler->at);
+    return 1;
+  }
   uint64_t value = wide_immediate(in);
   unsigned dst = machine_register(in->dst);
   const struct instruction *next = peek(compiler, 2);
@@ -238,3 +253,28 @@ uint32_t compile_lddw(struct compiler *compiler, const struct instruction *in) {
   set_constant_window(compiler, in->dst, value);
   return 2;
 }
+
+/* The opcodes that share their top five bits, by class. */
+#define CLASSES(arithmetic)                                                                        \
+  compile_class_ld, compile_load, compile_store, compile_store, (arithmetic), compile_control,     \
+      compile_control, (arithmetic)
+#define ROW(operation, with_constant, with_register)                                               \
+  [operation] = CLASSES(with_constant), CLASSES(with_register)
+
+instruction_compiler *const instruction_compilers[256] = {
+    ROW(ALU_ADD, compile_with_constant, compile_with_register),
+    ROW(ALU_SUB, compile_with_constant, compile_with_register),
+    ROW(ALU_MUL, compile_multiplication, compile_multiplication),
+    ROW(ALU_DIV, compile_division, compile_division),
+    ROW(ALU_OR, compile_with_constant, compile_with_register),
+    ROW(ALU_AND, compile_with_constant, compile_with_register),
+    ROW(ALU_LSH, compile_left_shift, compile_variable_shift),
+    ROW(ALU_RSH, compile_right_shift, compile_variable_shift),
+    ROW(ALU_NEG, compile_negation, NULL),
+    ROW(ALU_MOD, compile_division, compile_division),
+    ROW(ALU_XOR, compile_with_constant, compile_with_register),
+    ROW(ALU_MOV, compile_constant_move, compile_register_move),
+    ROW(ALU_ARSH, compile_right_shift, compile_variable_shift),
+    ROW(ALU_END, compile_byte_order, compile_byte_order),
+    [OP_MAY_GOTO] = compile_control,
+};

@@ -12,7 +12,7 @@ static const uint8_t conditions[16] = {
     [JUMP_SET >> 4] = IF_NOT_EQUAL,
 };
 
-static uint8_t *emit_comparison(uint8_t *at, const struct instruction *in) {
+static inline uint8_t *emit_comparison(uint8_t *at, const struct instruction *in) {
   unsigned width = width_of(in), dst = machine_register(in->dst), src = machine_register(in->src);
   if (operation_of(in) == JUMP_SET)
     return in->opcode & SOURCE_REGISTER
@@ -36,24 +36,32 @@ static uint8_t *emit_conditional_move(uint8_t *at, enum x86_condition condition,
   return x86_registers(at, WIDE | X_CMOV | condition << 8, machine_register(move->dst), from);
 }
 
-/* A branch over one instruction is how clang writes a select, and often the end of a loop. */
-static uint32_t compile_branch(struct compiler *compiler, const struct instruction *in) {
-  enum x86_condition condition = conditions[in->opcode >> 4];
-  const struct instruction *skipped = in->offset == 1 ? peek(compiler, 1) : in;
+__attribute__((noinline)) static uint32_t compile_branch(struct compiler *compiler,
+                                                         const struct instruction *in) {
   const uint8_t *compare = compiler->at;
   compiler->at = emit_comparison(compiler->at, in);
-  if (skipped->opcode == OP_GOTO || skipped->opcode == OP_GOTOL) {
-    add_joint(compiler, JOINT_JUMP, condition ^ 1, compiler->pc + 1 + distance_of(skipped),
-              compare);
-    return 2;
-  }
-  if (operation_of(skipped) == ALU_MOV && skipped->offset == 0 &&
-      (class_of(skipped) == CLASS_ALU32 || class_of(skipped) == CLASS_ALU64)) {
-    compiler->at = emit_conditional_move(compiler->at, condition ^ 1, skipped);
-    return 2;
-  }
-  add_joint(compiler, JOINT_JUMP, condition, compiler->pc + distance_of(in), compare);
+  add_joint(compiler, JOINT_JUMP, conditions[in->opcode >> 4] & 15, compiler->pc + 1 + in->offset,
+            compare);
   return 1;
+}
+
+/* A branch over one instruction is how clang writes a select, and often the end of a loop. */
+__attribute__((noinline)) static uint32_t compile_skip(struct compiler *compiler,
+                                                       const struct instruction *in) {
+  const struct instruction *skipped = peek(compiler, 1);
+  bool is_goto = skipped->opcode == OP_GOTO || skipped->opcode == OP_GOTOL;
+  bool is_move = operation_of(skipped) == ALU_MOV && skipped->offset == 0 &&
+                 (class_of(skipped) == CLASS_ALU32 || class_of(skipped) == CLASS_ALU64);
+  if (!is_goto && !is_move)
+    return compile_branch(compiler, in);
+  enum x86_condition opposite = conditions[in->opcode >> 4] ^ 1;
+  const uint8_t *compare = compiler->at;
+  compiler->at = emit_comparison(compiler->at, in);
+  if (is_goto)
+    add_joint(compiler, JOINT_JUMP, opposite, compiler->pc + 1 + distance_of(skipped), compare);
+  else
+    compiler->at = emit_conditional_move(compiler->at, opposite, skipped);
+  return 2;
 }
 
 static void bail_unless_below(struct compiler *compiler, unsigned reg, uint32_t limit) {
@@ -260,6 +268,6 @@ uint32_t compile_control(struct compiler *compiler, const struct instruction *in
     compiler->at = x86_byte(compiler->at, BYTE_RET);
     return 1;
   default:
-    return compile_branch(compiler, in);
+    return in->offset == 1 ? compile_skip(compiler, in) : compile_branch(compiler, in);
   }
 }

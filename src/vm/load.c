@@ -169,20 +169,9 @@ static bool keep_sources(struct vm *vm, graft_graph *graph) {
   return true;
 }
 
-static bool visit_edges(struct vm *vm, graft_graph *graph,
-                        bool (*visit)(struct vm *, graft_graph *, const struct block *,
-                                      const struct edge *)) {
-  VECTOR_FOR_EACH (block, &graph->blocks)
-    for (uint32_t i = 0; i < block->edge_count && !(block->flags & BLOCK_DEAD); i++)
-      if (!visit(vm, graph, block, &block_edges(graph, block)[i]))
-        return false;
-  return true;
-}
-
 static bool note_index_table(struct vm *vm, graft_graph *graph, const struct block *block,
                              const struct edge *edge) {
-  if (edge->kind != GRAFT_BPF_INDEX_TABLE)
-    return true;
+
   uint64_t address = graph->addresses[edge->target] + edge->addend;
   uint64_t size = graph->symbols.items[edge->target].size - edge->addend;
   uint64_t pc = pc_at(block->address + edge->offset);
@@ -195,14 +184,28 @@ static bool note_index_table(struct vm *vm, graft_graph *graph, const struct blo
   return VECTOR_PUSH(&vm->arena, &vm->index_tables, (struct index_table){address, size / 4});
 }
 
-/* A label whose address is taken is a likely target of gotox. Any other works too, but slowly. */
-static bool note_label(struct vm *vm, graft_graph *graph, const struct block *block,
-                       const struct edge *edge) {
-  (void)block;
-  uint64_t pc = pc_at(graph->addresses[edge->target] + edge->addend);
-  if (pc < vm->count && !(vm->marks[pc] & MARK_INSIDE) && edge->kind != GRAFT_EDGE_SUBTRAHEND)
-    vm->marks[pc] |= MARK_LEADER;
+static bool note_index_tables(struct vm *vm, graft_graph *graph) {
+  VECTOR_FOR_EACH (block, &graph->blocks) {
+    const struct edge *edges = block_edges(graph, block);
+    for (uint32_t i = 0, count = block->flags & BLOCK_DEAD ? 0 : block->edge_count; i < count; i++)
+      if (edges[i].kind == GRAFT_BPF_INDEX_TABLE && !note_index_table(vm, graph, block, &edges[i]))
+        return false;
+  }
   return true;
+}
+
+/* A label whose address is taken is a likely target of gotox. Any other works too, but slowly. */
+static void note_labels(struct vm *vm, const graft_graph *graph) {
+  VECTOR_FOR_EACH (block, &graph->blocks) {
+    const struct edge *edges = block_edges(graph, block);
+    for (uint32_t i = 0, count = block->flags & BLOCK_DEAD ? 0 : block->edge_count; i < count;
+         i++) {
+      uint64_t pc = pc_at(graph->addresses[edges[i].target] + edges[i].addend);
+      if (pc < vm->count && !(vm->marks[pc] & MARK_INSIDE) &&
+          edges[i].kind != GRAFT_EDGE_SUBTRAHEND)
+        vm->marks[pc] |= MARK_LEADER;
+    }
+  }
 }
 
 bool vm_link(struct vm *vm, struct link *link, const struct vm_request *request) {
@@ -214,6 +217,8 @@ bool vm_link(struct vm *vm, struct link *link, const struct vm_request *request)
       !keep_sources(vm, graph) || !vm_list_functions(vm, graph) || !vm_list_data(vm, graph))
     return false;
   vm->cpus_end = vm->static_end = align_up(vm->static_end, 64);
-  return visit_edges(vm, graph, note_index_table) && vm_check(vm, &graph->error) &&
-         visit_edges(vm, graph, note_label);
+  if (!note_index_tables(vm, graph) || !vm_check(vm, graph->arena))
+    return false;
+  note_labels(vm, graph);
+  return true;
 }

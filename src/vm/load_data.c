@@ -1,11 +1,11 @@
 /* What linked data means to the machine: variables, jump tables, and the declarations of maps. */
+#include "base/sort.h"
 #include "format/elf_bpf.h"
 #include "graph/describe.h"
 #include "vm/load.h"
 #include "vm/maps.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #define MAPS_SECTION ".maps"
 
@@ -111,8 +111,7 @@ static bool list_symbols(struct vm *vm, graft_graph *graph) {
         !VECTOR_PUSH(graph->arena, &places,
                      (struct place){graph->addresses[symbol - graph->symbols.items], symbol}))
       return false;
-  if (places.count)
-    qsort(places.items, places.count, sizeof *places.items, compare_places);
+  sort_items(places.items, places.count, sizeof *places.items, compare_places);
   uint64_t declarations_end = 0;
   VECTOR_FOR_EACH (place, &places) {
     const struct block *block = &graph->blocks.items[place->symbol->place];

@@ -1,8 +1,7 @@
 /* Dividing linked code into functions. One starts at each block and at each function symbol. */
+#include "base/sort.h"
 #include "graph/describe.h"
 #include "vm/load.h"
-
-#include <stdlib.h>
 
 static bool add_function(struct vm *vm, const graft_graph *graph, const struct block *block,
                          const struct symbol *symbol) {
@@ -43,7 +42,7 @@ static bool names_instruction(const graft_graph *graph, const struct symbol *sym
  * no more than a label, since a gotox must be able to jump across it. */
 static bool add_symbols(struct vm *vm, graft_graph *graph) {
   uint32_t *declared_end = arena_array(graph->arena, graph->blocks.count, sizeof(uint32_t), 0);
-  if (!declared_end)
+  if (!declared_end || !VECTOR_RESERVE(&vm->arena, &vm->functions, graph->blocks.count))
     return false;
   VECTOR_FOR_EACH (symbol, &graph->symbols)
     if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && names_instruction(graph, symbol) &&
@@ -76,8 +75,8 @@ static void mark_padding(struct vm *vm, uint32_t start, uint32_t end) {
 
 /* An alias is left empty: the name after it has the instructions. */
 static void settle_bounds(struct vm *vm) {
-  if (vm->functions.count)
-    qsort(vm->functions.items, vm->functions.count, sizeof *vm->functions.items, compare_functions);
+  sort_items(vm->functions.items, vm->functions.count, sizeof *vm->functions.items,
+             compare_functions);
   uint32_t covered = 0;
   VECTOR_FOR_EACH (function, &vm->functions) {
     if (function + 1 != function_end)

@@ -85,7 +85,7 @@ static void place_input(graft_bpf_call *run, const graft_bpf_run_options *option
 static bool prepare(graft_bpf_call *run, const graft_bpf_program *program,
                     const graft_bpf_run_options *options, graft_error **error) {
   const struct vm *vm = run->vm;
-  uint64_t stack_size = (uint64_t)vm->frame_bytes * MAX_CALL_DEPTH;
+  uint64_t stack_size = vm->stack_bytes;
   uint64_t size = stack_size + XDP_CONTEXT_BYTES + XDP_HEADROOM +
                   min_u64(options->data_size, MAX_IMAGE_BYTES) + XDP_TAILROOM;
   if (size > run->capacity && !grow_share(run, size, error))

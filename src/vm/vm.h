@@ -63,6 +63,7 @@ struct graft_bpf_program {
   uint32_t start, end;  /* in instructions */
   uint32_t input_start; /* where its object has it, in instructions of the section */
   uint16_t clobbers;    /* a bit for each register that it may change before it returns */
+  uint8_t height;       /* the longest chain of calls from it, while that is short */
   bool is_global;
   bool is_outside_text;
   bool is_xdp;
@@ -112,7 +113,7 @@ struct vm {
   struct instruction *code; /* and after the last, one that traps */
   uint8_t *marks;           /* mark bits */
   uint32_t count;
-  uint32_t frame_bytes;
+  uint32_t frame_bytes, stack_bytes;
   uint64_t writable_base;
   uint64_t static_end;      /* of the map values, where the cpus start */
   uint64_t map_table_bytes; /* what the maps need beside their values */
@@ -215,8 +216,9 @@ uint8_t *run_access(graft_bpf_call *run, uint64_t address, uint64_t size, bool i
 
 void run_set_end(graft_bpf_call *run, uint64_t end);
 
-/* Refuses bad instructions; marks the rest, and ties calls to their helpers. */
-bool vm_check(struct vm *vm, graft_error **error);
+/* Refuses bad instructions; marks the rest, and ties calls to their helpers. Fails with the
+ * arena's error. */
+bool vm_check(struct vm *vm, struct arena *scratch);
 
 /* Runs from run->pc to the program's end or a trap. */
 void vm_interpret(graft_bpf_call *run);

@@ -105,8 +105,8 @@ static inline uint8_t *x86_immediate(uint8_t *at, uint64_t value, unsigned size)
 
 /* Nearly every instruction needs a REX prefix for its width or its registers, so all get one. */
 static inline uint8_t *x86_opcode(uint8_t *at, unsigned opcode, unsigned high_register_bits) {
-  store32(at, 0x40 | opcode >> 16 | high_register_bits | opcode << 8);
-  return at + ((opcode & 0xff00) ? 3 : 2);
+  at[0] = 0x40 | opcode >> 16 | high_register_bits;
+  return (opcode & 0xff00) ? x86_immediate(at + 1, opcode, 2) : x86_byte(at + 1, opcode);
 }
 
 /* An opcode that has the register in its last byte. */
@@ -116,7 +116,7 @@ static inline uint8_t *x86_short_form(uint8_t *at, unsigned opcode, unsigned reg
 
 static inline uint8_t *x86_registers(uint8_t *at, unsigned opcode, unsigned reg, unsigned operand) {
   at = x86_opcode(at, opcode, (reg & 8) >> 1 | operand >> 3);
-  return x86_byte(at, 0xc0 | (reg & 7) << 3 | (operand & 7));
+  return x86_byte(at, 0xc0 | reg << 3 | (operand & 7)); /* the top bit of `reg` is lost in 0xc0 */
 }
 
 static inline uint8_t *x86_memory(uint8_t *at, unsigned opcode, unsigned reg,

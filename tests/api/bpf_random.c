@@ -346,7 +346,10 @@ static graft_module *link_program(graft_session *session, graft_bpf_options opti
   static const char constants[GLOBAL_BYTES] = "These bytes are constant \x80\x81\xfe\xff";
   graft_link *link = new_bpf_link(session, options);
   graft_graph *graph = graft_link_graph(link);
-  graft_bpf_add_helper(link, MIXING_HELPER, mix, NULL);
+  /* A stray callx must not reach a clock or the random numbers. */
+  static const uint32_t helpers[] = {MIXING_HELPER, 5, 7, 125, 160, 208};
+  for (size_t i = 0; i < sizeof helpers / sizeof *helpers; i++)
+    graft_bpf_add_helper(link, helpers[i], mix, NULL);
   graft_bpf_add_code(link, names[0], program.code, (size_t)program.count * 8);
   add_data(graph, ".data", "globals", NULL, GLOBAL_BYTES);
   add_data(graph, ".rodata", "constants", constants, GLOBAL_BYTES);
