@@ -273,6 +273,41 @@ static bool match_static(struct plan *plan, struct version *version, bool *has_f
   return *has_family || decide(plan, version, plan_item(plan, key));
 }
 
+/* ---- Guards ---- */
+
+/* The guard _ZGVx belongs to the variable _Zx. */
+static struct name guarded_key(struct plan *plan, const struct version *version, size_t prefix) {
+  const char *text = arena_format(plan->graph->arena, "%u %s", version->part->unit->number,
+                                  version->name + prefix);
+  return text ? name_of(text) : (struct name){0};
+}
+
+/* An optimiser may drop a variable and keep its guard. Once the variable is back, the guard must
+ * not say that it has been initialised. */
+static bool renew_guards(struct plan *plan) {
+  struct name_table added = {0};
+  VECTOR_FOR_EACH (version, &plan->versions) {
+    if (version->kind != ITEM_VARIABLE || version->fate != FATE_NEW ||
+        !after_prefix(version->name, "_Z"))
+      continue;
+    struct name key = guarded_key(plan, version, strlen("_Z"));
+    if (!key.text || names_enter(&added, plan->graph->arena, key) == GRAFT_NONE)
+      return false;
+  }
+  VECTOR_FOR_EACH (version, &plan->versions) {
+    if (!added.entries.count || version->fate != FATE_KEPT || !after_prefix(version->name, "_ZGV"))
+      continue;
+    struct name key = guarded_key(plan, version, strlen("_ZGV"));
+    if (!key.text)
+      return false;
+    if (names_find(&added, key) != GRAFT_NONE)
+      version->fate = FATE_NEW;
+  }
+  return true;
+}
+
+/* ---- All together ---- */
+
 /* A constant can have a permanent copy unless its meaning depends on where it lies. */
 static void find_immovable_constants(struct plan *plan) {
   const graft_graph *graph = plan->graph;
@@ -303,5 +338,5 @@ bool match_versions(struct plan *plan) {
       return false;
   }
   return match_families(plan, statics.items, statics.count) &&
-         (!plan->is_reload || match_members(plan));
+         (!plan->is_reload || (renew_guards(plan) && match_members(plan)));
 }
