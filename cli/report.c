@@ -25,10 +25,34 @@ static int failure_status(void) {
   return is_run ? STATUS_RUN_FAILED : STATUS_FAILED;
 }
 
+/* A rough bound on a name's demangled length, which can be exponential. At worst, three references
+ * to an earlier part (S0_, T_) triple it, and a pack expansion repeats it for each character. */
+static double demangled_bound(const char *symbol) {
+  double length = (double)strlen(symbol);
+  double bound = length;
+  bool has_expression = strchr(symbol, 'X') || strstr(symbol, "DT") || strstr(symbol, "Dt");
+  bool is_in_reference = false;
+  for (const char *at = symbol; *at; at++) {
+    if (starts_with(at, "Dp") || (has_expression && starts_with(at, "sp")))
+      bound *= length;
+    if (*at == '_' && is_in_reference)
+      bound *= 1.45;
+    is_in_reference =
+        *at == 'S' || *at == 'T' ||
+        (is_in_reference && ((*at >= '0' && *at <= '9') || (*at >= 'A' && *at <= 'Z')));
+  }
+  return bound;
+}
+
 const char *demangle(const char *symbol) {
+  enum {
+    LARGEST_BOUND = 1 << 30,
+    LONGEST_NAME = 1 << 20,
+    OUT_OF_MEMORY = -1,
+  };
   static char *(*demangler)(const char *, char *, size_t *, int *);
   static bool has_looked;
-  if (!starts_with(symbol, "_Z"))
+  if (!starts_with(symbol, "_Z") || demangled_bound(symbol) > LARGEST_BOUND)
     return symbol;
   if (!has_looked) {
     has_looked = true;
@@ -36,11 +60,12 @@ const char *demangle(const char *symbol) {
     if (library)
       *(void **)&demangler = dlsym(library, "__cxa_demangle");
   }
-  int status;
+  int status = 0;
   char *name = demangler ? demangler(symbol, NULL, NULL, &status) : NULL;
-  if (!name)
-    return symbol;
-  const char *copy = copy_text(name, strlen(name));
+  /* An input with one such name may have thousands. */
+  if (status == OUT_OF_MEMORY || (name && strlen(name) > LONGEST_NAME))
+    demangler = NULL;
+  const char *copy = name && demangler ? copy_text(name, strlen(name)) : symbol;
   free(name);
   return copy;
 }

@@ -11,7 +11,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                     (options & 128 ? GRAFT_LINK_AS_EXECUTABLE : 0),
       .input_flags =
           (options & 2 ? GRAFT_INPUT_WHOLE_ARCHIVE : 0) | (options & 4 ? GRAFT_INPUT_HOST_ABI : 0),
-      .session_flags = options & 8 ? GRAFT_SESSION_ANONYMOUS_MEMORY : 0,
+      .session_flags = (options & 8 ? GRAFT_SESSION_ANONYMOUS_MEMORY : 0) |
+                       (options & 64 ? GRAFT_SESSION_GDB : 0),
       .is_image = options & 16,
       .bpf_flags = options & 32 ? GRAFT_BPF_INTERPRET : 0,
       .root = "main",

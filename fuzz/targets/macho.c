@@ -7,7 +7,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   struct bytes object = {data, size};
   if (bytes_start_with(object, ELFMAG, SELFMAG))
     return REJECT;
-  link_object(object, (struct recipe){.session_flags = GRAFT_SESSION_KEEP_LOCAL_NAMES});
+  link_object(object, (struct recipe){.session_flags = GRAFT_SESSION_GDB});
   return 0;
 }
 

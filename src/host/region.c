@@ -90,6 +90,23 @@ static void search_addresses(struct region *region, size_t near_size, uint64_t l
   error_set(error, GRAFT_ERROR_OUT_OF_REACH, "no free addresses are within reach");
 }
 
+/* The loader does not say why a mapping failed. */
+static bool explain_failure(size_t size, graft_error **error) {
+  if (!error || graft_error_kind_of(*error) != GRAFT_ERROR_SYSTEM)
+    return false;
+  void *probe = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (probe != MAP_FAILED) {
+    munmap(probe, size);
+  } else if (errno == ENOMEM) {
+    graft_error_free(*error);
+    *error = NULL;
+    error_set(error, GRAFT_ERROR_NO_MEMORY,
+              "the link needs %zu bytes of memory, and the system refuses them", size);
+    error_hint(error, "check the inputs' sizes and alignments, and `ulimit -v`");
+  }
+  return false;
+}
+
 bool region_open(struct region *region, size_t size, size_t far_size, uint64_t lowest,
                  uint64_t highest, graft_error **error) {
   /* The kernel's choice is near the shared libraries, so that calls to them need no stub. */
@@ -99,7 +116,7 @@ bool region_open(struct region *region, size_t size, size_t far_size, uint64_t l
   if (!may_choose || !try_address(region, 0, size - far_size, lowest, highest, error))
     search_addresses(region, size - far_size, lowest, highest, error);
   if (!region->library)
-    return false;
+    return explain_failure(size, error);
   region->table = (struct unwind_table *)(void *)region->start;
   return true;
 }

@@ -21,9 +21,9 @@ static void check_refused(struct file object) {
 
 static void test_elf(void **state) {
   (void)state;
-  check_refused(assemble(".comm zeros, 0x8000000000"));
-  check_refused(assemble(".bss; .p2align 30; .zero 1"));
-  check_refused(assemble(".section .tbss, \"awT\", @nobits; .zero 0x10000000"));
+  check_refused(assemble(".comm zeros, 0x8000000000\n"));
+  check_refused(assemble(".bss; .p2align 30; .zero 1\n"));
+  check_refused(assemble(".section .tbss, \"awT\", @nobits; .zero 0x10000000\n"));
 }
 
 static void test_macho(void **state) {
