@@ -76,16 +76,15 @@ static graft_section standard_section(const char *name, const Elf64_Shdr *header
   bool is_zero_fill = header->sh_type == SHT_NOBITS;
   if (header->sh_flags & SHF_TLS)
     return is_zero_fill ? SECTION_TBSS : SECTION_TDATA;
-  if (header->sh_flags & SHF_EXECINSTR) {
-    if (is_in_family(name, ".text") || is_in_family(name, ".ltext"))
-      return SECTION_TEXT;
-    return GRAFT_NONE;
-  }
+  if (header->sh_flags & SHF_EXECINSTR)
+    return is_in_family(name, ".text") || is_in_family(name, ".ltext") ? SECTION_TEXT : GRAFT_NONE;
   if (!(header->sh_flags & SHF_WRITE) &&
       (is_in_family(name, ".rodata") || is_in_family(name, ".lrodata")))
     return SECTION_RODATA;
+  if (is_in_family(name, ".data.rel.ro"))
+    return SECTION_RODATA;
   if (is_in_family(name, ".data"))
-    return is_in_family(name, ".data.rel.ro") ? SECTION_RODATA : SECTION_DATA;
+    return SECTION_DATA;
   if (is_in_family(name, ".bss"))
     return SECTION_BSS;
   if (!strcmp(name, ".eh_frame"))

@@ -67,8 +67,8 @@ for name, words in substitutions.items():
 
 # lit puts each RUN line in braces and joins them with &&, where bash ignores `set -e`: a loop would
 # pass if only its last round did. This steps out of the braces, so that any failure fails the test.
-config.substitutions.append(
-    (r"^(%dbg\([^)]*\))(.*\S.*)$", SubstituteCaptures(r"\1 :; }; }; set -e; \2; test $? = 0; { { :")))
+config.substitutions.append((r"^(%dbg\([^)]*\))(.*\S.*)$",
+                             SubstituteCaptures(r"\1 :; }; }; set -e; \2; test $? = 0; { { :")))
 
 # Features, for REQUIRES and UNSUPPORTED lines.
 programs = ["clang-14", "gfortran", "rustc", "gdb", "perf", "valgrind", "dot", "man", "zsh", "git",
