@@ -7,6 +7,10 @@
 /* Adds the object to graph->objects and reads it. */
 bool format_read_object(graft_graph *graph, struct object object);
 
+/* Makes equal string literals one, among the ELF objects that were not pulled from an archive. Call
+ * it after reading, and before any pass. */
+bool format_merge_strings(graft_graph *graph);
+
 bool format_is_shared_library(struct bytes bytes);
 
 #endif

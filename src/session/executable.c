@@ -1,5 +1,6 @@
 #include "session/executable_state.h"
 
+#include "format/format.h"
 #include "graph/describe.h"
 #include "host/libraries.h"
 #include "host/precedence.h"
@@ -243,6 +244,8 @@ bool executable_link(graft_link *link, struct target *target) {
   struct executable *executable = executable_of(link);
   if (!executable || ((link->link.flags & GRAFT_LINK_GC_SECTIONS) &&
                       !graft_link_add_pass(link, GRAFT_PRE_PRUNE, keep_what_libraries_name, NULL)))
+    return false;
+  if (!format_merge_strings(graph))
     return false;
   if (graph->has_commons)
     yield_commons_to_libraries(link);
