@@ -185,20 +185,37 @@ static bool is_in_same_object(const void *address, const void *other) {
 
 /* Errors, exit handlers and thread-locals use malloc. Only graft's own calls fail: the dynamic
  * loader does not survive every failure. The sanitizers have a malloc of their own. */
-#if !IS_SANITIZED
-void *__libc_malloc(size_t size);
-void *__libc_calloc(size_t count, size_t size);
+enum {
+  MOST_BLOCKS = 256
+};
+static void *blocks[MOST_BLOCKS]; /* that graft took during the work, and still has */
+static size_t block_count;
 
-static bool malloc_fails(const void *caller) {
-  return fault.kind == MALLOC && is_in_same_object(caller, &started) && strikes(MALLOC);
+#if !IS_SANITIZED
+void *__libc_calloc(size_t count, size_t size);
+void __libc_free(void *memory);
+
+static void *allocate_for(const void *caller, size_t count, size_t size) {
+  if (fault.kind != MALLOC || !is_in_same_object(caller, &started))
+    return __libc_calloc(count, size);
+  if (block_count == MOST_BLOCKS)
+    abort();
+  return strikes(MALLOC) ? NULL : (blocks[block_count++] = __libc_calloc(count, size));
 }
 
 void *malloc(size_t size) {
-  return malloc_fails(__builtin_return_address(0)) ? NULL : __libc_malloc(size);
+  return allocate_for(__builtin_return_address(0), 1, size);
 }
 
 void *calloc(size_t nmemb, size_t size) {
-  return malloc_fails(__builtin_return_address(0)) ? NULL : __libc_calloc(nmemb, size);
+  return allocate_for(__builtin_return_address(0), nmemb, size);
+}
+
+void free(void *ptr) {
+  for (size_t i = 0; i < block_count; i++)
+    if (blocks[i] == ptr)
+      blocks[i] = blocks[--block_count];
+  __libc_free(ptr);
 }
 #endif
 
@@ -301,6 +318,7 @@ static bool attempt(struct plan plan, size_t position, size_t *errors) {
   answers(kept);
   graft_session_free(session);
   assert_int_equal(ledger.bytes, 0);
+  assert_int_equal(block_count, 0);
   assert_int_equal(started, 0);
   return has_struck;
 }
