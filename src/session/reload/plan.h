@@ -50,6 +50,7 @@ struct version {
   uint8_t kind;                              /* an item_kind */
   uint8_t fate;
   bool calls_outside; /* a function that calls one which its compiler could not see */
+  bool finds_got;     /* from its own address, as the large code model does */
   bool is_constructed;
 };
 

@@ -10,7 +10,8 @@ struct program *program_new(graft_module *module, graft_error **error) {
   struct program *program = heap_alloc(heap, sizeof *program, error);
   if (!program)
     return NULL;
-  *program = (struct program){.first = {program, module}, .arena = {.heap = heap}};
+  *program =
+      (struct program){.first = {.program = program, .module = module}, .arena = {.heap = heap}};
   list_init(&program->generations);
   list_init(&program->units);
   module->generation = &program->first;

@@ -37,7 +37,7 @@ static bool recover_edge(struct scan *scan, const struct version *function, uint
   int64_t distance = instruction.width == 1 ? (int8_t)*field : (int32_t)load32(field);
   int64_t destination = (int64_t)(start + instruction.length) + distance;
   bool is_within = (uint64_t)destination - function->offset < function->size.most;
-  if ((is_within && instruction.use == USE_JUMP) || destination == (int64_t)start ||
+  if ((is_within && (instruction.use == USE_JUMP || function->finds_got)) ||
       instruction.use == USE_ACCESS || instruction.use == USE_STORE)
     return true;
   const struct version *callee = version_at(scan->plan, scan->block, destination);
@@ -90,8 +90,14 @@ static bool scan_code(struct scan *scan) {
   scan->fields = arena_array(plan->graph->arena, block->size + 1, sizeof *scan->fields, 0);
   if (!scan->fields)
     return false;
-  for (uint32_t i = 0; i < block->edge_count; i++)
-    scan->fields[block_edges(plan->graph, block)[i].offset].has_edge = true;
+  for (uint32_t i = 0; i < block->edge_count; i++) {
+    const struct edge *edge = &block_edges(plan->graph, block)[i];
+    scan->fields[edge->offset].has_edge = true;
+    struct version *function =
+        edge->kind == GRAFT_EDGE_DELTA64 ? version_at(plan, scan->block, edge->offset) : NULL;
+    if (function)
+      function->finds_got = true;
+  }
   uint64_t scanned = 0;
   for (struct version *function = first_version_in(plan, scan->block);
        function < end_of_versions_in(plan, scan->block); function++) {

@@ -6,6 +6,7 @@ enum {
   SPARE_BYTES = 64,
   MOST_DOUBLED = 4096,
   VECTOR_ALIGNMENT_LOG2 = 4,
+  WIDEST_VECTOR_LOG2 = 6, /* a constant that grows may be read with wider instructions */
 };
 
 /* ---- Constants ---- */
@@ -23,7 +24,7 @@ static bool copy_constant(struct plan *plan, struct version *constant) {
   uint64_t spare = is_class_table(constant->name) ? 8 : min_u64(size, MOST_DOUBLED) + SPARE_BYTES;
   constant->room = constant->fate == FATE_KEPT ? constant->item->room : align_up(size + spare, 8);
   graft_block copy = graph_add_block(graph, SECTION_DATA, NULL, constant->room,
-                                     max_u64(original.alignment_log2, VECTOR_ALIGNMENT_LOG2));
+                                     max_u64(original.alignment_log2, WIDEST_VECTOR_LOG2));
   uint8_t *content = copy == GRAFT_NONE ? NULL : graph_edit_content(graph, copy);
   if (!content)
     return false;
