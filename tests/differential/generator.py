@@ -167,7 +167,9 @@ class Generator:
         self.declarations.append(f"word {name}(void);")
         self.define_function(f"{name}_chosen", f"return {self.number()};", unit)
         self.declare(f"word (*{name}_resolve(void))(void)")
-        unit.lines.append(f"word (*{name}_resolve(void))(void) {{ return {name}_chosen; }}\n"
+        # graft runs the resolvers of unused ifuncs too, which coverage would show.
+        unit.lines.append("__attribute__((no_profile_instrument_function))\n"
+                          f"word (*{name}_resolve(void))(void) {{ return {name}_chosen; }}\n"
                           f'word {name}(void) __attribute__((ifunc("{name}_resolve")));')
         return f"{name}()"
 
