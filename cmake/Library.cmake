@@ -23,6 +23,13 @@ target_link_options(graft_shared PRIVATE
   # GDB's descriptor and its function are both the host's, or both ours.
   LINKER:--export-dynamic-symbol=__jit_debug_*)
 
+# Packed relocations take a twentieth off the library. They need glibc 2.36.
+include(CheckSymbolExists)
+check_symbol_exists(DT_RELR elf.h GRAFT_HAVE_RELR)
+if(GRAFT_HAVE_RELR)
+  target_link_options(graft_shared PRIVATE LINKER:-z,pack-relative-relocs)
+endif()
+
 # Hidden visibility means nothing in an archive: a host with an arena_alloc of its own would meet
 # ours. So the archive holds one object, in which every internal name is local.
 set(merged_object ${PROJECT_BINARY_DIR}/graft.o)
