@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <gnu/libc-version.h>
 #include <graft/bpf.h>
+#include <graft/reload.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +20,7 @@
 /* ---- The work ---- */
 
 static struct file small, large, provider, user, member, starter, dynamic_tls, static_tls, macho,
-    low, bpf;
+    low, editable, bpf;
 static char folder[] = P_tmpdir "/graft-faults-XXXXXX";
 static char archive_path[64], large_path[64], member_path[64];
 
@@ -85,6 +86,12 @@ static bool static_thread_locals(graft_session *session, graft_error **error) {
   return answers(try_link(session, "static.o", static_tls, 0, error));
 }
 
+static bool reloading(graft_session *session, graft_error **error) {
+  graft_module *module = try_link(session, "one.o", editable, GRAFT_LINK_RELOADABLE, error);
+  return module && graft_reload(module, NULL, editable.bytes, editable.size, error) &&
+         graft_reload_free_old(module, error) && answers(module);
+}
+
 static bool mach_o(graft_session *session, graft_error **error) {
   return answers(try_link(session, "macho.o", macho, 0, error));
 }
@@ -136,6 +143,8 @@ static int make_inputs(void **state) {
                        "long check(void) { return n + host_local; }";
   dynamic_tls = compile_c(locals);
   static_tls = compile("gcc -O2 -x c", locals);
+  editable = compile("gcc -O2 -fPIC -ffunction-sections -fdata-sections -x c",
+                     "long n = 42; long check(void) { return n; }");
   macho = compile("clang-22 --target=x86_64-apple-macos11 -O2 -x c",
                   "long atol(const char *); char text[] = \"41\";\n"
                   "long check(void) { return atol(text) + 1; }");
@@ -388,6 +397,7 @@ int main(void) {
       TESTS(constructors_and_ifuncs),
       TESTS(dynamic_thread_locals),
       TESTS(static_thread_locals),
+      TESTS(reloading),
       TESTS(mach_o),
       TESTS(bpf_with_a_map),
   };
