@@ -58,9 +58,7 @@ static graft_module *link_program(graft_session *session, const char *path, graf
   graft_link_options options = {
       .size = sizeof options, .flags = GRAFT_LINK_GC_SECTIONS, .entry = "main"};
   graft_link *link = graft_link_new(session, &options, error);
-  if (!link)
-    return NULL;
-  /* If one of these fails, graft_link_finish says why. */
+  /* If that or one of these fails, graft_link_finish says why. */
   graft_link_add_file(link, path, 0);
   graft_link_add_pass(link, GRAFT_PRE_PRUNE, redirect_malloc, NULL);
   graft_link_add_pass(link, GRAFT_POST_PRUNE, forbid, "abort");

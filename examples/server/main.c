@@ -27,8 +27,7 @@ static graft_module *link_file(graft_session *session, const char *path, uint64_
                                graft_error **error) {
   graft_link_options options = {.size = sizeof options, .flags = flags};
   graft_link *link = graft_link_new(session, &options, error);
-  if (link)
-    graft_link_add_file(link, path, 0);
+  graft_link_add_file(link, path, 0);
   return graft_link_finish(link, error);
 }
 

@@ -5,10 +5,13 @@
  *   int (*answer)(void) = (int (*)(void))graft_lookup(module, "answer");
  *
  * Errors. A call that can fail returns NULL or false, stores an error in *error unless `error` is
- * NULL, and leaves the session as it was. On success *error is NULL.
+ * NULL, and leaves the session as it was. The caller frees the error. On success *error is
+ * NULL; what it held before is overwritten, never freed. A handle or a pointer to a result may be
+ * NULL only where the call says so.
  *
  * Options. Each struct starts with its size. Set that to sizeof the struct and zero the fields
- * that you do not use: zero is always the default, and so is a NULL struct.
+ * that you do not use: zero is always the default, and so is a NULL struct. Options are copied, but
+ * a callback's context must last as long as the callback can be called.
  *
  * Threads. Each call says what it allows. "Any thread" means at the same time as any other call,
  * short of freeing the handles that it was given. graft holds no lock while it runs a resolver,
@@ -39,6 +42,7 @@ GRAFT_API const char *graft_version(void);
 /* ---- Errors ---- */
 
 typedef enum graft_error_kind {
+  GRAFT_ERROR_NONE = 0,          /* the kind of a NULL error */
   GRAFT_ERROR_USAGE = 1,         /* the host passed an argument that makes no sense */
   GRAFT_ERROR_NO_MEMORY = 2,     /* an allocation failed, or would pass the session's limit */
   GRAFT_ERROR_SYSTEM = 3,        /* a system call or the dynamic loader failed */
@@ -55,8 +59,9 @@ typedef enum graft_error_kind {
 } graft_error_kind;
 
 /* One or more lines, with no final newline. Control characters in names are escaped. The text
- * lives as long as the error, which may outlive its session. Any thread. */
+ * lives as long as the error, which may outlive its session. Accepts NULL. Any thread. */
 GRAFT_API const char *graft_error_message(const graft_error *error);
+/* Later releases may add kinds. Any thread. */
 GRAFT_API graft_error_kind graft_error_kind_of(const graft_error *error);
 /* Accepts NULL. Any thread. */
 GRAFT_API void graft_error_free(graft_error *error);
@@ -72,7 +77,7 @@ enum graft_session_flag {
   GRAFT_SESSION_KEEP_LOCAL_NAMES = 1 << 2,
   /* Each link is shown to GDB. This and the next two imply the two flags above. */
   GRAFT_SESSION_GDB = 1 << 3,
-  /* Each link names its functions for perf, in /tmp/perf-PID.map.  */
+  /* Each link names its functions for perf, in /tmp/perf-PID.map. */
   GRAFT_SESSION_PERF_MAP = 1 << 4,
   /* Likewise, with their code, in jit-PID.dump in $JITDUMPDIR or the working folder. */
   GRAFT_SESSION_JITDUMP = 1 << 5,
@@ -86,7 +91,8 @@ typedef struct graft_session_options {
   uint64_t flags; /* graft_session_flag bits */
 
   /* Asked for an undefined symbol after graft_define's symbols and published modules, and before
-   * shared libraries and the process. It runs on the thread that links. */
+   * the process and shared libraries. It runs on the thread that links, so on several at once if
+   * several link. It is not asked for thread-locals. */
   graft_resolver resolver;
   void *resolver_context;
 
@@ -97,7 +103,7 @@ typedef struct graft_session_options {
   void (*release)(void *context, void *memory, size_t size);
   void *allocator_context;
 
-  /* The most that the session may hold in bytes, linked code and data included. */
+  /* The most bytes that the session may hold, linked code and data included. Zero is no limit. */
   size_t memory_limit;
 } graft_session_options;
 
@@ -150,6 +156,9 @@ enum graft_link_flag {
   GRAFT_LINK_AS_EXECUTABLE = 1 << 4,
   /* The module's objects can be replaced while it runs: see reload.h. Nothing is pruned. */
   GRAFT_LINK_RELOADABLE = 1 << 5,
+  /* As GRAFT_LINK_PUBLISH, but ahead of the modules that are published already, until it is
+   * unloaded. Modules that were linked earlier keep the definitions that they have. */
+  GRAFT_LINK_OVERRIDE = 1 << 6,
 };
 
 typedef struct graft_link_options {
@@ -173,7 +182,9 @@ enum graft_input_flag {
 /* Starts a link of many inputs. Any thread; the link itself belongs to one thread at a time.
  *
  * The calls that add to a link return false on failure. The link keeps the first failure and
- * graft_link_finish reports it, so one check at the end is enough. They copy strings. */
+ * graft_link_finish reports it, so one check at the end is enough: they and graft_link_finish
+ * accept the NULL of a failed graft_link_new, and leave its error as it is. They copy strings.
+ * Finish or cancel every link before freeing its session. */
 GRAFT_API graft_link *graft_link_new(graft_session *session, const graft_link_options *options,
                                      graft_error **error);
 
@@ -191,7 +202,8 @@ GRAFT_API bool graft_link_add_library(graft_link *link, const char *name, uint64
 /* Requires `symbol`: it is pulled from archives, and survives GRAFT_LINK_GC_SECTIONS. */
 GRAFT_API bool graft_link_add_root(graft_link *link, const char *symbol);
 
-/* Links, runs constructors, and frees `link` whether or not it succeeds. */
+/* Links, runs constructors, and frees `link` whether or not it succeeds. The module lasts until
+ * it is unloaded or its session is freed. Not for the link's own passes to call. */
 GRAFT_API graft_module *graft_link_finish(graft_link *link, graft_error **error);
 
 /* Frees a link without running it. Accepts NULL. */
@@ -205,10 +217,11 @@ GRAFT_API void graft_link_cancel(graft_link *link);
 GRAFT_API bool graft_start(graft_module *module, int argc, char **argv, graft_error **error);
 
 /* The address of a symbol that the module exports, by its C name, or NULL. Static and hidden
- * symbols are not exported. For a thread-local, it is the calling thread's. Any thread. */
+ * symbols are not exported. For a thread-local, it is the calling thread's. Accepts NULL. Any
+ * thread. */
 GRAFT_API void *graft_lookup(const graft_module *module, const char *symbol);
 
-/* The address of the link's entry, or NULL if it had none. Any thread. */
+/* The address of the link's entry, or NULL if it had none. Accepts NULL. Any thread. */
 GRAFT_API void *graft_module_entry(const graft_module *module);
 
 /* Lives as long as the module. Any thread. */
@@ -232,7 +245,8 @@ typedef struct graft_location {
   size_t offset;      /* from the start of the symbol */
 } graft_location;
 
-/* Finds the module and symbol at `address`; false if it is in no module. Any thread. */
+/* Finds the module and symbol at `address`; false if it is in no module. Set location->size first.
+ * Any thread. */
 GRAFT_API bool graft_symbolize(graft_session *session, const void *address,
                                graft_location *location);
 

@@ -41,12 +41,13 @@ typedef enum graft_pass_point {
 /* Returns false to fail the link, best through graft_graph_fail. */
 typedef bool (*graft_pass)(graft_graph *graph, void *context);
 
-/* Passes at one point run in the order in which they were added. */
+/* Passes at one point run in the order in which they were added, on the thread that finishes the
+ * link. Returns false as graft_link_add does. */
 GRAFT_API bool graft_link_add_pass(graft_link *link, graft_pass_point point, graft_pass pass,
                                    void *context);
 
 /* The link's graph, empty until the link runs. What a host adds to it now is linked along with
- * the inputs, if there are any. */
+ * the inputs, if there are any. NULL if `link` is, and the calls below do not accept that. */
 GRAFT_API graft_graph *graft_link_graph(graft_link *link);
 
 /* Fails the link with a copy of `message`. Returns false. */
@@ -74,8 +75,9 @@ typedef struct graft_link_stats {
   uint64_t bypassed_stubs; /* branches that go straight to a target outside the link */
 } graft_link_stats;
 
-/* If the link succeeds, it fills as much of `stats` as stats->size allows. A link that is not asked
- * reads no clock. Returns false as graft_link_add does. */
+/* If the link succeeds, it fills as much of `stats` as stats->size allows. So `stats` must last
+ * until the link ends. A link that is not asked reads no clock. Returns false as graft_link_add
+ * does. */
 GRAFT_API bool graft_link_record_stats(graft_link *link, graft_link_stats *stats);
 
 /* ---- Edge kinds ----

@@ -142,7 +142,7 @@ const char *graft_error_message(const graft_error *error) {
 }
 
 graft_error_kind graft_error_kind_of(const graft_error *error) {
-  return error->kind;
+  return error ? error->kind : GRAFT_ERROR_NONE;
 }
 
 void graft_error_free(graft_error *error) {

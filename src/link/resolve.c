@@ -110,8 +110,8 @@ static bool widen_until_resolved(struct link *link) {
     bool done = false;
     if (!link->target->widen(link->target, &link->graph, &archive, &done))
       return false;
-    if (done)
-      break;
+    if (done) /* the target may have held something back until now */
+      return retry_unresolved(link);
     if (archive ? !search_archive(link, archive, link->inputs.count) ||
                       !search_archives_again(link) || !resolve_new_symbols(link)
                 : !retry_unresolved(link))

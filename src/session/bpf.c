@@ -90,6 +90,8 @@ const struct backend bpf_backend = {.link = link_bpf, .destroy = destroy, .point
 
 /* NULL on failure. `complaint` is what is wrong with the caller's arguments, or NULL. */
 static struct vm_request *request_of(graft_link *link, const char *complaint) {
+  if (!link)
+    return NULL;
   graft_error **error = &link->link.graph.error;
   if (link->module)
     complaint = "a link's BPF options cannot change while it runs";
@@ -101,6 +103,8 @@ static struct vm_request *request_of(graft_link *link, const char *complaint) {
 }
 
 bool graft_bpf_configure(graft_link *link, const graft_bpf_options *options) {
+  if (!link)
+    return false;
   graft_error **error = &link->link.graph.error;
   graft_bpf_options ours;
   if (!options_read(&ours, sizeof ours, options, "graft_bpf_options", error) ||
@@ -141,7 +145,7 @@ bool graft_bpf_add_variable(graft_link *link, const char *name, const void *valu
 }
 
 bool graft_bpf_add_code(graft_link *link, const char *name, const void *code, size_t size) {
-  graft_graph *graph = &link->link.graph;
+  graft_graph *graph = graft_link_graph(link);
   bool is_sound = name && code && size && size % INSTRUCTION_BYTES == 0;
   if (!request_of(link, is_sound ? NULL : "BPF code needs a name and whole 8-byte instructions") ||
       !arch_select(graph, &arch_bpf, GRAFT_NONE))

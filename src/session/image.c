@@ -153,6 +153,8 @@ const struct backend image_backend = {
 };
 
 bool graft_link_as_image(graft_link *link, const graft_image_options *options) {
+  if (!link)
+    return false;
   graft_error **error = &link->link.graph.error;
   if (link->module || (link->link.flags & (GRAFT_LINK_PUBLISH | GRAFT_LINK_AS_EXECUTABLE)))
     return error_set(error, GRAFT_ERROR_USAGE,

@@ -27,6 +27,8 @@ bool inputs_read_file(struct link *inner, const char *path, struct bytes *bytes)
 static const char *begin_input(graft_link *link, const char *name, uint64_t flags) {
   const uint64_t known_flags =
       GRAFT_INPUT_WHOLE_ARCHIVE | GRAFT_INPUT_HOST_ABI | GRAFT_INPUT_FALLBACK;
+  if (!link)
+    return NULL;
   if (!name || (link->module && !(flags & GRAFT_INPUT_FALLBACK)))
     error_set(error_of(link), GRAFT_ERROR_USAGE,
               "an input needs a name, and a link that is not running");

@@ -48,7 +48,8 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
                            graft_error **error) {
   const uint64_t known_flags = GRAFT_LINK_PUBLISH | GRAFT_LINK_GC_SECTIONS |
                                GRAFT_LINK_DEFER_START | GRAFT_LINK_ALLOW_EXEC_STACK |
-                               GRAFT_LINK_AS_EXECUTABLE | GRAFT_LINK_RELOADABLE;
+                               GRAFT_LINK_AS_EXECUTABLE | GRAFT_LINK_RELOADABLE |
+                               GRAFT_LINK_OVERRIDE;
   error_reset(error);
   graft_link_options ours;
   if (!session) {
@@ -58,6 +59,8 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
   if (!options_read(&ours, sizeof ours, options, "graft_link_options", error) ||
       !options_check_flags(ours.flags, known_flags, "graft_link_flag", error))
     return NULL;
+  if (ours.flags & GRAFT_LINK_OVERRIDE)
+    ours.flags |= GRAFT_LINK_PUBLISH;
   struct arena arena = take_arena(session);
   arena.error = error;
   graft_link *link = arena_alloc(&arena, sizeof *link);
@@ -74,6 +77,8 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
 
 bool graft_link_add_root(graft_link *link, const char *symbol) {
   const char *name;
+  if (!link)
+    return false;
   if (!symbol)
     return error_set(&link->link.graph.error, GRAFT_ERROR_USAGE, "a root needs a name");
   return !link->link.graph.error && copy_name(link, symbol, &name) &&
@@ -81,6 +86,8 @@ bool graft_link_add_root(graft_link *link, const char *symbol) {
 }
 
 bool graft_link_add_pass(graft_link *link, graft_pass_point point, graft_pass pass, void *context) {
+  if (!link)
+    return false;
   if (!pass || (unsigned)point > GRAFT_POST_FIXUP)
     return error_set(&link->link.graph.error, GRAFT_ERROR_USAGE,
                      "a pass needs a function and one of the five pass points");
@@ -88,6 +95,8 @@ bool graft_link_add_pass(graft_link *link, graft_pass_point point, graft_pass pa
 }
 
 bool graft_link_record_stats(graft_link *link, graft_link_stats *stats) {
+  if (!link)
+    return false;
   if (!stats || link->module)
     return error_set(&link->link.graph.error, GRAFT_ERROR_USAGE,
                      "statistics need a place to go, and a link that is not running");
@@ -97,7 +106,7 @@ bool graft_link_record_stats(graft_link *link, graft_link_stats *stats) {
 }
 
 graft_graph *graft_link_graph(graft_link *link) {
-  return &link->link.graph;
+  return link ? &link->link.graph : NULL;
 }
 
 void graft_link_cancel(graft_link *link) {
@@ -174,7 +183,6 @@ graft_module *graft_link_finish(graft_link *link, graft_error **error) {
 graft_module *graft_load(graft_session *session, const char *name, const void *bytes, size_t size,
                          graft_error **error) {
   graft_link *link = graft_link_new(session, NULL, error);
-  if (link)
-    graft_link_add(link, name, bytes, size, 0);
+  graft_link_add(link, name, bytes, size, 0);
   return graft_link_finish(link, error);
 }

@@ -220,6 +220,8 @@ bool graft_unload_with_dependants(graft_module *module, graft_error **error) {
 bool graft_start(graft_module *module, int argc, char **argv, graft_error **error) {
   error_reset(error);
   static char *no_arguments[] = {"", NULL}; /* constructors may keep the pointer */
+  if (!module)
+    return error_set(error, GRAFT_ERROR_USAGE, "graft_start needs a module, and got NULL");
   if (atomic_exchange(&module->is_started, true))
     return error_set(error, GRAFT_ERROR_USAGE, "%s has been started already", module->name);
   return !module->backend->start ||
@@ -235,7 +237,7 @@ void *graft_lookup(const graft_module *module, const char *symbol) {
 }
 
 void *graft_module_entry(const graft_module *module) {
-  return (void *)(uintptr_t)module->entry;
+  return module ? (void *)(uintptr_t)module->entry : NULL;
 }
 
 const char *graft_module_name(const graft_module *module) {

@@ -36,7 +36,9 @@ static bool find_outside_session(const graft_link *link, struct import *import) 
   VECTOR_FOR_EACH (library, &link->libraries)
     if (library_find(*library, import->name, &import->address))
       return true;
-  return may_use_process && !link->fallbacks.count && !(import->flags & GRAFT_SYMBOL_WEAK) &&
+  /* A fallback may be the host's choice of libgcc. */
+  return may_use_process && link->fallbacks_used == link->fallbacks.count &&
+         !(import->flags & GRAFT_SYMBOL_WEAK) &&
          library_find_compiler_helper(import->name, &import->address);
 }
 

@@ -11,8 +11,8 @@ struct definition {
   char text[];
 };
 
-/* One export of a published module. Those of one name form a ring, oldest first, and only the
- * oldest is in the map. */
+/* One export of a published module. Those of one name form a ring, in order of precedence, and
+ * only the first is in the map. */
 struct publication {
   struct name_node node;
   struct list same_name;
@@ -52,8 +52,8 @@ static bool define(graft_session *session, struct name_map *map, struct name nam
 bool graft_define(graft_session *session, const char *symbol, const void *address,
                   graft_error **error) {
   error_reset(error);
-  if (!symbol)
-    return error_set(error, GRAFT_ERROR_USAGE, "graft_define needs a name");
+  if (!session || !symbol)
+    return error_set(error, GRAFT_ERROR_USAGE, "graft_define needs a session and a name");
   return define(session, &session->definitions, name_of(symbol), (uintptr_t)address, error);
 }
 
@@ -162,6 +162,19 @@ bool scope_find_in_process(graft_session *session, struct name name, uint64_t *a
   return true;
 }
 
+static void join_ring(struct name_map *published, struct publication *publication) {
+  list_init(&publication->same_name);
+  struct name_node *first = name_map_find(published, publication->node.name);
+  if (first) {
+    list_insert_before(&CONTAINER_OF(first, struct publication, node)->same_name,
+                       &publication->same_name);
+    if (!(publication->module->flags & GRAFT_LINK_OVERRIDE))
+      return;
+    name_map_remove(published, first);
+  }
+  name_map_insert(published, &publication->node);
+}
+
 bool scope_publish(graft_module *module, graft_error **error) {
   graft_session *session = module->session;
   const struct exports *exports = module->exports;
@@ -176,13 +189,7 @@ bool scope_publish(graft_module *module, graft_error **error) {
     const char *text = export_name(exports, &exports->entries[i]);
     publication->node.name = (struct name){text, (uint32_t)strlen(text), exports->entries[i].hash};
     publication->module = module;
-    list_init(&publication->same_name);
-    struct name_node *oldest = name_map_find(&session->published, publication->node.name);
-    if (oldest)
-      list_insert_before(&CONTAINER_OF(oldest, struct publication, node)->same_name,
-                         &publication->same_name);
-    else
-      name_map_insert(&session->published, &publication->node);
+    join_ring(&session->published, publication);
   }
   return module->publications != NULL;
 }
