@@ -35,6 +35,7 @@ void parts_free(struct parts *parts);
 struct recipe {
   uint64_t session_flags, link_flags, input_flags, bpf_flags;
   bool is_image;
+  bool uses_process; /* for undefined symbols, which otherwise get made-up addresses */
   const char *root;
   struct bytes bpf_code;    /* bare instructions */
   struct bytes thin_member; /* what every path holds */
