@@ -24,7 +24,8 @@ foreach(source ${sources})
   add_executable(fuzz_${name} ${source})
   target_link_libraries(fuzz_${name} PRIVATE graft_objects fuzz_support)
   # support/link.c stands in for the file system.
-  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer -fuse-ld=lld LINKER:--wrap=file_read)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer -fuse-ld=lld
+                                           LINKER:--wrap=inputs_read_member)
   set_target_properties(fuzz_${name} PROPERTIES OUTPUT_NAME ${name})
   add_dependencies(fuzzers fuzz_${name})
 endforeach()

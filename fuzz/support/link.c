@@ -1,4 +1,4 @@
-#include "host/files.h"
+#include "session/session.h"
 #include "support/fuzz.h"
 
 #include <graft/image.h>
@@ -8,13 +8,12 @@
 static struct bytes thin_member;
 static size_t bytes_held;
 
-/* The build sends the library's calls of file_read here. */
-__typeof__(file_read) read_no_file __asm__("__wrap_file_read");
+/* The build sends the library's calls here. */
+__typeof__(inputs_read_member) __wrap_inputs_read_member;
 
-bool read_no_file(struct arena *arena, const char *path, struct bytes *bytes, bool *is_mapped) {
-  (void)arena, (void)path;
+bool __wrap_inputs_read_member(struct link *link, const char *path, struct bytes *bytes) {
+  (void)link, (void)path;
   *bytes = thin_member;
-  *is_mapped = false;
   return true;
 }
 
@@ -86,8 +85,9 @@ static graft_link *start_link(graft_session *session, const struct recipe *recip
 void link_inputs(const struct recipe *recipe, const struct bytes *inputs, size_t count) {
   graft_session_options options = {
       .size = sizeof options,
-      .flags = recipe->session_flags | GRAFT_SESSION_NO_PROCESS_SYMBOLS,
-      .resolver = resolve,
+      .flags =
+          recipe->session_flags | (recipe->uses_process ? 0 : GRAFT_SESSION_NO_PROCESS_SYMBOLS),
+      .resolver = recipe->uses_process ? NULL : resolve,
       .allocate = allocate,
       .release = release,
       .memory_limit = MEMORY_LIMIT,

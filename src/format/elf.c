@@ -4,6 +4,7 @@
 
 #include "format/eh_frame.h"
 #include "format/format.h"
+#include "format/proportion.h"
 #include "graph/describe.h"
 
 static const struct elf_machine *const machines[] = {&elf_x86_64, &elf_bpf};
@@ -140,6 +141,17 @@ bool elf_find_tables(struct elf_reader *reader) {
   return true;
 }
 
+static bool check_names(struct elf_reader *reader) {
+  struct named_records sections = {reader->section_headers, reader->section_count,
+                                   sizeof(Elf64_Shdr), reader->section_names};
+  struct named_records symbols = {reader->symbol_table, reader->symbol_count, sizeof(Elf64_Sym),
+                                  reader->symbol_names};
+  reader->signature_allowance = allowance_for_names(reader->bytes.size);
+  return (names_are_in_proportion(sections, reader->bytes.size) &&
+          names_are_in_proportion(symbols, reader->bytes.size)) ||
+         elf_malformed(reader, NAMES_OUT_OF_PROPORTION);
+}
+
 static bool read_relocations(struct elf_reader *reader) {
   /* Growing the array once, with a share for unwind records and GOT slots, spares copying it. */
   size_t edges = min_u64(reader->relocation_bytes, reader->bytes.size) / sizeof(Elf64_Rela);
@@ -196,7 +208,7 @@ static bool finish_special_sections(struct elf_reader *reader) {
 bool elf_read(graft_graph *graph, graft_object object) {
   struct elf_reader reader = {graph, object, .bytes = graph->objects.items[object].bytes};
   graph->objects.items[object].format = FORMAT_ELF;
-  if (!choose_machine(&reader) || !elf_find_tables(&reader))
+  if (!choose_machine(&reader) || !elf_find_tables(&reader) || !check_names(&reader))
     return false;
   reader.blocks = arena_array(graph->arena, reader.section_count, sizeof(graft_block), 0xff);
   if (!reader.blocks || !elf_read_sections(&reader))
@@ -210,17 +222,19 @@ bool elf_read(graft_graph *graph, graft_object object) {
   return read_relocations(&reader) && finish_special_sections(&reader);
 }
 
-bool elf_defines_data(struct bytes bytes, const char *name) {
+bool elf_list_data(struct bytes bytes, struct arena *arena, struct name_table *names) {
   struct elf_reader reader = {.bytes = bytes};
-  if (!bytes_start_with(bytes, ELFMAG, SELFMAG) || !elf_find_tables(&reader))
-    return false;
+  if (!bytes_start_with(bytes, ELFMAG, SELFMAG) || !elf_find_tables(&reader) ||
+      !check_names(&reader))
+    return true;
   for (uint32_t i = reader.first_global; i < reader.symbol_count; i++) {
     Elf64_Sym symbol = elf_symbol(&reader, i);
     const char *text = elf_string(reader.symbol_names, symbol.st_name);
-    if (text && !strcmp(text, name))
-      return ELF64_ST_BIND(symbol.st_info) == STB_GLOBAL &&
-             ELF64_ST_TYPE(symbol.st_info) != STT_FUNC && symbol.st_shndx != SHN_UNDEF &&
-             elf_symbol_section(&reader, i, &symbol) < reader.section_count;
+    bool is_data = ELF64_ST_BIND(symbol.st_info) == STB_GLOBAL &&
+                   ELF64_ST_TYPE(symbol.st_info) != STT_FUNC && symbol.st_shndx != SHN_UNDEF &&
+                   elf_symbol_section(&reader, i, &symbol) < reader.section_count;
+    if (text && is_data && names_enter(names, arena, name_of(text)) == GRAFT_NONE)
+      return false;
   }
-  return false;
+  return true;
 }

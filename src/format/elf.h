@@ -8,8 +8,9 @@
 
 bool elf_read(graft_graph *graph, graft_object object);
 
-/* Whether the object gives `name` real data, rather than a common or a function. */
-bool elf_defines_data(struct bytes bytes, const char *name);
+/* Enters the names that the object gives real data, rather than a common or a function. Anything
+ * but a sound ELF object has none. False only with the arena's error. */
+bool elf_list_data(struct bytes bytes, struct arena *arena, struct name_table *names);
 
 /* ---- Shared by the parts of the reader ---- */
 
@@ -55,7 +56,8 @@ struct elf_reader {
   graft_block *blocks;   /* by section index; ELF_NO_BLOCK or ELF_DISCARDED if it has none */
   graft_symbol *symbols; /* by symbol index; GRAFT_NONE until elf_missing_symbol makes one */
   VECTOR(uint32_t) relocation_sections;
-  uint64_t relocation_bytes; /* of those that apply to loaded sections */
+  uint64_t relocation_bytes;    /* of those that apply to loaded sections */
+  uint64_t signature_allowance; /* for the names of groups; see proportion.h */
   bool has_thread_data;
   VECTOR(graft_block) eh_frames;
   VECTOR(graft_block) reversed_tables; /* .ctors and .dtors */

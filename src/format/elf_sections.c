@@ -17,7 +17,10 @@ enum {
 /* Sets *is_ours unless an earlier object has the group of that name. */
 static bool claim_group(struct elf_reader *reader, const char *signature, bool *is_ours) {
   graft_graph *graph = reader->graph;
-  uint32_t name = names_enter(&graph->names, graph->arena, name_of(signature));
+  struct name measured = name_of(signature);
+  if (!spend(&reader->signature_allowance, measured.length))
+    return elf_malformed(reader, NAMES_OUT_OF_PROPORTION);
+  uint32_t name = names_enter(&graph->names, graph->arena, measured);
   if (name == GRAFT_NONE)
     return false;
   graft_object *winner = &graph->names.entries.items[name].group;

@@ -18,8 +18,9 @@ enum {
 struct source {
   struct archive archive;
   uint64_t flags;
-  uint8_t *was_read;  /* a bit for each MEMBER_SPACING bytes */
-  uint64_t allowance; /* for the members that are read, and those that are only looked into */
+  uint8_t *was_read;        /* a bit for each MEMBER_SPACING bytes */
+  uint64_t allowance;       /* for the members that are read, and those that are only looked into */
+  struct name_table **data; /* NULL until a common is met; then a place for each MEMBER_SPACING */
 };
 
 /* One entry of an index. */
@@ -150,6 +151,23 @@ static bool is_in_earlier_library(struct link *link, const char *name) {
   return false;
 }
 
+/* The names that a member defines as data. They are kept, since it may offer many commons. */
+static const struct name_table *data_in(struct arena *arena, struct source *source, uint64_t offset,
+                                        const struct archive_member *member) {
+  if (!source->data)
+    source->data = arena_array(arena, source->archive.bytes.size / MEMBER_SPACING + 1,
+                               sizeof *source->data, 0);
+  if (!source->data)
+    return NULL;
+  struct name_table **names = &source->data[offset / MEMBER_SPACING];
+  if (*names)
+    return *names;
+  *names = arena_array(arena, 1, sizeof **names, 0);
+  bool is_listed = *names && archive_count_member(&source->archive, member, &source->allowance) &&
+                   elf_list_data(member->content, arena, *names);
+  return is_listed ? *names : NULL;
+}
+
 /* Reads the offer's member if its symbol is still needed. */
 static bool take_offer(struct link *link, uint32_t index) {
   const graft_graph *graph = &link->graph;
@@ -166,8 +184,11 @@ static bool take_offer(struct link *link, uint32_t index) {
   if (!open_member(link, &source->archive, offer.member, &member))
     return false;
   /* A common gives way to initialised data, such as Fortran's BLOCK DATA. */
-  if (kind == SYMBOL_COMMON && !elf_defines_data(member.content, entry->name.text))
-    return true;
+  if (kind == SYMBOL_COMMON) {
+    const struct name_table *data = data_in(graph->arena, source, offer.member, &member);
+    if (!data || names_find(data, entry->name) == GRAFT_NONE)
+      return data != NULL;
+  }
   *mark |= bit;
   return archive_count_member(&source->archive, &member, &source->allowance) &&
          read_member(link, source, &member, entry->symbol, entry->object);

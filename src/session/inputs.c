@@ -6,14 +6,14 @@
 #include "host/libraries.h"
 #include "session/executable.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 static graft_error **error_of(graft_link *link) {
   return &link->link.graph.error;
 }
 
-bool inputs_read_file(struct link *inner, const char *path, struct bytes *bytes) {
-  graft_link *link = link_of_graph(&inner->graph);
+static bool read_file(graft_link *link, const char *path, struct bytes *bytes) {
   bool is_mapped;
   if (!VECTOR_RESERVE(&link->arena, &link->mapped_files, 1) ||
       !file_read(&link->arena, path, bytes, &is_mapped))
@@ -21,6 +21,15 @@ bool inputs_read_file(struct link *inner, const char *path, struct bytes *bytes)
   if (is_mapped)
     link->mapped_files.items[link->mapped_files.count++] = *bytes;
   return true;
+}
+
+/* An archive chose this path, and a pipe, a device or a file of /proc might never end. */
+bool inputs_read_member(struct link *inner, const char *path, struct bytes *bytes) {
+  struct stat status;
+  if (stat(path, &status) == 0 && !(S_ISREG(status.st_mode) && status.st_size))
+    return error_set(&inner->graph.error, GRAFT_ERROR_MALFORMED,
+                     "%s is empty, or is not a regular file", path);
+  return read_file(link_of_graph(&inner->graph), path, bytes);
 }
 
 /* Checks a call's arguments, and returns the link's own copy of the name. */
@@ -89,7 +98,7 @@ bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
   if (flags & GRAFT_INPUT_FALLBACK)
     return VECTOR_PUSH(&link->arena, &link->fallbacks,
                        (struct fallback){input.name, .is_path = true});
-  if (!inputs_read_file(&link->link, path, &input.bytes))
+  if (!read_file(link, path, &input.bytes))
     return false;
   if (format_is_shared_library(input.bytes))
     return add_library(link, as_path(link, input.name));
@@ -102,7 +111,7 @@ static bool open_fallback_file(graft_link *link, struct fallback fallback,
   struct input input = {.name = path, .flags = fallback.flags & GRAFT_INPUT_HOST_ABI};
   if (access(path, F_OK) != 0)
     return true;
-  if (!inputs_read_file(&link->link, path, &input.bytes))
+  if (!read_file(link, path, &input.bytes))
     return false;
   if (format_is_shared_library(input.bytes)) {
     path = as_path(link, path);

@@ -165,7 +165,7 @@ static inline graft_link *link_of_graph(graft_graph *graph) {
 }
 
 /* inputs.c */
-bool inputs_read_file(struct link *link, const char *path, struct bytes *bytes);
+bool inputs_read_member(struct link *link, const char *path, struct bytes *bytes);
 /* A target's `widen`: opens the link's next fallback. */
 bool inputs_open_fallback(struct target *target, graft_graph *graph, const struct input **archive,
                           bool *done);
