@@ -10,6 +10,14 @@ set_target_properties(graft_objects PROPERTIES
 # objcopy, below, needs machine code.
 target_compile_options(graft_objects PRIVATE -fno-lto -fno-semantic-interposition)
 
+# The library must stay small. -O3 gains it nothing, and most links never run these sources.
+set(is_optimised "$<CONFIG:Release,RelWithDebInfo>")
+target_compile_options(graft_objects PRIVATE $<${is_optimised}:-O2>)
+set(seldom_run ${library_sources})
+list(FILTER seldom_run INCLUDE REGEX
+  "/(reload/[^/]*|(darwin|executable|graph_|btf|dormant|dwarf|gdb|image|perf|symbol_file)[^/]*)\\.c$")
+set_source_files_properties(${seldom_run} PROPERTIES COMPILE_OPTIONS $<${is_optimised}:-Os>)
+
 set(version_script ${PROJECT_SOURCE_DIR}/src/libgraft.map)
 add_library(graft_shared SHARED $<TARGET_OBJECTS:graft_objects>)
 set_target_properties(graft_shared PROPERTIES

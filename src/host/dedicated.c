@@ -96,7 +96,11 @@ static size_t module_bytes(const struct region *region) {
 }
 
 static void divide(struct region *region, const struct plan *plan) {
-  uint8_t *start = aligned_start(region, plan->alignment);
+  /* The pages that are warm begin where the last module did. */
+  uint8_t *start = region->module_start;
+  if (!start || (uintptr_t)start % plan->alignment ||
+      plan->offsets[POOL_COUNT] > (size_t)(region->start + region->size - start))
+    start = region->module_start = aligned_start(region, plan->alignment);
   for (size_t i = 0; i < POOL_COUNT; i++) {
     region->parts[i] = start + plan->offsets[i];
     region->part_sizes[i] = plan->offsets[i + 1] - plan->offsets[i];
@@ -122,7 +126,7 @@ bool dedicated_allocate(struct memory *memory, const struct memory_request *requ
   allocation->region = region;
 
   if (is_new && plan.filled > LARGEST_PACKED)
-    prefault(aligned_start(region, plan.alignment), &plan);
+    prefault(region->module_start, &plan);
   for (size_t i = 0; i < POOL_COUNT; i++) {
     struct segment *segment = &request->segments[i];
     segment->address = (uintptr_t)region->parts[i];

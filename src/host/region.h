@@ -42,8 +42,9 @@ struct region {
 
   /* A dedicated region's. */
   void *owner;
-  size_t charged;   /* against the session's limit */
-  bool is_in_memfd; /* its code is */
+  uint8_t *module_start; /* what the parts are laid out from */
+  size_t charged;        /* against the session's limit */
+  bool is_in_memfd;      /* its code is */
 
   /* A packed region's. */
   struct view *view;   /* of code and constants, or NULL if they are private */
