@@ -95,6 +95,22 @@ static bool check_transactions(graft_graph *graph, const struct import *import) 
   return error_hint(&graph->error, "call the function directly, or put it in a shared library");
 }
 
+/* Natively every program and library has its own, from libgcc.a, so all code expects it nearby. */
+static bool copy_cpu_model(graft_graph *graph, struct import *import) {
+  enum {
+    CPU_MODEL_BYTES = 16
+  };
+  graft_block block = graph_add_block(
+      graph, SECTION_RODATA, (const uint8_t *)(uintptr_t)import->address, CPU_MODEL_BYTES, 2);
+  graft_symbol copy = block == GRAFT_NONE ? GRAFT_NONE : graph_add_anonymous(graph, block, 0);
+  if (copy == GRAFT_NONE)
+    return false;
+  graph_define_at(graph, import->symbol, copy);
+  graph->symbols.items[import->symbol].flags |= SYMBOL_SYNTHETIC;
+  import->found = false;
+  return true;
+}
+
 static bool import_symbol(struct target *target, graft_graph *graph, struct import *import) {
   (void)target;
   graft_link *link = link_of_graph(graph);
@@ -111,6 +127,9 @@ static bool import_symbol(struct target *target, graft_graph *graph, struct impo
     import->found = find_under_abi(link, import);
   if (!import->found)
     self_view_define(link, import);
+  else if (import->name.length == strlen("__cpu_model") &&
+           !strcmp(import->name.text, "__cpu_model"))
+    return copy_cpu_model(graph, import);
   return check_transactions(graph, import);
 }
 
