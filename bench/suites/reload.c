@@ -8,7 +8,8 @@
 #include <stdlib.h>
 
 enum {
-  EXTRA_FUNCTIONS = 10000
+  EXTRA_FUNCTIONS = 10000,
+  RELOADS_BETWEEN_FREES = 32,
 };
 
 struct program {
@@ -42,10 +43,13 @@ static void reload(void *context) {
   free(next.bytes);
 }
 
-/* This is not timed. A host chooses when to do it, and it reads all of the program's variables. */
+/* This is not timed: a host chooses when to do it. It reads all of the program's variables, so
+ * doing it before every reload would measure how much of the cache those fill. */
 static void free_old_code(void *context) {
-  graft_error *error;
-  graft_reload_free_old(((struct program *)context)->module, &error);
+  const struct program *program = context;
+  graft_error *error = NULL;
+  if (program->reloads % RELOADS_BETWEEN_FREES == 0)
+    graft_reload_free_old(program->module, &error);
   check(error);
 }
 
