@@ -11,7 +11,7 @@
 enum {
   ELF_SHT_GNU_SFRAME = 0x6ffffff4,
   DEFAULT_PRIORITY = 65535,
-  LAST_PRIORITY = INT32_MAX, /* also that of a suffix that is no number */
+  LAST_PRIORITY = 1 << 30, /* also that of a suffix that is no number */
 };
 
 /* Sets *is_ours unless an earlier object has the group of that name. */
@@ -119,7 +119,8 @@ static graft_section choose_section(struct elf_reader *reader, const char *name,
 }
 
 /* A table named .init_array.N or .fini_array.N has priority N, and .ctors.N or .dtors.N has
- * 65535 - N. At equal priorities the names sort .ctors and .dtors first. */
+ * 65535 - N. At equal priorities the names decide: .ctors and .dtors come first, then GCC's
+ * numbers, which have leading zeros, and then clang's. */
 static bool add_constructor_table(struct elf_reader *reader, graft_block index) {
   graft_graph *graph = reader->graph;
   struct block *block = &graph->blocks.items[index];
@@ -138,8 +139,8 @@ static bool add_constructor_table(struct elf_reader *reader, graft_block index) 
   uint32_t number = (uint32_t)min_u64(strtoul(dot + 1, &end, 10), LAST_PRIORITY);
   if (*end)
     number = LAST_PRIORITY;
-  uint32_t rank =
-      is_reversed && number <= DEFAULT_PRIORITY ? 2 * (DEFAULT_PRIORITY - number) : 2 * number + 1;
+  uint32_t rank = is_reversed && number <= DEFAULT_PRIORITY ? 3 * (DEFAULT_PRIORITY - number)
+                                                            : 3 * number + (dot[1] == '0' ? 1 : 2);
   return VECTOR_PUSH(graph->arena, &graph->ranked_blocks, (struct ranked_block){index, rank});
 }
 

@@ -28,6 +28,7 @@ struct offer {
   uint64_t member;
   uint32_t source;
   uint32_t name;
+  uint32_t rival; /* chains the index's other entries of that name, last first, to its first */
 };
 
 struct archive_search {
@@ -256,11 +257,28 @@ static bool add_offers(struct link *link, const struct archive *archive) {
     struct name_entry *entry = &graph->names.entries.items[name];
     uint32_t offer = search->offers.count++;
     search->offers.items[offer] =
-        (struct offer){symbols[i].member, search->sources.count - 1, name};
-    if (entry->offer == GRAFT_NONE || entry->offer < first)
+        (struct offer){symbols[i].member, search->sources.count - 1, name, GRAFT_NONE};
+    if (entry->offer == GRAFT_NONE || entry->offer < first) {
       entry->offer = offer;
+    } else {
+      search->offers.items[offer].rival = search->offers.items[entry->offer].rival;
+      search->offers.items[entry->offer].rival = offer;
+    }
     if (entry->symbol != GRAFT_NONE && symbol_is_wanted(&graph->symbols.items[entry->symbol]) &&
         !heap_push(link, offer))
+      return false;
+  }
+  return true;
+}
+
+/* Schedules a name that has just become needed. A common's first entry is often a member that only
+ * shares it, so all of its entries are tried. */
+static bool schedule(struct link *link, const struct name_entry *entry, uint64_t now) {
+  bool is_common = link->graph.symbols.items[entry->symbol].kind == SYMBOL_COMMON;
+  for (uint32_t offer = entry->offer; offer != GRAFT_NONE;
+       offer = is_common ? link->search->offers.items[offer].rival : GRAFT_NONE) {
+    uint64_t sweep_number = (now >> 32) + (offer < (uint32_t)now);
+    if (!heap_push(link, sweep_number << 32 | offer))
       return false;
   }
   return true;
@@ -275,10 +293,8 @@ static bool sweep(struct link *link, uint32_t first_offer) {
     if (!take_offer(link, position))
       return false;
     for (; seen < graph->wanted_names.count; seen++) {
-      uint32_t offer = graph->names.entries.items[graph->wanted_names.items[seen]].offer;
-      uint64_t sweep_number = (key >> 32) + (offer < position);
-      if (offer != GRAFT_NONE && offer >= first_offer &&
-          !heap_push(link, sweep_number << 32 | offer))
+      const struct name_entry *entry = &graph->names.entries.items[graph->wanted_names.items[seen]];
+      if (entry->offer != GRAFT_NONE && entry->offer >= first_offer && !schedule(link, entry, key))
         return false;
     }
   }
@@ -315,9 +331,14 @@ bool search_archives_again(struct link *link) {
     return true;
   link->search->libraries_before = link->inputs.count;
   for (uint32_t i = 0; i < graph->wanted_names.count; i++) {
-    uint32_t offer = graph->names.entries.items[graph->wanted_names.items[i]].offer;
-    if (offer != GRAFT_NONE && !take_offer(link, offer))
+    const struct name_entry *entry = &graph->names.entries.items[graph->wanted_names.items[i]];
+    if (entry->offer == GRAFT_NONE || !symbol_is_wanted(&graph->symbols.items[entry->symbol]))
+      continue;
+    if (!schedule(link, entry, 0))
       return false;
+    while (link->search->due.count)
+      if (!take_offer(link, (uint32_t)heap_pop(link->search)))
+        return false;
   }
   return true;
 }
