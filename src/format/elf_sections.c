@@ -309,6 +309,7 @@ bool elf_read_sections(struct elf_reader *reader) {
     const char *name = elf_string(reader->section_names, header.sh_name);
     if (!name)
       return elf_malformed(reader, "the name of section %u is out of range", i);
+    prefetch_ahead(name);
     all_flags |= header.sh_flags;
     if (header.sh_flags & SHF_ALLOC ? !read_loaded_section(reader, i, &header, name)
                                     : !read_unloaded_section(reader, i, &header, name))

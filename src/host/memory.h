@@ -42,11 +42,6 @@ struct memory_request {
   void *owner;    /* for memory_owner */
 };
 
-struct unwind_entry {
-  uint64_t function;
-  uint64_t fde;
-};
-
 bool memory_init(struct memory *memory, struct heap *heap, bool anonymous_only,
                  graft_error **error);
 /* Every allocation must have been freed. */

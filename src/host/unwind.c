@@ -1,7 +1,5 @@
-/* Collecting a link's FDEs in the order of their functions. */
+/* Putting a link's FDEs in the order of their functions. */
 #include "host/unwind.h"
-
-#include "graph/describe.h"
 
 #include <stdlib.h>
 
@@ -33,26 +31,17 @@ static void sort_entries(struct unwind_entry *entries, struct unwind_entry *spar
 
 bool unwind_register(graft_graph *graph, const struct layout *layout,
                      const struct allocation *allocation) {
-  const struct segment *code = &layout->segments[GRAFT_CODE];
-  struct unwind_entry *entries = arena_alloc(graph->arena, 2 * sizeof *entries * layout->fde_count);
-  if (!entries)
-    return false;
-  uint32_t count = 0;
-  bool is_sorted = true;
-  for (graft_block i = 0; count < layout->fde_count; i++) {
-    const struct block *block = &graph->blocks.items[i];
-    if ((block->flags & (BLOCK_FDE | BLOCK_DEAD)) != BLOCK_FDE)
-      continue;
-    const struct edge *edge = block_edges(graph, block);
-    uint64_t function = graph->addresses[edge->target] + (uint64_t)edge->addend;
-    if (function - code->address >= code->size)
-      return graph_fail_at(graph, GRAFT_ERROR_MALFORMED, i, 0,
-                           "the unwind record is for something that is not the link's code");
-    is_sorted &= !count || entries[count - 1].function <= function;
-    entries[count++] = (struct unwind_entry){function, block->address};
+  struct unwind_entry *entries = layout->unwind_entries;
+  uint32_t count = layout->fde_count;
+  uint32_t sorted = 1;
+  while (sorted < count && entries[sorted - 1].function <= entries[sorted].function)
+    sorted++;
+  if (sorted < count) {
+    struct unwind_entry *spare = arena_alloc(graph->arena, count * sizeof *spare);
+    if (!spare)
+      return false;
+    sort_entries(entries, spare, count);
   }
-  if (!is_sorted)
-    sort_entries(entries, entries + count, count);
   memory_add_unwind(allocation, entries, count);
   return true;
 }

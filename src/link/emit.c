@@ -1,4 +1,5 @@
 /* Copying content to its place and fixing it up, a block at a time while it is in the cache. */
+#include "graph/describe.h"
 #include "link/steps.h"
 
 /* Working memory may have been another module's. Padding may keep what it holds, except where a
@@ -22,8 +23,21 @@ static void clear_used_memory(struct link *link) {
   }
 }
 
+static inline bool note_fde(struct link *link, graft_block index, struct unwind_entry *entry) {
+  graft_graph *graph = &link->graph;
+  const struct segment *code = &link->layout.segments[GRAFT_CODE];
+  const struct block *block = &graph->blocks.items[index];
+  const struct edge *edge = block_edges(graph, block);
+  *entry = (struct unwind_entry){graph->addresses[edge->target] + (uint64_t)edge->addend,
+                                 block->address};
+  return entry->function - code->address < code->size ||
+         graph_fail_at(graph, GRAFT_ERROR_MALFORMED, index, 0,
+                       "the unwind record is for something that is not the link's code");
+}
+
 static bool emit_blocks(struct link *link, bool wants_thread_data) {
   graft_graph *graph = &link->graph;
+  struct unwind_entry *next_entry = link->layout.unwind_entries;
   for (graft_block i = 0; i < graph->blocks.count; i++) {
     struct block *block = &graph->blocks.items[i];
     prefetch_ahead(block);
@@ -42,6 +56,8 @@ static bool emit_blocks(struct link *link, bool wants_thread_data) {
     uint8_t *memory = memcpy(segment->memory + offset, block->content, block->size);
     if (block->edge_count && !graph->arch->fix_up(graph, i, memory, &link->layout.tls_runtime))
       return false;
+    if ((block->flags & BLOCK_FDE) && !note_fde(link, i, next_entry++))
+      return false;
     block->content = memory;
     block->flags |= BLOCK_OWNS_CONTENT;
   }
@@ -56,6 +72,9 @@ static bool emit_thread_data(struct link *link) {
 }
 
 bool emit(struct link *link) {
+  struct layout *layout = &link->layout;
+  layout->unwind_entries =
+      arena_alloc(link->graph.arena, layout->fde_count * sizeof(struct unwind_entry));
   clear_used_memory(link);
-  return emit_thread_data(link) && emit_blocks(link, false);
+  return layout->unwind_entries && emit_thread_data(link) && emit_blocks(link, false);
 }

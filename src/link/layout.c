@@ -83,18 +83,20 @@ bool lay_out(graft_graph *graph, struct layout *layout) {
 
 bool assign_addresses(graft_graph *graph, const struct layout *layout) {
   const struct section *sections = graph->sections.items;
-  const struct block *blocks = graph->blocks.items;
+  /* Symbols look their blocks up in this, which takes an eighth of the cache. */
+  uint64_t *block_addresses = arena_alloc(graph->arena, graph->blocks.count * sizeof(uint64_t));
   uint64_t *address = arena_alloc(graph->arena, graph->symbols.count * sizeof *address);
-  if (!address)
+  if (!address || !block_addresses)
     return false;
   graph->addresses = address;
   VECTOR_FOR_EACH (section, &graph->sections)
     section->address += layout->segments[section->protection].address;
   VECTOR_FOR_EACH (block, &graph->blocks)
-    block->address += sections[block->section].address;
+    block_addresses[block - graph->blocks.items] = block->address +=
+        sections[block->section].address;
   VECTOR_FOR_EACH (symbol, &graph->symbols) {
     if (LIKELY(symbol->kind == GRAFT_SYMBOL_DEFINED))
-      *address++ = blocks[symbol->place].address + symbol->value;
+      *address++ = block_addresses[symbol->place] + symbol->value;
     else if (symbol->kind == GRAFT_SYMBOL_BOUNDARY)
       *address++ = sections[symbol->place].address + symbol->value * sections[symbol->place].size;
     else

@@ -37,10 +37,16 @@ struct segment {
   bool is_zeroed; /* the working memory is known to hold zeros */
 };
 
+struct unwind_entry {
+  uint64_t function;
+  uint64_t fde;
+};
+
 struct layout {
   struct segment segments[PROTECTION_COUNT];
   uint64_t far_size; /* the end of the data segment that need not lie within reach */
   uint32_t fde_count;
+  struct unwind_entry *unwind_entries; /* one for each FDE, once the blocks are fixed up */
   const struct lowering *lowering;
   struct tls_runtime tls_runtime; /* the target's answer */
 };

@@ -19,11 +19,12 @@ static char *text_of(const struct exports *exports) {
 }
 
 /* A definition that gave way to one outside is still found here, as dlsym would find it. */
-static bool is_exported(const graft_graph *graph, const struct symbol *symbol) {
+static inline bool is_exported(const graft_graph *graph, const struct symbol *symbol) {
   if (symbol->flags & (GRAFT_SYMBOL_HIDDEN | SYMBOL_SYNTHETIC))
     return false;
   if (symbol->kind == GRAFT_SYMBOL_IMPORTED)
     return (symbol->flags & (SYMBOL_ONE_COPY | GRAFT_SYMBOL_THREAD_LOCAL)) == SYMBOL_ONE_COPY;
+  prefetch_ahead(symbol);
   return symbol->kind == GRAFT_SYMBOL_ABSOLUTE || is_live_definition(graph, symbol);
 }
 
@@ -55,6 +56,9 @@ static void fill(struct exports *exports, const graft_graph *graph, const struct
   for (uint32_t i = 0; i < exports->total_count; i++) {
     struct name name = picks[i].name;
     const struct symbol *symbol = &graph->symbols.items[picks[i].symbol];
+    prefetch_ahead(&picks[i]);
+    prefetch_ahead(symbol);
+    prefetch_ahead(&exports->entries[i]);
     exports->entries[i] = (struct export){graph->addresses[picks[i].symbol],
                                           (uint32_t)min_u64(symbol->size, UINT32_MAX), used,
                                           name.hash, symbol->flags};
