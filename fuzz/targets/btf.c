@@ -2,6 +2,10 @@
 #include "format/btf.h"
 #include "support/fuzz.h"
 
+enum {
+  LARGEST_VALUE = 64 /* its text may be hundreds of times as long */
+};
+
 static void use_types(const struct btf *btf, struct bytes value) {
   for (uint32_t id = 0; id <= btf->offsets.count + 1; id++) {
     char text[256];
@@ -10,7 +14,7 @@ static void use_types(const struct btf *btf, struct bytes value) {
     btf_variable_type(btf, btf_type(btf, id).name);
     btf_read_map(btf, id, &map, &field);
     /* The value ends where the input does, so a read past it is seen. */
-    size_t size = min_u64(btf_size(btf, id), value.size);
+    size_t size = min_u64(btf_size(btf, id), min_u64(value.size, LARGEST_VALUE));
     btf_print(btf, id, (struct bytes){value.data + value.size - size, size}, text, sizeof text);
   }
 }

@@ -92,7 +92,8 @@ graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol
       entry->object = object;
     } else if (ours == REFERENCE) {
       became_wanted = became_wanted && (present->flags & GRAFT_SYMBOL_WEAK);
-      present->flags |= symbol.flags & GRAFT_SYMBOL_THREAD_LOCAL;
+      if (present->kind == GRAFT_SYMBOL_UNDEFINED) /* an import has its area, or has none */
+        present->flags |= symbol.flags & GRAFT_SYMBOL_THREAD_LOCAL;
       if (became_wanted) {
         present->flags &= ~GRAFT_SYMBOL_WEAK;
         entry->object = object;

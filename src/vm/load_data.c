@@ -85,7 +85,7 @@ static bool add_map(struct vm *vm, graft_graph *graph, const struct block *block
 }
 
 static bool is_table(const graft_graph *graph, const struct block *block) {
-  return block_protection(graph, block) == GRAFT_CONSTANTS &&
+  return block->content && block_protection(graph, block) == GRAFT_CONSTANTS &&
          after_prefix(block->input_name, BPF_TABLES_SECTION);
 }
 
