@@ -15,10 +15,16 @@ enum {
   LARGEST_STEP = 32 << 20,
 };
 
-static size_t next_chunk_size(const struct arena *arena, size_t needed) {
+/* A fuzzer gets a chunk of the exact size for each allocation, so that it sees any overrun. */
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
-  return needed;
+#define IS_FUZZING true
+#else
+#define IS_FUZZING false
 #endif
+
+static size_t next_chunk_size(const struct arena *arena, size_t needed) {
+  if (IS_FUZZING)
+    return needed;
   size_t step = arena->chunks ? min_u64(2 * arena->chunks->size, LARGEST_STEP) : SMALLEST_CHUNK;
   size_t size = max_u64(needed, step);
   /* Under a limit, rounding up could refuse a link that fits. */
@@ -47,7 +53,7 @@ void *arena_alloc_slow(struct arena *arena, size_t size) {
     error_no_memory(arena->error);
     return NULL;
   }
-  size = align_up(size, ARENA_ALIGNMENT);
+  size = align_up(size, IS_FUZZING ? 1 : ARENA_ALIGNMENT);
   struct arena_chunk *chunk = take_chunk(arena, sizeof *chunk + size);
   if (!chunk)
     return NULL;
