@@ -1,6 +1,8 @@
 /* Putting a link's FDEs in the order of their functions. */
 #include "host/unwind.h"
 
+#include "host/region.h"
+
 #include <stdlib.h>
 
 static int compare_entries(const void *left, const void *right) {
@@ -29,10 +31,22 @@ static void sort_entries(struct unwind_entry *entries, struct unwind_entry *spar
   }
 }
 
+/* The table comes before the code, and holds 32-bit distances to records that come after it. */
+static bool check_distance(graft_graph *graph, const struct allocation *allocation) {
+  const struct section *records = &graph->sections.items[SECTION_EH_FRAME];
+  if (records->address + records->size - (uintptr_t)allocation->region->table <= INT32_MAX)
+    return true;
+  error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
+            "the link's code passes graft's limit of 2 GiB for code that has unwind tables");
+  return error_hint(&graph->error, "split it into modules, or check its alignments");
+}
+
 bool unwind_register(graft_graph *graph, const struct layout *layout,
                      const struct allocation *allocation) {
   struct unwind_entry *entries = layout->unwind_entries;
   uint32_t count = layout->fde_count;
+  if (count && !check_distance(graph, allocation))
+    return false;
   uint32_t sorted = 1;
   while (sorted < count && entries[sorted - 1].function <= entries[sorted].function)
     sorted++;
