@@ -194,13 +194,14 @@ static bool is_in_same_object(const void *address, const void *other) {
 
 /* Errors, exit handlers and thread-locals use malloc. Only graft's own calls fail: the dynamic
  * loader does not survive every failure. The sanitizers have a malloc of their own. */
+static size_t block_count;
+
+#if !IS_SANITIZED
 enum {
   MOST_BLOCKS = 256
 };
 static void *blocks[MOST_BLOCKS]; /* that graft took during the work, and still has */
-static size_t block_count;
 
-#if !IS_SANITIZED
 void *__libc_calloc(size_t count, size_t size);
 void __libc_free(void *memory);
 
