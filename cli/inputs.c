@@ -94,6 +94,9 @@ static void push_script(request_list *pending, const struct request *request, co
     struct request named = *request;
     named.name = inputs.items[i].name;
     named.script = path;
+    /* libm.so lists this one, which runtimes.c opens only for the names that it has. */
+    if (inputs.items[i].is_as_needed && strcmp(base_name(named.name), "libmvec.so.1") == 0)
+      continue;
     if (inputs.items[i].is_as_needed)
       named.flags |= GRAFT_INPUT_FALLBACK;
     LIST_ADD(pending, named);

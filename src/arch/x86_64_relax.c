@@ -46,8 +46,22 @@ static bool bypass(const graft_graph *graph, const struct block *block, struct e
   return true;
 }
 
+/* The edges to relax are scattered, and so is their code, which nothing has read yet. */
+static void prefetch_later_work(const graft_graph *graph, const struct edge_ref *ref,
+                                const struct edge_ref *end) {
+  enum {
+    LEAD = 8
+  };
+  if (end - ref <= 2 * LEAD)
+    return;
+  __builtin_prefetch(edge_at(graph, ref[2 * LEAD]));
+  __builtin_prefetch(graph->blocks.items[ref[LEAD].block].content +
+                     edge_at(graph, ref[LEAD])->offset);
+}
+
 void x86_relax(graft_graph *graph, struct lowering *lowering) {
   VECTOR_FOR_EACH (ref, &lowering->relaxable) {
+    prefetch_later_work(graph, ref, lowering->relaxable.items + lowering->relaxable.count);
     const struct block *block = &graph->blocks.items[ref->block];
     struct edge *edge = edge_at(graph, *ref);
     if (edge->kind == GRAFT_X86_SLOT_LOAD32) {

@@ -12,6 +12,7 @@ struct arena_chunk {
 enum {
   SMALLEST_CHUNK = 16 << 10,
   LARGEST_SMALL_CHUNK = 256 << 10, /* past this, a huge page is cheaper than the faults */
+  SMALLEST_HUGE_CHUNK = 8 << 20,
   LARGEST_STEP = 32 << 20,
 };
 
@@ -30,7 +31,11 @@ static size_t next_chunk_size(const struct arena *arena, size_t needed) {
   /* Under a limit, rounding up could refuse a link that fits. */
   if (arena->heap->limit)
     return align_up(needed, SMALLEST_CHUNK);
-  return align_up(size, size > LARGEST_SMALL_CHUNK ? HUGE_PAGE_BYTES : PAGE_BYTES);
+  if (size <= LARGEST_SMALL_CHUNK)
+    return align_up(size, PAGE_BYTES);
+  /* The end of each chunk wastes part of a huge page, and pages that stay untouched cost nothing.
+   */
+  return align_up(max_u64(size, arena->heap->allocate ? 0 : SMALLEST_HUGE_CHUNK), HUGE_PAGE_BYTES);
 }
 
 static struct arena_chunk *take_chunk(struct arena *arena, size_t needed) {

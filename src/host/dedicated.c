@@ -64,7 +64,7 @@ static struct region *take_warm_region(struct memory *memory, const struct memor
 /* Content is about to be written all over, and one fault for each small page is the slowest way. */
 static void prefault(uint8_t *start, const struct plan *plan) {
   if (plan->wants_huge_pages)
-    madvise(start, align_up(plan->filled, HUGE_PAGE_BYTES), MADV_HUGEPAGE);
+    madvise(start, align_down(plan->filled + HUGE_PAGE_BYTES / 2, HUGE_PAGE_BYTES), MADV_HUGEPAGE);
   madvise(start, align_up(plan->filled, PAGE_BYTES), MADV_POPULATE_WRITE);
 }
 

@@ -1,6 +1,7 @@
 #include "host/libraries.h"
 
 #include "base/error.h"
+#include "host/loaded.h"
 #include "host/lock.h"
 
 #include <dlfcn.h>
@@ -46,8 +47,10 @@ bool library_defines(void *library, const char *symbol) {
   uint64_t address;
   struct link_map *map;
   struct dl_find_object found;
-  return library_find(library, name_of(symbol), &address) &&
-         dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0 &&
+  /* A dlsym that fails is slow, and most would. */
+  return dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0 &&
+         (strchr(symbol, '@') || loaded_may_define(map, symbol)) &&
+         library_find(library, name_of(symbol), &address) &&
          _dl_find_object((void *)(uintptr_t)address, &found) == 0 && found.dlfo_link_map == map;
 }
 

@@ -157,17 +157,28 @@ uint32_t loaded_symbol_count(const struct loaded *object) {
 
 /* The object's chain has all of the name's hash but its lowest bit, which is nearly enough for the
  * other's Bloom filter. So the name need not be read. */
+/* Asks a GNU hash table's Bloom filter. Chains do not keep a hash's lowest bit, so this ignores it.
+ */
+static bool passes_filter(const uint32_t *header, uint32_t hash) {
+  hash &= ~1U;
+  uint64_t word = load64(header + 4 + 2 * (size_t)(hash / 64 & (header[2] - 1)));
+  return (word >> hash % 64 & 3) && (word >> (hash >> header[3] % 32) % 64 & 1);
+}
+
+bool loaded_may_define(const struct link_map *map, const char *name) {
+  uint64_t address = loaded_value(&(struct loaded){.dynamic = map->l_ld}, DT_GNU_HASH);
+  const uint32_t *header =
+      pointer_at(address && address < map->l_addr ? address + map->l_addr : address);
+  return !header || !header[2] || !header[3] || passes_filter(header, gnu_hash(name));
+}
+
 bool loaded_may_both_define(const struct loaded *object, uint32_t index,
                             const struct loaded *other) {
   if (object->gnu_hash && other->gnu_hash && other->gnu_hash[2] && other->gnu_hash[3]) {
     struct gnu_table table = gnu_table(object->gnu_hash);
     if (index < table.first || object->symbols[index].st_shndx == SHN_UNDEF)
       return false;
-    uint32_t hash = table.chain[index - table.first] & ~1U;
-    uint64_t word =
-        load64(other->gnu_hash + 4 + 2 * (size_t)(hash / 64 & (other->gnu_hash[2] - 1)));
-    if (!(word >> hash % 64 & 3) || !(word >> (hash >> other->gnu_hash[3] % 32) % 64 & 1))
-      return false;
+    return passes_filter(other->gnu_hash, table.chain[index - table.first]);
   }
   return object->symbols[index].st_shndx != SHN_UNDEF;
 }

@@ -73,6 +73,9 @@ static inline bool loaded_has_version(const struct loaded *object, const Elf64_S
 bool loaded_may_both_define(const struct loaded *object, uint32_t index,
                             const struct loaded *other);
 
+/* The same test of one name, which has no version, in the library of `map`. */
+bool loaded_may_define(const struct link_map *map, const char *name);
+
 /* Whether a reference that names no version can bind to this definition. */
 bool loaded_is_default(const struct loaded *object, const Elf64_Sym *symbol);
 

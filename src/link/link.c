@@ -25,9 +25,9 @@ static bool reserve_for_inputs(struct link *link) {
     LARGEST_GUESS = 64 << 20
   };
   enum {
-    BYTES_PER_EDGE = 56,
-    BYTES_PER_SYMBOL = 256,
-    BYTES_PER_BLOCK = 640
+    BYTES_PER_EDGE = 72,
+    BYTES_PER_SYMBOL = 384,
+    BYTES_PER_BLOCK = 1024
   };
   graft_graph *graph = &link->graph;
   uint64_t bytes = 0;

@@ -241,13 +241,15 @@ static bool spell_out_default_versions(struct arena *arena, const struct archive
 }
 
 /* Enters the newest source's index, and schedules the entries that are needed already. */
-static bool add_offers(struct link *link, const struct archive *archive) {
+static bool add_offers(struct link *link, const struct archive *archive, uint64_t flags) {
   graft_graph *graph = &link->graph;
   struct archive_search *search = link->search;
   uint32_t first = search->offers.count;
   uint32_t count;
   struct archive_symbol *symbols = archive_read_index(archive, &count);
-  if (!symbols || !strip_macho_prefixes(link, archive, symbols, count) ||
+  /* Asking each member for its format reads the whole file, and libgcc.a is large. */
+  bool may_hold_macho = archive->index_is_bsd || !(flags & GRAFT_INPUT_FALLBACK);
+  if (!symbols || (may_hold_macho && !strip_macho_prefixes(link, archive, symbols, count)) ||
       !spell_out_default_versions(graph->arena, archive, &symbols, &count) ||
       !names_reserve(&graph->names, graph->arena, count) ||
       !VECTOR_RESERVE(graph->arena, &search->offers, count))
@@ -322,7 +324,7 @@ bool search_archive(struct link *link, const struct input *input, uint32_t posit
     return false;
   link->search->libraries_before = position;
   uint32_t first_offer = link->search->offers.count;
-  return add_offers(link, &source.archive) && sweep(link, first_offer);
+  return add_offers(link, &source.archive, source.flags) && sweep(link, first_offer);
 }
 
 bool search_archives_again(struct link *link) {

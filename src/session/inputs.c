@@ -96,8 +96,7 @@ bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
   if (!input.name)
     return false;
   if (flags & GRAFT_INPUT_FALLBACK)
-    return VECTOR_PUSH(&link->arena, &link->fallbacks,
-                       (struct fallback){input.name, .is_path = true});
+    return VECTOR_PUSH(&link->arena, &link->fallbacks, (struct fallback){input.name, true, flags});
   if (!read_file(link, path, &input.bytes))
     return false;
   if (format_is_shared_library(input.bytes))
@@ -108,7 +107,8 @@ bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
 static bool open_fallback_file(graft_link *link, struct fallback fallback,
                                const struct input **archive) {
   const char *path = fallback.name;
-  struct input input = {.name = path, .flags = fallback.flags & GRAFT_INPUT_HOST_ABI};
+  struct input input = {.name = path,
+                        .flags = fallback.flags & (GRAFT_INPUT_HOST_ABI | GRAFT_INPUT_FALLBACK)};
   if (access(path, F_OK) != 0)
     return true;
   if (!read_file(link, path, &input.bytes))
