@@ -20,9 +20,11 @@ static const struct edge_kind edge_kinds[EDGE_KIND_COUNT] = {
 static bool lower(graft_graph *graph, struct lowering *lowering) {
   VECTOR_FOR_EACH (block, &graph->blocks) {
     const struct edge *edges = block_edges(graph, block);
-    for (uint32_t i = 0; i < block->edge_count && !(block->flags & BLOCK_DEAD); i++)
-      if (!is_usable_target(graph, &graph->symbols.items[edges[i].target]))
+    for (uint32_t i = 0, count = block->flags & BLOCK_DEAD ? 0 : block->edge_count; i < count; i++)
+      if (!is_usable_target(graph, &graph->symbols.items[edges[i].target])) {
         lowering->has_bad_target = true;
+        return true;
+      }
   }
   return true;
 }
@@ -41,6 +43,11 @@ static bool put_address32(graft_graph *graph, struct edge_ref ref, uint8_t *fiel
   return true;
 }
 
+static void put_wide_immediate(uint8_t *lddw, uint64_t value) {
+  store32(lddw + IMM_FIELD, (uint32_t)value);
+  store32(lddw + INSTRUCTION_BYTES + IMM_FIELD, (uint32_t)(value >> 32));
+}
+
 /* A distance counts instructions, from the one after its origin. */
 static bool put_distance(graft_graph *graph, struct edge_ref ref, uint8_t *field, size_t width,
                          uint64_t bytes) {
@@ -57,7 +64,8 @@ static bool put_distance(graft_graph *graph, struct edge_ref ref, uint8_t *field
   return true;
 }
 
-static bool fix_up_edge(graft_graph *graph, struct edge_ref ref, uint8_t *memory) {
+__attribute__((noinline)) static bool fix_up_edge(graft_graph *graph, struct edge_ref ref,
+                                                  uint8_t *memory) {
   const struct edge *edge = edge_at(graph, ref);
   uint8_t *field = memory + edge->offset;
   uint64_t value = graph->addresses[edge->target] + (uint64_t)edge->addend;
@@ -68,10 +76,6 @@ static bool fix_up_edge(graft_graph *graph, struct edge_ref ref, uint8_t *memory
     return true;
   case GRAFT_EDGE_POINTER32:
     return put_address32(graph, ref, field, value);
-  case GRAFT_BPF_LOAD64:
-    store32(field + IMM_FIELD, (uint32_t)value);
-    store32(field + INSTRUCTION_BYTES + IMM_FIELD, (uint32_t)(value >> 32));
-    return true;
   case GRAFT_BPF_BRANCH32:
     return put_distance(graph, ref, field + IMM_FIELD, 4, value - place);
   case GRAFT_BPF_BRANCH16:
@@ -90,9 +94,15 @@ static bool fix_up_edge(graft_graph *graph, struct edge_ref ref, uint8_t *memory
 static bool fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
                    const struct tls_runtime *tls) {
   (void)tls;
-  for (uint32_t i = 0; i < graph->blocks.items[block].edge_count; i++)
-    if (!fix_up_edge(graph, (struct edge_ref){block, i}, memory))
+  const struct edge *edges = block_edges(graph, &graph->blocks.items[block]);
+  const uint64_t *addresses = graph->addresses;
+  for (uint32_t i = 0, count = graph->blocks.items[block].edge_count; i < count; i++) {
+    if (edges[i].kind == GRAFT_BPF_LOAD64) /* most are */
+      put_wide_immediate(memory + edges[i].offset,
+                         addresses[edges[i].target] + (uint64_t)edges[i].addend);
+    else if (!fix_up_edge(graph, (struct edge_ref){block, i}, memory))
       return false;
+  }
   return true;
 }
 

@@ -136,6 +136,11 @@ static inline unsigned mode_of(const struct instruction *instruction) {
   return instruction->opcode & 0xe0;
 }
 
+/* src << 4 | dst */
+static inline unsigned registers_of(const struct instruction *instruction) {
+  return ((const uint8_t *)instruction)[1];
+}
+
 static inline unsigned access_bytes(const struct instruction *instruction) {
   return 0x08010204 >> (instruction->opcode & SIZE_64) & 0xff;
 }

@@ -5,7 +5,6 @@
 #include "vm/compile.h"
 
 enum {
-
   FETCH_BYTES = 32,
   SHORT_JUMP_BYTES = 2,
   STUB_BYTES = 8,
@@ -16,36 +15,35 @@ enum {
  * the comparison fused to it, touches the line's end. Such a jump moves to the next line. */
 static unsigned jump_padding(const struct joint *joint, uint32_t offset) {
   unsigned start = (offset - joint->lead) % FETCH_BYTES;
-  return joint->kind != JOINT_TABLE && start + joint->lead + joint->size >= FETCH_BYTES
+  return start + joint->lead + joint->size >= FETCH_BYTES && joint->kind != JOINT_TABLE
              ? FETCH_BYTES - start
              : 0;
 }
 
 /* By then, leaders before the joint have their real offsets, and the rest their generous ones. */
-static bool can_be_short(const struct vm *vm, const struct joint *joint, uint32_t offset,
-                         uint32_t generous_end) {
-  uint32_t target = vm->native_offsets[joint->target];
+static bool can_be_short(const struct joint *joint, uint32_t offset, uint32_t target) {
   if (target <= offset)
     return offset + joint->lead + 2 * SHORT_JUMP_BYTES - target <= -INT8_MIN;
-  return target - generous_end <= INT8_MAX;
+  return target - joint->generous_end <= INT8_MAX;
 }
 
 void draft_lay_out(struct draft *draft, const struct vm *vm) {
-
-  uint32_t added = FIRST_OFFSET, generous = FIRST_OFFSET;
-  VECTOR_FOR_EACH (joint, &draft->joints) {
+  uint32_t added = FIRST_OFFSET, *offsets = vm->native_offsets;
+  struct joint *joint = draft->joints.items;
+  for (const struct joint *end = joint + draft->joints.count; joint < end; joint++) {
     uint32_t offset = joint->draft_offset + added;
-    generous += joint->padding + joint->size;
     if (joint->kind == JOINT_LEADER) {
-      joint->padding &= -offset;
-      vm->native_offsets[joint->target] = offset + joint->padding;
+      offsets[joint->target] = offset;
+    } else if (joint->kind == JOINT_ALIGNED_LEADER) {
+      added += joint->padding = -offset % LOOP_ALIGNMENT;
+      joint->lead = 0;
+      offsets[joint->target] = offset + joint->padding;
     } else {
-      if (joint->kind == JOINT_JUMP &&
-          can_be_short(vm, joint, offset, joint->draft_offset + generous))
+      if (joint->kind == JOINT_JUMP && can_be_short(joint, offset, offsets[joint->target]))
         joint->size = SHORT_JUMP_BYTES;
       joint->padding = jump_padding(joint, offset);
+      added += joint->padding + joint->size;
     }
-    added += joint->padding + joint->size;
   }
 
   draft->stubs_offset = align_up(draft->bytes.count + added + DRAFT_SLACK, STUB_BYTES);
@@ -60,7 +58,7 @@ void draft_lay_out(struct draft *draft, const struct vm *vm) {
 /* These two may write DRAFT_SLACK bytes too many. */
 static uint8_t *copy_bytes(uint8_t *at, const uint8_t *from, size_t size) {
   memcpy(at, from, DRAFT_SLACK);
-  for (size_t done = DRAFT_SLACK; done < size; done += DRAFT_SLACK)
+  for (size_t done = DRAFT_SLACK; UNLIKELY(done < size); done += DRAFT_SLACK)
     memcpy(at + done, from + done, DRAFT_SLACK);
   return at + size;
 }
@@ -74,18 +72,19 @@ static uint8_t *emit_padding(uint8_t *at, unsigned size) {
   return x86_immediate(at, nops[size], size);
 }
 
-static inline uint8_t *emit_joint(uint8_t *at, const struct joint *joint, const uint8_t *target) {
-  enum {
-    LONG_BRANCH = 0x800f
-  };
-  int32_t distance = (int32_t)(target - (at + joint->size));
-  if (joint->size == SHORT_JUMP_BYTES)
-    return x86_short_jump(at, joint->condition, distance);
-  if (joint->condition != ALWAYS)
-    at = x86_immediate(at, LONG_BRANCH | joint->condition << 8, 2);
-  else if (joint->kind != JOINT_TABLE)
-    at = x86_byte(at, joint->kind == JOINT_CALL ? BYTE_CALL : BYTE_JUMP);
-  return x86_immediate(at, distance, 4);
+/* A table's distance has no opcode, and so overwrites it. */
+static inline uint8_t *emit_long_joint(uint8_t *at, const struct joint *joint,
+                                       const uint8_t *target) {
+  uint8_t *end = x86_immediate(at, joint->opcode, joint->size);
+  store32(end - 4, (uint32_t)(target - end));
+  return end;
+}
+
+static inline uint8_t *emit_short_joint(uint8_t *at, const struct joint *joint,
+                                        const uint8_t *target) {
+  at = x86_immediate(at, x86_shortened(joint->opcode), SHORT_JUMP_BYTES);
+  x86_aim(at, target);
+  return at;
 }
 
 /* mov eax, pc; jmp [rbp + interpreter_gate] */
@@ -99,23 +98,27 @@ static void assemble_code(const struct draft *draft, const struct vm *vm, uint8_
   const uint32_t *offsets = vm->native_offsets;
   uint8_t *at = (uint8_t *)memset(memory, BREAKPOINT, FIRST_OFFSET) + FIRST_OFFSET;
   uint8_t *stub = memory + draft->stubs_offset;
-  VECTOR_FOR_EACH (next, &draft->joints) {
-    struct joint joint = *next;
-    if (!joint.size && !joint.padding)
+  const struct joint *joint = draft->joints.items;
+  for (const struct joint *end = joint + draft->joints.count; joint < end; joint++) {
+    enum joint_kind kind = joint->kind;
+    if (kind == JOINT_LEADER)
       continue;
-    at = copy_bytes(at, copied, bytes + joint.draft_offset - copied);
-    copied = bytes + joint.draft_offset;
-    if (joint.padding) {
-      at = emit_padding(at - joint.lead, joint.padding);
-      at = copy_bytes(at, copied - joint.lead, joint.lead);
+    const uint8_t *next = bytes + joint->draft_offset;
+    at = copy_bytes(at, copied, next - copied);
+    copied = next;
+    if (joint->padding) {
+      at = emit_padding(at - joint->lead, joint->padding);
+      at = copy_bytes(at, copied - joint->lead, joint->lead);
     }
-    if (joint.kind == JOINT_BAIL) {
-      at = emit_joint(at, &joint, stub);
-      stub = emit_stub(stub, joint.target);
-    } else if (joint.kind == JOINT_TABLE) {
-      at = emit_joint(at, &joint, memory + draft->tables[joint.target].offset);
-    } else if (joint.kind != JOINT_LEADER) {
-      at = emit_joint(at, &joint, memory + offsets[joint.target]);
+    if (kind == JOINT_BAIL) {
+      at = emit_long_joint(at, joint, stub);
+      stub = emit_stub(stub, joint->target);
+    } else if (kind == JOINT_JUMP || kind == JOINT_CALL) {
+      const uint8_t *target = memory + offsets[joint->target];
+      at = joint->size == SHORT_JUMP_BYTES ? emit_short_joint(at, joint, target)
+                                           : emit_long_joint(at, joint, target);
+    } else if (kind == JOINT_TABLE) {
+      at = emit_long_joint(at, joint, memory + draft->tables[joint->target].offset);
     }
   }
   copy_bytes(at, copied, bytes + draft->bytes.count - copied);

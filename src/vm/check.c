@@ -12,7 +12,7 @@ enum shape_flag {
   SPECIAL = 1 << 1,
   WRITES = 1 << 2, /* to dst */
   ACCESS = 1 << 3,
-  JUMPS = 1 << 4, /* by its offset, if a condition holds */
+  JUMPS = 1 << 4, /* by its offset */
   SHAPE_FLAGS = 0xff,
 };
 
@@ -56,7 +56,7 @@ static const uint64_t shapes[256] = {
     JUMP_ROW(JUMP_EQ), JUMP_ROW(JUMP_NE), JUMP_ROW(JUMP_SET),
     JUMP_ROW(JUMP_GT), JUMP_ROW(JUMP_GE), JUMP_ROW(JUMP_LT), JUMP_ROW(JUMP_LE),
     JUMP_ROW(JUMP_SGT), JUMP_ROW(JUMP_SGE), JUMP_ROW(JUMP_SLT), JUMP_ROW(JUMP_SLE),
-    [OP_GOTO] = USES_OFFSET | SPECIAL,
+    [OP_GOTO] = USES_OFFSET | JUMPS,
     [OP_MAY_GOTO] = USES_OFFSET | JUMPS,
     [OP_GOTOL] = USES_IMM | SPECIAL,
     [OP_GOTOX] = USES_DST | USES_IMM | SPECIAL,
@@ -121,7 +121,7 @@ static bool refuse_kernel_object(const struct checker *checker, const char *what
 
 /* Whether the fields that the opcode uses are all that is set. */
 static inline bool has_clean_fields(const struct instruction *in, uint64_t shape) {
-  return !(load64(in) & ~(shape | SHAPE_FLAGS));
+  return (load64(in) & ~shape) <= SHAPE_FLAGS;
 }
 
 /* An offset makes a division signed, or a move extend a sign. */
@@ -198,10 +198,14 @@ static inline bool check_target(const struct checker *checker, int64_t target, b
   return true;
 }
 
+/* Steps are charged from one leader to the next, so then no jump may lie between. */
+static inline bool ends_run(const struct checker *checker, const struct instruction *jump) {
+  return jump->opcode == OP_GOTO || checker->vm->options.max_steps;
+}
+
 static inline bool check_jump(struct checker *checker, int64_t distance) {
   int64_t target = checker->pc + distance;
-  /* Steps are charged from one leader to the next, so no jump may lie between. */
-  if (checker->vm->options.max_steps)
+  if (ends_run(checker, &checker->vm->code[checker->pc]))
     checker->vm->marks[checker->pc + 1] |= MARK_LEADER;
   if (!function_holds(checker->function, target))
     mark_open(checker);
@@ -280,7 +284,6 @@ static bool check_control(struct checker *checker, const struct instruction *in)
 __attribute__((noinline)) static bool check_special(struct checker *checker,
                                                     const struct instruction *in) {
   switch (class_of(in)) {
-
   case CLASS_STX:
     return check_atomic(checker, in);
   case CLASS_JMP:
@@ -336,35 +339,62 @@ check_odd_fields(struct checker *checker, const struct instruction *in, uint64_t
   return true;
 }
 
-/* Returns the next instruction, or NULL if this one is bad. */
-static const struct instruction *check_instruction(struct checker *checker,
-                                                   const struct instruction *in, uint64_t shape,
-                                                   bool is_usual) {
-  checker->pc = in - checker->vm->code;
-  if ((!shape || !is_usual) && !check_odd_fields(checker, in, shape))
-    return NULL;
+/* Returns how many places the instruction takes, or zero if it is bad. */
+__attribute__((noinline)) static size_t check_instruction(struct checker *checker, size_t pc) {
+  const struct instruction *in = &checker->vm->code[pc];
+  uint64_t shape = shapes[in->opcode];
+  bool is_usual = shape && usual_destinations[registers_of(in)] && has_clean_fields(in, shape);
+  checker->pc = pc;
+  if (!is_usual && !check_odd_fields(checker, in, shape))
+    return 0;
   if (shape & JUMPS)
-    return check_jump(checker, in->offset + 1) ? in + 1 : NULL;
+    return check_jump(checker, in->offset + 1);
   if (in->opcode == OP_LDDW)
-    return check_lddw(checker) ? in + 2 : NULL;
-  return !(shape & SPECIAL) || check_special(checker, in) ? in + 1 : NULL;
+    return check_lddw(checker) ? 2 : 0;
+  return !(shape & SPECIAL) || check_special(checker, in);
 }
 
-/* Any register that stands in a dst field counts as clobbered. */
-static bool check_function(struct checker *checker) {
-  const struct instruction *in = &checker->vm->code[checker->function->start];
+/* Passes over what most code is made of: plain instructions, constants, and jumps within the
+ * function. Returns the place of the first other one. Any dst counts as clobbered. */
+static size_t check_usual(const struct checker *checker, size_t pc) {
+  const struct instruction *code = checker->vm->code;
+  uint8_t *marks = checker->vm->marks;
+  size_t start = checker->function->start, end = checker->function->end;
   unsigned destinations = 0;
-  for (const struct instruction *end = &checker->vm->code[checker->function->end]; in < end;) {
+  for (; pc < end; pc++) {
+    const struct instruction *in = &code[pc];
     uint64_t shape = shapes[in->opcode];
-    unsigned destination = usual_destinations[((const uint8_t *)in)[1]];
-    bool is_usual = destination && has_clean_fields(in, shape);
+    unsigned destination = usual_destinations[registers_of(in)];
     destinations |= destination;
-    if (LIKELY(is_usual && (shape & PLAIN)))
-      in++;
-    else if (!(in = check_instruction(checker, in, shape, is_usual)))
-      return false;
+    if (UNLIKELY(!destination) || UNLIKELY(!has_clean_fields(in, shape)))
+      break;
+    if (LIKELY(shape & PLAIN))
+      continue;
+    if (shape & JUMPS) {
+      size_t target = pc + 1 + in->offset;
+      if (target < start || target >= end || code[target].opcode == 0)
+        break;
+      marks[target] |= target <= pc ? MARK_LEADER | MARK_LOOP : MARK_LEADER;
+      if (ends_run(checker, in))
+        marks[pc + 1] |= MARK_LEADER;
+    } else if (in->opcode == OP_LDDW && !in->src && pc + 1 < end && load32(in + 1) == 0) {
+      marks[++pc] |= MARK_INSIDE;
+    } else {
+      break;
+    }
   }
   checker->function->clobbers |= destinations;
+  return pc;
+}
+
+static bool check_function(struct checker *checker) {
+  size_t pc = checker->function->start;
+  while ((pc = check_usual(checker, pc)) < checker->function->end) {
+    size_t places = check_instruction(checker, pc);
+    if (!places)
+      return false;
+    pc += places;
+  }
   return check_ending(checker);
 }
 

@@ -17,19 +17,26 @@ uint32_t steps_to_leader(const struct vm *vm, uint32_t pc) {
   return steps;
 }
 
-static void start_leader(struct compiler *compiler) {
-  uint32_t offset = compiler->at - compiler->draft->bytes.items;
-  unsigned padding =
-      compiler->marks[compiler->pc] & (MARK_LOOP | MARK_FUNCTION) ? LOOP_ALIGNMENT - 1 : 0;
-  *compiler->next_joint++ = (struct joint){offset, compiler->pc, JOINT_LEADER, .padding = padding};
-  compiler->added += padding;
-  compiler->vm->native_offsets[compiler->pc] = offset + compiler->added;
-  compiler->readable = compiler->writable = 1 << FRAME_POINTER;
-  if (compiler->vm->options.max_steps) {
-    uint32_t steps = steps_to_leader(compiler->vm, compiler->pc);
-    compiler->at = x86_arithmetic_memory(compiler->at, DO_SUB, RUN_FIELD(steps_left), steps);
-    bail_if(compiler, IF_BELOW, compiler->at);
+__attribute__((noinline)) static void charge_steps(struct compiler *compiler) {
+  uint32_t steps = steps_to_leader(compiler->vm, compiler->pc);
+  compiler->at = x86_arithmetic_memory(compiler->at, DO_SUB, RUN_FIELD(steps_left), steps);
+  bail_if(compiler, IF_BELOW, compiler->at);
+}
+
+static void start_leader(struct compiler *compiler, size_t pc, unsigned marks) {
+  uint32_t offset = compiler->at - compiler->start;
+  struct joint *joint = compiler->next_joint++;
+  joint->draft_offset = offset;
+  joint->target = pc;
+  joint->kind = JOINT_LEADER;
+  if (UNLIKELY(marks & (MARK_LOOP | MARK_FUNCTION))) {
+    joint->kind = JOINT_ALIGNED_LEADER;
+    compiler->added += LOOP_ALIGNMENT - 1;
   }
+  compiler->native_offsets[pc] = offset + compiler->added;
+  memset(compiler->rights, NO_WINDOW, FRAME_POINTER);
+  if (UNLIKELY(compiler->counts_steps))
+    charge_steps(compiler);
 }
 
 /* For the next BATCH instructions. */
@@ -40,6 +47,7 @@ static bool make_room(struct compiler *compiler) {
   if (!VECTOR_RESERVE(compiler->arena, &draft->bytes, (size_t)BATCH * MAX_INSTRUCTION_BYTES) ||
       !VECTOR_RESERVE(compiler->arena, &draft->joints, (size_t)BATCH * MAX_INSTRUCTION_JOINTS))
     return false;
+  compiler->start = draft->bytes.items;
   compiler->at = draft->bytes.items + draft->bytes.count;
   compiler->next_joint = draft->joints.items + draft->joints.count;
   return true;
@@ -57,7 +65,7 @@ static bool compile_function(struct compiler *compiler, const graft_bpf_program 
     for (size_t batch_end = min_u64(end, pc + BATCH); pc < batch_end;) {
       compiler->pc = pc;
       if (marks[pc] & MARK_LEADER)
-        start_leader(compiler);
+        start_leader(compiler, pc, marks[pc]);
       pc += instruction_compilers[code[pc].opcode](compiler, &code[pc]);
     }
   }
@@ -80,6 +88,9 @@ bool vm_compile(struct vm *vm, struct arena *scratch, struct draft *draft) {
                               .draft = draft,
                               .code = vm->code,
                               .marks = vm->marks,
+                              .native_offsets = vm->native_offsets,
+                              .counts_steps = vm->options.max_steps,
+                              .rights[FRAME_POINTER] = WRITABLE,
                               .at = draft->bytes.items,
                               .next_joint = draft->joints.items,
                               .added = FIRST_OFFSET};

@@ -10,19 +10,8 @@
 #ifndef GRAFT_VM_COMPILE_H
 #define GRAFT_VM_COMPILE_H
 
+#include "vm/forms.h"
 #include "vm/vm.h"
-#include "vm/x86.h"
-
-/* gates.S has the same assignment. rax and rcx are scratch. */
-enum {
-  ORIGIN = RDX, /* run->origin; multiplying and dividing load it again */
-  RUN = RBP,
-};
-
-static inline unsigned machine_register(unsigned bpf_register) {
-  static const uint8_t registers[16] = {RSI, RDI, R8, R9, R10, R11, RBX, R13, R14, R15, R12};
-  return registers[bpf_register];
-}
 
 #define RUN_FIELD(field) x86_at(RUN, offsetof(graft_bpf_call, field))
 
@@ -35,17 +24,20 @@ enum {
 
 enum joint_kind {
   JOINT_LEADER,
+  JOINT_ALIGNED_LEADER,
   JOINT_JUMP,
   JOINT_CALL,
   JOINT_BAIL,  /* a jump to a stub that has the interpreter take over at `target` */
   JOINT_TABLE, /* the distance to a native copy of vm->address_tables[target] */
 };
 
+/* A leader sets only draft_offset, target and kind; draft_lay_out decides the padding. */
 struct joint {
   uint32_t draft_offset;
-  uint32_t target; /* an instruction */
+  uint32_t target;       /* an instruction */
+  uint32_t generous_end; /* of a jump, if all joints take the most room that they can */
+  uint16_t opcode;
   uint8_t kind;
-  uint8_t condition;
   uint8_t lead; /* the bytes just before a jump that the processor fuses with it */
   uint8_t size;
   uint8_t padding;
@@ -75,20 +67,28 @@ struct window {
   int32_t low, high;
 };
 
+enum rights {
+  NO_WINDOW,
+  READABLE,
+  WRITABLE, /* and readable */
+};
+
 struct compiler {
   struct vm *vm;
   struct arena *arena;
   struct draft *draft;
   const graft_bpf_program *function;
-  const struct instruction *code; /* these two are the machine's */
+  const struct instruction *code; /* these four are the machine's */
   const uint8_t *marks;
-  uint8_t *at; /* the end of the draft */
+  uint32_t *native_offsets;
+  bool counts_steps;
+  uint8_t *start, *at; /* of the draft, and its end */
   struct joint *next_joint;
   uint32_t added; /* the most bytes that the joints so far can take */
-  uint32_t pc;
+  size_t pc;
 
   /* Since the last leader. */
-  unsigned readable, writable; /* a bit for each register that has a window */
+  uint8_t rights[16]; /* by register, in its window */
   struct window windows[REGISTER_COUNT];
 
   uint32_t dead_pc; /* the last answer of are_dead that others may share */
@@ -110,14 +110,15 @@ static inline void add_joint(struct compiler *compiler, enum joint_kind kind,
                              enum x86_condition condition, uint32_t target, const uint8_t *lead) {
   unsigned size = kind == JOINT_TABLE ? 4 : condition == ALWAYS ? 5 : 6;
   unsigned lead_size = compiler->at - lead, padding = lead_size + size;
-  *compiler->next_joint++ = (struct joint){compiler->at - compiler->draft->bytes.items,
-                                           target,
-                                           kind,
-                                           condition,
-                                           lead_size,
-                                           size,
-                                           padding};
-  compiler->added += padding + size;
+  uint32_t offset = compiler->at - compiler->start, added = compiler->added += padding + size;
+  struct joint *joint = compiler->next_joint++;
+  joint->draft_offset = offset;
+  joint->target = target;
+  joint->generous_end = offset + added;
+  joint->opcode = kind == JOINT_CALL ? BYTE_CALL : x86_long_jump(condition);
+  joint->kind = kind;
+  joint->lead = lead_size;
+  joint->size = size;
 }
 
 /* Leaves this instruction to the interpreter if the comparison from `lead` on says so. */
@@ -136,7 +137,7 @@ static inline const struct instruction *peek(const struct compiler *compiler, ui
 }
 
 static inline void forget_window(struct compiler *compiler, unsigned bpf_register) {
-  compiler->readable &= ~(1U << bpf_register);
+  compiler->rights[bpf_register] = NO_WINDOW;
 }
 
 /* Notes that `to` now holds `from` + `offset`. */
@@ -144,14 +145,24 @@ void shift_window(struct compiler *compiler, unsigned to, unsigned from, int32_t
 
 static inline void move_window(struct compiler *compiler, unsigned to, unsigned from,
                                int32_t offset) {
-  if (compiler->readable >> from & 1)
+  if (compiler->rights[from])
     shift_window(compiler, to, from, offset);
   else
     forget_window(compiler, to);
 }
 
 /* Notes that the register now holds `value`. */
-void set_constant_window(struct compiler *compiler, unsigned bpf_register, uint64_t value);
+static inline void set_constant_window(struct compiler *compiler, unsigned bpf_register,
+                                       uint64_t value) {
+  const struct vm *vm = compiler->vm;
+  if (value < MEMORY_BASE || value >= vm->static_end) {
+    forget_window(compiler, bpf_register);
+    return;
+  }
+  compiler->windows[bpf_register] =
+      (struct window){0, (int32_t)min_u64(vm->static_end - value, INT32_MAX)};
+  compiler->rights[bpf_register] = value >= vm->writable_base ? WRITABLE : READABLE;
+}
 
 /* The registers that an instruction may read, and those that it may write. Not for calls. */
 unsigned registers_read(const struct instruction *in);
@@ -164,6 +175,7 @@ bool are_dead(struct compiler *compiler, unsigned registers, uint32_t pc);
 typedef uint32_t instruction_compiler(struct compiler *compiler, const struct instruction *in);
 extern instruction_compiler *const instruction_compilers[256]; /* by opcode */
 
+uint32_t compile_condition(struct compiler *compiler, const struct instruction *in);
 uint32_t compile_control(struct compiler *compiler, const struct instruction *in);
 /* Zero if no dispatch through an address table starts here. */
 uint32_t compile_dispatch(struct compiler *compiler, const struct instruction *in);

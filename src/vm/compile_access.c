@@ -24,66 +24,51 @@ void shift_window(struct compiler *compiler, unsigned to, unsigned from, int32_t
     return;
   }
   compiler->windows[to] = (struct window){(int32_t)low, (int32_t)high};
-  compiler->readable |= 1U << to;
-  compiler->writable = (compiler->writable & ~(1U << to)) | (compiler->writable >> from & 1) << to;
-}
-
-static void set_window(struct compiler *compiler, unsigned reg, struct window window,
-                       bool is_writable) {
-  compiler->windows[reg] = window;
-  compiler->readable |= 1U << reg;
-  compiler->writable = (compiler->writable & ~(1U << reg)) | (unsigned)is_writable << reg;
-}
-
-void set_constant_window(struct compiler *compiler, unsigned bpf_register, uint64_t value) {
-  const struct vm *vm = compiler->vm;
-  if (value < MEMORY_BASE || value >= vm->static_end) {
-    forget_window(compiler, bpf_register);
-    return;
-  }
-  struct window rest = {0, (int32_t)min_u64(vm->static_end - value, INT32_MAX)};
-  set_window(compiler, bpf_register, rest, value >= vm->writable_base);
+  compiler->rights[to] = compiler->rights[from];
 }
 
 /* The furthest end that one check can cover along with [start, end). */
 static int32_t furthest_end(const struct compiler *compiler, unsigned base, int32_t start,
                             int32_t end) {
   const struct instruction *in = &compiler->code[compiler->pc];
-  const uint8_t *mark = &compiler->marks[compiler->pc], *last = mark + LOOKAHEAD;
-  do {
+  const uint8_t *marks = &compiler->marks[compiler->pc];
+  for (size_t ahead = 1;; ahead++, in++) {
     unsigned class = class_of(in);
-    if (class != CLASS_LD && class <= CLASS_STX &&
-        (class == CLASS_LDX ? in->src : in->dst) == base) {
+    bool is_store = class == CLASS_ST || class == CLASS_STX;
+    if (class == CLASS_LDX ? in->src == base : in->dst == base && is_store) {
       int32_t next_end = in->offset + (int32_t)access_bytes(in);
       if (next_end > end && next_end - start <= MARGIN_BYTES)
         end = next_end;
     }
-    if (in->dst == base && class != CLASS_ST && class != CLASS_STX && !is_jump_class(in))
-      break;
-    in++;
-  } while (++mark < last && !(*mark & MARK_LEADER));
-  return end;
+    if ((in->dst == base && !is_store && !is_jump_class(in)) || (marks[ahead] & MARK_LEADER) ||
+        ahead == LOOKAHEAD)
+      return end;
+  }
 }
 
-static void emit_check(struct compiler *compiler, unsigned base, int32_t end, bool is_write) {
-  int32_t first = (int32_t)(is_write ? compiler->vm->writable_base : MEMORY_BASE) + MARGIN_BYTES;
-  uint8_t *compare =
-      x86_memory(compiler->at, WIDE | X_LEA, RAX, x86_at(machine_register(base), end - 1 - first));
-  unsigned opcode = WIDE | x86_into_register(DO_CMP);
-  compiler->at = is_write ? x86_memory(compare, opcode, RAX, RUN_FIELD(writable_span))
-                          : x86_memory(compare, opcode, RAX, RUN_FIELD(readable_span));
+__attribute__((always_inline)) static inline void emit_check(struct compiler *compiler,
+                                                             unsigned base,
+                                                             const struct instruction *in,
+                                                             enum rights rights) {
+  int32_t end = furthest_end(compiler, base, in->offset, in->offset + (int32_t)access_bytes(in));
+  int32_t first =
+      (int32_t)(rights == WRITABLE ? compiler->vm->writable_base : MEMORY_BASE) + MARGIN_BYTES;
+  uint8_t *compare = emit_far_address(compiler->at, base, end - 1 - first);
+  compiler->at =
+      x86_memory(compare, WIDE | x86_into_register(DO_CMP), RAX,
+                 rights == WRITABLE ? RUN_FIELD(writable_span) : RUN_FIELD(readable_span));
   bail_if(compiler, IF_ABOVE_EQUAL, compare);
-  if (base != FRAME_POINTER)
-    set_window(compiler, base, (struct window){end - MARGIN_BYTES, end}, is_write);
+  if (base != FRAME_POINTER) {
+    compiler->windows[base] = (struct window){end - MARGIN_BYTES, end};
+    compiler->rights[base] = rights;
+  }
 }
 
-static inline void check_access(struct compiler *compiler, unsigned base,
-                                const struct instruction *in, bool is_write) {
-  int32_t start = in->offset, end = start + (int32_t)access_bytes(in);
+static inline bool is_in_window(const struct compiler *compiler, unsigned base,
+                                const struct instruction *in, enum rights rights) {
   const struct window *known = &compiler->windows[base];
-  if (!((is_write ? compiler->readable & compiler->writable : compiler->readable) >> base & 1) ||
-      start < known->low || end > known->high)
-    emit_check(compiler, base, furthest_end(compiler, base, start, end), is_write);
+  return compiler->rights[base] >= rights && in->offset >= known->low &&
+         in->offset + (int32_t)access_bytes(in) <= known->high;
 }
 
 static void check_alignment(struct compiler *compiler, unsigned base,
@@ -93,33 +78,27 @@ static void check_alignment(struct compiler *compiler, unsigned base,
   bail_if(compiler, IF_NOT_EQUAL, test);
 }
 
-static inline uint8_t *emit_load(uint8_t *at, const struct instruction *in,
-                                 struct x86_address address) {
-  /* By size: 32, 16, 8 and 64 bits. */
-  static const unsigned opcodes[2][4] = {{X_LOAD, X_MOVZX16, X_MOVZX8, WIDE | X_LOAD},
-                                         {WIDE | X_MOVSXD, WIDE | X_MOVSX16, WIDE | X_MOVSX8}};
-  unsigned opcode = opcodes[mode_of(in) == MODE_SIGNED][(in->opcode & SIZE_64) >> 3];
-  return x86_memory(at, opcode, machine_register(in->dst), address);
+static struct x86_address address_in(const struct instruction *in) {
+  return (struct x86_address){ORIGIN, machine_register(in->dst), 0, in->offset};
 }
 
-static inline uint8_t *emit_store(uint8_t *at, const struct instruction *in,
-                                  struct x86_address address) {
+static inline uint8_t *emit_store(uint8_t *at, const struct instruction *in) {
   unsigned size = access_bytes(in), width = size == 8 ? WIDE : 0;
   if (size == 2)
     at = x86_byte(at, PREFIX_16_BITS);
   if (class_of(in) == CLASS_STX)
-    return x86_memory(at, size == 1 ? X_STORE8 : width | X_STORE, machine_register(in->src),
-                      address);
-  at = x86_memory(at, size == 1 ? X_STORE8_IMM : width | X_STORE_IMM, 0, address);
+    return emit_access(at, size == 1 ? X_STORE8 : width | X_STORE, in->src, in->dst, in->offset);
+  at = x86_memory(at, size == 1 ? X_STORE8_IMM : width | X_STORE_IMM, 0, address_in(in));
   return x86_immediate(at, in->imm, size == 8 ? 4 : size);
 }
 
-static uint8_t *emit_atomic(uint8_t *at, const struct instruction *in, struct x86_address address) {
+static uint8_t *emit_atomic(uint8_t *at, const struct instruction *in) {
   static const uint8_t groups[] = {[ALU_ADD >> 4] = DO_ADD,
                                    [ALU_OR >> 4] = DO_OR,
                                    [ALU_AND >> 4] = DO_AND,
                                    [ALU_XOR >> 4] = DO_XOR};
   unsigned width = access_bytes(in) == 8 ? WIDE : 0, src = machine_register(in->src);
+  struct x86_address address = address_in(in);
   switch (in->imm) {
   case ATOMIC_XCHG:
     return x86_memory(at, width | X_XCHG, src, address);
@@ -145,15 +124,40 @@ static uint8_t *emit_atomic(uint8_t *at, const struct instruction *in, struct x8
   return x86_move(at, width, src, RAX);
 }
 
-static struct x86_address address_in(unsigned base, const struct instruction *in) {
-  return (struct x86_address){ORIGIN, machine_register(base), 0, in->offset};
+static uint32_t compile_safe_load(struct compiler *compiler, const struct instruction *in) {
+  static const unsigned opcodes[32] = {
+      [(MODE_MEMORY | SIZE_8) >> 3] = X_MOVZX8,
+      [(MODE_MEMORY | SIZE_16) >> 3] = X_MOVZX16,
+      [(MODE_MEMORY | SIZE_32) >> 3] = X_LOAD,
+      [(MODE_MEMORY | SIZE_64) >> 3] = WIDE | X_LOAD,
+      [(MODE_ATOMIC | SIZE_8) >> 3] = X_MOVZX8,
+      [(MODE_ATOMIC | SIZE_16) >> 3] = X_MOVZX16,
+      [(MODE_ATOMIC | SIZE_32) >> 3] = X_LOAD,
+      [(MODE_ATOMIC | SIZE_64) >> 3] = WIDE | X_LOAD,
+      [(MODE_SIGNED | SIZE_8) >> 3] = WIDE | X_MOVSX8,
+      [(MODE_SIGNED | SIZE_16) >> 3] = WIDE | X_MOVSX16,
+      [(MODE_SIGNED | SIZE_32) >> 3] = WIDE | X_MOVSXD,
+  };
+  unsigned dst = in->dst;
+  compiler->at = emit_access(compiler->at, opcodes[in->opcode >> 3], dst, in->src, in->offset);
+  forget_window(compiler, dst);
+  return 1;
+}
+
+__attribute__((noinline)) static uint32_t compile_checked_load(struct compiler *compiler,
+                                                               const struct instruction *in) {
+  emit_check(compiler, in->src, in, READABLE);
+  return compile_safe_load(compiler, in);
 }
 
 uint32_t compile_load(struct compiler *compiler, const struct instruction *in) {
-  check_access(compiler, in->src, in, false);
-  compiler->at = emit_load(compiler->at, in, address_in(in->src, in));
-  forget_window(compiler, in->dst);
-  return 1;
+  return is_in_window(compiler, in->src, in, READABLE) ? compile_safe_load(compiler, in)
+                                                       : compile_checked_load(compiler, in);
+}
+
+static void check_store(struct compiler *compiler, const struct instruction *in) {
+  if (!is_in_window(compiler, in->dst, in, WRITABLE))
+    emit_check(compiler, in->dst, in, WRITABLE);
 }
 
 /* On x86-64 every load acquires and every store releases. */
@@ -162,9 +166,8 @@ __attribute__((noinline)) static uint32_t compile_atomic(struct compiler *compil
   check_alignment(compiler, in->imm == ATOMIC_LOAD ? in->src : in->dst, in);
   if (in->imm == ATOMIC_LOAD)
     return compile_load(compiler, in);
-  check_access(compiler, in->dst, in, true);
-  compiler->at = (in->imm == ATOMIC_STORE ? emit_store : emit_atomic)(compiler->at, in,
-                                                                      address_in(in->dst, in));
+  check_store(compiler, in);
+  compiler->at = (in->imm == ATOMIC_STORE ? emit_store : emit_atomic)(compiler->at, in);
   if (in->imm & ATOMIC_FETCH)
     forget_window(compiler, in->imm == ATOMIC_CMPXCHG ? 0 : in->src);
   return 1;
@@ -173,7 +176,7 @@ __attribute__((noinline)) static uint32_t compile_atomic(struct compiler *compil
 uint32_t compile_store(struct compiler *compiler, const struct instruction *in) {
   if (mode_of(in) == MODE_ATOMIC)
     return compile_atomic(compiler, in);
-  check_access(compiler, in->dst, in, true);
-  compiler->at = emit_store(compiler->at, in, address_in(in->dst, in));
+  check_store(compiler, in);
+  compiler->at = emit_store(compiler->at, in);
   return 1;
 }

@@ -15,6 +15,11 @@ static unsigned bits_of(const struct instruction *in) {
   return width_of(in) ? 64 : 32;
 }
 
+/* The processor masks the count just as BPF does. */
+static uint8_t *emit_shift(uint8_t *at, const struct instruction *in) {
+  return x86_immediate(at, constant_form(in) | (uint32_t)in->imm << 24, 4);
+}
+
 /* Whether `next` does `operation` to the register that `in` wrote, at the same width. */
 static bool continues(const struct instruction *in, const struct instruction *next,
                       unsigned operation) {
@@ -68,9 +73,8 @@ static uint32_t finish(struct compiler *compiler, const struct instruction *in, 
   return 1;
 }
 
-static uint32_t compile_plain_move(struct compiler *compiler, const struct instruction *in) {
-  compiler->at =
-      x86_move(compiler->at, width_of(in), machine_register(in->dst), machine_register(in->src));
+static inline uint32_t compile_plain_move(struct compiler *compiler, const struct instruction *in) {
+  compiler->at = emit_with_register(compiler->at, in);
   if (width_of(in))
     move_window(compiler, in->dst, in->src, 0);
   else
@@ -136,12 +140,12 @@ static uint32_t compile_register_move(struct compiler *compiler, const struct in
   };
   if (in->offset)
     return compile_sign_extension(compiler, in);
-  const struct instruction *next = peek(compiler, 1);
-  instruction_compiler *fused = class_of(next) == class_of(in) ? by_next[next->opcode >> 3] : NULL;
   /* A rotation may shift the original first. */
-  if (!fused || (next->dst != in->dst && fused != compile_move_and_shift))
-    fused = compile_plain_move;
-  return fused(compiler, in);
+  instruction_compiler *fused = by_next[in[1].opcode >> 3];
+  if (fused && class_of(peek(compiler, 1)) == class_of(in) &&
+      (in[1].dst == in->dst || fused == compile_move_and_shift))
+    return fused(compiler, in);
+  return compile_plain_move(compiler, in);
 }
 
 static uint32_t compile_left_shift(struct compiler *compiler, const struct instruction *in) {
@@ -164,7 +168,7 @@ static uint32_t compile_left_shift(struct compiler *compiler, const struct instr
     if (taken)
       return taken;
   }
-  compiler->at = x86_shift(compiler->at, width, DO_SHL, dst, in->imm & (bits_of(in) - 1));
+  compiler->at = emit_shift(compiler->at, in);
   return 1;
 }
 
@@ -184,14 +188,11 @@ static uint32_t compile_byte_order(struct compiler *compiler, const struct instr
 }
 
 static uint32_t compile_with_register(struct compiler *compiler, const struct instruction *in) {
-  return finish(compiler, in,
-                x86_arithmetic(compiler->at, width_of(in), group_of(in), machine_register(in->dst),
-                               machine_register(in->src)));
+  return finish(compiler, in, emit_with_register(compiler->at, in));
 }
 
 static uint32_t compile_with_constant(struct compiler *compiler, const struct instruction *in) {
-  compiler->at = x86_arithmetic_imm(compiler->at, width_of(in), group_of(in),
-                                    machine_register(in->dst), in->imm);
+  compiler->at = emit_with_constant(compiler->at, in);
   if (in->opcode == (CLASS_ALU64 | ALU_ADD))
     move_window(compiler, in->dst, in->dst, in->imm);
   else
@@ -215,9 +216,7 @@ static uint32_t compile_multiplication(struct compiler *compiler, const struct i
 }
 
 static uint32_t compile_right_shift(struct compiler *compiler, const struct instruction *in) {
-  return finish(compiler, in,
-                x86_shift(compiler->at, width_of(in), group_of(in), machine_register(in->dst),
-                          in->imm & (bits_of(in) - 1)));
+  return finish(compiler, in, emit_shift(compiler->at, in));
 }
 
 static uint32_t compile_variable_shift(struct compiler *compiler, const struct instruction *in) {
@@ -255,26 +254,26 @@ static uint32_t compile_class_ld(struct compiler *compiler, const struct instruc
 }
 
 /* The opcodes that share their top five bits, by class. */
-#define CLASSES(arithmetic)                                                                        \
-  compile_class_ld, compile_load, compile_store, compile_store, (arithmetic), compile_control,     \
-      compile_control, (arithmetic)
-#define ROW(operation, with_constant, with_register)                                               \
-  [operation] = CLASSES(with_constant), CLASSES(with_register)
+#define CLASSES(arithmetic, jump)                                                                  \
+  compile_class_ld, compile_load, compile_store, compile_store, (arithmetic), (jump), (jump),      \
+      (arithmetic)
+#define ROW(operation, with_constant, with_register, jump)                                         \
+  [operation] = CLASSES(with_constant, jump), CLASSES(with_register, jump)
 
 instruction_compiler *const instruction_compilers[256] = {
-    ROW(ALU_ADD, compile_with_constant, compile_with_register),
-    ROW(ALU_SUB, compile_with_constant, compile_with_register),
-    ROW(ALU_MUL, compile_multiplication, compile_multiplication),
-    ROW(ALU_DIV, compile_division, compile_division),
-    ROW(ALU_OR, compile_with_constant, compile_with_register),
-    ROW(ALU_AND, compile_with_constant, compile_with_register),
-    ROW(ALU_LSH, compile_left_shift, compile_variable_shift),
-    ROW(ALU_RSH, compile_right_shift, compile_variable_shift),
-    ROW(ALU_NEG, compile_negation, NULL),
-    ROW(ALU_MOD, compile_division, compile_division),
-    ROW(ALU_XOR, compile_with_constant, compile_with_register),
-    ROW(ALU_MOV, compile_constant_move, compile_register_move),
-    ROW(ALU_ARSH, compile_right_shift, compile_variable_shift),
-    ROW(ALU_END, compile_byte_order, compile_byte_order),
+    ROW(ALU_ADD, compile_with_constant, compile_with_register, compile_control),
+    ROW(ALU_SUB, compile_with_constant, compile_with_register, compile_condition),
+    ROW(ALU_MUL, compile_multiplication, compile_multiplication, compile_condition),
+    ROW(ALU_DIV, compile_division, compile_division, compile_condition),
+    ROW(ALU_OR, compile_with_constant, compile_with_register, compile_condition),
+    ROW(ALU_AND, compile_with_constant, compile_with_register, compile_condition),
+    ROW(ALU_LSH, compile_left_shift, compile_variable_shift, compile_condition),
+    ROW(ALU_RSH, compile_right_shift, compile_variable_shift, compile_condition),
+    ROW(ALU_NEG, compile_negation, NULL, compile_control),
+    ROW(ALU_MOD, compile_division, compile_division, compile_control),
+    ROW(ALU_XOR, compile_with_constant, compile_with_register, compile_condition),
+    ROW(ALU_MOV, compile_constant_move, compile_register_move, compile_condition),
+    ROW(ALU_ARSH, compile_right_shift, compile_variable_shift, compile_condition),
+    ROW(ALU_END, compile_byte_order, compile_byte_order, compile_condition),
     [OP_MAY_GOTO] = compile_control,
 };

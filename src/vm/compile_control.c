@@ -12,16 +12,15 @@ static const uint8_t conditions[16] = {
     [JUMP_SET >> 4] = IF_NOT_EQUAL,
 };
 
-static inline uint8_t *emit_comparison(uint8_t *at, const struct instruction *in) {
-  unsigned width = width_of(in), dst = machine_register(in->dst), src = machine_register(in->src);
-  if (operation_of(in) == JUMP_SET)
-    return in->opcode & SOURCE_REGISTER
-               ? x86_registers(at, width | X_TEST, dst, src)
-               : x86_immediate(x86_registers(at, width | X_UNARY, DO_TEST, dst), in->imm, 4);
+__attribute__((always_inline)) static inline uint8_t *
+emit_comparison(uint8_t *at, const struct instruction *in) {
   if (in->opcode & SOURCE_REGISTER)
-    return x86_arithmetic(at, width, DO_CMP, dst, src);
-  return in->imm ? x86_arithmetic_imm(at, width, DO_CMP, dst, in->imm)
-                 : x86_registers(at, width | X_TEST, dst, dst);
+    return emit_with_register(at, in);
+  if (operation_of(in) == JUMP_SET)
+    return x86_immediate(emit_form(at, constant_form(in)), in->imm, 4);
+  if (in->imm)
+    return emit_with_constant(at, in);
+  return emit_form(at, FORM(width_of(in) | X_TEST, 0) | forms.pairs[in->dst << 4 | in->dst]);
 }
 
 static uint8_t *emit_conditional_move(uint8_t *at, enum x86_condition condition,
@@ -62,6 +61,10 @@ __attribute__((noinline)) static uint32_t compile_skip(struct compiler *compiler
   else
     compiler->at = emit_conditional_move(compiler->at, opposite, skipped);
   return 2;
+}
+
+uint32_t compile_condition(struct compiler *compiler, const struct instruction *in) {
+  return in->offset == 1 ? compile_skip(compiler, in) : compile_branch(compiler, in);
 }
 
 static void bail_unless_below(struct compiler *compiler, unsigned reg, uint32_t limit) {
@@ -264,10 +267,8 @@ uint32_t compile_control(struct compiler *compiler, const struct instruction *in
   case OP_CALLX:
     compile_callx(compiler, in);
     return 1;
-  case OP_EXIT:
+  default: /* OP_EXIT */
     compiler->at = x86_byte(compiler->at, BYTE_RET);
     return 1;
-  default:
-    return in->offset == 1 ? compile_skip(compiler, in) : compile_branch(compiler, in);
   }
 }

@@ -31,6 +31,8 @@ enum x86_group {
 enum x86_opcode {
   X_MOVSXD = 0x63,
   X_IMUL_IMM = 0x69,
+  X_ARITHMETIC_IMM = 0x81,
+  X_ARITHMETIC_IMM8 = 0x83,
   X_TEST = 0x85,
   X_XCHG = 0x87,
   X_STORE8 = 0x88,
@@ -142,13 +144,15 @@ static inline uint8_t *x86_arithmetic(uint8_t *at, unsigned width, enum x86_grou
 
 static inline uint8_t *x86_arithmetic_imm(uint8_t *at, unsigned width, enum x86_group operation,
                                           unsigned to, int32_t value) {
-  at = x86_registers(at, width | (fits_int8(value) ? 0x83 : 0x81), operation, to);
+  at = x86_registers(at, width | (fits_int8(value) ? X_ARITHMETIC_IMM8 : X_ARITHMETIC_IMM),
+                     operation, to);
   return x86_immediate(at, value, fits_int8(value) ? 1 : 4);
 }
 
 static inline uint8_t *x86_arithmetic_memory(uint8_t *at, enum x86_group operation,
                                              struct x86_address to, int32_t value) {
-  at = x86_memory(at, WIDE | (fits_int8(value) ? 0x83 : 0x81), operation, to);
+  at = x86_memory(at, WIDE | (fits_int8(value) ? X_ARITHMETIC_IMM8 : X_ARITHMETIC_IMM), operation,
+                  to);
   return x86_immediate(at, value, fits_int8(value) ? 1 : 4);
 }
 
@@ -173,6 +177,15 @@ static inline uint8_t *x86_zero(uint8_t *at, unsigned reg) {
 static inline uint8_t *x86_short_jump(uint8_t *at, enum x86_condition condition, int distance) {
   at = x86_byte(at, condition == ALWAYS ? BYTE_SHORT_JUMP : BYTE_SHORT_BRANCH + condition);
   return x86_byte(at, distance);
+}
+
+/* The opcode of a jump with a distance of four bytes, and from that the one with a single byte. */
+static inline unsigned x86_long_jump(enum x86_condition condition) {
+  return condition == ALWAYS ? BYTE_JUMP : 0x800f | condition << 8;
+}
+
+static inline unsigned x86_shortened(unsigned jump) {
+  return jump == BYTE_JUMP ? BYTE_SHORT_JUMP : (jump >> 8) - 0x80 + BYTE_SHORT_BRANCH;
 }
 
 /* Makes the short jump that ends at `jump_end` lead to `target`. */
