@@ -17,7 +17,17 @@ static const struct edge_kind edge_kinds[EDGE_KIND_COUNT] = {
     [GRAFT_BPF_INDEX_ENTRY] = {"IndexEntry", NULL, 4, 0, 0},
 };
 
+/* There are far fewer symbols than edges. */
+static bool are_all_usable(const graft_graph *graph) {
+  VECTOR_FOR_EACH (symbol, &graph->symbols)
+    if (!is_usable_target(graph, symbol))
+      return false;
+  return true;
+}
+
 static bool lower(graft_graph *graph, struct lowering *lowering) {
+  if (are_all_usable(graph))
+    return true;
   VECTOR_FOR_EACH (block, &graph->blocks) {
     const struct edge *edges = block_edges(graph, block);
     for (uint32_t i = 0, count = block->flags & BLOCK_DEAD ? 0 : block->edge_count; i < count; i++)

@@ -182,9 +182,14 @@ static bool decode_section(const struct bpf_reader *reader, uint32_t index,
     return false;
   if (records.size % sizeof(Elf64_Rel))
     return elf_malformed(elf, "'%s' ends inside a record", elf_section_label(elf, &header));
-  for (size_t at = 0; at < records.size; at += sizeof(Elf64_Rel)) {
-    struct bpf_relocation *relocation = &relocations->all.items[relocations->all.count++];
-    *relocation = (struct bpf_relocation){.section = header.sh_info};
+  if (!records.size)
+    return true;
+  struct bpf_relocation *relocation = &relocations->all.items[relocations->all.count];
+  relocations->all.count += records.size / sizeof(Elf64_Rel);
+  for (size_t at = 0; at < records.size; at += sizeof(Elf64_Rel), relocation++) {
+    relocation->section = header.sh_info;
+    relocation->kind = GRAFT_EDGE_KEEP_ALIVE;
+    relocation->addend = 0;
     if (!decode(reader, records.data + at, relocation))
       return false;
   }

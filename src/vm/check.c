@@ -12,7 +12,8 @@ enum shape_flag {
   SPECIAL = 1 << 1,
   WRITES = 1 << 2, /* to dst */
   ACCESS = 1 << 3,
-  JUMPS = 1 << 4, /* by its offset */
+  JUMPS = 1 << 4,    /* by its offset */
+  CONSTANT = 1 << 5, /* a lddw */
   SHAPE_FLAGS = 0xff,
 };
 
@@ -64,7 +65,7 @@ static const uint64_t shapes[256] = {
     [OP_CALLX] = USES_DST | SPECIAL,
     [OP_EXIT] = SPECIAL,
 
-    [OP_LDDW] = USES_DST | USES_SRC | USES_IMM | WRITES | SPECIAL,
+    [OP_LDDW] = USES_DST | USES_SRC | USES_IMM | WRITES | CONSTANT,
     NARROW_SIZES(CLASS_LD | MODE_PACKET, PLAIN | USES_IMM),
     NARROW_SIZES(CLASS_LD | MODE_PACKET_INDEXED, PLAIN | USES_IMM | USES_SRC),
     SIZES(CLASS_LDX | MODE_MEMORY, LOAD),
@@ -349,42 +350,50 @@ __attribute__((noinline)) static size_t check_instruction(struct checker *checke
     return 0;
   if (shape & JUMPS)
     return check_jump(checker, in->offset + 1);
-  if (in->opcode == OP_LDDW)
+  if (shape & CONSTANT)
     return check_lddw(checker) ? 2 : 0;
   return !(shape & SPECIAL) || check_special(checker, in);
 }
 
+/* Any register that stands in a dst field counts as clobbered. */
+static inline bool has_usual_fields(const struct instruction *in, uint64_t shape,
+                                    unsigned *clobbers) {
+  unsigned destination = usual_destinations[registers_of(in)];
+  *clobbers |= destination;
+  return LIKELY(destination) && LIKELY(has_clean_fields(in, shape));
+}
+
 /* Passes over what most code is made of: plain instructions, constants, and jumps within the
- * function. Returns the place of the first other one. Any dst counts as clobbered. */
-static size_t check_usual(const struct checker *checker, size_t pc) {
-  const struct instruction *code = checker->vm->code;
+ * function. Returns the place of the first other one. */
+__attribute__((noinline)) static size_t check_usual(const struct checker *checker, size_t pc) {
+  const struct instruction *code = checker->vm->code, *in = code + pc;
+  const struct instruction *start = code + checker->function->start,
+                           *end = code + checker->function->end;
   uint8_t *marks = checker->vm->marks;
-  size_t start = checker->function->start, end = checker->function->end;
-  unsigned destinations = 0;
-  for (; pc < end; pc++) {
-    const struct instruction *in = &code[pc];
+  unsigned clobbers = 0;
+  for (; in < end; in++) {
     uint64_t shape = shapes[in->opcode];
-    unsigned destination = usual_destinations[registers_of(in)];
-    destinations |= destination;
-    if (UNLIKELY(!destination) || UNLIKELY(!has_clean_fields(in, shape)))
+    if (!has_usual_fields(in, shape, &clobbers))
       break;
     if (LIKELY(shape & PLAIN))
       continue;
     if (shape & JUMPS) {
-      size_t target = pc + 1 + in->offset;
-      if (target < start || target >= end || code[target].opcode == 0)
+      if (in->offset < start - in - 1 || in->offset >= end - in - 1)
         break;
-      marks[target] |= target <= pc ? MARK_LEADER | MARK_LOOP : MARK_LEADER;
+      const struct instruction *target = in + (1 + in->offset);
+      if (target->opcode == 0)
+        break;
+      marks[target - code] |= in->offset < 0 ? MARK_LEADER | MARK_LOOP : MARK_LEADER;
       if (ends_run(checker, in))
-        marks[pc + 1] |= MARK_LEADER;
-    } else if (in->opcode == OP_LDDW && !in->src && pc + 1 < end && load32(in + 1) == 0) {
-      marks[++pc] |= MARK_INSIDE;
+        marks[in + 1 - code] |= MARK_LEADER;
+    } else if ((shape & CONSTANT) && !in->src && in + 1 < end && load32(in + 1) == 0) {
+      marks[++in - code] |= MARK_INSIDE;
     } else {
       break;
     }
   }
-  checker->function->clobbers |= destinations;
-  return pc;
+  checker->function->clobbers |= clobbers;
+  return in - code;
 }
 
 static bool check_function(struct checker *checker) {

@@ -172,16 +172,16 @@ unsigned registers_written(const struct instruction *in);
 bool are_dead(struct compiler *compiler, unsigned registers, uint32_t pc);
 
 /* These compile the instruction at compiler->pc, and return how many they took. */
-typedef uint32_t instruction_compiler(struct compiler *compiler, const struct instruction *in);
+typedef size_t instruction_compiler(struct compiler *compiler, const struct instruction *in);
 extern instruction_compiler *const instruction_compilers[256]; /* by opcode */
 
-uint32_t compile_condition(struct compiler *compiler, const struct instruction *in);
-uint32_t compile_control(struct compiler *compiler, const struct instruction *in);
+size_t compile_condition(struct compiler *compiler, const struct instruction *in);
+size_t compile_control(struct compiler *compiler, const struct instruction *in);
 /* Zero if no dispatch through an address table starts here. */
-uint32_t compile_dispatch(struct compiler *compiler, const struct instruction *in);
-uint32_t compile_division(struct compiler *compiler, const struct instruction *in);
-uint32_t compile_load(struct compiler *compiler, const struct instruction *in);
-uint32_t compile_store(struct compiler *compiler, const struct instruction *in);
+size_t compile_dispatch(struct compiler *compiler, const struct instruction *in);
+size_t compile_division(struct compiler *compiler, const struct instruction *in);
+size_t compile_load(struct compiler *compiler, const struct instruction *in);
+size_t compile_store(struct compiler *compiler, const struct instruction *in);
 
 /* The steps that compiled code has charged for the instructions from `pc` to the next leader. */
 uint32_t steps_to_leader(const struct vm *vm, uint32_t pc);

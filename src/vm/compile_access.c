@@ -32,18 +32,21 @@ static int32_t furthest_end(const struct compiler *compiler, unsigned base, int3
                             int32_t end) {
   const struct instruction *in = &compiler->code[compiler->pc];
   const uint8_t *marks = &compiler->marks[compiler->pc];
-  for (size_t ahead = 1;; ahead++, in++) {
-    unsigned class = class_of(in);
+  if (class_of(in) == CLASS_LDX && in->dst == base)
+    return end;
+  for (size_t ahead = 1; ahead < LOOKAHEAD && !(marks[ahead] & MARK_LEADER); ahead++) {
+    const struct instruction *next = in + ahead;
+    unsigned class = class_of(next);
     bool is_store = class == CLASS_ST || class == CLASS_STX;
-    if (class == CLASS_LDX ? in->src == base : in->dst == base && is_store) {
-      int32_t next_end = in->offset + (int32_t)access_bytes(in);
+    if (class == CLASS_LDX ? next->src == base : next->dst == base && is_store) {
+      int32_t next_end = next->offset + (int32_t)access_bytes(next);
       if (next_end > end && next_end - start <= MARGIN_BYTES)
         end = next_end;
     }
-    if ((in->dst == base && !is_store && !is_jump_class(in)) || (marks[ahead] & MARK_LEADER) ||
-        ahead == LOOKAHEAD)
-      return end;
+    if (next->dst == base && !is_store && !is_jump_class(next))
+      break;
   }
+  return end;
 }
 
 __attribute__((always_inline)) static inline void emit_check(struct compiler *compiler,
@@ -53,7 +56,7 @@ __attribute__((always_inline)) static inline void emit_check(struct compiler *co
   int32_t end = furthest_end(compiler, base, in->offset, in->offset + (int32_t)access_bytes(in));
   int32_t first =
       (int32_t)(rights == WRITABLE ? compiler->vm->writable_base : MEMORY_BASE) + MARGIN_BYTES;
-  uint8_t *compare = emit_far_address(compiler->at, base, end - 1 - first);
+  uint8_t *compare = emit_far_address(compiler->at, forms.operands[base], base, end - 1 - first);
   compiler->at =
       x86_memory(compare, WIDE | x86_into_register(DO_CMP), RAX,
                  rights == WRITABLE ? RUN_FIELD(writable_span) : RUN_FIELD(readable_span));
@@ -124,7 +127,7 @@ static uint8_t *emit_atomic(uint8_t *at, const struct instruction *in) {
   return x86_move(at, width, src, RAX);
 }
 
-static uint32_t compile_safe_load(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_safe_load(struct compiler *compiler, const struct instruction *in) {
   static const unsigned opcodes[32] = {
       [(MODE_MEMORY | SIZE_8) >> 3] = X_MOVZX8,
       [(MODE_MEMORY | SIZE_16) >> 3] = X_MOVZX16,
@@ -144,13 +147,13 @@ static uint32_t compile_safe_load(struct compiler *compiler, const struct instru
   return 1;
 }
 
-__attribute__((noinline)) static uint32_t compile_checked_load(struct compiler *compiler,
-                                                               const struct instruction *in) {
+__attribute__((noinline)) static size_t compile_checked_load(struct compiler *compiler,
+                                                             const struct instruction *in) {
   emit_check(compiler, in->src, in, READABLE);
   return compile_safe_load(compiler, in);
 }
 
-uint32_t compile_load(struct compiler *compiler, const struct instruction *in) {
+size_t compile_load(struct compiler *compiler, const struct instruction *in) {
   return is_in_window(compiler, in->src, in, READABLE) ? compile_safe_load(compiler, in)
                                                        : compile_checked_load(compiler, in);
 }
@@ -161,8 +164,8 @@ static void check_store(struct compiler *compiler, const struct instruction *in)
 }
 
 /* On x86-64 every load acquires and every store releases. */
-__attribute__((noinline)) static uint32_t compile_atomic(struct compiler *compiler,
-                                                         const struct instruction *in) {
+__attribute__((noinline)) static size_t compile_atomic(struct compiler *compiler,
+                                                       const struct instruction *in) {
   check_alignment(compiler, in->imm == ATOMIC_LOAD ? in->src : in->dst, in);
   if (in->imm == ATOMIC_LOAD)
     return compile_load(compiler, in);
@@ -173,7 +176,7 @@ __attribute__((noinline)) static uint32_t compile_atomic(struct compiler *compil
   return 1;
 }
 
-uint32_t compile_store(struct compiler *compiler, const struct instruction *in) {
+size_t compile_store(struct compiler *compiler, const struct instruction *in) {
   if (mode_of(in) == MODE_ATOMIC)
     return compile_atomic(compiler, in);
   check_store(compiler, in);

@@ -26,17 +26,20 @@ static bool continues(const struct instruction *in, const struct instruction *ne
   return next->opcode == (class_of(in) | operation) && next->dst == in->dst;
 }
 
+/* Of BPF registers. */
 static inline uint8_t *emit_multiply(uint8_t *at, unsigned width, unsigned to, unsigned from,
                                      int32_t factor) {
-  if (factor == 2 || factor == 3 || factor == 5 || factor == 9)
-    return x86_memory(at, width | X_LEA, to,
-                      (struct x86_address){from, from, __builtin_ctz(factor - 1), 0});
-  return x86_immediate(x86_registers(at, width | X_IMUL_IMM, to, from), factor, 4);
+  if (factor != 2 && factor != 3 && factor != 5 && factor != 9)
+    return x86_immediate(emit_form(at, FORM(width | X_IMUL_IMM, 0) | pair_form(to, from)), factor,
+                         4);
+  struct x86_address sum = {machine_register(from), machine_register(from),
+                            __builtin_ctz(factor - 1), 0};
+  return x86_memory(at, width | X_LEA, machine_register(to), sum);
 }
 
 /* a = b; one of them <<= n; the other >>= bits - n; either |= the other. */
-__attribute__((noinline)) static uint32_t compile_rotation(struct compiler *compiler,
-                                                           const struct instruction *in) {
+__attribute__((noinline)) static size_t compile_rotation(struct compiler *compiler,
+                                                         const struct instruction *in) {
   const struct instruction *first = peek(compiler, 1), *second = peek(compiler, 2);
   bool is_left_first = operation_of(first) == ALU_LSH;
   const struct instruction *left = is_left_first ? first : second,
@@ -67,13 +70,13 @@ __attribute__((noinline)) static uint32_t compile_rotation(struct compiler *comp
 }
 
 /* The end of an instruction that leaves nothing known about its destination. */
-static uint32_t finish(struct compiler *compiler, const struct instruction *in, uint8_t *end) {
+static size_t finish(struct compiler *compiler, const struct instruction *in, uint8_t *end) {
   compiler->at = end;
   forget_window(compiler, in->dst);
   return 1;
 }
 
-static inline uint32_t compile_plain_move(struct compiler *compiler, const struct instruction *in) {
+static inline size_t compile_plain_move(struct compiler *compiler, const struct instruction *in) {
   compiler->at = emit_with_register(compiler->at, in);
   if (width_of(in))
     move_window(compiler, in->dst, in->src, 0);
@@ -82,8 +85,8 @@ static inline uint32_t compile_plain_move(struct compiler *compiler, const struc
   return 1;
 }
 
-__attribute__((noinline)) static uint32_t compile_sign_extension(struct compiler *compiler,
-                                                                 const struct instruction *in) {
+__attribute__((noinline)) static size_t compile_sign_extension(struct compiler *compiler,
+                                                               const struct instruction *in) {
   unsigned opcode = in->offset == 8 ? X_MOVSX8 : in->offset == 16 ? X_MOVSX16 : X_MOVSXD;
   return finish(compiler, in,
                 x86_registers(compiler->at, width_of(in) | opcode, machine_register(in->dst),
@@ -91,7 +94,7 @@ __attribute__((noinline)) static uint32_t compile_sign_extension(struct compiler
 }
 
 /* These make one three-address instruction of a move and what follows it. */
-static uint32_t compile_move_and_add(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_move_and_add(struct compiler *compiler, const struct instruction *in) {
   compiler->at = x86_memory(compiler->at, width_of(in) | X_LEA, machine_register(in->dst),
                             x86_at(machine_register(in->src), in[1].imm));
   if (width_of(in))
@@ -101,20 +104,19 @@ static uint32_t compile_move_and_add(struct compiler *compiler, const struct ins
   return 2;
 }
 
-static uint32_t compile_move_and_sum(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_move_and_sum(struct compiler *compiler, const struct instruction *in) {
   struct x86_address sum = {machine_register(in->src),
                             machine_register(in[1].src == in->dst ? in->src : in[1].src), 0, 0};
   return 1 + finish(compiler, in,
                     x86_memory(compiler->at, width_of(in) | X_LEA, machine_register(in->dst), sum));
 }
 
-static uint32_t compile_move_and_multiply(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_move_and_multiply(struct compiler *compiler, const struct instruction *in) {
   return 1 + finish(compiler, in,
-                    emit_multiply(compiler->at, width_of(in), machine_register(in->dst),
-                                  machine_register(in->src), in[1].imm));
+                    emit_multiply(compiler->at, width_of(in), in->dst, in->src, in[1].imm));
 }
 
-static uint32_t compile_move_and_mask(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_move_and_mask(struct compiler *compiler, const struct instruction *in) {
   if (in[1].imm != UINT8_MAX && in[1].imm != UINT16_MAX)
     return compile_plain_move(compiler, in);
   return 1 + finish(compiler, in,
@@ -122,14 +124,14 @@ static uint32_t compile_move_and_mask(struct compiler *compiler, const struct in
                                   machine_register(in->dst), machine_register(in->src)));
 }
 
-static uint32_t compile_move_and_shift(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_move_and_shift(struct compiler *compiler, const struct instruction *in) {
   unsigned third = operation_of(peek(compiler, 2));
   return (third == ALU_LSH || third == ALU_RSH) && compile_rotation(compiler, in)
              ? 4
              : compile_plain_move(compiler, in);
 }
 
-static uint32_t compile_register_move(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_register_move(struct compiler *compiler, const struct instruction *in) {
   static instruction_compiler *const by_next[32] = {
       [ALU_ADD >> 3] = compile_move_and_add,
       [(ALU_ADD | SOURCE_REGISTER) >> 3] = compile_move_and_sum,
@@ -148,7 +150,7 @@ static uint32_t compile_register_move(struct compiler *compiler, const struct in
   return compile_plain_move(compiler, in);
 }
 
-static uint32_t compile_left_shift(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_left_shift(struct compiler *compiler, const struct instruction *in) {
   forget_window(compiler, in->dst);
   unsigned width = width_of(in), dst = machine_register(in->dst);
   const struct instruction *next = peek(compiler, 1);
@@ -164,7 +166,7 @@ static uint32_t compile_left_shift(struct compiler *compiler, const struct instr
       compiler->at = x86_memory(compiler->at, width | X_LEA, dst, sum);
       return 2;
     }
-    uint32_t taken = next->opcode == OP_LDDW ? compile_dispatch(compiler, in) : 0;
+    size_t taken = next->opcode == OP_LDDW ? compile_dispatch(compiler, in) : 0;
     if (taken)
       return taken;
   }
@@ -172,7 +174,7 @@ static uint32_t compile_left_shift(struct compiler *compiler, const struct instr
   return 1;
 }
 
-static uint32_t compile_byte_order(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_byte_order(struct compiler *compiler, const struct instruction *in) {
   enum {
     X_BSWAP = 0xc80f
   };
@@ -187,11 +189,11 @@ static uint32_t compile_byte_order(struct compiler *compiler, const struct instr
   return finish(compiler, in, at);
 }
 
-static uint32_t compile_with_register(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_with_register(struct compiler *compiler, const struct instruction *in) {
   return finish(compiler, in, emit_with_register(compiler->at, in));
 }
 
-static uint32_t compile_with_constant(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_with_constant(struct compiler *compiler, const struct instruction *in) {
   compiler->at = emit_with_constant(compiler->at, in);
   if (in->opcode == (CLASS_ALU64 | ALU_ADD))
     move_window(compiler, in->dst, in->dst, in->imm);
@@ -200,56 +202,57 @@ static uint32_t compile_with_constant(struct compiler *compiler, const struct in
   return 1;
 }
 
-static uint32_t compile_constant_move(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_constant_move(struct compiler *compiler, const struct instruction *in) {
   unsigned dst = machine_register(in->dst);
   uint64_t value = width_of(in) ? (uint64_t)in->imm : (uint32_t)in->imm;
   return finish(compiler, in,
                 value ? x86_constant(compiler->at, dst, value) : x86_zero(compiler->at, dst));
 }
 
-static uint32_t compile_multiplication(struct compiler *compiler, const struct instruction *in) {
-  unsigned width = width_of(in), dst = machine_register(in->dst);
-  return finish(compiler, in,
-                in->opcode & SOURCE_REGISTER
-                    ? x86_registers(compiler->at, width | X_IMUL, dst, machine_register(in->src))
-                    : emit_multiply(compiler->at, width, dst, dst, in->imm));
+static size_t compile_scaling(struct compiler *compiler, const struct instruction *in) {
+  return finish(compiler, in, emit_multiply(compiler->at, width_of(in), in->dst, in->dst, in->imm));
 }
 
-static uint32_t compile_right_shift(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_multiplication(struct compiler *compiler, const struct instruction *in) {
+  return finish(compiler, in,
+                x86_registers(compiler->at, width_of(in) | X_IMUL, machine_register(in->dst),
+                              machine_register(in->src)));
+}
+
+static size_t compile_right_shift(struct compiler *compiler, const struct instruction *in) {
   return finish(compiler, in, emit_shift(compiler->at, in));
 }
 
-static uint32_t compile_variable_shift(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_variable_shift(struct compiler *compiler, const struct instruction *in) {
   uint8_t *at = x86_move(compiler->at, 0, RCX, machine_register(in->src));
   return finish(
       compiler, in,
       x86_registers(at, width_of(in) | X_SHIFT_CL, group_of(in), machine_register(in->dst)));
 }
 
-static uint32_t compile_negation(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_negation(struct compiler *compiler, const struct instruction *in) {
   return finish(
       compiler, in,
       x86_registers(compiler->at, width_of(in) | X_UNARY, DO_NEG, machine_register(in->dst)));
 }
 
-static uint32_t compile_class_ld(struct compiler *compiler, const struct instruction *in) {
+static size_t compile_class_ld(struct compiler *compiler, const struct instruction *in) {
   /* The loads of classic BPF, and the instruction that traps, are left to the interpreter. */
   if (in->opcode != OP_LDDW) {
     bail_if(compiler, ALWAYS, compiler->at);
     return 1;
   }
   uint64_t value = wide_immediate(in);
-  unsigned dst = machine_register(in->dst);
-  const struct instruction *next = peek(compiler, 2);
-  if (value <= INT32_MAX && next->opcode == (CLASS_ALU64 | ALU_ADD | SOURCE_REGISTER) &&
-      next->dst == in->dst && next->src != in->dst) {
-    struct x86_address sum = x86_at(machine_register(next->src), (int32_t)value);
-    compiler->at = x86_memory(compiler->at, WIDE | X_LEA, dst, sum);
-    forget_window(compiler, in->dst);
+  unsigned dst = in->dst;
+  if (in[2].opcode == (CLASS_ALU64 | ALU_ADD | SOURCE_REGISTER) && in[2].dst == dst &&
+      in[2].src != dst && value <= INT32_MAX && peek(compiler, 2) == &in[2]) {
+    compiler->at =
+        emit_far_address(compiler->at, pair_form(dst, in[2].src), in[2].src, (int32_t)value);
+    forget_window(compiler, dst);
     return 3;
   }
-  compiler->at = x86_constant(compiler->at, dst, value);
-  set_constant_window(compiler, in->dst, value);
+  compiler->at = x86_constant(compiler->at, machine_register(dst), value);
+  set_constant_window(compiler, dst, value);
   return 2;
 }
 
@@ -263,7 +266,7 @@ static uint32_t compile_class_ld(struct compiler *compiler, const struct instruc
 instruction_compiler *const instruction_compilers[256] = {
     ROW(ALU_ADD, compile_with_constant, compile_with_register, compile_control),
     ROW(ALU_SUB, compile_with_constant, compile_with_register, compile_condition),
-    ROW(ALU_MUL, compile_multiplication, compile_multiplication, compile_condition),
+    ROW(ALU_MUL, compile_scaling, compile_multiplication, compile_condition),
     ROW(ALU_DIV, compile_division, compile_division, compile_condition),
     ROW(ALU_OR, compile_with_constant, compile_with_register, compile_condition),
     ROW(ALU_AND, compile_with_constant, compile_with_register, compile_condition),

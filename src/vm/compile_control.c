@@ -20,7 +20,7 @@ emit_comparison(uint8_t *at, const struct instruction *in) {
     return x86_immediate(emit_form(at, constant_form(in)), in->imm, 4);
   if (in->imm)
     return emit_with_constant(at, in);
-  return emit_form(at, FORM(width_of(in) | X_TEST, 0) | forms.pairs[in->dst << 4 | in->dst]);
+  return emit_form(at, FORM(width_of(in) | X_TEST, 0) | pair_form(in->dst, in->dst));
 }
 
 static uint8_t *emit_conditional_move(uint8_t *at, enum x86_condition condition,
@@ -35,8 +35,8 @@ static uint8_t *emit_conditional_move(uint8_t *at, enum x86_condition condition,
   return x86_registers(at, WIDE | X_CMOV | condition << 8, machine_register(move->dst), from);
 }
 
-__attribute__((noinline)) static uint32_t compile_branch(struct compiler *compiler,
-                                                         const struct instruction *in) {
+__attribute__((noinline)) static size_t compile_branch(struct compiler *compiler,
+                                                       const struct instruction *in) {
   const uint8_t *compare = compiler->at;
   compiler->at = emit_comparison(compiler->at, in);
   add_joint(compiler, JOINT_JUMP, conditions[in->opcode >> 4] & 15, compiler->pc + 1 + in->offset,
@@ -45,8 +45,8 @@ __attribute__((noinline)) static uint32_t compile_branch(struct compiler *compil
 }
 
 /* A branch over one instruction is how clang writes a select, and often the end of a loop. */
-__attribute__((noinline)) static uint32_t compile_skip(struct compiler *compiler,
-                                                       const struct instruction *in) {
+__attribute__((noinline)) static size_t compile_skip(struct compiler *compiler,
+                                                     const struct instruction *in) {
   const struct instruction *skipped = peek(compiler, 1);
   bool is_goto = skipped->opcode == OP_GOTO || skipped->opcode == OP_GOTOL;
   bool is_move = operation_of(skipped) == ALU_MOV && skipped->offset == 0 &&
@@ -63,7 +63,7 @@ __attribute__((noinline)) static uint32_t compile_skip(struct compiler *compiler
   return 2;
 }
 
-uint32_t compile_condition(struct compiler *compiler, const struct instruction *in) {
+size_t compile_condition(struct compiler *compiler, const struct instruction *in) {
   return in->offset == 1 ? compile_skip(compiler, in) : compile_branch(compiler, in);
 }
 
@@ -159,7 +159,7 @@ static const struct address_table *match_dispatch(const struct compiler *compile
 }
 
 /* Jumps through a copy of the table that holds native addresses. */
-uint32_t compile_dispatch(struct compiler *compiler, const struct instruction *in) {
+size_t compile_dispatch(struct compiler *compiler, const struct instruction *in) {
   const struct address_table *table = match_dispatch(compiler, in);
   if (!table)
     return 0;
@@ -213,9 +213,8 @@ static void leave_frame(struct compiler *compiler, unsigned clobbers) {
   for (unsigned reg = FRAME_POINTER - 1; reg >= 6; reg--)
     if (clobbers >> reg & 1)
       at = x86_short_form(at, BYTE_POP, machine_register(reg));
-  at = x86_zero(x86_zero(x86_zero(at, machine_register(1)), machine_register(2)),
-                machine_register(3));
-  compiler->at = x86_zero(x86_zero(at, machine_register(4)), machine_register(5));
+  /* r1 to r5 */
+  compiler->at = x86_zero(x86_zero(x86_zero(x86_zero(x86_zero(at, RDI), R8), R9), R10), R11);
 }
 
 __attribute__((noinline)) static void compile_call(struct compiler *compiler,
@@ -248,7 +247,7 @@ __attribute__((noinline)) static void compile_callx(struct compiler *compiler,
   leave_frame(compiler, ~0U);
 }
 
-uint32_t compile_control(struct compiler *compiler, const struct instruction *in) {
+size_t compile_control(struct compiler *compiler, const struct instruction *in) {
   switch (in->opcode) {
   case OP_GOTO:
   case OP_GOTOL:

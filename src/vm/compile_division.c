@@ -88,7 +88,7 @@ static uint8_t *divide_by_anything(uint8_t *at, const struct instruction *in) {
   return x86_move(at, width, dst, operation_of(in) == ALU_DIV ? RAX : RDX);
 }
 
-uint32_t compile_division(struct compiler *compiler, const struct instruction *in) {
+size_t compile_division(struct compiler *compiler, const struct instruction *in) {
   bool is_constant = !(in->opcode & SOURCE_REGISTER) && in->imm >= 2;
   uint8_t *at =
       is_constant ? divide_by_constant(compiler->at, in) : divide_by_anything(compiler->at, in);

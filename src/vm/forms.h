@@ -42,6 +42,10 @@ static inline uint8_t *emit_form(uint8_t *at, uint32_t form) {
   return at + 3;
 }
 
+static inline uint32_t pair_form(unsigned field, unsigned operand) {
+  return forms.pairs[field << 4 | operand];
+}
+
 /* dst op= src */
 static inline uint8_t *emit_with_register(uint8_t *at, const struct instruction *in) {
   return emit_form(at, forms.operations[in->opcode] | forms.pairs[registers_of(in)]);
@@ -74,13 +78,13 @@ static inline uint8_t *emit_access(uint8_t *at, unsigned opcode, unsigned value,
   return x86_immediate(at, form | 0x80 | (uint64_t)offset << 16, 6);
 }
 
-/* lea rax, [base + offset], with an offset of four bytes. */
-static inline uint8_t *emit_far_address(uint8_t *at, unsigned base, int32_t offset) {
+/* A lea of `base` + `offset`, in four bytes. `form` has that register as its operand. */
+static inline uint8_t *emit_far_address(uint8_t *at, uint32_t form, unsigned base, int32_t offset) {
   enum {
     TO_FAR_MEMORY = 0x40 << 16, /* from a register, in ModRM */
     ONLY_R12 = 0x24 << 24,      /* the SIB byte that this base needs */
   };
-  at = emit_form(at, (forms.operands[base] ^ TO_FAR_MEMORY) | FORM(WIDE | X_LEA, 0) | ONLY_R12);
+  at = emit_form(at, (form ^ TO_FAR_MEMORY) | FORM(WIDE | X_LEA, 0) | ONLY_R12);
   return x86_immediate(at + (base == FRAME_POINTER), offset, 4);
 }
 

@@ -196,14 +196,17 @@ static bool note_index_tables(struct vm *vm, graft_graph *graph) {
 
 /* A label whose address is taken is a likely target of gotox. Any other works too, but slowly. */
 static void note_labels(struct vm *vm, const graft_graph *graph) {
+  const uint64_t *addresses = graph->addresses;
+  uint8_t *marks = vm->marks;
+  uint64_t count = vm->count;
   VECTOR_FOR_EACH (block, &graph->blocks) {
-    const struct edge *edges = block_edges(graph, block);
-    for (uint32_t i = 0, count = block->flags & BLOCK_DEAD ? 0 : block->edge_count; i < count;
-         i++) {
-      uint64_t pc = pc_at(graph->addresses[edges[i].target] + edges[i].addend);
-      if (pc < vm->count && !(vm->marks[pc] & MARK_INSIDE) &&
-          edges[i].kind != GRAFT_EDGE_SUBTRAHEND)
-        vm->marks[pc] |= MARK_LEADER;
+    if ((block->flags & BLOCK_DEAD) || !block->edge_count)
+      continue;
+    const struct edge *edge = block_edges(graph, block);
+    for (const struct edge *end = edge + block->edge_count; edge < end; edge++) {
+      uint64_t pc = pc_at(addresses[edge->target] + edge->addend);
+      if (pc < count && !(marks[pc] & MARK_INSIDE) && edge->kind != GRAFT_EDGE_SUBTRAHEND)
+        marks[pc] |= MARK_LEADER;
     }
   }
 }
