@@ -6,6 +6,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+enum {
+  OPCODE_LEA = 0x8d
+};
+
 struct fixup {
   graft_graph *graph;
   struct edge_ref ref;
@@ -141,7 +145,7 @@ __attribute__((noinline)) static bool fix_up_edge(graft_graph *graph, struct edg
   case GRAFT_X86_FROM_GOT64:
     return put64(&fixup, value - got);
   case GRAFT_X86_RELAXED_LEA:
-    fixup.field[-2] = 0x8d;
+    fixup.field[-2] = OPCODE_LEA;
     return put_delta(&fixup, value - place, 4);
   case GRAFT_X86_RELAXED_CALL: /* addr32 call: the prefix keeps the return address */
     fixup.field[-2] = 0x67;
@@ -157,6 +161,11 @@ __attribute__((noinline)) static bool fix_up_edge(graft_graph *graph, struct edg
       return fail_edge(&fixup, "was added after the GOT was made");
     return put_thread_local(&fixup, edge, value, tls);
   }
+}
+
+static inline void put_lea(uint8_t *field, uint64_t delta) {
+  field[-2] = OPCODE_LEA;
+  store32(field, (uint32_t)delta);
 }
 
 /* Applies edges for as long as they are of the common kinds and in range, and returns the first
@@ -180,6 +189,8 @@ static inline const struct edge *fix_up_usual(const struct edge *edge, const str
       store64(memory + offset, value);
     else if (edge->kind == GRAFT_EDGE_BACK_DELTA32 && !edge->addend && fits_int32((int64_t)-delta))
       store32(memory + offset, (uint32_t)-delta);
+    else if (edge->kind == GRAFT_X86_RELAXED_LEA && fits_int32((int64_t)delta))
+      put_lea(memory + offset, delta);
     else
       break;
   }

@@ -233,7 +233,8 @@ bool x86_lower(graft_graph *graph, struct lowering *lowering) {
   if (graph->has_ifuncs && !lower_ifuncs(&walk.entries))
     return false;
   const uint8_t *ordinary = find_ordinary_symbols(graph);
-  if (!ordinary)
+  /* In position-independent code, about one edge in ten goes through the GOT or a stub. */
+  if (!ordinary || !VECTOR_RESERVE(graph->arena, &lowering->relaxable, graph->edges.count / 10))
     return false;
 
   bool has_fragments[SECTION_FINI + 1] = {false};

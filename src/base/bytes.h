@@ -79,6 +79,16 @@ static inline void prefetch_ahead(const void *item) {
   __builtin_prefetch((const void *)((uintptr_t)item + DISTANCE));
 }
 
+/* For a table that is about to be read in no particular order. */
+static inline void prefetch_all(struct bytes bytes) {
+  enum {
+    LINE_BYTES = 64,
+    MOST_BYTES = 64 << 10
+  };
+  for (size_t at = 0; at < bytes.size && at < MOST_BYTES; at += LINE_BYTES)
+    __builtin_prefetch(bytes.data + at);
+}
+
 static inline bool is_power_of_two(uint64_t value) {
   return value && !(value & (value - 1));
 }

@@ -203,6 +203,7 @@ bool elf_read_symbols(struct elf_reader *reader) {
   if (!reader->symbols || !graph_reserve_symbols(graph, count + min_u64(globals / 2 + 16, 4096)) ||
       !names_reserve(&graph->names, graph->arena, globals))
     return false;
+  prefetch_all(reader->symbol_names);
   reader->symbols[0] = GRAFT_NONE;
   for (uint32_t i = 1; i < reader->first_global; i++)
     if (!read_local(reader, i))

@@ -62,6 +62,14 @@ bool file_read(struct arena *arena, const char *path, struct bytes *bytes, bool 
   return is_read;
 }
 
+void file_populate(struct bytes bytes) {
+  enum {
+    LARGEST_POPULATED = 32 << 20
+  }; /* a link seldom needs much of a larger archive */
+  if (bytes.size >= SMALLEST_MAPPED && bytes.size <= LARGEST_POPULATED)
+    madvise((void *)bytes.data, bytes.size, MADV_POPULATE_READ);
+}
+
 void file_unmap(struct bytes bytes) {
   munmap((void *)bytes.data, bytes.size);
 }

@@ -1,8 +1,8 @@
 #include "session/exports.h"
 
 struct pick {
-  graft_symbol symbol;
-  struct name name;
+  uint32_t index;  /* an export's in the name table, or another function's among the symbols */
+  uint32_t length; /* of its name */
 };
 
 struct picks {
@@ -28,24 +28,26 @@ static inline bool is_exported(const graft_graph *graph, const struct symbol *sy
   return symbol->kind == GRAFT_SYMBOL_ABSOLUTE || is_live_definition(graph, symbol);
 }
 
-static void add_pick(struct picks *picks, graft_symbol symbol, struct name name) {
-  picks->list.items[picks->list.count++] = (struct pick){symbol, name};
-  picks->text_bytes += name.length + 1;
+static void add_pick(struct picks *picks, size_t index, size_t length) {
+  picks->list.items[picks->list.count++] = (struct pick){(uint32_t)index, (uint32_t)length};
+  picks->text_bytes += length + 1;
 }
 
 static void pick_exports(const graft_graph *graph, struct picks *picks) {
   VECTOR_FOR_EACH (entry, &graph->names.entries)
     if (entry->symbol != GRAFT_NONE && is_exported(graph, &graph->symbols.items[entry->symbol]))
-      add_pick(picks, entry->symbol, entry->name);
+      add_pick(picks, (size_t)(entry - graph->names.entries.items), entry->name.length);
 }
 
 static void pick_other_functions(const graft_graph *graph, struct picks *picks) {
   for (graft_symbol i = 0; i < graph->symbols.count; i++) {
     const struct symbol *symbol = &graph->symbols.items[i];
+    prefetch_ahead(symbol);
+    __builtin_prefetch(graph->symbols.items[min_u64(i + 24, graph->symbols.count - 1)].name);
     if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && symbol->name &&
         is_live_definition(graph, symbol) &&
         (!(symbol->flags & GRAFT_SYMBOL_GLOBAL) || !is_exported(graph, symbol)))
-      add_pick(picks, i, (struct name){symbol->name, (uint32_t)strlen(symbol->name), 0});
+      add_pick(picks, i, strlen(symbol->name));
   }
 }
 
@@ -54,17 +56,20 @@ static void fill(struct exports *exports, const graft_graph *graph, const struct
   char *text = text_of(exports);
   uint32_t used = 0;
   for (uint32_t i = 0; i < exports->total_count; i++) {
-    struct name name = picks[i].name;
-    const struct symbol *symbol = &graph->symbols.items[picks[i].symbol];
-    prefetch_ahead(&picks[i]);
+    const struct name_entry *entry =
+        i < exports->count ? &graph->names.entries.items[picks[i].index] : NULL;
+    graft_symbol index = entry ? entry->symbol : picks[i].index;
+    const struct symbol *symbol = &graph->symbols.items[index];
+    struct name name = entry ? entry->name : (struct name){symbol->name, picks[i].length, 0};
+    prefetch_ahead(entry);
     prefetch_ahead(symbol);
     prefetch_ahead(&exports->entries[i]);
-    exports->entries[i] = (struct export){graph->addresses[picks[i].symbol],
-                                          (uint32_t)min_u64(symbol->size, UINT32_MAX), used,
-                                          name.hash, symbol->flags};
+    exports->entries[i] =
+        (struct export){graph->addresses[index], (uint32_t)min_u64(symbol->size, UINT32_MAX), used,
+                        name.hash, symbol->flags};
     memcpy(text + used, name.text, name.length + 1);
     used += name.length + 1;
-    if (i >= exports->count)
+    if (!entry)
       continue;
     uint32_t at = name.hash;
     while (slots[at & exports->mask])
@@ -76,7 +81,8 @@ static void fill(struct exports *exports, const graft_graph *graph, const struct
 struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_local_names) {
   struct picks picks = {0};
   if (!VECTOR_RESERVE(graph->arena, &picks.list,
-                      keep_local_names ? graph->symbols.count : graph->names.entries.count))
+                      graph->names.entries.count +
+                          (keep_local_names ? (size_t)graph->symbols.count : 0)))
     return NULL;
   pick_exports(graph, &picks);
   struct exports shape = {.count = picks.list.count, .mask = 1};

@@ -101,6 +101,7 @@ bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
     return false;
   if (format_is_shared_library(input.bytes))
     return add_library(link, as_path(link, input.name));
+  file_populate(input.bytes);
   return VECTOR_PUSH(&link->arena, &link->link.inputs, input);
 }
 
