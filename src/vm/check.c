@@ -367,8 +367,8 @@ static inline bool has_usual_fields(const struct instruction *in, uint64_t shape
  * function. Returns the place of the first other one. */
 __attribute__((noinline)) static size_t check_usual(const struct checker *checker, size_t pc) {
   const struct instruction *code = checker->vm->code, *in = code + pc;
-  const struct instruction *start = code + checker->function->start,
-                           *end = code + checker->function->end;
+  const struct instruction *end = code + checker->function->end;
+  size_t start = checker->function->start, count = checker->function->end - start;
   uint8_t *marks = checker->vm->marks;
   unsigned clobbers = 0;
   for (; in < end; in++) {
@@ -378,14 +378,12 @@ __attribute__((noinline)) static size_t check_usual(const struct checker *checke
     if (LIKELY(shape & PLAIN))
       continue;
     if (shape & JUMPS) {
-      if (in->offset < start - in - 1 || in->offset >= end - in - 1)
+      size_t next = in + 1 - code, target = next + in->offset;
+      if (target - start >= count || code[target].opcode == 0)
         break;
-      const struct instruction *target = in + (1 + in->offset);
-      if (target->opcode == 0)
-        break;
-      marks[target - code] |= in->offset < 0 ? MARK_LEADER | MARK_LOOP : MARK_LEADER;
+      marks[target] |= in->offset < 0 ? MARK_LEADER | MARK_LOOP : MARK_LEADER;
       if (ends_run(checker, in))
-        marks[in + 1 - code] |= MARK_LEADER;
+        marks[next] |= MARK_LEADER;
     } else if ((shape & CONSTANT) && !in->src && in + 1 < end && load32(in + 1) == 0) {
       marks[++in - code] |= MARK_INSIDE;
     } else {

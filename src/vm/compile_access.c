@@ -27,43 +27,57 @@ void shift_window(struct compiler *compiler, unsigned to, unsigned from, int32_t
   compiler->rights[to] = compiler->rights[from];
 }
 
-/* The furthest end that one check can cover along with [start, end). */
-static int32_t furthest_end(const struct compiler *compiler, unsigned base, int32_t start,
-                            int32_t end) {
+/* What a check asks for. */
+struct need {
+  int32_t end;
+  enum rights rights;
+};
+
+/* Widens the need of the access at `start` to those ahead that one check can cover with it. A store
+ * behind a branch adds no rights, since the branch may be what keeps it from a constant. */
+static struct need look_ahead(const struct compiler *compiler, unsigned base, int32_t start,
+                              struct need need) {
   const struct instruction *in = &compiler->code[compiler->pc];
   const uint8_t *marks = &compiler->marks[compiler->pc];
+  bool is_certain = true;
   if (class_of(in) == CLASS_LDX && in->dst == base)
-    return end;
+    return need;
   for (size_t ahead = 1; ahead < LOOKAHEAD && !(marks[ahead] & MARK_LEADER); ahead++) {
     const struct instruction *next = in + ahead;
     unsigned class = class_of(next);
     bool is_store = class == CLASS_ST || class == CLASS_STX;
     if (class == CLASS_LDX ? next->src == base : next->dst == base && is_store) {
       int32_t next_end = next->offset + (int32_t)access_bytes(next);
-      if (next_end > end && next_end - start <= MARGIN_BYTES)
-        end = next_end;
+      if (next_end > need.end && next_end - start <= MARGIN_BYTES)
+        need.end = next_end;
+      if (is_store && is_certain && next->offset == start && mode_of(next) == MODE_MEMORY)
+        need.rights = WRITABLE;
     }
-    if (next->dst == base && !is_store && !is_jump_class(next))
+    if (is_jump_class(next))
+      is_certain = false;
+    else if (next->dst == base && !is_store)
       break;
   }
-  return end;
+  return need;
 }
 
 __attribute__((always_inline)) static inline void emit_check(struct compiler *compiler,
                                                              unsigned base,
                                                              const struct instruction *in,
                                                              enum rights rights) {
-  int32_t end = furthest_end(compiler, base, in->offset, in->offset + (int32_t)access_bytes(in));
-  int32_t first =
-      (int32_t)(rights == WRITABLE ? compiler->vm->writable_base : MEMORY_BASE) + MARGIN_BYTES;
-  uint8_t *compare = emit_far_address(compiler->at, forms.operands[base], base, end - 1 - first);
-  compiler->at =
-      x86_memory(compare, WIDE | x86_into_register(DO_CMP), RAX,
-                 rights == WRITABLE ? RUN_FIELD(writable_span) : RUN_FIELD(readable_span));
+  struct need need = {in->offset + (int32_t)access_bytes(in), rights};
+  need = look_ahead(compiler, base, in->offset, need);
+  bool is_write = need.rights == WRITABLE;
+  int32_t first = (int32_t)(is_write ? compiler->vm->writable_base : MEMORY_BASE) + MARGIN_BYTES;
+  uint8_t *compare =
+      emit_far_address(compiler->at, forms.operands[base], base, need.end - 1 - first);
+  unsigned opcode = WIDE | x86_into_register(DO_CMP);
+  compiler->at = is_write ? x86_memory(compare, opcode, RAX, RUN_FIELD(writable_span))
+                          : x86_memory(compare, opcode, RAX, RUN_FIELD(readable_span));
   bail_if(compiler, IF_ABOVE_EQUAL, compare);
   if (base != FRAME_POINTER) {
-    compiler->windows[base] = (struct window){end - MARGIN_BYTES, end};
-    compiler->rights[base] = rights;
+    compiler->windows[base] = (struct window){need.end - MARGIN_BYTES, need.end};
+    compiler->rights[base] = need.rights;
   }
 }
 
