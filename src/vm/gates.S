@@ -1,4 +1,4 @@
-/* The ways between C and compiled BPF, whose registers compile.h assigns. */
+/* The ways between C and compiled BPF, whose registers forms.h assigns. */
 
 /* In struct graft_bpf_call, at which rbp points. */
 #define ORIGIN 16(%rbp)
