@@ -55,29 +55,45 @@ static double count_mappings(void) {
 
 /* ---- A million modules ---- */
 
-SUITE(million, "1,000,000 small modules, all loaded at once") {
+enum {
+  BATCH = 1000
+};
+
+static double seconds_per_link(graft_session *session, struct file object) {
+  double start = seconds_now();
+  for (int i = 0; i < BATCH; i++)
+    load_and_call(session, object);
+  return (seconds_now() - start) / BATCH;
+}
+
+/* The machine's speed drifts while a session fills, so the full one takes turns with a new one. */
+static void compare_with_new_session(graft_session *full, struct file object) {
   enum {
-    BATCH = 1000,
-    BATCHES = MILLION / BATCH,
-    COMPARED = BATCHES / 20,
+    TURNS = 50
   };
+  double firsts[TURNS], lasts[TURNS];
+  graft_session *fresh = open_session();
+  for (int turn = 0; turn < TURNS; turn++) {
+    firsts[turn] = seconds_per_link(fresh, object);
+    lasts[turn] = seconds_per_link(full, object);
+  }
+  graft_session_free(fresh);
+  double first = median(firsts, TURNS), last = median(lasts, TURNS);
+  printf("  a link takes %s among a session's first 50,000, and %s after its millionth\n",
+         show_seconds(first), show_seconds(last));
+  expect_at_most("the last links against the first (1x, and noise)", last / first, 1.1, "x");
+}
+
+SUITE(million, "1,000,000 small modules, all loaded at once") {
   struct file object = small_object();
-  double seconds[BATCHES];
   double before = process_memory("VmRSS");
   graft_session *session = open_session();
-  for (int batch = 0; batch < BATCHES; batch++) {
-    double start = seconds_now();
-    for (int i = 0; i < BATCH; i++)
-      load_and_call(session, object);
-    seconds[batch] = (seconds_now() - start) / BATCH;
-  }
-  double first = median(seconds, COMPARED), last = median(seconds + BATCHES - COMPARED, COMPARED);
-  printf("  a link takes %s among the first 50,000, and %s among the last\n", show_seconds(first),
-         show_seconds(last));
+  for (int i = 0; i < MILLION; i++)
+    load_and_call(session, object);
   expect_at_most("resident memory for each", (process_memory("VmRSS") - before) / MILLION, 1023,
                  " B");
   expect_at_most("mappings in the process", count_mappings(), 999, "");
-  expect_at_most("the last links against the first (1x, and noise)", last / first, 1.1, "x");
+  compare_with_new_session(session, object);
   double start = seconds_now();
   graft_session_free(session);
   printf("  unloading them all takes %s\n", show_seconds(seconds_now() - start));
