@@ -139,14 +139,7 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, const 
     symbol->flags |=
         GRAFT_SYMBOL_WEAK | (wants_one_copy(reader, index, symbol) ? SYMBOL_ONE_COPY : 0);
 
-  uint32_t entry_index = names_enter_reserved(&graph->names, *name);
-  struct name_entry *entry = &graph->names.entries.items[entry_index];
-  if (entry->symbol == GRAFT_NONE && !symbol_is_wanted(symbol)) {
-    entry->object = reader->object;
-    reader->symbols[index] = entry->symbol = graph->symbols.count++;
-    return true;
-  }
-  reader->symbols[index] = graph_merge_global(graph, entry_index, *symbol, reader->object);
+  reader->symbols[index] = graph_enter_next_global(graph, *name, reader->object);
   return reader->symbols[index] != GRAFT_NONE;
 }
 
