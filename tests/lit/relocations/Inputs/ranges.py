@@ -1,194 +1,137 @@
 """ranges.py elf|macho graft|llvm-jitlink
 
-Links each relocation with its target at both ends of its range, and then one byte beyond each end.
-There the link must fail or, for a relaxation, keep its slot or stub. One table serves both linkers.
+Links each row of table.py at both ends of its range, and then one byte beyond each end. There the
+link must fail or, for a relaxation, keep its slot or stub. One table serves both linkers.
 """
 import os
 import re
+import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Optional
+from typing import Iterator, Optional
 
-BASE = 0x7000_0000_0000
-MASK = 2**64 - 1
-
-
-@dataclass
-class Case:
-    name: str  # starts with the relocation that the code must assemble to
-    code: str  # after the label `site`
-    check: str
-    ends: tuple[int, int]  # of the target's address less the origin
-    origin: Optional[str] = None  # an expression; None is address zero
-    beyond: Optional[str] = None  # the check that holds out of range; None if the link fails
-    jitlink_differs: str = ""
-
-
-def signed(bits: int, shift: int = 0) -> tuple[int, int]:
-    return -(2**(bits - 1)) - shift, 2**(bits - 1) - 1 - shift
-
-
-def field(bits: int, value: str) -> str:
-    return f"*{{{bits // 8}}}site = ({value})" + (f"[{bits - 1}:0]" if bits < 64 else "")
-
-
-def raw(relocation: str, bits: int, target: str = "target") -> str:
-    return f".reloc ., {relocation}, {target}; .skip {bits // 8}"
-
-
-def operand(number: int, target: str = "target") -> str:
-    return f"decode_operand(site, {number}) = ({target}) - next_pc(site)"
-
-
-def opcode(offset: int, value: int) -> str:
-    return f"*{{1}}(site + {offset}) = {value:#x}"
-
-
-SLOT = "got_addr(site.o, target)"
-STUB = "stub_addr(site.o, target)"
-NEXT = "next_pc(site)"
-ANYWHERE = (-(2**63), 2**63 - 1)
-ONLY_LOW = "relaxes it only for a target in the low 4 GB"
-
-
-def through_slot(number: int) -> str:
-    return f"{operand(number, SLOT)}\n*{{8}}({SLOT}) = target"
-
-
-def relaxed_load(name: str, code: str, prefix_bytes: int) -> Case:
-    return Case(name, code, f"{opcode(prefix_bytes, 0x8d)}\n{operand(4)}", signed(32), NEXT,
-                f"{opcode(prefix_bytes, 0x8b)}\n{through_slot(4)}")
-
-
-def branch(name: str, code: str, jitlink_differs: str = "") -> Case:
-    return Case(name, code, operand(0), signed(32), NEXT,
-                f"{operand(0, STUB)}\n*{{8}}({SLOT}) = target", jitlink_differs)
-
-
-def branch_with_addend(name: str, code: str) -> Case:
-    """Out of range, the stub is entered at its start, and its slot holds the sum."""
-    slot = f"({STUB} + 6) + (*{{4}}({STUB} + 2))"
-    return Case(name, code, operand(0, "target + 8"), signed(32, 8), NEXT,
-                f"{operand(0, STUB)}\n*{{8}}({slot}) = target + 8",
-                jitlink_differs="adds the addend to the stub")
-
-
-ELF = [
-    Case("R_X86_64_64", ".quad target+5", field(64, "target + 5"), ANYWHERE),
-    Case("R_X86_64_32", ".long target+5", field(32, "target + 5"), (-5, 2**32 - 6)),
-    Case("R_X86_64_32S", "movq $target-5, %rcx", "decode_operand(site, 1) = target - 5",
-         signed(32, -5)),
-    Case("R_X86_64_16", ".short target", field(16, "target"), (-(2**15), 2**16 - 1),
-         jitlink_differs="takes only unsigned values"),
-    Case("R_X86_64_8", ".byte target", field(8, "target"), (-(2**7), 2**8 - 1),
-         jitlink_differs="takes only unsigned values"),
-    Case("R_X86_64_PC64", ".quad target-.+5", field(64, "target - site + 5"), ANYWHERE, "site"),
-    Case("R_X86_64_PC32", ".long target-.", field(32, "target - site"), signed(32), "site"),
-    Case("R_X86_64_PC32 positive addend", "movl target+64(%rip), %ecx", operand(4, "target + 64"),
-         signed(32, 64), NEXT),
-    Case("R_X86_64_PC32 negative addend", "movl $1, target-64(%rip)", operand(3, "target - 64"),
-         signed(32, -64), NEXT),
-    Case("R_X86_64_PC16", raw("R_X86_64_PC16", 16), field(16, "target - site"), signed(16),
-         "site"),
-    Case("R_X86_64_PC8", raw("R_X86_64_PC8", 8), field(8, "target - site"), signed(8), "site"),
-    branch("R_X86_64_PLT32 call", "call target"),
-    branch("R_X86_64_PLT32 jmp", "jmp target"),
-    branch("R_X86_64_PLT32 jne", "jne target"),
-    branch("R_X86_64_PC32 call", ".byte 0xe8; " + raw("R_X86_64_PC32", 32, "target-4"),
-           jitlink_differs="makes no stub"),
-    branch_with_addend("R_X86_64_PLT32 addend", "call target@PLT+8"),
-    relaxed_load("R_X86_64_REX_GOTPCRELX mov", "movq target@GOTPCREL(%rip), %rcx", 1),
-    relaxed_load("R_X86_64_GOTPCRELX mov", "movl target@GOTPCREL(%rip), %ecx", 0),
-    Case("R_X86_64_GOTPCRELX call", "call *target@GOTPCREL(%rip)",
-         f"*{{2}}site = 0xe867\n{operand(0)}", signed(32), NEXT,
-         f"*{{2}}site = 0x15ff\n{through_slot(3)}", ONLY_LOW),
-    # The direct jump ends a byte sooner than the indirect one.
-    Case("R_X86_64_GOTPCRELX jmp", "jmp *target@GOTPCREL(%rip)",
-         f"{opcode(0, 0xe9)}\n{opcode(5, 0x90)}\n{operand(0)}", signed(32), "site + 5",
-         f"*{{2}}site = 0x25ff\n{through_slot(3)}", ONLY_LOW),
-    Case("R_X86_64_REX_GOTPCRELX add", "addq target@GOTPCREL(%rip), %rcx", through_slot(5),
-         ANYWHERE),
-    Case("R_X86_64_GOTPCREL", ".long target@GOTPCREL",
-         f"{field(32, SLOT + ' - site')}\n*{{8}}({SLOT}) = target", ANYWHERE),
-    Case("R_X86_64_GOTPCREL64", raw("R_X86_64_GOTPCREL64", 64),
-         f"{field(64, SLOT + ' - site')}\n*{{8}}({SLOT}) = target", ANYWHERE),
-    Case("R_X86_64_GOTOFF64", ".quad target@GOTOFF, _GLOBAL_OFFSET_TABLE_-.",
-         field(64, "target - ((site + 8) + (*{8}(site + 8)))"), ANYWHERE),
-]
-
-MACHO = [
-    Case("X86_64_RELOC_UNSIGNED 64", ".quad target-5", field(64, "target - 5"), ANYWHERE),
-    Case("X86_64_RELOC_UNSIGNED 32", ".long target+5", field(32, "target + 5"), (-5, 2**32 - 6)),
-    Case("X86_64_RELOC_UNSIGNED 32 negative addend", ".long target-5", field(32, "target - 5"),
-         (5, 2**32 + 4), jitlink_differs="reads the addend as unsigned"),
-    Case("X86_64_RELOC_SIGNED", "movl target-64(%rip), %ecx", operand(4, "target - 64"),
-         signed(32, -64), NEXT),
-    Case("X86_64_RELOC_SIGNED_1", "movb $1, target(%rip)", operand(3), signed(32), NEXT),
-    Case("X86_64_RELOC_SIGNED_2", "movw $1, target(%rip)", operand(3), signed(32), NEXT),
-    Case("X86_64_RELOC_SIGNED_4", "movl $1, target(%rip)", operand(3), signed(32), NEXT),
-    branch("X86_64_RELOC_BRANCH call", "call target"),
-    branch("X86_64_RELOC_BRANCH jne", "jne target"),
-    branch_with_addend("X86_64_RELOC_BRANCH addend", "call target+8"),
-    relaxed_load("X86_64_RELOC_GOT_LOAD", "movq target@GOTPCREL(%rip), %rcx", 1),
-    Case("X86_64_RELOC_GOT", "addq target@GOTPCREL(%rip), %rcx", through_slot(5), ANYWHERE),
-    Case("X86_64_RELOC_BRANCH 8", "jrcxz target", operand(0), signed(8), NEXT,
-         jitlink_differs="has only the 32-bit form"),
-]
+from table import ANYWHERE, ROWS, Case, Row, Sum
 
 FORMAT, LINKER = sys.argv[1:]
+BASE = 0x7000_0000_0000
+FAR = 0x7f00_0000_0000
+MASK = 2**64 - 1
+END_OF_CODE = "end of code"
+MORE_THAN_ELF_TYPES = 64
+
+# The psABI has these types, and LLVM 22's assembler has no names for them.
+UNNAMED = {"R_X86_64_CODE_5_GOTPCRELX": 46, "R_X86_64_CODE_5_GOTTPOFF": 47,
+           "R_X86_64_CODE_5_GOTPC32_TLSDESC": 48, "R_X86_64_CODE_6_GOTPCRELX": 49,
+           "R_X86_64_CODE_6_GOTPC32_TLSDESC": 51}
+
+Outcome = subprocess.CompletedProcess[str]
 
 
 def spelled(text: str) -> str:
-    return re.sub(r"\b(site|target)\b(?!\.o)", r"_\1", text) if FORMAT == "macho" else text
+    return re.sub(r"\b(site|target|field)\b(?!\.o)", r"_\1", text) if FORMAT == "macho" else text
 
 
-def run(folder: Path, *command: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, cwd=folder, text=True, stdout=subprocess.PIPE,
-                          stderr=subprocess.STDOUT)
+def wrapped(value: int) -> int:
+    return (value + 2**63 & MASK) - 2**63
 
 
-def assemble(folder: Path, case: Case) -> None:
-    size = ".size site, .-site" if FORMAT == "elf" else ".subsections_via_symbols"
-    (folder / "site.s").write_text(
-        spelled(f".text\n.globl site\nsite: {case.code}\n{size}\n"))
-    triple = "x86_64-linux" if FORMAT == "elf" else "x86_64-apple-macos11"
-    done = run(folder, "llvm-mc", f"-triple={triple}", "-filetype=obj", "site.s", "-o", "site.o")
-    assert done.returncode == 0, done.stdout
-    assert case.name.split()[0].encode() in subprocess.check_output(
-        ["llvm-readobj", "-r", folder / "site.o"]).split(), f"{case.name}: another relocation"
+def first_record(elf: bytes) -> int:
+    """The offset of the first relocation: its type is 8 bytes in, and its addend 16."""
+    sht_rela = 4
+    (headers,) = struct.unpack_from("<Q", elf, 0x28)
+    return next(int(offset) for kind, offset in struct.iter_unpack("<4xI16xQ32x", elf[headers:])
+                if kind == sht_rela)
 
 
-def link(folder: Path, target: int, checks: str) -> subprocess.CompletedProcess[str]:
-    (folder / "checks").write_text(
-        "".join(f"# jitlink-check: {spelled(line)}\n" for line in checks.splitlines()))
-    if LINKER == "graft":
-        return run(folder, os.environ["GRAFT"], "link", f"--base={BASE:#x}", "--check=checks",
-                   f"--define=target={target & MASK:#x}", "--abi=host", "site.o")
-    return run(folder, "llvm-jitlink", "-noexec", "-no-process-syms", spelled("-entry=site"),
-               "-num-threads=0", "-slab-allocate=64Kb", f"-slab-address={BASE:#x}",
-               "-slab-page-size=4096", "-check=checks",
-               f"-abs={spelled('target')}={target & MASK:#x}", "site.o")
+def patched(content: bytes, offset: int, size: int, value: int) -> bytes:
+    return content[:offset] + value.to_bytes(size, "little", signed=True) + content[offset + size:]
 
 
-def origin_of(folder: Path, case: Case) -> int:
-    """A false check makes either linker print the value of its left side."""
-    if case.origin is None:
-        return 0
-    for nearby in BASE + 0x10, BASE + 0x1010:  # code is in the first page or the second
-        output = link(folder, nearby, f"{case.origin} = 0").stdout
-        if value := re.search(r"is false: (0x[0-9a-f]+)", output):
-            return int(value[1], 16)
-    raise AssertionError(f"{case.name}: {output}")
+def with_type(elf: bytes, number: int) -> bytes:
+    return patched(elf, first_record(elf) + 8, 4, number)
 
 
-def faults(case: Case) -> list[str]:
-    folder = Path(FORMAT, LINKER, case.name.replace(" ", "-"))
-    folder.mkdir(parents=True, exist_ok=True)
-    assemble(folder, case)
-    origin = origin_of(folder, case)
+def with_addend(content: bytes, addend: int) -> bytes:
+    """An assembler that was given the addend might choose another relocation."""
+    if FORMAT == "elf":
+        return patched(content, first_record(content) + 16, 8, addend)
+    return patched(content, content.index(END_OF_CODE.encode()) - 4, 4, addend)
+
+
+class Bench:
+    """A folder in which one row is assembled and linked."""
+
+    def __init__(self, row: Row) -> None:
+        self.row = row
+        self.relocation = row.name.split()[0]
+        self.folder = Path(FORMAT, LINKER, row.name.replace(" ", "-"))
+        self.object = self.folder / "site.o"
+        self.folder.mkdir(parents=True)
+
+    def run(self, *command: str) -> Outcome:
+        return subprocess.run(command, cwd=self.folder, text=True, stdout=subprocess.PIPE,
+                              stderr=subprocess.STDOUT)
+
+    def assemble(self, section: str = ".text") -> bytes:
+        code = self.row.code
+        if self.relocation in UNNAMED:
+            code = code.replace(self.relocation, "R_X86_64_NONE")
+        end = ".size site, .-site"
+        if FORMAT == "macho":
+            end = f'.ascii "{END_OF_CODE}"; .subsections_via_symbols'
+        (self.folder / "site.s").write_text(spelled(
+            f"{section}\n.globl site, target\nsite: {code}\n{end}\n{self.row.definition}\n"))
+        triple = "x86_64-linux" if FORMAT == "elf" else "x86_64-apple-macos11"
+        done = self.run("llvm-mc", f"-triple={triple}", "-filetype=obj", "site.s", "-o", "site.o")
+        assert done.returncode == 0, done.stdout
+        content = self.object.read_bytes()
+        if self.relocation in UNNAMED:
+            content = with_type(content, UNNAMED[self.relocation])
+            self.object.write_bytes(content)
+        return content
+
+    def has_its_relocation(self) -> bool:
+        return (self.relocation in self.row.code or
+                self.relocation in self.run("llvm-readobj", "-r", "site.o").stdout.split())
+
+    def link(self, checks: str, target: int = FAR) -> Outcome:
+        (self.folder / "checks").write_text(
+            "".join(f"# jitlink-check: {spelled(line)}\n" for line in checks.splitlines()))
+        name = "unused" if self.row.definition else "target"
+        if LINKER == "graft":
+            base = [] if self.row.needs_runtime else [f"--base={BASE:#x}"]
+            return self.run(os.environ["GRAFT"], "link", *base, "--check=checks",
+                            f"--define={name}={target & MASK:#x}", "--abi=host", "site.o")
+        return self.run("llvm-jitlink", "-noexec", "-no-process-syms", spelled("-entry=site"),
+                        "-num-threads=0", "-slab-allocate=64Kb", f"-slab-address={BASE:#x}",
+                        "-slab-page-size=4096", "-check=checks",
+                        f"-abs={spelled(name)}={target & MASK:#x}", "site.o")
+
+    def value_of(self, expression: str, targets: tuple[int, ...] = (FAR,)) -> int:
+        """A false check makes either linker print the value of its left side."""
+        for target in targets:
+            output = self.link(f"{expression} = 0x5eed", target).stdout
+            if value := re.search(r"is false: (0x[0-9a-f]+)", output):
+                return wrapped(int(value[1], 16))
+        raise AssertionError(f"{self.row.name}: {output}")
+
+    def fault(self, check: Optional[str], target: int = FAR) -> str:
+        """What is wrong, if the check does not hold or, without one, if the link is not refused."""
+        done = self.link(check or "0 = 0", target)
+        if check:
+            return done.stdout if done.returncode else ""
+        refusal = "out of range"
+        if LINKER == "graft":
+            refusal = r"site\.o: \S+\+0x[0-9a-f]+ .*cannot reach"
+        return "" if done.returncode == 1 and re.search(refusal, done.stdout) else (
+            done.stdout or "linked")
+
+
+def move_target(bench: Bench, case: Case) -> Iterator[tuple[int, str]]:
+    # Code is in the first page or the second.
+    origin = bench.value_of(case.origin, (BASE + 0x10, BASE + 0x1010)) if case.origin else 0
     lowest, highest = case.ends
     # LLVM 22 decides whether to relax with the addend's sign reversed, so it is off by up to 8.
     slack = 8 if LINKER != "graft" and case.beyond else 0
@@ -196,18 +139,52 @@ def faults(case: Case) -> list[str]:
     trials = [(lowest + slack, case.check), (highest - slack, case.check)]
     if case.ends != ANYWHERE:
         trials += [(lowest - 1 - slack, case.beyond), (highest + 1 + slack, case.beyond)]
-    found = []
     for distance, check in trials:
-        done = link(folder, origin + distance, check or "0 = 0")
-        is_refused = done.returncode == 1 and re.search("cannot reach|out of range", done.stdout)
-        if done.returncode != 0 if check else not is_refused:
-            found.append(f"{case.name} at {distance:#x}: {done.stdout or 'linked'}")
-    return found
+        yield distance, bench.fault(check, origin + distance)
 
 
-cases = [case for case in (ELF if FORMAT == "elf" else MACHO)
-         if LINKER == "graft" or not case.jitlink_differs]
+def move_addend(bench: Bench, row: Sum) -> Iterator[tuple[int, str]]:
+    limit = 2**63
+    placements = [(bench.object.read_bytes(), bench.value_of(row.term))]
+    if FORMAT == "macho":
+        # With a 32-bit addend, one end needs the field before the slot, and the other after it.
+        limit = 2**31
+        placements.append((bench.assemble(".data"), bench.value_of(row.term)))
+    lowest, highest = row.ends
+    for value in row.ends + (() if row.ends == ANYWHERE else (lowest - 1, highest + 1)):
+        ways = [(content, wrapped(value - term)) for content, term in placements
+                if -limit <= wrapped(value - term) < limit]
+        if not ways and LINKER != "graft":
+            continue  # llvm-jitlink puts its GOT before every section
+        content, addend = ways[0]
+        bench.object.write_bytes(with_addend(content, addend))
+        check = (f"*{{{row.bits // 8}}}field = {value % 2**row.bits:#x}\n"
+                 f"({row.term}) + {addend & MASK:#x} = {value & MASK:#x}\n{row.also}")
+        yield value, bench.fault(check if lowest <= value <= highest else None)
+
+
+def faults(bench: Bench) -> list[str]:
+    row = bench.row
+    bench.assemble()
+    assert bench.has_its_relocation(), f"{row.name}: another relocation"
+    trials = move_target(bench, row) if isinstance(row, Case) else move_addend(bench, row)
+    return [f"{row.name} at {value:#x}: {fault}" for value, fault in trials if fault]
+
+
+def types_without_rows(benches: list[Bench]) -> Iterator[str]:
+    """graft must refuse every ELF type that the table lacks."""
+    objects = [bench.object.read_bytes() for bench in benches]
+    pinned = {elf[first_record(elf) + 8] for elf in objects}
+    for number in set(range(MORE_THAN_ELF_TYPES)) - pinned:
+        benches[0].object.write_bytes(with_type(objects[0], number))
+        if f"unknown relocation type {number}\n" not in benches[0].link("0 = 0").stdout:
+            yield f"type {number} has no row, and is not refused"
+
+
+benches = [Bench(row) for row in ROWS[FORMAT] if LINKER == "graft" or not row.jitlink_differs]
 with ThreadPoolExecutor(2) as pool:
-    failures = [fault for found in pool.map(faults, cases) for fault in found]
-print("\n".join(failures) or f"{len(cases)} cases hold")
+    failures = [fault for found in pool.map(faults, benches) for fault in found]
+if (FORMAT, LINKER) == ("elf", "graft"):
+    failures += types_without_rows(benches)
+print("\n".join(failures) or f"{len(benches)} rows hold")
 sys.exit(1 if failures else 0)
