@@ -1,11 +1,12 @@
 /* What the fuzz targets share. None of them opens a file that an input names, loads an input as a
- * shared library, or runs native code that an input holds or is compiled to. */
+ * shared library, or runs native code that an input holds. They do run BPF, with a step budget. */
 #ifndef GRAFT_FUZZ_FUZZ_H
 #define GRAFT_FUZZ_FUZZ_H
 
 #include "base/bytes.h"
 
 #include <graft/bpf.h>
+#include <stdio.h>
 
 /* libFuzzer's interface. A target returns REJECT to keep an input out of its corpus. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -33,7 +34,7 @@ void parts_free(struct parts *parts);
 /* ---- Linking ---- */
 
 struct recipe {
-  uint64_t session_flags, link_flags, input_flags, bpf_flags;
+  uint64_t session_flags, link_flags, input_flags;
   bool is_image;
   bool uses_process; /* for undefined symbols, which otherwise get made-up addresses */
   const char *root;
@@ -42,13 +43,19 @@ struct recipe {
 };
 
 /* Links without starting, uses the module, and aborts unless all memory then comes back. BPF runs
- * if it is to be interpreted. */
+ * compiled and then interpreted, and it aborts unless the two agree. */
 void link_inputs(const struct recipe *recipe, const struct bytes *inputs, size_t count);
 
 /* Links one object with dead stripping, and without. */
 void link_object(struct bytes object, struct recipe recipe);
 
-void use_bpf_module(graft_module *module, bool may_run);
+/* ---- Running BPF ---- */
+
+/* A transcript has what a run printed, its result or trap, a NUL, and then the module's memory. */
+void configure_bpf(graft_link *link, uint64_t flags, FILE *transcript);
+
+/* Returns whether a program ran, to its end or to a trap. */
+bool use_bpf_module(graft_module *module, FILE *transcript);
 
 /* ---- Mutating ---- */
 

@@ -2,7 +2,6 @@
 #include "support/fuzz.h"
 
 #include <graft/image.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 static struct bytes thin_member;
@@ -58,21 +57,17 @@ static void check_message(const graft_error *error) {
     require(*text >= ' ' || *text == '\n', "a message has no control characters");
 }
 
-static void use_module(graft_session *session, graft_module *module, const struct recipe *recipe) {
+static void use_native_module(graft_session *session, graft_module *module) {
   graft_location location = {.size = sizeof location};
-  if (graft_module_is_bpf(module))
-    use_bpf_module(module, recipe->bpf_flags & GRAFT_BPF_INTERPRET);
-  else if (graft_symbolize(session, graft_lookup(module, "main"), &location))
+  if (graft_symbolize(session, graft_lookup(module, "main"), &location))
     require(location.module == module, "an address belongs to the only module");
 }
 
 static graft_link *start_link(graft_session *session, const struct recipe *recipe) {
   graft_link_options options = {.size = sizeof options,
                                 .flags = recipe->link_flags | GRAFT_LINK_DEFER_START};
-  graft_bpf_options bpf = {sizeof bpf, recipe->bpf_flags, .max_steps = 2000, .cpu_count = 2};
   graft_image_options image = {sizeof image, .base = 0x400000, .resolver = resolve_for_image};
   graft_link *link = graft_link_new(session, &options, NULL);
-  graft_bpf_configure(link, &bpf);
   if (recipe->is_image)
     graft_link_as_image(link, &image);
   if (recipe->root)
@@ -82,7 +77,16 @@ static graft_link *start_link(graft_session *session, const struct recipe *recip
   return link;
 }
 
-void link_inputs(const struct recipe *recipe, const struct bytes *inputs, size_t count) {
+struct outcome {
+  bool has_run_bpf;
+  char *transcript; /* the caller frees it */
+  size_t size;
+};
+
+static struct outcome link_once(const struct recipe *recipe, const struct bytes *inputs,
+                                size_t count, uint64_t bpf_flags) {
+  struct outcome outcome = {0};
+  FILE *transcript = open_memstream(&outcome.transcript, &outcome.size);
   graft_session_options options = {
       .size = sizeof options,
       .flags =
@@ -94,6 +98,7 @@ void link_inputs(const struct recipe *recipe, const struct bytes *inputs, size_t
   };
   graft_session *session = graft_session_new(&options, NULL);
   graft_link *link = start_link(session, recipe);
+  configure_bpf(link, bpf_flags, transcript);
   thin_member = recipe->thin_member;
   for (size_t i = 0; i < count; i++)
     graft_link_add(link, "input", inputs[i].data, inputs[i].size, recipe->input_flags);
@@ -101,13 +106,31 @@ void link_inputs(const struct recipe *recipe, const struct bytes *inputs, size_t
   graft_error *error;
   graft_module *module = graft_link_finish(link, &error);
   require(!module != !error, "a link gives either a module or an error");
-  if (module)
-    use_module(session, module, recipe);
-  else
+  if (!module)
     check_message(error);
+  else if (graft_module_is_bpf(module))
+    outcome.has_run_bpf = use_bpf_module(module, transcript);
+  else
+    use_native_module(session, module);
   graft_error_free(error);
   graft_session_free(session);
   require(!bytes_held, "a session gives back all that it took");
+  fclose(transcript);
+  return outcome;
+}
+
+void link_inputs(const struct recipe *recipe, const struct bytes *inputs, size_t count) {
+  struct outcome compiled = link_once(recipe, inputs, count, 0);
+  if (compiled.has_run_bpf) {
+    struct outcome interpreted = link_once(recipe, inputs, count, GRAFT_BPF_INTERPRET);
+    bool is_same = compiled.size == interpreted.size &&
+                   memcmp(compiled.transcript, interpreted.transcript, compiled.size) == 0;
+    if (!is_same)
+      fprintf(stderr, "compiled:\n%sinterpreted:\n%s", compiled.transcript, interpreted.transcript);
+    require(is_same, "both BPF engines give the same text, result and memory");
+    free(interpreted.transcript);
+  }
+  free(compiled.transcript);
 }
 
 void link_object(struct bytes object, struct recipe recipe) {

@@ -1,10 +1,8 @@
-/* An input is a BPF object. It is compiled, and run by the interpreter. */
+/* An input is a BPF object. Both engines run it. */
 #include "support/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  struct bytes object = {data, size};
-  link_inputs(&(struct recipe){.link_flags = GRAFT_LINK_GC_SECTIONS, .root = "main"}, &object, 1);
-  link_inputs(&(struct recipe){.bpf_flags = GRAFT_BPF_INTERPRET}, &object, 1);
+  link_object((struct bytes){data, size}, (struct recipe){0});
   return 0;
 }
 

@@ -14,7 +14,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
       .session_flags = (options & 8 ? GRAFT_SESSION_ANONYMOUS_MEMORY : 0) |
                        (options & 64 ? GRAFT_SESSION_GDB : 0),
       .is_image = options & 16,
-      .bpf_flags = options & 32 ? GRAFT_BPF_INTERPRET : 0,
       .uses_process = options & 32,
       .root = "main",
       .thin_member = parts.items[0],
