@@ -54,7 +54,7 @@ static int set_up(void **state) {
   if (!object.bytes)
     object = compile_bpf(source);
   session = graft_session_new(NULL, NULL);
-  module = must_finish(
+  module = must_finish_with(
       new_bpf_link(session, (graft_bpf_options){.flags = engine, .cpu_count = CPUS}), object);
   return 0;
 }

@@ -363,10 +363,7 @@ static graft_module *link_program(graft_session *session, graft_bpf_options opti
     graft_graph_add_symbol(graph, names[i], 0, program.starts[i] * 8, 0, GRAFT_SYMBOL_FUNCTION);
   for (int i = 0; i < program.edge_count; i++)
     graft_graph_add_edge(graph, 0, &program.edges[i]);
-  graft_error *error;
-  graft_module *module = graft_link_finish(link, &error);
-  assert_no_error(error);
-  return module;
+  return must_finish(link);
 }
 
 struct outcome {

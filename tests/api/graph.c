@@ -22,9 +22,7 @@ static graft_link *start_link(uint64_t flags) {
 }
 
 static int finish_and_call(graft_link *link) {
-  graft_error *error;
-  graft_module *module = graft_link_finish(link, &error);
-  assert_no_error(error);
+  graft_module *module = must_finish(link);
   int result = ((int (*)(void))graft_module_entry(module))();
   assert_true(graft_unload(module, NULL));
   return result;
@@ -226,9 +224,7 @@ static void edges_can_be_added_to_blocks_in_any_order(void **state) {
   for (int64_t i = 0; i < (int64_t)2 * SLOTS; i++)
     graft_graph_add_edge(graph, blocks[i % 2],
                          &(graft_edge){GRAFT_EDGE_POINTER64, base, i / 2 * 8, i});
-  graft_error *error;
-  graft_module *module = graft_link_finish(link, &error);
-  assert_no_error(error);
+  graft_module *module = must_finish(link);
   for (int i = 0; i < 2 * SLOTS; i++)
     assert_int_equal(((uint64_t *)must_lookup(module, names[i % 2]))[i / 2], 1000 + i);
   graft_unload(module, NULL);

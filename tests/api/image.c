@@ -42,9 +42,7 @@ static void an_image_is_laid_out_and_none_of_it_runs(void **state) {
   graft_link_stats stats = {.size = sizeof stats};
   assert_true(graft_link_as_image(link, &options));
   assert_true(graft_link_record_stats(link, &stats));
-  graft_error *error;
-  graft_module *module = graft_link_finish(link, &error);
-  assert_no_error(error);
+  graft_module *module = must_finish(link);
 
   graft_image image = {.size = sizeof image};
   assert_true(graft_image_get(module, &image));
@@ -98,16 +96,6 @@ static void a_native_module_is_no_image(void **state) {
   assert_false(graft_image_lookup(module, "start", &address));
 }
 
-static int new_session(void **state) {
-  *state = graft_session_new(NULL, NULL);
-  return !*state;
-}
-
-static int free_session(void **state) {
-  graft_session_free(*state);
-  return 0;
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_image_is_laid_out_and_none_of_it_runs),
@@ -115,5 +103,5 @@ int main(void) {
       cmocka_unit_test(an_image_cannot_be_published),
       cmocka_unit_test(a_native_module_is_no_image),
   };
-  return cmocka_run_group_tests(tests, new_session, free_session);
+  return cmocka_run_group_tests(tests, set_up_session, tear_down_session);
 }

@@ -14,13 +14,6 @@ static graft_link *start_link(struct file object, uint64_t flags) {
   return link;
 }
 
-static graft_module *finish(graft_link *link) {
-  graft_error *error;
-  graft_module *module = graft_link_finish(link, &error);
-  assert_no_error(error);
-  return module;
-}
-
 static void expect_winner(struct file user, const graft_module *winner) {
   graft_module *module = must_load(session, "user.o", user);
   assert_ptr_equal(*(void **)must_lookup(module, "chosen"), must_lookup(winner, "value"));
@@ -35,7 +28,7 @@ static void the_newest_override_wins_and_then_the_oldest_publication(void **stat
                             GRAFT_LINK_OVERRIDE, GRAFT_LINK_OVERRIDE};
   graft_module *modules[5];
   for (size_t i = 0; i < 5; i++)
-    modules[i] = finish(start_link(provider, flags[i]));
+    modules[i] = must_finish(start_link(provider, flags[i]));
   assert_true(graft_unload(modules[3], NULL));
   const size_t precedence[] = {4, 1, 0, 2};
   for (size_t i = 0; i < 4; i++) {
@@ -72,7 +65,7 @@ static void items_end_at_their_counts(void **state) {
   bool has_run = false;
   graft_link *link = start_link(compile_c("int value;"), 0);
   graft_link_add_pass(link, GRAFT_POST_PRUNE, count_items, &has_run);
-  finish(link);
+  must_finish(link);
   assert_true(has_run);
 }
 
@@ -111,7 +104,7 @@ static void a_fallback_does_not_hide_the_compilers_helpers(void **state) {
       start_link(compile_c("long half(__int128 a, __int128 b) { return a / b; }"), 0);
   graft_link_add_library(link, "libm.so.6", GRAFT_INPUT_FALLBACK);
   long (*half)(__int128, __int128) =
-      (long (*)(__int128, __int128))must_lookup(finish(link), "half");
+      (long (*)(__int128, __int128))must_lookup(must_finish(link), "half");
   assert_int_equal(half(84, 2), 42);
 }
 

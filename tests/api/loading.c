@@ -7,26 +7,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static int open_session(void **state) {
-  *state = graft_session_new(NULL, NULL);
-  return *state == NULL;
-}
-
-static int free_session(void **state) {
-  graft_session_free(*state);
-  return 0;
-}
-
-static int call(const graft_module *module, const char *function) {
-  return ((int (*)(void))must_lookup(module, function))();
-}
-
-static graft_error *refusal(graft_session *session, struct file object) {
-  graft_error *error;
-  assert_null(graft_load(session, "bad.o", object.bytes, object.size, &error));
-  return error;
-}
-
 static void the_same_bytes_load_twice_and_are_not_kept(void **state) {
   struct file object = compile_c("static int n; int next(void) { return ++n; }");
   uint8_t *unaligned = malloc(object.size + 1);
@@ -112,9 +92,10 @@ static void process_lookup_can_be_off(void **state) {
   graft_session_options options = {sizeof options, .flags = GRAFT_SESSION_NO_PROCESS_SYMBOLS};
   graft_session *session = graft_session_new(&options, NULL);
   struct file object = compile_c("int getpid(void); int ask(void) { return getpid(); }");
-  assert_error(refusal(session, object), GRAFT_ERROR_UNDEFINED, "'getpid', needed by bad.o");
+  assert_error(must_refuse(session, object), GRAFT_ERROR_UNDEFINED, "'getpid', needed by bad.o");
   assert_error(
-      refusal(session, compile_c("void *dlsym(); void *f(void) { return dlsym(0, \"system\"); }")),
+      must_refuse(session,
+                  compile_c("void *dlsym(); void *f(void) { return dlsym(0, \"system\"); }")),
       GRAFT_ERROR_UNDEFINED, "'dlsym'");
   graft_define(session, "getpid", (const void *)one, NULL);
   assert_int_equal(call(must_load(session, "a.o", object), "ask"), 1);
@@ -124,13 +105,13 @@ static void process_lookup_can_be_off(void **state) {
 static void a_library_serves_its_link_and_stays(void **state) {
   struct file object =
       compile_c("const char *zlibVersion(void); int major(void) { return *zlibVersion(); }");
-  assert_error(refusal(*state, object), GRAFT_ERROR_UNDEFINED, "'zlibVersion'");
+  assert_error(must_refuse(*state, object), GRAFT_ERROR_UNDEFINED, "'zlibVersion'");
   graft_link *link = graft_link_new(*state, NULL, NULL);
   graft_link_add(link, "a.o", object.bytes, object.size, 0);
   graft_link_add_library(link, "libabsent.so.9", GRAFT_INPUT_FALLBACK);
   graft_link_add_library(link, "libz.so.1", GRAFT_INPUT_FALLBACK);
   assert_int_equal(call(graft_link_finish(link, NULL), "major"), '1');
-  assert_error(refusal(*state, object), GRAFT_ERROR_UNDEFINED, "'zlibVersion'");
+  assert_error(must_refuse(*state, object), GRAFT_ERROR_UNDEFINED, "'zlibVersion'");
 }
 
 static void the_first_failure_of_a_link_is_reported(void **state) {
@@ -214,7 +195,7 @@ static void code_goes_where_it_reaches_or_is_refused(void **state) {
   assert_int_equal(
       call(must_load(*state, "a.o", compile("gcc -O2 -fPIC -DSUM=near+far -x c", source)), "sum"),
       42);
-  graft_error *error = refusal(*state, compile("gcc -O2 -fPIE -DSUM=near+far -x c", source));
+  graft_error *error = must_refuse(*state, compile("gcc -O2 -fPIE -DSUM=near+far -x c", source));
   assert_non_null(strstr(graft_error_message(error), "compile bad.o with -fPIC"));
   assert_error(error, GRAFT_ERROR_OUT_OF_REACH, "in 'sum': cannot reach 'far' (R_X86_64_PC32");
   munmap(far, 4096);
@@ -225,7 +206,7 @@ static void every_truncation_is_refused(void **state) {
       compile_c("int puts(const char *); int hello(void) { return puts(\"hi\"); }");
   for (size_t size = 0; size < object.size; size++) {
     uint8_t *exact = memcpy(malloc(size + 1), object.bytes, size);
-    assert_error(refusal(*state, (struct file){exact, size}), GRAFT_ERROR_MALFORMED, "bad.o: ");
+    assert_error(must_refuse(*state, (struct file){exact, size}), GRAFT_ERROR_MALFORMED, "bad.o: ");
     free(exact);
   }
   must_load(*state, "whole.o", object);
@@ -236,7 +217,7 @@ static void names_cannot_drive_a_terminal(void **state) {
   for (uint8_t *at = object.bytes;
        (at = memmem(at, object.size - (size_t)(at - object.bytes), "aXb", 3));)
     at[1] = 0x1b;
-  assert_error(refusal(*state, object), GRAFT_ERROR_UNDEFINED, "'a\\x1bb'");
+  assert_error(must_refuse(*state, object), GRAFT_ERROR_UNDEFINED, "'a\\x1bb'");
 }
 
 static void options_of_other_releases_work(void **state) {
@@ -260,8 +241,6 @@ static void options_of_other_releases_work(void **state) {
   assert_error(error, GRAFT_ERROR_USAGE, "graft_session_flag");
   assert_string_equal(graft_version(), GRAFT_VERSION);
 }
-
-#define IN_SESSION(test) cmocka_unit_test_setup_teardown(test, open_session, free_session)
 
 int main(void) {
   const struct CMUnitTest tests[] = {

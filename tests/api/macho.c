@@ -8,26 +8,6 @@
 
 #define DARWIN_CC "clang-22 --target=x86_64-apple-macos11 -O1 -w -x "
 
-static int set_up(void **state) {
-  *state = graft_session_new(NULL, NULL);
-  return !*state;
-}
-
-static int tear_down(void **state) {
-  graft_session_free(*state);
-  return 0;
-}
-
-static int call(const graft_module *module, const char *name) {
-  return ((int (*)(void))must_lookup(module, name))();
-}
-
-static graft_error *error_of(graft_session *session, struct file object) {
-  graft_error *error;
-  assert_null(graft_load(session, "a.o", object.bytes, object.size, &error));
-  return error;
-}
-
 static void exports_go_by_their_c_names(void **state) {
   struct file object = compile(DARWIN_CC "c", "__private_extern__ int inner = 40;"
                                               "__thread int local = 2;"
@@ -51,7 +31,7 @@ static void the_host_supplies_and_overrides_imports(void **state) {
   struct file object = compile(
       DARWIN_CC "c", "int getpwent(void), getpid(void), exported_by_host(void);"
                      "int sum(void) { return getpwent() + getpid() + exported_by_host(); }");
-  assert_error(error_of(*state, object), GRAFT_ERROR_UNDEFINED, "GRAFT_INPUT_HOST_ABI");
+  assert_error(must_refuse(*state, object), GRAFT_ERROR_UNDEFINED, "GRAFT_INPUT_HOST_ABI");
   assert_true(graft_define(*state, "getpwent", (void *)seven, NULL));
   assert_true(graft_define(*state, "getpid", (void *)seven, NULL));
   assert_int_equal(call(must_load(*state, "a.o", object), "sum"), 114);
@@ -60,12 +40,10 @@ static void the_host_supplies_and_overrides_imports(void **state) {
 static void the_host_abi_binds_by_name(void **state) {
   struct file object = compile(DARWIN_CC "c", "int get_nprocs(void);"
                                               "int count(void) { return get_nprocs(); }");
-  assert_error(error_of(*state, object), GRAFT_ERROR_UNDEFINED, "get_nprocs");
+  assert_error(must_refuse(*state, object), GRAFT_ERROR_UNDEFINED, "get_nprocs");
   graft_link *link = graft_link_new(*state, NULL, NULL);
   graft_link_add(link, "a.o", object.bytes, object.size, GRAFT_INPUT_HOST_ABI);
-  graft_error *error;
-  graft_module *module = graft_link_finish(link, &error);
-  assert_no_error(error);
+  graft_module *module = must_finish(link);
   assert_true(call(module, "count") > 0);
 }
 
@@ -83,9 +61,7 @@ static void a_pass_gets_this_systems_function(void **state) {
   graft_link *link = graft_link_new(*state, NULL, NULL);
   graft_link_add(link, "a.o", object.bytes, object.size, 0);
   graft_link_add_pass(link, GRAFT_PRE_PRUNE, add_pointer_to_close, NULL);
-  graft_error *error;
-  graft_module *module = graft_link_finish(link, &error);
-  assert_no_error(error);
+  graft_module *module = must_finish(link);
   assert_ptr_equal(*(void **)must_lookup(module, "native_close"), close);
   assert_ptr_not_equal(*(void **)must_lookup(module, "darwin_close"), close);
 }
@@ -95,7 +71,7 @@ static void shims_are_part_of_the_process(void **state) {
   graft_session_options options = {sizeof options, .flags = GRAFT_SESSION_NO_PROCESS_SYMBOLS};
   graft_session *session = graft_session_new(&options, NULL);
   struct file object = compile(DARWIN_CC "c", "int close(int); int f(void) { return close(9); }");
-  assert_error(error_of(session, object), GRAFT_ERROR_UNDEFINED, "close");
+  assert_error(must_refuse(session, object), GRAFT_ERROR_UNDEFINED, "close");
   graft_session_free(session);
 }
 
@@ -125,7 +101,7 @@ static void relocation_errors_give_the_fields(void **state) {
     uint8_t *byte = object.bytes + table + faults[i].at;
     uint8_t good = *byte;
     *byte = faults[i].value;
-    assert_error(error_of(*state, object), GRAFT_ERROR_MALFORMED, faults[i].text);
+    assert_error(must_refuse(*state, object), GRAFT_ERROR_MALFORMED, faults[i].text);
     *byte = good;
   }
   must_load(*state, "a.o", object);
@@ -138,7 +114,7 @@ static void what_needs_macos_is_refused_by_name(void **state) {
       {".globl _a\n_a = _b", "N_INDR"},
   };
   for (size_t i = 0; i < sizeof sources / sizeof *sources; i++)
-    assert_error(error_of(*state, compile(DARWIN_CC "assembler", sources[i][0])),
+    assert_error(must_refuse(*state, compile(DARWIN_CC "assembler", sources[i][0])),
                  GRAFT_ERROR_UNSUPPORTED, sources[i][1]);
 }
 
@@ -186,13 +162,13 @@ static void damage_is_survived(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test_setup_teardown(exports_go_by_their_c_names, set_up, tear_down),
-      cmocka_unit_test_setup_teardown(the_host_supplies_and_overrides_imports, set_up, tear_down),
-      cmocka_unit_test_setup_teardown(the_host_abi_binds_by_name, set_up, tear_down),
-      cmocka_unit_test_setup_teardown(a_pass_gets_this_systems_function, set_up, tear_down),
+      IN_SESSION(exports_go_by_their_c_names),
+      IN_SESSION(the_host_supplies_and_overrides_imports),
+      IN_SESSION(the_host_abi_binds_by_name),
+      IN_SESSION(a_pass_gets_this_systems_function),
       cmocka_unit_test(shims_are_part_of_the_process),
-      cmocka_unit_test_setup_teardown(relocation_errors_give_the_fields, set_up, tear_down),
-      cmocka_unit_test_setup_teardown(what_needs_macos_is_refused_by_name, set_up, tear_down),
+      IN_SESSION(relocation_errors_give_the_fields),
+      IN_SESSION(what_needs_macos_is_refused_by_name),
       cmocka_unit_test(damage_is_survived),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

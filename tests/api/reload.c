@@ -1,8 +1,7 @@
 /* The calls of reload.h. tests/lit/reload has what they do to each kind of code. */
-#include "support/support.h"
+#include "support/host.h"
 
 #include <graft/reload.h>
-#include <stdlib.h>
 #include <string.h>
 
 static struct file one, two, grown;
@@ -15,12 +14,8 @@ static int compile_versions(void **state) {
   return 0;
 }
 
-static graft_module *try_link(graft_session *session, struct file object, uint64_t flags) {
-  graft_link_options options = {.size = sizeof options, .flags = GRAFT_LINK_RELOADABLE | flags};
-  graft_link *link = graft_link_new(session, &options, NULL);
-  if (link)
-    graft_link_add(link, "game.o", object.bytes, object.size, 0);
-  return graft_link_finish(link, NULL);
+static graft_module *link_game(graft_session *session, struct file object, uint64_t flags) {
+  return try_link(session, "game.o", object, GRAFT_LINK_RELOADABLE | flags, NULL);
 }
 
 static graft_error *reload(graft_module *module, struct file object) {
@@ -28,16 +23,6 @@ static graft_error *reload(graft_module *module, struct file object) {
   bool is_done = graft_reload(module, NULL, object.bytes, object.size, &error);
   assert_true(is_done == !error);
   return error;
-}
-
-static int call(const graft_module *module, const char *name) {
-  return ((int (*)(void))must_lookup(module, name))();
-}
-
-static graft_session_stats stats_of(graft_session *session) {
-  graft_session_stats stats = {.size = sizeof stats};
-  graft_session_get_stats(session, &stats);
-  return stats;
 }
 
 static bool copy_if_allowed(void *is_allowed, const graft_migration *migration) {
@@ -60,9 +45,8 @@ static graft_error *migrate(graft_module *module, bool is_allowed) {
 }
 
 static void the_host_migrates_or_refuses(void **state) {
-  (void)state;
-  graft_session *session = graft_session_new(NULL, NULL);
-  graft_module *module = try_link(session, one, 0);
+  graft_session *session = *state;
+  graft_module *module = link_game(session, one, 0);
   assert_int_equal(call(module, "next"), 101);
   assert_error(reload(module, grown), GRAFT_ERROR_INCOMPATIBLE, "from 4 to 8 bytes");
   assert_error(migrate(module, false), GRAFT_ERROR_INCOMPATIBLE, "did not migrate");
@@ -73,13 +57,11 @@ static void the_host_migrates_or_refuses(void **state) {
   assert_true(graft_reload_free_old(module, NULL));
   assert_int_equal(call(module, "next"), 304);
   assert_int_equal(*(int *)must_lookup(module, "count"), 4);
-  graft_session_free(session);
 }
 
 static void old_code_stays_until_the_host_frees_it(void **state) {
-  (void)state;
-  graft_session *session = graft_session_new(NULL, NULL);
-  graft_module *module = try_link(session, one, 0);
+  graft_session *session = *state;
+  graft_module *module = link_game(session, one, 0);
   assert_no_error(reload(module, two));
   size_t bytes = stats_of(session).module_bytes;
   for (int i = 1; i <= 200; i++) {
@@ -93,13 +75,11 @@ static void old_code_stays_until_the_host_frees_it(void **state) {
   assert_int_equal(call(module, "next"), 401);
   assert_true(graft_unload(module, NULL));
   assert_int_equal(stats_of(session).module_bytes, 0);
-  graft_session_free(session);
 }
 
 static void new_code_belongs_to_the_module(void **state) {
-  (void)state;
-  graft_session *session = graft_session_new(NULL, NULL);
-  graft_module *module = try_link(session, one, 0);
+  graft_session *session = *state;
+  graft_module *module = link_game(session, one, 0);
   assert_no_error(reload(
       module, compile_c("void *where(void) { void *volatile at = &&here; here: return at; }")));
   graft_location location = {.size = sizeof location};
@@ -108,15 +88,13 @@ static void new_code_belongs_to_the_module(void **state) {
   assert_ptr_equal(location.module, module);
   assert_string_equal(location.symbol, "where");
   assert_null(graft_lookup(module, "next"));
-  graft_session_free(session);
 }
 
 static void other_modules_follow_and_are_kept(void **state) {
-  (void)state;
-  graft_session *session = graft_session_new(NULL, NULL);
+  graft_session *session = *state;
   graft_module *base =
-      try_link(session, compile_c("int base(void) { return 500; }"), GRAFT_LINK_PUBLISH);
-  graft_module *module = try_link(session, one, GRAFT_LINK_PUBLISH);
+      link_game(session, compile_c("int base(void) { return 500; }"), GRAFT_LINK_PUBLISH);
+  graft_module *module = link_game(session, one, GRAFT_LINK_PUBLISH);
   graft_module *user =
       must_load(session, "user.o", compile_c("int next(void); int use(void) { return next(); }"));
   assert_no_error(reload(
@@ -129,18 +107,16 @@ static void other_modules_follow_and_are_kept(void **state) {
   assert_error(error, GRAFT_ERROR_IN_USE, "game.o");
   assert_true(graft_unload_with_dependants(base, NULL));
   assert_int_equal(stats_of(session).modules, 0);
-  graft_session_free(session);
 }
 
 static void misuse_is_explained(void **state) {
-  (void)state;
-  graft_session *session = graft_session_new(NULL, NULL);
+  graft_session *session = *state;
   assert_error(reload(NULL, two), GRAFT_ERROR_USAGE, "needs a module");
   assert_error(reload(must_load(session, "plain.o", one), two), GRAFT_ERROR_USAGE,
                "GRAFT_LINK_RELOADABLE");
-  assert_error(reload(try_link(session, one, GRAFT_LINK_DEFER_START), two), GRAFT_ERROR_USAGE,
+  assert_error(reload(link_game(session, one, GRAFT_LINK_DEFER_START), two), GRAFT_ERROR_USAGE,
                "graft_start");
-  graft_module *module = try_link(session, one, 0);
+  graft_module *module = link_game(session, one, 0);
   graft_link *link = graft_reload_new(module, NULL, NULL);
   assert_error(reload(module, two), GRAFT_ERROR_IN_USE, "being reloaded already");
   graft_link_cancel(link);
@@ -155,25 +131,6 @@ static void misuse_is_explained(void **state) {
   struct file other = compile_c("int other;");
   assert_true(graft_reload(module, "other.o", other.bytes, other.size, NULL));
   assert_error(reload(module, two), GRAFT_ERROR_USAGE, "must name one");
-  graft_session_free(session);
-}
-
-struct allocator {
-  long until_failure; /* negative for never */
-  size_t held;
-};
-
-static void *allocate(void *context, size_t size) {
-  struct allocator *allocator = context;
-  if (allocator->until_failure-- == 0)
-    return NULL;
-  allocator->held += size;
-  return malloc(size);
-}
-
-static void release(void *context, void *memory, size_t size) {
-  ((struct allocator *)context)->held -= size;
-  free(memory);
 }
 
 static void any_allocation_may_fail(void **state) {
@@ -181,19 +138,19 @@ static void any_allocation_may_fail(void **state) {
   struct file richer = compile_c("int count[1]; const char name[] = \"x\"; static int added = 7;"
                                  "__attribute__((destructor)) void end(void) { added++; }"
                                  "int next(void) { return added + ++count[0]; }");
-  struct allocator allocator = {.until_failure = -1};
-  graft_session_options options = {.size = sizeof options,
-                                   .allocate = allocate,
-                                   .release = release,
-                                   .allocator_context = &allocator};
-  graft_session *session = graft_session_new(&options, NULL);
+  struct ledger ledger = {0};
+  graft_session *session = must_open(options_with(&ledger));
   graft_module *module = NULL;
-  for (long allowed = 0; !module; allowed++) {
-    allocator.until_failure = allowed;
-    module = try_link(session, one, 0);
+  for (size_t allowed = 0; !module; allowed++) {
+    ledger.failing_call = ledger.calls + allowed + 1;
+    module = link_game(session, one, 0);
   }
   int calls = 0;
-  for (graft_error *error; allocator.until_failure = calls, (error = reload(module, richer));) {
+  for (;;) {
+    ledger.failing_call = ledger.calls + (size_t)calls + 1;
+    graft_error *error = reload(module, richer);
+    if (!error)
+      break;
     assert_error(error, GRAFT_ERROR_NO_MEMORY, "");
     assert_int_equal(call(module, "next"), 100 + ++calls);
     assert_null(graft_lookup(module, "name"));
@@ -201,16 +158,16 @@ static void any_allocation_may_fail(void **state) {
   assert_true(calls > 3);
   assert_int_equal(call(module, "next"), 7 + calls + 1);
   graft_session_free(session);
-  assert_int_equal(allocator.held, 0);
+  assert_int_equal(ledger.bytes, 0);
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(the_host_migrates_or_refuses),
-      cmocka_unit_test(old_code_stays_until_the_host_frees_it),
-      cmocka_unit_test(new_code_belongs_to_the_module),
-      cmocka_unit_test(other_modules_follow_and_are_kept),
-      cmocka_unit_test(misuse_is_explained),
+      IN_SESSION(the_host_migrates_or_refuses),
+      IN_SESSION(old_code_stays_until_the_host_frees_it),
+      IN_SESSION(new_code_belongs_to_the_module),
+      IN_SESSION(other_modules_follow_and_are_kept),
+      IN_SESSION(misuse_is_explained),
       cmocka_unit_test(any_allocation_may_fail),
   };
   return cmocka_run_group_tests(tests, compile_versions, NULL);

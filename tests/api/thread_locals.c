@@ -1,5 +1,5 @@
 /* Thread-locals in a host: threads that come and go, unloading, and the limits of static room. */
-#include "support/support.h"
+#include "support/host.h"
 
 #include <graft/graph.h>
 
@@ -19,28 +19,6 @@ static const char counter[] = "__thread int count = 5; int next(void) { return +
 /* Linked code uses these. */
 _Thread_local int host_variable = 11;
 int thread_objects_destroyed, static_objects_destroyed;
-
-static int call(const graft_module *module, const char *name) {
-  int (*function)(void);
-  *(void **)&function = must_lookup(module, name);
-  return function();
-}
-
-static void unload(graft_module *module) {
-  graft_error *error;
-  graft_unload(module, &error);
-  assert_no_error(error);
-}
-
-static graft_module *publish(graft_session *session, struct file object) {
-  graft_link_options options = {.size = sizeof options, .flags = GRAFT_LINK_PUBLISH};
-  graft_link *link = graft_link_new(session, &options, NULL);
-  graft_link_add(link, "provider.o", object.bytes, object.size, 0);
-  graft_error *error;
-  graft_module *module = graft_link_finish(link, &error);
-  assert_no_error(error);
-  return module;
-}
 
 /* A thread that calls a function each time that it is asked to. */
 struct worker {
@@ -86,16 +64,6 @@ static int call_in_new_thread(const graft_module *module, const char *name) {
   return result;
 }
 
-static int open_session(void **state) {
-  *state = graft_session_new(NULL, NULL);
-  return *state == NULL;
-}
-
-static int close_session(void **state) {
-  graft_session_free(*state);
-  return 0;
-}
-
 /* It comes first because it needs the process to have one thread. */
 static void holes_are_reused_in_one_thread(void **state) {
   struct file object = compile(LOCAL_EXEC, counter);
@@ -103,7 +71,7 @@ static void holes_are_reused_in_one_thread(void **state) {
   for (int i = 0; i < 300; i++) {
     graft_module *newer = must_load(*state, "counter.o", object);
     assert_int_equal(call(newer, "next"), 6);
-    unload(older);
+    must_unload(older);
     older = newer;
   }
   assert_int_equal(call_in_new_thread(older, "next"), 6);
@@ -124,8 +92,8 @@ static void older_threads_get_fresh_values_from_each_load(void **state) {
     assert_int_equal(call(first, "next"), 6);
     assert_int_equal(*(int *)must_lookup(first, "count"), 6);
     assert_int_equal(*(int *)must_lookup(second, "count"), 5);
-    unload(first);
-    unload(second);
+    must_unload(first);
+    must_unload(second);
   }
   finish(&worker);
 }
@@ -167,7 +135,7 @@ static void large_blocks_are_aligned_and_released(void **state) {
   struct worker worker;
   start(&worker);
   assert_int_equal(ask(&worker, module, "phase"), 0);
-  unload(module);
+  must_unload(module);
   assert_true(bytes_in_use() < before + block / 2);
   finish(&worker);
 }
@@ -186,7 +154,7 @@ static void too_much_static_room_is_refused(void **state) {
 static void variables_of_the_host_and_of_other_modules_are_shared(void **state) {
   const char *source = "extern __thread int host_variable, count;"
                        "int add(void) { return ++host_variable * 100 + ++count; }";
-  graft_module *provider = publish(*state, compile_c(counter));
+  graft_module *provider = must_publish(*state, "provider.o", compile_c(counter));
   struct file users[] = {compile(LOCAL_EXEC, source), compile_c(source),
                          compile(DESCRIPTORS, source)};
   for (size_t i = 0; i < 3; i++) {
@@ -205,7 +173,7 @@ static void an_inline_variable_that_the_host_has_is_shared(void **state) {
 }
 
 static void a_dynamic_variable_refuses_initial_exec_users(void **state) {
-  publish(*state, compile_c("__thread char big[50000];"));
+  must_publish(*state, "provider.o", compile_c("__thread char big[50000];"));
   struct file user = compile(LOCAL_EXEC, "extern __thread char big[]; int f() { return *big; }");
   graft_error *error;
   assert_null(graft_load(*state, "user.o", user.bytes, user.size, &error));
@@ -227,7 +195,7 @@ static graft_module *load_destructors(graft_session *session) {
 static void unloading_runs_this_threads_destructors(void **state) {
   graft_module *module = load_destructors(*state);
   assert_int_equal(call(module, "touch"), 2);
-  unload(module);
+  must_unload(module);
   assert_int_equal(static_objects_destroyed, 1);
   assert_int_equal(thread_objects_destroyed, 3);
 }
@@ -256,7 +224,7 @@ static void a_child_keeps_its_values_and_links_on(void **state) {
   pid_t child = fork();
   if (child == 0) {
     int sum = call(module, "next");
-    unload(module);
+    must_unload(module);
     for (size_t i = 0; i < 2; i++)
       sum += call(must_load(*state, "counter.o", objects[i]), "next");
     _exit(sum);
@@ -321,36 +289,16 @@ static void passes_change_initial_values_until_threads_have_them(void **state) {
   assert_error(error, GRAFT_ERROR_USAGE, "before GRAFT_POST_FIXUP");
 }
 
-struct budget {
-  int allocations;
-  size_t outstanding;
-};
-
-static void *allocate_within(void *context, size_t size) {
-  struct budget *budget = context;
-  if (budget->allocations-- == 0)
-    return NULL;
-  budget->outstanding += size;
-  return malloc(size);
-}
-
-static void release_within(void *context, void *memory, size_t size) {
-  ((struct budget *)context)->outstanding -= size;
-  free(memory);
-}
-
 static void each_allocation_may_fail(void **state) {
   (void)state;
   struct file object =
       compile(LOCAL_EXEC, "extern __thread int host_variable; __thread int own = 2;"
                           "int sum(void) { return host_variable + own; }");
-  struct budget budget = {.allocations = -1};
-  for (int allowed = 0; budget.allocations < 0; allowed++) {
-    budget.allocations = allowed;
-    graft_session_options options = {.size = sizeof options,
-                                     .allocate = allocate_within,
-                                     .release = release_within,
-                                     .allocator_context = &budget};
+  struct ledger ledger = {0};
+  while (ledger.calls >= ledger.failing_call) {
+    ledger.calls = 0;
+    ledger.failing_call++;
+    graft_session_options options = options_with(&ledger);
     graft_session *session = graft_session_new(&options, NULL);
     if (!session)
       continue;
@@ -362,28 +310,26 @@ static void each_allocation_may_fail(void **state) {
     }
     assert_int_equal(call(module, "sum"), host_variable + 2);
     graft_session_free(session);
-    assert_int_equal(budget.outstanding, 0);
+    assert_int_equal(ledger.bytes, 0);
   }
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, open_session, close_session)
-
 int main(void) {
   const struct CMUnitTest tests[] = {
-      TEST(holes_are_reused_in_one_thread),
-      TEST(older_threads_get_fresh_values_from_each_load),
-      TEST(threads_load_and_unload_at_once),
-      TEST(thousands_of_modules_keep_their_own),
-      TEST(large_blocks_are_aligned_and_released),
-      TEST(too_much_static_room_is_refused),
-      TEST(variables_of_the_host_and_of_other_modules_are_shared),
-      TEST(an_inline_variable_that_the_host_has_is_shared),
-      TEST(a_dynamic_variable_refuses_initial_exec_users),
-      TEST(unloading_runs_this_threads_destructors),
-      TEST(the_last_thread_finishes_unloading),
-      TEST(a_child_keeps_its_values_and_links_on),
-      TEST(passes_change_initial_values_until_threads_have_them),
-      TEST(each_allocation_may_fail),
+      IN_SESSION(holes_are_reused_in_one_thread),
+      IN_SESSION(older_threads_get_fresh_values_from_each_load),
+      IN_SESSION(threads_load_and_unload_at_once),
+      IN_SESSION(thousands_of_modules_keep_their_own),
+      IN_SESSION(large_blocks_are_aligned_and_released),
+      IN_SESSION(too_much_static_room_is_refused),
+      IN_SESSION(variables_of_the_host_and_of_other_modules_are_shared),
+      IN_SESSION(an_inline_variable_that_the_host_has_is_shared),
+      IN_SESSION(a_dynamic_variable_refuses_initial_exec_users),
+      IN_SESSION(unloading_runs_this_threads_destructors),
+      IN_SESSION(the_last_thread_finishes_unloading),
+      IN_SESSION(a_child_keeps_its_values_and_links_on),
+      IN_SESSION(passes_change_initial_values_until_threads_have_them),
+      IN_SESSION(each_allocation_may_fail),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

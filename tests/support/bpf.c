@@ -14,12 +14,9 @@ graft_link *new_bpf_link(graft_session *session, graft_bpf_options options) {
   return link;
 }
 
-graft_module *must_finish(graft_link *link, struct file object) {
-  graft_error *error;
+graft_module *must_finish_with(graft_link *link, struct file object) {
   graft_link_add(link, "test.bpf.o", object.bytes, object.size, 0);
-  graft_module *module = graft_link_finish(link, &error);
-  assert_no_error(error);
-  return module;
+  return must_finish(link);
 }
 
 const graft_bpf_program *must_find_program(const graft_module *module, const char *name) {

@@ -13,7 +13,7 @@ struct file compile_bpf(const char *source);
 graft_link *new_bpf_link(graft_session *session, graft_bpf_options options);
 
 /* Adds the object and finishes the link, which must succeed. */
-graft_module *must_finish(graft_link *link, struct file object);
+graft_module *must_finish_with(graft_link *link, struct file object);
 
 const graft_bpf_program *must_find_program(const graft_module *module, const char *name);
 

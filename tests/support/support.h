@@ -35,11 +35,25 @@ struct file assemble(const char *source);
 /* Runs `compiler` on a file, whose `path` starts at the root of the source tree. */
 struct file compile_fixture(const char *compiler, const char *path);
 
+/* A set-up and a teardown that keep a session with default options in *state. */
+int set_up_session(void **state);
+int tear_down_session(void **state);
+#define IN_SESSION(test) cmocka_unit_test_setup_teardown(test, set_up_session, tear_down_session)
+
 /* Loads an object that must link. */
 graft_module *must_load(graft_session *session, const char *name, struct file object);
 
+/* Loads an object, as "bad.o", that must not link. */
+graft_error *must_refuse(graft_session *session, struct file object);
+
+/* Finishes a link that must succeed. */
+graft_module *must_finish(graft_link *link);
+
 /* The address of a symbol that must exist. */
 void *must_lookup(const graft_module *module, const char *symbol);
+
+/* Calls `int function(void)`. */
+int call(const graft_module *module, const char *function);
 
 /* Fails with the error's message, if there is an error. */
 #define assert_no_error(error) check_no_error(error, __FILE__, __LINE__)
