@@ -1,14 +1,98 @@
+/* A file may hold a check for each symbol of the link, so whatever a check can ask for is indexed
+ * first. */
 #include "check/scope.h"
 
 #include "inspect/x86.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+
+/* In an index by name. Where only one name counts, the other is "". */
+struct entry {
+  const char *file, *name;
+  uint64_t value; /* the lowest of those that were entered under these names */
+  size_t count;   /* of those */
+};
+
+typedef LIST(struct entry) name_index;
+
+struct extent {
+  uint64_t address, length;
+  const uint8_t *content;
+};
+
+typedef LIST(struct extent) address_index;
+
+/* A link has one slot and one stub for each target, which all its objects share. */
+struct proxies {
+  const graft_symbol_info *of_kind[STUB + 1];
+};
 
 struct view_scope {
   struct check_scope scope;
   const struct view *view;
+  name_index symbols;  /* values are symbols */
+  name_index objects;  /* under each name that they go by */
+  name_index sections; /* values are addresses */
+  address_index blocks, thread_blocks;
+  struct proxies *proxies;       /* by target */
+  const graft_section_info *got; /* or NULL */
 };
+
+/* ---- Indexes ---- */
+
+static int compare_entries(const void *left, const void *right) {
+  const struct entry *a = left;
+  const struct entry *b = right;
+  int order = strcmp(a->name, b->name);
+  return order ? order : strcmp(a->file, b->file);
+}
+
+static void sort_entries(name_index *index) {
+  if (!index->count)
+    return;
+  qsort(index->items, index->count, sizeof *index->items, compare_entries);
+  struct entry *last = index->items;
+  for (const struct entry *next = last + 1; next < index->items + index->count; next++) {
+    if (compare_entries(last, next) != 0) {
+      *++last = *next;
+    } else {
+      last->value = next->value < last->value ? next->value : last->value;
+      last->count++;
+    }
+  }
+  index->count = (size_t)(last + 1 - index->items);
+}
+
+static const struct entry *find_entry(const name_index *index, const char *file, const char *name) {
+  struct entry key = {.file = file, .name = name};
+  return index->count ? bsearch(&key, index->items, index->count, sizeof key, compare_entries)
+                      : NULL;
+}
+
+static int compare_extents(const void *left, const void *right) {
+  return COMPARE(((const struct extent *)left)->address, ((const struct extent *)right)->address);
+}
+
+static void sort_extents(address_index *index) {
+  if (index->count)
+    qsort(index->items, index->count, sizeof *index->items, compare_extents);
+}
+
+static int compare_address(const void *key, const void *item) {
+  uint64_t address = *(const uint64_t *)key;
+  const struct extent *extent = item;
+  return address < extent->address ? -1 : address - extent->address >= extent->length;
+}
+
+static const struct extent *find_extent(const address_index *index, uint64_t address) {
+  return index->count
+             ? bsearch(&address, index->items, index->count, sizeof *index->items, compare_address)
+             : NULL;
+}
+
+/* ---- Filling them ---- */
 
 static bool is_in_link(const struct view *view, graft_symbol symbol) {
   const graft_symbol_info *info = &view->symbols[symbol];
@@ -17,70 +101,111 @@ static bool is_in_link(const struct view *view, graft_symbol symbol) {
   return info->kind != GRAFT_SYMBOL_DEFINED || is_live(view, info->block);
 }
 
-/* A global, or else a local. Returns how many fit. */
-static size_t find_exactly(const struct view *view, const char *name, graft_symbol *found) {
-  *found = graft_graph_find_symbol(view->graph, name);
-  if (*found != GRAFT_NONE)
-    return is_in_link(view, *found);
-  size_t count = 0;
+static void index_symbols(struct view_scope *scope) {
+  const struct view *view = scope->view;
+  scope->proxies = allocate(view->symbol_count, sizeof *scope->proxies);
   for (graft_symbol i = 0; i < view->symbol_count; i++) {
-    if (view->symbols[i].name && strcmp(view->symbols[i].name, name) == 0 && is_in_link(view, i)) {
-      *found = i;
-      count++;
-    }
+    if (view->symbols[i].name && is_in_link(view, i))
+      LIST_ADD(&scope->symbols, (struct entry){"", view->symbols[i].name, i, 1});
+    struct place place = place_of(view, i, 0);
+    enum proxy kind = proxy_kind(view, place.block);
+    graft_symbol target = proxy_target(view, place);
+    if (target != GRAFT_NONE && !scope->proxies[target].of_kind[kind])
+      scope->proxies[target].of_kind[kind] = &view->symbols[i];
   }
-  return count;
+  sort_entries(&scope->symbols);
+}
+
+/* An object goes by its name or its base name, and a member by its own name too. */
+static word_list names_of(const char *object) {
+  word_list names = {0};
+  char *full = format_text("%s", object);
+  LIST_ADD(&names, full);
+  if (base_name(full) != full)
+    LIST_ADD(&names, (char *)base_name(full));
+  if (ends_with(full, ")"))
+    for (char *rest = copy_text(full, strlen(full) - 1); (rest = strchr(rest, '('));)
+      LIST_ADD(&names, ++rest);
+  return names;
+}
+
+static void index_objects(struct view_scope *scope) {
+  const struct view *view = scope->view;
+  word_list *names = allocate(view->object_count, sizeof *names);
+  for (graft_object i = 0; i < view->object_count; i++) {
+    names[i] = names_of(view->objects[i].name);
+    for (size_t n = 0; n < names[i].count; n++)
+      LIST_ADD(&scope->objects, (struct entry){names[i].items[n], "", i, 1});
+  }
+  for (graft_block i = 0; i < view->block_count; i++) {
+    const graft_block_info *block = &view->blocks[i].info;
+    if (!is_live(view, i) || !block->input_section || block->object == GRAFT_NONE)
+      continue;
+    word_list files = names[block->object];
+    for (size_t n = 0; n < files.count; n++)
+      LIST_ADD(&scope->sections,
+               (struct entry){files.items[n], block->input_section, block->address, 1});
+  }
+  sort_entries(&scope->objects);
+  sort_entries(&scope->sections);
+}
+
+static void index_addresses(struct view_scope *scope) {
+  const struct view *view = scope->view;
+  for (graft_block i = 0; i < view->block_count; i++) {
+    const graft_block_info *block = &view->blocks[i].info;
+    address_index *index =
+        protection_of(view, i) == GRAFT_THREAD_DATA ? &scope->thread_blocks : &scope->blocks;
+    if (is_live(view, i) && block->length)
+      LIST_ADD(index, (struct extent){block->address, block->length, block->content});
+  }
+  sort_extents(&scope->blocks);
+  sort_extents(&scope->thread_blocks);
+  for (graft_section i = 0; i < view->section_count && !scope->got; i++)
+    if (strcmp(view->sections[i].name, ".got") == 0)
+      scope->got = &view->sections[i];
+}
+
+/* ---- Answers ---- */
+
+/* A global, or else a local. Returns how many fit. */
+static size_t find_exactly(const struct view_scope *scope, const char *name, graft_symbol *found) {
+  *found = graft_graph_find_symbol(scope->view->graph, name);
+  if (*found != GRAFT_NONE)
+    return is_in_link(scope->view, *found);
+  const struct entry *local = find_entry(&scope->symbols, "", name);
+  if (!local)
+    return 0;
+  *found = (graft_symbol)local->value;
+  return local->count;
 }
 
 /* Checks spell a Mach-O name as its object does. The graph has `_x` as `x`, and `x` as `asm:x`. */
-static const char *find_symbol(const struct view *view, const char *name, graft_symbol *found) {
+static const char *find_symbol(const struct view_scope *scope, const char *name,
+                               graft_symbol *found) {
   const char *assembly_name = format_text("asm:%s", name);
-  bool is_assembly_name = graft_graph_find_symbol(view->graph, assembly_name) != GRAFT_NONE;
-  size_t count = find_exactly(view, is_assembly_name ? assembly_name : name, found);
+  bool is_assembly_name = graft_graph_find_symbol(scope->view->graph, assembly_name) != GRAFT_NONE;
+  size_t count = find_exactly(scope, is_assembly_name ? assembly_name : name, found);
   if (!count && name[0] == '_')
-    count = find_exactly(view, name + 1, found);
+    count = find_exactly(scope, name + 1, found);
   if (count > 1)
     return format_text("%zu local symbols are named '%s'", count, name);
   return count ? NULL : format_text("there is no symbol '%s' in the link", name);
 }
 
-/* An object goes by its name or its base name, and a member by its own name too. */
-static bool is_object_named(const struct view *view, graft_object object, const char *name) {
-  if (object == GRAFT_NONE)
-    return false;
-  const char *full = view->objects[object].name;
-  return strcmp(full, name) == 0 || strcmp(base_name(full), name) == 0 ||
-         ends_with(full, format_text("(%s)", name));
-}
-
-static const char *find_object(const struct view *view, const char *name) {
-  for (graft_object i = 0; i < view->object_count; i++)
-    if (is_object_named(view, i, name))
-      return NULL;
-  return format_text("there is no object '%s' in the link", name);
-}
-
-static bool read_byte(const struct view *view, uint64_t address, uint8_t *byte) {
-  /* The addresses of thread data are offsets, so any other block comes first. */
-  const graft_block_info *found = NULL;
-  for (graft_block i = 0; i < view->block_count; i++) {
-    const graft_block_info *block = &view->blocks[i].info;
-    if (is_live(view, i) && address - block->address < block->length &&
-        (!found || protection_of(view, i) != GRAFT_THREAD_DATA))
-      found = block;
-  }
-  if (found)
-    *byte = found->content ? found->content[address - found->address] : 0;
-  return found;
-}
-
-static const char *load(const struct view *view, const struct query *query, uint64_t *value) {
+static const char *load(const struct view_scope *scope, const struct query *query,
+                        uint64_t *value) {
   *value = 0;
   for (uint64_t i = 0; i < query->number; i++) {
-    uint8_t byte;
-    if (!read_byte(view, query->address + i, &byte))
-      return format_text("address %#" PRIx64 " is in no block", query->address + i);
-    *value |= (uint64_t)byte << 8 * i;
+    uint64_t address = query->address + i;
+    /* The addresses of thread data are offsets, so any other block comes first. */
+    const struct extent *block = find_extent(&scope->blocks, address);
+    if (!block)
+      block = find_extent(&scope->thread_blocks, address);
+    if (!block)
+      return format_text("address %#" PRIx64 " is in no block", address);
+    if (block->content)
+      *value |= (uint64_t)block->content[address - block->address] << 8 * i;
   }
   return NULL;
 }
@@ -107,70 +232,61 @@ static const char *decode(const struct view *view, const struct query *query, gr
   return NULL;
 }
 
-/* A link has one slot and one stub for each target, which all its objects share. */
-static const char *find_proxy(const struct view *view, enum proxy kind, graft_symbol target,
+static const char *find_proxy(const struct view_scope *scope, enum proxy kind, graft_symbol target,
                               uint64_t *value) {
-  for (graft_symbol i = 0; i < view->symbol_count; i++) {
-    struct place place = place_of(view, i, 0);
-    if (proxy_kind(view, place.block) == kind && proxy_target(view, place) == target) {
-      *value = view->symbols[i].address;
-      return NULL;
-    }
-  }
-  return format_text("'%s' has no %s", view->symbols[target].name,
-                     kind == STUB ? "stub" : "GOT slot");
+  const graft_symbol_info *proxy = scope->proxies[target].of_kind[kind];
+  if (!proxy)
+    return format_text("'%s' has no %s", scope->view->symbols[target].name,
+                       kind == STUB ? "stub" : "GOT slot");
+  *value = proxy->address;
+  return NULL;
 }
 
-static const char *find_section(const struct view *view, const char *file, const char *name,
+static const char *find_section(const struct view_scope *scope, const char *file, const char *name,
                                 uint64_t *value) {
-  bool is_found = false;
-  for (graft_block i = 0; i < view->block_count; i++) {
-    const graft_block_info *block = &view->blocks[i].info;
-    if (is_live(view, i) && block->input_section && strcmp(block->input_section, name) == 0 &&
-        is_object_named(view, block->object, file) && (!is_found || block->address < *value)) {
-      *value = block->address;
-      is_found = true;
-    }
-  }
-  return is_found ? NULL : format_text("%s has no section '%s' in the link", file, name);
+  const struct entry *section = find_entry(&scope->sections, file, name);
+  if (!section)
+    return format_text("%s has no section '%s' in the link", file, name);
+  *value = section->value;
+  return NULL;
 }
 
 /* An object can use offsets from the GOT without naming it. */
-static bool find_got(const struct view *view, const char *name, uint64_t *value) {
-  for (graft_section i = 0; i < view->section_count; i++) {
-    if (strcmp(name, "_GLOBAL_OFFSET_TABLE_") == 0 && strcmp(view->sections[i].name, ".got") == 0) {
-      *value = view->sections[i].address;
-      return true;
-    }
-  }
-  return false;
+static bool find_got(const struct view_scope *scope, const char *name, uint64_t *value) {
+  if (!scope->got || strcmp(name, "_GLOBAL_OFFSET_TABLE_") != 0)
+    return false;
+  *value = scope->got->address;
+  return true;
 }
 
-static const char *answer(struct check_scope *scope, const struct query *query, uint64_t *value) {
-  const struct view *view = ((struct view_scope *)scope)->view;
+static const char *answer(struct check_scope *base, const struct query *query, uint64_t *value) {
+  const struct view_scope *scope = (struct view_scope *)base;
   if (query->kind == QUERY_LOAD)
-    return load(view, query, value);
+    return load(scope, query, value);
   const char *name = copy_text(query->name.start, query->name.length);
-  const char *file = query->file.start ? copy_text(query->file.start, query->file.length) : NULL;
-  const char *error = file ? find_object(view, file) : NULL;
-  if (error)
-    return error;
+  const char *file = query->file.start ? copy_text(query->file.start, query->file.length) : "";
+  if (query->file.start && !find_entry(&scope->objects, file, ""))
+    return format_text("there is no object '%s' in the link", file);
   if (query->kind == QUERY_SECTION)
-    return find_section(view, file, name, value);
+    return find_section(scope, file, name, value);
 
   graft_symbol symbol;
-  if ((error = find_symbol(view, name, &symbol)))
-    return query->kind == QUERY_SYMBOL && find_got(view, name, value) ? NULL : error;
+  const char *error = find_symbol(scope, name, &symbol);
+  if (error)
+    return query->kind == QUERY_SYMBOL && find_got(scope, name, value) ? NULL : error;
   if (query->kind == QUERY_GOT || query->kind == QUERY_STUB)
-    return find_proxy(view, query->kind == QUERY_GOT ? GOT_SLOT : STUB, symbol, value);
+    return find_proxy(scope, query->kind == QUERY_GOT ? GOT_SLOT : STUB, symbol, value);
   if (query->kind != QUERY_SYMBOL)
-    return decode(view, query, symbol, value);
-  *value = view->symbols[symbol].address;
+    return decode(scope->view, query, symbol, value);
+  *value = scope->view->symbols[symbol].address;
   return NULL;
 }
 
 struct check_scope *scope_of_view(const struct view *view) {
   struct view_scope *scope = allocate(1, sizeof *scope);
-  *scope = (struct view_scope){{answer}, view};
+  *scope = (struct view_scope){.scope = {answer}, .view = view};
+  index_symbols(scope);
+  index_objects(scope);
+  index_addresses(scope);
   return &scope->scope;
 }
