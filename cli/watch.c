@@ -14,6 +14,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +26,7 @@
 enum {
   QUIET_MS = 100,
   PATIENCE_MS = 2000,  /* for an object that is being written, or that a compiler has deleted */
-  LOOK_AGAIN_MS = 250, /* for a directory that has gone */
+  LOOK_AGAIN_MS = 250, /* for a directory that has gone, and at whether the program has */
   EVENTS = IN_CLOSE_WRITE | IN_MOVED_TO | IN_CREATE | IN_MODIFY | IN_DELETE | IN_MOVED_FROM |
            IN_ATTRIB | IN_MOVE_SELF,
 };
@@ -57,6 +58,8 @@ static struct {
   int inotify;
   graft_module *module;
   int64_t last_change_ms;
+  atomic_bool main_has_ended; /* by pthread_exit, which leaves the other threads running */
+  sigset_t program_signals;   /* those that main started with blocked */
   LIST(struct object) objects;
   LIST(struct lookout) lookouts;
 } watcher;
@@ -196,21 +199,18 @@ static bool read_events(void) {
   return size > 0;
 }
 
-/* `make clean` may have removed a whole directory. Returns false if one is still missing. */
-static bool watch_directories_again(void) {
-  bool has_all = true;
+/* `make clean` may have removed a whole directory. */
+static void watch_directories_again(void) {
   for (size_t i = 0; i < watcher.lookouts.count; i++) {
     struct lookout *lookout = &watcher.lookouts.items[i];
     if (lookout->watch >= 0)
       continue;
     lookout->watch = inotify_add_watch(watcher.inotify, lookout->directory, EVENTS);
-    has_all &= lookout->watch >= 0;
     if (lookout->watch >= 0) {
       watcher.objects.items[lookout->object].is_touched = true;
       watcher.last_change_ms = now_ms();
     }
   }
-  return has_all;
 }
 
 /* How long the objects must be left alone before a reload, or -1 if none has been touched. */
@@ -225,23 +225,37 @@ static int quiet_needed_ms(void) {
   return needed;
 }
 
+/* The directory has two links of its own, and one for each thread. The first thread counts for as
+ * long as the process lasts. */
+static bool is_last_thread(void) {
+  enum {
+    OWN_LINKS = 2,
+    MAIN_AND_WATCHER = 2
+  };
+  struct stat tasks;
+  return watcher.main_has_ended && stat("/proc/self/task", &tasks) == 0 &&
+         tasks.st_nlink == OWN_LINKS + MAIN_AND_WATCHER;
+}
+
+/* libc calls exit in whichever thread ends last, so this one must not outlast the program's. */
 static void *watch(void *unused) {
-  for (;;) {
-    int timeout = watch_directories_again() ? -1 : LOOK_AGAIN_MS;
+  while (!is_last_thread()) {
+    watch_directories_again();
     int needed = quiet_needed_ms();
     int64_t left = watcher.last_change_ms + needed - now_ms();
     if (needed >= 0 && left <= 0) {
       reload_what_changed();
       continue;
     }
-    if (needed >= 0 && (timeout < 0 || left < timeout))
-      timeout = (int)left;
+    int timeout = needed >= 0 && left < LOOK_AGAIN_MS ? (int)left : LOOK_AGAIN_MS;
     struct pollfd events = {watcher.inotify, POLLIN, 0};
     if (poll(&events, 1, timeout) > 0 && !read_events()) {
       report("no longer watching: the program has closed graft's file descriptor");
       return NULL;
     }
   }
+  pthread_sigmask(SIG_SETMASK, &watcher.program_signals, NULL); /* for its exit handlers */
+  return NULL;
 }
 
 /* ---- Starting ---- */
@@ -298,18 +312,30 @@ static void configure(struct command *command) {
     fail_misused("--watch needs an object file: the members of archives cannot be reloaded");
 }
 
+static void note_end_of_main(void *unused) {
+  watcher.main_has_ended = true;
+}
+
+/* A key's destructor runs when its thread ends. Returns an errno. */
+static int await_end_of_main(void) {
+  pthread_key_t key;
+  int failure = pthread_key_create(&key, note_end_of_main);
+  return failure ? failure : pthread_setspecific(key, &watcher);
+}
+
 /* The thread blocks every signal, so that those for the program go to the program's threads. */
 static void start_watching(struct command *command) {
   if (!watcher.is_wanted)
     return;
   watcher.module = command->module;
   sigset_t all;
-  sigset_t before;
   pthread_t thread;
   sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  int failure = pthread_create(&thread, NULL, watch, NULL);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  pthread_sigmask(SIG_SETMASK, &all, &watcher.program_signals);
+  int failure = await_end_of_main();
+  if (!failure)
+    failure = pthread_create(&thread, NULL, watch, NULL);
+  pthread_sigmask(SIG_SETMASK, &watcher.program_signals, NULL);
   if (failure)
     fail("cannot start watching: %s", strerror(failure));
   pthread_detach(thread);
