@@ -178,5 +178,6 @@ bool macho_read(graft_graph *graph, graft_object object) {
   return read_header(&reader, &header) && read_commands(&reader, &header) &&
          reserve_room(&reader) && macho_read_symbols(&reader) && read_all_relocations(&reader) &&
          (!reader.eh_frame || macho_read_eh_frame(&reader)) &&
-         (!reader.compact_unwind || macho_read_compact_unwind(&reader));
+         (!reader.compact_unwind || macho_read_compact_unwind(&reader)) &&
+         macho_join_functions(&reader);
 }

@@ -158,7 +158,7 @@ struct converter {
   uint32_t record_offset;
   graft_symbol plain_cie; /* these are GRAFT_NONE until they are needed */
   graft_symbol personality_cie;
-  graft_symbol personality; /* of that CIE */
+  struct macho_target personality; /* of that CIE */
 };
 
 /* Pads the record with DW_CFA_nop, fills in its length, and makes it a block. */
@@ -213,16 +213,26 @@ static graft_symbol make_cie(struct converter *converter, graft_symbol personali
   return graph_add_anonymous(graph, block, 0);
 }
 
+/* A GOT slot needs a symbol with no addend. A target that has one is from macho_target_at. */
+static graft_symbol symbol_at(graft_graph *graph, struct macho_target target) {
+  if (!target.addend)
+    return target.symbol;
+  return graph_add_anonymous(graph, graph->symbols.items[target.symbol].place,
+                             (uint64_t)target.addend);
+}
+
 /* An object seldom has a second personality, so only the latest is remembered. */
-static graft_symbol cie_for(struct converter *converter, graft_symbol personality) {
-  if (personality == GRAFT_NONE) {
+static graft_symbol cie_for(struct converter *converter, struct macho_target personality) {
+  if (personality.symbol == GRAFT_NONE) {
     if (converter->plain_cie == GRAFT_NONE)
       converter->plain_cie = make_cie(converter, GRAFT_NONE);
     return converter->plain_cie;
   }
-  if (personality != converter->personality) {
+  if (personality.symbol != converter->personality.symbol ||
+      personality.addend != converter->personality.addend) {
+    graft_symbol routine = symbol_at(converter->reader->graph, personality);
     converter->personality = personality;
-    converter->personality_cie = make_cie(converter, personality);
+    converter->personality_cie = routine == GRAFT_NONE ? GRAFT_NONE : make_cie(converter, routine);
   }
   return converter->personality_cie;
 }
@@ -233,26 +243,28 @@ static bool fail_record(struct converter *converter, const struct record *record
                     converter->section->name, converter->record_offset, record->encoding, problem);
 }
 
+static bool find_in_object(struct converter *converter, struct relocation_info info,
+                           struct macho_target *target) {
+  struct macho_place place;
+  return macho_pointer_place(converter->reader, converter->section, info, &place) &&
+         macho_target_at(converter->reader, place, target);
+}
+
 /* Each stays without a symbol if the record has none. */
 static bool find_handlers(struct converter *converter, const struct record *record,
                           struct record_relocations relocations, struct macho_target *personality,
                           struct macho_target *lsda) {
-  struct macho_reader *reader = converter->reader;
   const struct macho_section *section = converter->section;
   if (!relocations.personality)
     return !(record->personality || record->lsda || relocations.lsda) ||
            fail_record(converter, record, "has no relocation for its personality");
-  if (!macho_pointer_target(reader, section, macho_relocation(section, relocations.personality - 1),
-                            personality))
+  struct relocation_info info = macho_relocation(section, relocations.personality - 1);
+  if (!macho_pointer_target(converter->reader, section, info, personality) ||
+      (personality->addend && !find_in_object(converter, info, personality)))
     return false;
-  if (personality->addend)
-    return fail_record(converter, record, "has a personality that is not at a symbol");
   if (!relocations.lsda)
     return !record->lsda || fail_record(converter, record, "has no relocation for its LSDA");
-  struct macho_place place;
-  return macho_pointer_place(reader, section, macho_relocation(section, relocations.lsda - 1),
-                             &place) &&
-         macho_target_at(reader, place, lsda);
+  return find_in_object(converter, macho_relocation(section, relocations.lsda - 1), lsda);
 }
 
 static bool make_fde(struct converter *converter, const struct record *record,
@@ -268,6 +280,7 @@ static bool make_fde(struct converter *converter, const struct record *record,
   struct macho_target personality = {GRAFT_NONE, 0};
   struct macho_target lsda = {GRAFT_NONE, 0};
   if (!macho_target_at(converter->reader, place, &function) ||
+      !macho_note_function(converter->reader, place, record->length) ||
       !find_handlers(converter, record, relocations, &personality, &lsda))
     return false;
   graft_block owner = graph->symbols.items[function.symbol].place;
@@ -286,7 +299,7 @@ static bool make_fde(struct converter *converter, const struct record *record,
                        bits(record->encoding, 24, 4) == MODE_DWARF ? "needs an FDE, and has none"
                                                                    : "describes no possible frame");
 
-  graft_symbol cie = cie_for(converter, personality.symbol);
+  graft_symbol cie = cie_for(converter, personality);
   graft_block fde = cie == GRAFT_NONE ? GRAFT_NONE : finish_record(converter, &writer, BLOCK_FDE);
   if (fde == GRAFT_NONE)
     return false;
@@ -364,7 +377,7 @@ bool macho_read_compact_unwind(struct macho_reader *reader) {
   if (!relocations)
     return false;
 
-  struct converter converter = {reader, section, 0, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE};
+  struct converter converter = {reader, section, 0, GRAFT_NONE, GRAFT_NONE, {GRAFT_NONE, 0}};
   uint32_t next_described = 0;
   for (size_t i = 0; i < section->size / sizeof(struct record); i++) {
     struct record record;

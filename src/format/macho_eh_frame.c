@@ -118,11 +118,13 @@ static inline bool relocate_before(struct parser *parser, uint64_t offset) {
 
 /* ---- Pointers ---- */
 
-/* Zero for an encoding that no edge can write. */
+/* Zero for an encoding that no edge can write. An unsigned distance cannot lead backwards. */
 static unsigned width_of(uint8_t encoding) {
   static const uint8_t widths[FORMAT_BITS + 1] = {
       [ABSPTR] = 8, [UDATA4] = 4, [UDATA8] = 8, [SDATA4] = 4, [SDATA8] = 8};
-  return (encoding & BASE_BITS) > PCREL ? 0 : widths[encoding & FORMAT_BITS];
+  if ((encoding & BASE_BITS) > PCREL || (encoding & (BASE_BITS | FORMAT_BITS)) == (PCREL | UDATA4))
+    return 0;
+  return widths[encoding & FORMAT_BITS];
 }
 
 static inline bool skip(struct parser *parser, struct cursor *cursor, size_t size) {
@@ -267,8 +269,9 @@ static inline bool read_fde(struct parser *parser, struct cursor *cursor, uint32
     return fail(parser, cie ? "a pointer has an unknown encoding" : "it does not point at a CIE");
   if (!skip(parser, cursor, 2 * (size_t)width))
     return false;
+  uint32_t length = load32(cursor->bytes.data + cursor->offset - width);
   /* An empty function would hide the one after it. */
-  if (UNLIKELY(!load32(cursor->bytes.data + cursor->offset - width))) {
+  if (UNLIKELY(!length)) {
     while (has_relocation_before(parser, cursor->bytes.size))
       parser->next_relocation++;
     return true;
@@ -278,7 +281,7 @@ static inline bool read_fde(struct parser *parser, struct cursor *cursor, uint32
   struct macho_target function;
   struct block *block = add_record(parser, cursor);
   if (!block || !find_function(parser, cie->function_encoding, &place) ||
-      !macho_target_at(reader, place, &function) ||
+      !macho_target_at(reader, place, &function) || !macho_note_function(reader, place, length) ||
       !VECTOR_PUSH(graph->arena, &reader->described_functions, place.address) ||
       !VECTOR_RESERVE(graph->arena, &graph->edges, 2))
     return false;

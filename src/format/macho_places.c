@@ -1,4 +1,5 @@
 /* From addresses in a Mach-O object to blocks and symbols in the graph. */
+#include "base/radix_sort.h"
 #include "format/macho_reader.h"
 
 bool macho_add_blocks(struct macho_reader *reader, struct macho_section *section) {
@@ -48,4 +49,22 @@ struct macho_section *macho_section_at(const struct macho_reader *reader, uint64
       return section;
   }
   return NULL;
+}
+
+static bool keep_alive(graft_graph *graph, graft_block from, graft_block to) {
+  graft_symbol target = graph_add_anonymous(graph, to, 0);
+  return target != GRAFT_NONE &&
+         graph_add_edge(graph, from, (struct edge){0, GRAFT_EDGE_KEEP_ALIVE, target, 0});
+}
+
+bool macho_join_functions(struct macho_reader *reader) {
+  graft_graph *graph = reader->graph;
+  if (!radix_sort(graph->arena, reader->cut_functions.items, reader->cut_functions.count, 32))
+    return false;
+  graft_block block = 0; /* never goes back, though records may overlap */
+  VECTOR_FOR_EACH (function, &reader->cut_functions)
+    for (block = (graft_block)max_u64(block, *function >> 32); block < (uint32_t)*function; block++)
+      if (!keep_alive(graph, block, block + 1) || !keep_alive(graph, block + 1, block))
+        return false;
+  return true;
 }

@@ -59,6 +59,7 @@ struct macho_reader {
   uint32_t first_mangled; /* no nlist before this one has a C++ name */
 
   VECTOR(uint64_t) described_functions; /* the addresses at which the object's own FDEs start */
+  VECTOR(uint64_t) cut_functions;       /* those of several blocks, as first << 32 | last */
 };
 
 /* An address in the object, and the section that it belongs to but need not lie in. */
@@ -178,6 +179,23 @@ static inline bool macho_add_edge(graft_graph *graph, graft_block index, uint32_
 
 /* The linked section with content at that address, or NULL. */
 struct macho_section *macho_section_at(const struct macho_reader *reader, uint64_t address);
+
+/* Notes the code that an unwind record covers, in case a symbol inside it has cut it up. */
+static inline bool macho_note_function(struct macho_reader *reader, struct macho_place start,
+                                       uint32_t length) {
+  struct macho_section *section = start.section;
+  uint64_t offset = start.address - section->address;
+  uint32_t first = macho_find_piece(section, offset);
+  if (LIKELY(offset + length <= section->pieces[first + 1].start))
+    return true;
+  uint32_t last = macho_search_pieces(section, offset + length - 1);
+  return VECTOR_PUSH(reader->graph->arena, &reader->cut_functions,
+                     (uint64_t)(section->first_block + first) << 32 |
+                         (section->first_block + last));
+}
+
+/* Makes the blocks of each such function live and die together, as their one record requires. */
+bool macho_join_functions(struct macho_reader *reader);
 
 /* ---- macho_relocation_table.c ---- */
 
