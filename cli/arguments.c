@@ -4,6 +4,7 @@
  * state that nothing can reset to "never called", and under `run` that state is the program's. */
 #include "command.h"
 #include "response.h"
+#include "toolchain.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -29,13 +30,21 @@ uint64_t parse_number(const char *option, const char *text) {
   return digits == text ? magnitude : -magnitude;
 }
 
-/* A whole name, as in "--entry" or "--entry=f", wins over a letter with its value, as in "-lm". */
+static const char *after_dashes(const char *word) {
+  return word + (word[1] == '-' ? 2 : 1);
+}
+
+/* A whole name, as in "--entry" or "--entry=f", wins over a letter with its value, as in "-lm". As
+ * with ld, a long name may have one dash or two, so "-export-dynamic" names no entry. */
 static void try_name(struct match *match, const struct option_spec *option, const char *name,
                      const char *word) {
-  if (!name || !starts_with(word, name))
+  if (!name)
     return;
-  const char *rest = word + strlen(name);
   bool is_letter = strlen(name) == 2;
+  const char *typed = is_letter ? word + 1 : after_dashes(word);
+  if (!starts_with(typed, after_dashes(name)))
+    return;
+  const char *rest = typed + strlen(after_dashes(name));
   if (!*rest)
     *match = (struct match){option, name, NULL};
   else if (!is_letter && *rest == '=')
@@ -52,14 +61,11 @@ static struct match find_option(const char *word) {
       try_name(&match, option, option->alias, word);
     }
   }
-  if (!match.option)
-    fail_misused("unknown option '%s'\n  the program's own arguments go after '--'", word);
   return match;
 }
 
-/* Returns how many words the option took. */
-static size_t apply_option(struct command *command, const char *word, const char *next) {
-  struct match match = find_option(word);
+/* These return how many words the option took. */
+static size_t apply_match(struct command *command, struct match match, const char *next) {
   const struct option_spec *option = match.option;
   if (!(option->verbs & command->verb))
     fail_misused("%s does not apply to 'graft %s'", match.name, command->original_argv[1]);
@@ -71,6 +77,19 @@ static size_t apply_option(struct command *command, const char *word, const char
     fail_misused("%s needs a value: %s %s", match.name, match.name, option->value);
   if (option->apply)
     option->apply(command, value);
+  return 1 + takes_next;
+}
+
+static size_t apply_option(struct command *command, const char *word, const char *next) {
+  struct match match = find_option(word);
+  if (match.option)
+    return apply_match(command, match, next);
+  bool takes_next = toolchain_flag_takes_next(word);
+  if (takes_next && !next)
+    fail_misused("%s needs a value", word);
+  const char *own = translate_toolchain_flag(takes_next ? format_text("%s=%s", word, next) : word);
+  if (own)
+    apply_match(command, find_option(own), NULL);
   return 1 + takes_next;
 }
 

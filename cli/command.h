@@ -121,6 +121,9 @@ _Noreturn void exit_after_output(void);
 /* If the command has executed itself again, restores the environment that it first had. */
 void undo_restart(void);
 
+/* Applies -rpath. */
+void add_run_path(struct command *command, const char *directories);
+
 /* ---- program.c ---- */
 
 /* Sets command->argc and argv, and makes them the process's in place of `process_argv`. */

@@ -22,7 +22,8 @@ static const char usage[] =
     "An INPUT is an ELF, Mach-O or BPF object, an archive, a shared library, -lNAME\n"
     "or @FILE. Options and inputs mix freely, as with cc, and -Wl,A,B means A B.\n"
     "libc, libm, libgcc, libstdc++ and the compilers' other runtimes are supplied\n"
-    "when a symbol needs them.\n";
+    "when a symbol needs them. Flags of cc and ld that make no difference here, such\n"
+    "as -O2 and -z now, are ignored.\n";
 
 static const char examples[] =
     "\n"

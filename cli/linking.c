@@ -44,6 +44,8 @@ static const struct option_spec options[] = {
     {"--undefined", "-u", "NAME", ALL_VERBS, note_root, "pull NAME from the archives, and keep it"},
     {"--gc-sections", NULL, NULL, ALL_VERBS, prune_from_roots,
      "drop what the entry, constructors and -u do not need"},
+    {"-rpath", "-R", "DIR", ALL_VERBS, add_run_path,
+     "search DIR for what shared libraries need, and for\nwhat the program opens with dlopen"},
     {0},
 };
 

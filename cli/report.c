@@ -15,6 +15,7 @@ static const struct {
 } rewordings[] = {
     {"GRAFT_LINK_ALLOW_EXEC_STACK", "--exec-stack"},
     {" (GRAFT_INPUT_HOST_ABI)", ""},
+    {"directory to LD_LIBRARY_PATH", "directory with -rpath DIR"},
 };
 
 void report_as_run(void) {

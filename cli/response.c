@@ -75,9 +75,10 @@ static void add_word(struct command_line *line, char *word) {
     line->has_separator = true;
   } else if (starts_with(word, "-Wl,")) {
     char *rest = format_text("%s", word + strlen("-Wl,"));
-    while (rest)
-      LIST_ADD(&line->own, strsep(&rest, ","));
-  } else {
+    for (char *piece; (piece = strsep(&rest, ","));)
+      if (*piece)
+        LIST_ADD(&line->own, piece);
+  } else if (strcmp(word, "-Xlinker") != 0) {
     LIST_ADD(&line->own, word);
   }
 }
@@ -88,6 +89,8 @@ struct command_line expand_command_line(char **words) {
   unsigned files = 0;
   for (int depth = 0; depth >= 0;) {
     char *word = *unread[depth]++;
+    if (word && !line.has_separator && starts_with(word, "-Wl,@"))
+      word += strlen("-Wl,");
     if (!word) {
       depth--;
     } else if (word[0] != '@' || line.has_separator) {

@@ -2,9 +2,9 @@
  *
  * glibc fixes the room for thread-locals at fixed offsets as a process starts: its size from a
  * tunable, and its alignment from the libraries that are loaded by then. A sanitizer's runtime
- * must be among those libraries. So the command executes itself with three more variables at
- * the end of its environment, where they override any others of their names, and takes them out
- * again before the program can see them. */
+ * must be among those libraries. The loader's search path, which -rpath extends, is fixed then too.
+ * So the command executes itself with four more variables at the end of its environment, where they
+ * override any others of their names, and takes them out again before the program can see them. */
 #include "command.h"
 #include "empty_library.h"
 
@@ -20,7 +20,7 @@
 #define TUNABLE "glibc.rtld.optional_static_tls="
 
 enum {
-  ADDED_VARIABLES = 3,
+  ADDED_VARIABLES = 4,
   USUAL_ALIGNMENT = 64,
   MAX_RESTARTS = 8, /* the program may need one, and so may each shared library */
 };
@@ -29,6 +29,8 @@ static struct {
   uint64_t restarts, bytes, alignment;
   bool has_sanitizer;
 } granted;
+
+static const char *run_path = ""; /* each directory follows a colon */
 
 void undo_restart(void) {
   size_t count = count_words(environ);
@@ -57,6 +59,12 @@ static uint64_t number_after(const char *text, const char *words) {
   return number;
 }
 
+/* An empty entry would stand for the working directory. */
+static const char *library_path(void) {
+  const char *own = getenv("LD_LIBRARY_PATH");
+  return own && *own ? format_text("%s%s", own, run_path) : run_path + (*run_path == ':');
+}
+
 static char **restart_environment(const char *sanitizer, int preloaded) {
   size_t count = count_words(environ);
   char **environment = (char **)allocate(count + ADDED_VARIABLES + 1, sizeof *environment);
@@ -69,24 +77,32 @@ static char **restart_environment(const char *sanitizer, int preloaded) {
   environment[count + 1] =
       format_text("LD_PRELOAD=%s %s %s", preloads ? preloads : "", sanitizer ? sanitizer : "",
                   preloaded < 0 ? "" : format_text("/proc/self/fd/../fd/%d", preloaded));
-  environment[count + 2] = format_text(MARKER "%zu %zu %zu %d %d", granted.restarts, granted.bytes,
+  environment[count + 2] = format_text("LD_LIBRARY_PATH=%s", library_path());
+  environment[count + 3] = format_text(MARKER "%zu %zu %zu %d %d", granted.restarts, granted.bytes,
                                        granted.alignment, sanitizer != NULL, preloaded);
   return environment;
 }
 
-/* What was read from a pipe cannot be read again. */
-static bool inputs_are_files(const struct command *command) {
+static bool is_pipe(const char *path) {
   struct stat status;
-  for (size_t i = 0; i < command->files.count; i++)
-    if (stat(command->files.items[i].path, &status) == 0 && !S_ISREG(status.st_mode))
-      return false;
-  return true;
+  return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
+}
+
+/* What was read from a pipe cannot be read again. Only a session reads the files of the link. */
+static bool has_read_a_pipe(const struct command *command) {
+  for (char **word = command->original_argv; *word && strcmp(*word, "--") != 0; word++)
+    if (**word == '@' && is_pipe(*word + 1))
+      return true;
+  for (size_t i = 0; command->session && i < command->files.count; i++)
+    if (is_pipe(command->files.items[i].path))
+      return true;
+  return false;
 }
 
 /* Returns if it cannot. */
 static void restart(const struct command *command, const char *sanitizer) {
   char path[PATH_MAX] = "";
-  if (granted.restarts++ == MAX_RESTARTS || !inputs_are_files(command) ||
+  if (granted.restarts++ == MAX_RESTARTS || has_read_a_pipe(command) ||
       readlink("/proc/self/exe", path, sizeof path - 1) < 0)
     return;
   int preloaded = -1;
@@ -144,5 +160,29 @@ static void preload_sanitizer(struct command *command) {
   }
 }
 
-const struct feature restart_feature = {.failed = make_room_for_thread_locals,
+/* $ORIGIN is where the executable would be, and cc writes a.out in the working directory. */
+void add_run_path(struct command *command, const char *directories) {
+  static const char *const origins[] = {"$ORIGIN", "${ORIGIN}"};
+  char *rest = format_text("%s", directories);
+  for (const char *directory; (directory = strsep(&rest, ":"));) {
+    for (size_t i = 0; i < COUNT_OF(origins); i++)
+      if (starts_with(directory, origins[i]))
+        directory = format_text(".%s", directory + strlen(origins[i]));
+    char resolved[PATH_MAX];
+    if (realpath(directory, resolved))
+      run_path = format_text("%s:%s", run_path, resolved);
+  }
+}
+
+static void extend_library_path(struct command *command) {
+  if (!*run_path || granted.restarts || command->is_foreign ||
+      command->machine != GRAFT_MACHINE_X86_64)
+    return;
+  restart(command, NULL);
+  fail("-rpath needs graft to start again, which takes /proc and no response file that is a pipe\n"
+       "  name the directory in LD_LIBRARY_PATH instead");
+}
+
+const struct feature restart_feature = {.configure = extend_library_path,
+                                        .failed = make_room_for_thread_locals,
                                         .linked = preload_sanitizer};

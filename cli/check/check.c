@@ -14,7 +14,8 @@ struct check {
 
 static LIST(const char *) paths;
 static LIST(struct check) checks;
-static const char *check_name = "jitlink-check";
+static const char default_name[] = "jitlink-check";
+static const char *check_name = default_name;
 
 /* What follows "# jitlink-check:" or the same in another kind of comment, trimmed; or NULL. */
 static char *check_text(char *line) {
@@ -85,6 +86,8 @@ static bool run_checks(graft_graph *graph, void *context) {
 }
 
 static void add_pass(struct command *command, graft_link *link) {
+  if (check_name != default_name && !paths.count)
+    fail_misused("--check-name needs a file to read: --check FILE");
   for (size_t i = 0; i < paths.count; i++)
     read_checks(paths.items[i]);
   if (checks.count)
