@@ -212,8 +212,8 @@ GRAFT_API void graft_link_cancel(graft_link *link);
 /* ---- Modules ---- */
 
 /* Runs the ifunc resolvers and constructors of a module linked with GRAFT_LINK_DEFER_START.
- * Constructors get `argc`, `argv` and the environment, as glibc passes them. Call it once.
- * Any thread. */
+ * Constructors get `argc`, `argv` and the environment, as glibc passes them. If `argv` is NULL they
+ * get the process's own, as in a link that starts at once. Call it once. Any thread. */
 GRAFT_API bool graft_start(graft_module *module, int argc, char **argv, graft_error **error);
 
 /* The address of a symbol that the module exports, by its C name, or NULL. Static and hidden

@@ -217,15 +217,26 @@ bool graft_unload_with_dependants(graft_module *module, graft_error **error) {
   return can_unload;
 }
 
+/* Until glibc has told us: an empty name, and then no environment and no auxiliary vector. */
+static char *no_arguments[] = {"", NULL, NULL, NULL, NULL};
+static char **process_argv = no_arguments;
+static int process_argc = 1;
+
+/* Runtimes such as Go's and Rust's take their arguments from those of a constructor, and some walk
+ * on from there to the environment. */
+__attribute__((constructor(101))) static void note_process_arguments(int argc, char **argv) {
+  process_argc = argc;
+  process_argv = argv;
+}
+
 bool graft_start(graft_module *module, int argc, char **argv, graft_error **error) {
   error_reset(error);
-  static char *no_arguments[] = {"", NULL}; /* constructors may keep the pointer */
   if (!module)
     return error_set(error, GRAFT_ERROR_USAGE, "graft_start needs a module, and got NULL");
   if (atomic_exchange(&module->is_started, true))
     return error_set(error, GRAFT_ERROR_USAGE, "%s has been started already", module->name);
-  return !module->backend->start ||
-         module->backend->start(module, argv ? argc : 1, argv ? argv : no_arguments, error);
+  return !module->backend->start || module->backend->start(module, argv ? argc : process_argc,
+                                                           argv ? argv : process_argv, error);
 }
 
 void *graft_lookup(const graft_module *module, const char *symbol) {
