@@ -121,14 +121,21 @@ static void configure(struct command *command) {
     command->session_options.flags |= GRAFT_SESSION_KEEP_LOCAL_NAMES;
 }
 
+/* The main thread can then report the overflow of its own stack. A sanitizer has set one up
+ * already, and unmaps whichever it finds when the thread ends. */
+static void provide_handler_stack(void) {
+  stack_t present;
+  if (sigaltstack(NULL, &present) == 0 && (present.ss_flags & SS_DISABLE))
+    sigaltstack(&(stack_t){allocate(HANDLER_STACK_BYTES, 1), 0, HANDLER_STACK_BYTES}, NULL);
+}
+
 static void install_handlers(struct command *command) {
   if (!applies(command))
     return;
   session = command->session;
   bool skips_faults = leaves_faults_to_rust(command);
-  /* The main thread can then report the overflow of its own stack. */
   if (!skips_faults)
-    sigaltstack(&(stack_t){allocate(HANDLER_STACK_BYTES, 1), 0, HANDLER_STACK_BYTES}, NULL);
+    provide_handler_stack();
   struct sigaction action = {.sa_sigaction = on_crash,
                              .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
   for (size_t i = 0; i < COUNT_OF(crash_signals); i++) {
