@@ -144,6 +144,15 @@ static bool is_late_sanitizer(const char *path) {
   return its_malloc && (uintptr_t)its_malloc != (uintptr_t)malloc;
 }
 
+/* A sanitizer wraps __cxa_throw, and looks for the real one only as the process starts. */
+static const char *with_cxx_runtimes(const char *preloads) {
+  static const char *const runtimes[] = {"libstdc++.so.6", "libc++abi.so.1"};
+  for (size_t i = 0; i < COUNT_OF(runtimes); i++)
+    if (dlopen(runtimes[i], RTLD_LAZY | RTLD_NOLOAD))
+      preloads = format_text("%s %s", preloads, runtimes[i]);
+  return preloads;
+}
+
 static void preload_sanitizer(struct command *command) {
   for (size_t i = 0; command->verb == VERB_RUN && i < command->files.count; i++) {
     const struct input_file *file = &command->files.items[i];
@@ -153,7 +162,7 @@ static void preload_sanitizer(struct command *command) {
     if (!is_late_sanitizer(path))
       continue;
     if (!strpbrk(path, " :"))
-      restart(command, path);
+      restart(command, with_cxx_runtimes(path));
     fail("%s must be loaded first, and graft cannot start again with it\n"
          "  name it in LD_PRELOAD, by a path that has no space or colon",
          file->path);
