@@ -6,6 +6,7 @@
 #include "command.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <execinfo.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -47,7 +48,8 @@ static void print_frame(int number, const char *address, bool is_return) {
     file = graft_module_name(place.module);
     place.offset += is_return;
   } else if (dladdr(address - is_return, &library)) {
-    file = base_name(library.dli_fname);
+    /* dladdr calls the executable argv[0], which is the program's by now. */
+    file = library.dli_fname == program_invocation_name ? "graft" : base_name(library.dli_fname);
     place.symbol = library.dli_sname;
     place.offset = (size_t)(address - (const char *)library.dli_saddr);
   }

@@ -8,6 +8,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Allocations are chained, so that a leak checker in the program does not blame the command. */
@@ -114,7 +115,27 @@ char *read_text_file(const char *path) {
   return starts_with(text, byte_order_mark) ? text + strlen(byte_order_mark) : text;
 }
 
+static bool holds_compiled_code(const char *path) {
+  static const char *const magics[] = {"\177ELF", "\xcf\xfa\xed\xfe", "!<arch>", "!<thin>"};
+  struct stat status;
+  char head[8] = "";
+  FILE *file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+  if (!file)
+    return false;
+  head[fread(head, 1, sizeof head - 1, file)] = '\0';
+  fclose(file);
+  for (size_t i = 0; i < COUNT_OF(magics); i++)
+    if (starts_with(head, magics[i]))
+      return true;
+  return false;
+}
+
 FILE *create_file(const char *path) {
+  /* "--map *.o" is an easy slip. */
+  if (holds_compiled_code(path))
+    fail("%s holds compiled code, and graft will not overwrite it\n  name another file, or remove "
+         "it",
+         path);
   FILE *file = strcmp(path, "-") == 0 ? fdopen(dup(STDOUT_FILENO), "w") : fopen(path, "we");
   if (!file)
     fail("cannot create %s: %s", path, strerror(errno));

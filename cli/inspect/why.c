@@ -169,8 +169,11 @@ static void explain_defined(const struct search *search, graft_symbol symbol) {
 
   const struct reason *reason = &search->reasons[place.block];
   if (!reason->is_reached) {
-    printf(is_live(view, place.block) ? "  no root needs it: --gc-sections would drop it\n"
-                                      : "  dropped, because no root needs it\n");
+    if (is_live(view, place.block))
+      printf("  no root needs it: --gc-sections would drop it%s\n",
+             view->machine == GRAFT_MACHINE_BPF ? "" : ", unless a shared library needs it");
+    else
+      printf("  dropped, because no root needs it\n");
     print_referrers(view, symbol);
     return;
   }

@@ -1,6 +1,7 @@
 /* Links for a device, whose memory and whose ROM's functions are at addresses of its own.
  *
  *   cc -O2 -c firmware.c
+ *   cc main.c $(pkg-config --cflags --libs graft) -o image
  *   ./image firmware.o firmware.bin */
 #include <graft/graph.h>
 #include <graft/image.h>

@@ -1,4 +1,9 @@
-/* A host that replaces a plugin while it is loaded: reload OLD.o NEW.o
+/* A host that replaces a plugin while it is loaded.
+ *
+ *   cc -fPIC -c plugin.c -o old.o
+ *   cc -fPIC -c plugin.c -o new.o -DNEW
+ *   cc main.c $(pkg-config --cflags --libs graft) -o reload
+ *   ./reload old.o new.o
  *
  * The new plugin's state has one more field, so the host carries the old ones over. */
 #include <graft/reload.h>

@@ -44,6 +44,9 @@ static bool read_by_magic(graft_graph *graph, graft_object object) {
                   "compile it without -flto, or with -ffat-lto-objects");
   if (bytes_start_with(bytes, "\x64\x86", 2) || bytes_start_with(bytes, "MZ", 2))
     return refuse(graph, object, "is a Windows (COFF) file", "compile it for x86_64-linux-gnu");
+  if (bytes_start_with(bytes, "/* GNU ld script", 16) || bytes_start_with(bytes, "INPUT", 5) ||
+      bytes_start_with(bytes, "GROUP", 5))
+    return refuse(graph, object, "is a linker script", "add the libraries that it names");
   if (archive_has_magic(bytes))
     return refuse(graph, object, "is an archive inside an archive", "link it as its own input");
   graph_fail_in(graph, GRAFT_ERROR_MALFORMED, object,

@@ -214,8 +214,7 @@ static void note_labels(struct vm *vm, const graft_graph *graph) {
 bool vm_link(struct vm *vm, struct link *link, const struct vm_request *request) {
   graft_graph *graph = &link->graph;
   struct loader loader = {{.import = import, .allocate = allocate}, vm, request};
-  if (link->flags & GRAFT_LINK_GC_SECTIONS)
-    retain_programs(graph);
+  retain_programs(graph);
   if (!take_request(vm, graph, request) || !link_run(link, &loader.target) ||
       !keep_sources(vm, graph) || !vm_list_functions(vm, graph) || !vm_list_data(vm, graph))
     return false;
