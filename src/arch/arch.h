@@ -54,6 +54,7 @@ struct lowering {
   bool prefers_static_tls;
   struct reach reach;
   VECTOR(struct edge_ref) relaxable;
+  graft_symbol first_entry; /* the symbols of slots and stubs start here */
   VECTOR(struct adoption) adoptions;
   uint32_t got_slots, stubs, relaxed_loads, bypassed_stubs;
 };
@@ -79,7 +80,7 @@ struct arch {
   bool (*lower)(graft_graph *graph, struct lowering *lowering);
 
   /* Bypasses the slots and stubs whose targets turned out to be in range. May be NULL. */
-  void (*relax)(graft_graph *graph, struct lowering *lowering);
+  bool (*relax)(graft_graph *graph, struct lowering *lowering);
 
   /* Applies a block's edges to the copy of its content at `memory`. */
   bool (*fix_up)(graft_graph *graph, graft_block block, uint8_t *memory,

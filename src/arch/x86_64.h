@@ -45,7 +45,7 @@ void x86_require_low_addresses(struct reach *reach, struct edge_ref cause);
 bool x86_plan_reach(struct entries *entries, const struct edge_ref *short_edges, uint32_t count);
 
 bool x86_lower(graft_graph *graph, struct lowering *lowering);
-void x86_relax(graft_graph *graph, struct lowering *lowering);
+bool x86_relax(graft_graph *graph, struct lowering *lowering);
 bool x86_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
                 const struct tls_runtime *tls);
 

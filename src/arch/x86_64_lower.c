@@ -4,12 +4,12 @@
 
 #include "graph/describe.h"
 
-#define KIND_BIT(kind) ((uint64_t)1 << (kind))
-
 /* Nearly every edge is one of these to an ordinary symbol of the link, and needs no work. */
-static const uint64_t self_sufficient_kinds =
-    KIND_BIT(GRAFT_EDGE_POINTER64) | KIND_BIT(GRAFT_EDGE_DELTA32) | KIND_BIT(GRAFT_EDGE_DELTA64) |
-    KIND_BIT(GRAFT_EDGE_BACK_DELTA32) | KIND_BIT(GRAFT_X86_BRANCH32);
+static const uint8_t is_self_sufficient[EDGE_KIND_COUNT] = {[GRAFT_EDGE_POINTER64] = true,
+                                                            [GRAFT_EDGE_DELTA32] = true,
+                                                            [GRAFT_EDGE_DELTA64] = true,
+                                                            [GRAFT_EDGE_BACK_DELTA32] = true,
+                                                            [GRAFT_X86_BRANCH32] = true};
 
 struct walk {
   struct entries entries;
@@ -206,30 +206,56 @@ static const uint8_t *find_ordinary_symbols(graft_graph *graph) {
   return ordinary;
 }
 
-static inline const struct edge *
-skip_self_sufficient(const struct edge *edge, const struct edge *end, const uint8_t *ordinary) {
-  while (edge < end && ordinary[edge->target] && (self_sufficient_kinds >> edge->kind & 1))
-    prefetch_ahead(edge++);
-  return edge;
+/* Most other edges are calls and loads whose stub or slot an earlier edge has had made. */
+static inline bool reuse_entry(const struct entries *entries, struct edge *edge) {
+  bool is_call = edge->kind == GRAFT_X86_BRANCH32;
+  const graft_symbol *made = entries->made[is_call ? ENTRY_STUB : ENTRY_GOT_SLOT];
+  if ((!is_call && edge->kind != GRAFT_X86_GOT_LOAD32) || edge->addend != END_OF_FIELD || !made ||
+      made[edge->target] == GRAFT_NONE)
+    return false;
+  edge->kind = is_call ? GRAFT_X86_STUB_BRANCH32 : GRAFT_X86_SLOT_LOAD32;
+  edge->target = made[edge->target];
+  return true;
 }
 
-static inline bool lower_block(struct walk *walk, graft_block index, const uint8_t *ordinary) {
-  const graft_graph *graph = walk->entries.graph;
-  for (uint32_t i = 0;; i++) {
-    /* Lowering an edge may move the arrays. */
-    const struct block *block = &graph->blocks.items[index];
-    const struct edge *edges = block_edges(graph, block);
-    i = (uint32_t)(skip_self_sufficient(edges + i, edges + block->edge_count, ordinary) - edges);
-    if (i == block->edge_count)
-      return true;
-    if (!lower_edge(walk, (struct edge_ref){index, i}))
-      return false;
+/* Lists the edges that need work. They are scattered, so a branch on each would be mispredicted. */
+static inline uint32_t find_work(const struct edge *edges, uint32_t first, uint32_t end,
+                                 const uint8_t *ordinary, uint32_t *work) {
+  size_t count = 0;
+#pragma GCC unroll 4
+  for (size_t i = first; i < end; i++) {
+    prefetch_ahead(&edges[i]);
+    work[count] = (uint32_t)i;
+    count += 1 - (ordinary[edges[i].target] & is_self_sufficient[edges[i].kind]);
   }
+  return (uint32_t)count;
+}
+
+static inline bool lower_block(struct walk *walk, graft_block block, const uint8_t *ordinary) {
+  enum {
+    BATCH = 256
+  };
+  graft_graph *graph = walk->entries.graph;
+  uint32_t edge_count = graph->blocks.items[block].edge_count;
+  for (uint32_t first = 0; first < edge_count; first += BATCH) {
+    uint32_t work[BATCH];
+    uint32_t count = find_work(edge_at(graph, (struct edge_ref){block, 0}), first,
+                               (uint32_t)min_u64(first + BATCH, edge_count), ordinary, work);
+    for (uint32_t i = 0; i < count; i++) {
+      struct edge_ref ref = {block, work[i]};
+      if (reuse_entry(&walk->entries, edge_at(graph, ref))
+              ? !VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref)
+              : !lower_edge(walk, ref))
+        return false;
+    }
+  }
+  return true;
 }
 
 bool x86_lower(graft_graph *graph, struct lowering *lowering) {
   struct walk walk = {{graph, lowering, graph->symbols.count, {0}}, .tls_base = GRAFT_NONE};
   uint32_t block_count = graph->blocks.count;
+  lowering->first_entry = graph->symbols.count;
   if (graph->has_ifuncs && !lower_ifuncs(&walk.entries))
     return false;
   const uint8_t *ordinary = find_ordinary_symbols(graph);

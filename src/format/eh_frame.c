@@ -9,14 +9,17 @@
 
 #include <stdlib.h>
 
-enum {
-  ID_OFFSET = 4,
-  FUNCTION_OFFSET = 8
-};
-
 struct cie {
   uint32_t offset;
   graft_symbol symbol;
+};
+
+/* FDEs that are to become one block. Their edges are at the end of the graph's. */
+struct run {
+  uint32_t start, end, count;
+  uint32_t first_edge;
+  graft_block code;
+  graft_symbol cie;
 };
 
 struct splitter {
@@ -26,6 +29,7 @@ struct splitter {
   graft_block first_own;   /* of the object's blocks */
   VECTOR(struct cie) cies; /* by offset */
   struct cie last_cie;     /* that an FDE pointed at */
+  struct run run;
 };
 
 struct record {
@@ -58,42 +62,61 @@ static void tidy_edges(struct edge *edges, uint32_t *count) {
     --*count;
 }
 
-/* There is room for the block, its edges, and `spare_edges` more. */
-static inline struct block *add_record(struct splitter *splitter, struct record record,
-                                       uint32_t spare_edges) {
+/* Appends the record's edges to the graph's, for a block that starts at `start`. There is room. */
+static inline bool copy_edges(struct splitter *splitter, struct record record, uint32_t start) {
   graft_graph *graph = splitter->graph;
   const struct edge_kind *kinds = graph->arch->edge_kinds;
-  uint32_t first_edge = graph->edges.count;
-  uint32_t edge_count = (uint32_t)(record.edges_end - record.edges) + spare_edges;
-  struct edge *copy = &graph->edges.items[first_edge];
+  struct edge *copy = &graph->edges.items[graph->edges.count];
   for (const struct edge *edge = record.edges; edge < record.edges_end; edge++, copy++) {
     uint32_t offset = edge->offset - record.offset;
-    if (offset < FUNCTION_OFFSET || offset + kinds[edge->kind].width > record.size) {
-      fail(splitter, record.offset, "a relocation lies in its header or across its end");
-      return NULL;
-    }
+    if (offset < FDE_FUNCTION_FIELD || offset + kinds[edge->kind].width > record.size)
+      return fail(splitter, record.offset, "a relocation lies in its header or across its end");
     *copy = *edge;
-    copy->offset = offset;
+    copy->offset -= start;
   }
-  graph->edges.count += edge_count;
+  graph->edges.count = (uint32_t)(copy - graph->edges.items);
+  return true;
+}
+
+/* The block gets the graph's edges from `first_edge` on. There is room for it. */
+static inline struct block *add_block(struct splitter *splitter, uint32_t start, uint32_t end,
+                                      uint32_t first_edge) {
+  graft_graph *graph = splitter->graph;
   struct block *block = &graph->blocks.items[graph->blocks.count++];
   prefetch_ahead(block);
   *block = splitter->whole;
-  block->content = splitter->whole.content + record.offset;
-  block->input_offset = splitter->whole.input_offset + record.offset;
-  block->size = record.size;
+  block->content = splitter->whole.content + start;
+  block->input_offset = splitter->whole.input_offset + start;
+  block->size = end - start;
   block->first_edge = first_edge;
-  block->edge_count = edge_count;
+  block->edge_count = graph->edges.count - first_edge;
   return block;
+}
+
+static inline void end_run(struct splitter *splitter) {
+  graft_graph *graph = splitter->graph;
+  struct run *run = &splitter->run;
+  if (!run->count)
+    return;
+  graph->edges.items[graph->edges.count++] =
+      (struct edge){FDE_CIE_FIELD, GRAFT_EDGE_BACK_DELTA32, run->cie, 0};
+  struct block *block = add_block(splitter, run->start, run->end, run->first_edge);
+  block->owner = run->code;
+  block->flags = BLOCK_FDE;
+  block->further_fdes = (uint16_t)(run->count - 1);
+  run->count = 0;
 }
 
 __attribute__((noinline)) static bool add_cie(struct splitter *splitter, struct record record) {
   graft_graph *graph = splitter->graph;
+  end_run(splitter);
+  uint32_t first_edge = graph->edges.count;
   /* The room that is left must still do for an FDE at each edge to come. */
   const struct edge *last = block_edges(graph, &splitter->whole) + splitter->whole.edge_count;
   if (!VECTOR_RESERVE(graph->arena, &graph->blocks, (size_t)(last - record.edges) + 1) ||
-      !add_record(splitter, record, 0))
+      !copy_edges(splitter, record, record.offset))
     return false;
+  add_block(splitter, record.offset, record.offset + record.size, first_edge);
   graft_symbol symbol = graph_add_anonymous(graph, graph->blocks.count - 1, 0);
   splitter->last_cie = (struct cie){record.offset, symbol};
   return symbol != GRAFT_NONE && VECTOR_PUSH(graph->arena, &splitter->cies, splitter->last_cie);
@@ -117,29 +140,35 @@ static inline graft_symbol find_cie(struct splitter *splitter, uint32_t offset) 
 static inline bool add_fde(struct splitter *splitter, struct record record) {
   graft_graph *graph = splitter->graph;
   const uint8_t *bytes = splitter->whole.content + record.offset;
-  graft_symbol cie = find_cie(splitter, record.offset + ID_OFFSET - load32(bytes + ID_OFFSET));
+  graft_symbol cie =
+      find_cie(splitter, record.offset + FDE_CIE_FIELD - load32(bytes + FDE_CIE_FIELD));
   if (cie == GRAFT_NONE)
     return fail(splitter, record.offset, "it does not point at a CIE");
   /* An earlier `ld -r` discarded its function. */
-  if (record.edges == record.edges_end || record.edges->offset != record.offset + FUNCTION_OFFSET)
+  if (record.edges == record.edges_end ||
+      record.edges->offset != record.offset + FDE_FUNCTION_FIELD)
     return true;
 
   struct symbol function = graph->symbols.items[record.edges->target];
   size_t width = graph->arch->edge_kinds[record.edges->kind].width;
-  if (width < 4 || FUNCTION_OFFSET + 2 * width > record.size)
+  if (width < 4 || FDE_FUNCTION_FIELD + 2 * width > record.size)
     return fail(splitter, record.offset, "it is too short for its function's address and length");
   /* The function lost to an earlier object's, or is empty and would hide the one after it. */
   if (function.kind != GRAFT_SYMBOL_DEFINED || function.place < splitter->first_own ||
-      !load32(bytes + FUNCTION_OFFSET + width))
+      !load32(bytes + FDE_FUNCTION_FIELD + width))
     return true;
 
-  struct block *block = add_record(splitter, record, 1);
-  if (!block)
+  struct run *run = &splitter->run;
+  if (run->end != record.offset || run->code != function.place || run->cie != cie ||
+      run->count > UINT16_MAX) {
+    end_run(splitter);
+    *run = (struct run){record.offset, .first_edge = graph->edges.count, function.place, cie};
+  }
+  run->end = record.offset + record.size;
+  run->count++;
+  struct edge *edges = &graph->edges.items[graph->edges.count];
+  if (!copy_edges(splitter, record, run->start))
     return false;
-  struct edge *edges = block_edges(graph, block);
-  edges[block->edge_count - 1] = (struct edge){ID_OFFSET, GRAFT_EDGE_BACK_DELTA32, cie, 0};
-  block->owner = function.place;
-  block->flags = BLOCK_FDE;
   if (LIKELY(!(function.flags & (GRAFT_SYMBOL_GLOBAL | SYMBOL_IFUNC))))
     return true;
   /* A later object may take the name over, but the record describes this code. */
@@ -164,10 +193,11 @@ static bool split_records(struct splitter *splitter) {
     record.edges_end = edge;
     if (!length) /* a terminator */
       continue;
-    if (load32(content + offset + ID_OFFSET) ? !add_fde(splitter, record)
-                                             : !add_cie(splitter, record))
+    if (load32(content + offset + FDE_CIE_FIELD) ? !add_fde(splitter, record)
+                                                 : !add_cie(splitter, record))
       return false;
   }
+  end_run(splitter);
   return true;
 }
 
@@ -179,7 +209,7 @@ bool eh_frame_split(graft_graph *graph, graft_block index) {
   whole->alignment_log2 = 2;
   whole->flags = 0;
   whole->owner = GRAFT_NONE;
-  /* Each FDE that is kept has an edge already, and gains one. */
+  /* Each FDE that is kept has an edge already, and gains at most one. */
   if (!VECTOR_RESERVE(graph->arena, &graph->edges, 2 * (size_t)whole->edge_count + 1) ||
       !VECTOR_RESERVE(graph->arena, &graph->blocks, whole->edge_count + whole->edge_count / 8 + 8))
     return false;

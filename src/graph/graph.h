@@ -80,7 +80,7 @@ enum block_flag {
   BLOCK_DEAD = 1 << 0,
   BLOCK_RETAINED = 1 << 1,      /* live even when pruning from roots */
   BLOCK_DISCARDABLE = 1 << 2,   /* live only if needed, even when not pruning from roots */
-  BLOCK_FDE = 1 << 3,           /* an unwind record; its first edge is to the code that it covers */
+  BLOCK_FDE = 1 << 3,           /* unwind records, as format/eh_frame.h describes */
   BLOCK_KEEPS_PHASE = 1 << 4,   /* its address must equal input_offset, modulo the alignment */
   BLOCK_OWNS_CONTENT = 1 << 5,  /* content is a writable copy in the arena */
   BLOCK_HAS_EDGE_ROOM = 1 << 6, /* its run of edges has room up to the next power of two */
@@ -100,7 +100,8 @@ struct block {
   uint32_t input_section; /* that section's index in its object */
   uint32_t input_offset;
   uint8_t alignment_log2;
-  uint8_t flags; /* block_flag bits */
+  uint8_t flags;         /* block_flag bits */
+  uint16_t further_fdes; /* in a BLOCK_FDE, after the first */
 };
 
 /* Beside graft_symbol_kind. Neither is left once symbols are resolved. */

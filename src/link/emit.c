@@ -1,4 +1,5 @@
 /* Copying content to its place and fixing it up, a block at a time while it is in the cache. */
+#include "format/eh_frame.h"
 #include "graph/describe.h"
 #include "link/steps.h"
 
@@ -23,16 +24,32 @@ static void clear_used_memory(struct link *link) {
   }
 }
 
-static inline bool note_fde(struct link *link, graft_block index, struct unwind_entry *entry) {
+/* Lists the FDEs of a block that is fixed up, and points the later ones at the first one's CIE. */
+static inline bool finish_fdes(struct link *link, graft_block index, uint8_t *memory,
+                               struct unwind_entry **entries) {
   graft_graph *graph = &link->graph;
   const struct segment *code = &link->layout.segments[GRAFT_CODE];
   const struct block *block = &graph->blocks.items[index];
   const struct edge *edge = block_edges(graph, block);
-  *entry = (struct unwind_entry){graph->addresses[edge->target] + (uint64_t)edge->addend,
-                                 block->address};
-  return entry->function - code->address < code->size ||
-         graph_fail_at(graph, GRAFT_ERROR_MALFORMED, index, 0,
-                       "the unwind record is for something that is not the link's code");
+  const struct edge *end = edge + block->edge_count;
+  uint32_t to_cie = load32(memory + FDE_CIE_FIELD);
+  uint64_t record = 0;
+  for (uint32_t left = block->further_fdes;; left--) {
+    uint64_t function = graph->addresses[edge->target] + (uint64_t)edge->addend;
+    if (function - code->address >= code->size)
+      return graph_fail_at(graph, GRAFT_ERROR_MALFORMED, index, record,
+                           "the unwind record is for something that is not the link's code");
+    *(*entries)++ = (struct unwind_entry){function, block->address + record};
+    if (!left)
+      return true;
+    record += 4 + (uint64_t)load32(memory + record);
+    while (edge < end && edge->offset != record + FDE_FUNCTION_FIELD)
+      edge++;
+    if (edge == end)
+      return graph_fail_at(graph, GRAFT_ERROR_PASS, index, 0,
+                           "a pass has changed the lengths or the edges of unwind records");
+    store32(memory + record + FDE_CIE_FIELD, to_cie + (uint32_t)record);
+  }
 }
 
 static bool emit_blocks(struct link *link, bool wants_thread_data) {
@@ -56,7 +73,7 @@ static bool emit_blocks(struct link *link, bool wants_thread_data) {
     uint8_t *memory = memcpy(segment->memory + offset, block->content, block->size);
     if (block->edge_count && !graph->arch->fix_up(graph, i, memory, &link->layout.tls_runtime))
       return false;
-    if ((block->flags & BLOCK_FDE) && !note_fde(link, i, next_entry++))
+    if ((block->flags & BLOCK_FDE) && !finish_fdes(link, i, memory, &next_entry))
       return false;
     block->content = memory;
     block->flags |= BLOCK_OWNS_CONTENT;

@@ -40,7 +40,7 @@ static void place_blocks(graft_graph *graph, struct layout *layout, uint64_t *co
     if (block->flags & (BLOCK_DEAD | BLOCK_RANKED))
       continue;
     place_block(graph, block, content_ends);
-    fde_count += (block->flags & BLOCK_FDE) != 0;
+    fde_count += ((block->flags & BLOCK_FDE) != 0) + block->further_fdes;
   }
   layout->fde_count = fde_count;
 }

@@ -105,9 +105,7 @@ static bool allocate(struct link *link) {
 }
 
 static bool relax(struct link *link) {
-  if (link->graph.arch->relax)
-    link->graph.arch->relax(&link->graph, &link->lowering);
-  return true;
+  return !link->graph.arch->relax || link->graph.arch->relax(&link->graph, &link->lowering);
 }
 
 bool link_run(struct link *link, struct target *target) {
