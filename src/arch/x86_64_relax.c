@@ -62,8 +62,8 @@ static inline bool bypass(const graft_graph *graph, const struct block *block, s
 }
 
 /* The edges to relax are scattered, and so is their code, which nothing has read yet. */
-static void prefetch_later_work(const graft_graph *graph, const struct edge_ref *ref,
-                                const struct edge_ref *end) {
+PREFETCHER prefetch_later_work(const graft_graph *graph, const struct edge_ref *ref,
+                               const struct edge_ref *end) {
   enum {
     LEAD = 8
   };

@@ -70,9 +70,12 @@ static inline void store64(void *to, uint64_t value) {
   memcpy(to, &value, sizeof value);
 }
 
+/* GCC takes a function that only prefetches to have no effect, and drops the calls to it. */
+#define PREFETCHER __attribute__((always_inline)) static inline void
+
 /* For a loop that walks an array. A large link waits mostly for memory, and the processor's own
  * prefetching stops at each page's end. Reaching past the array is harmless. */
-static inline void prefetch_ahead(const void *item) {
+PREFETCHER prefetch_ahead(const void *item) {
   enum {
     DISTANCE = 1536
   };
@@ -80,7 +83,7 @@ static inline void prefetch_ahead(const void *item) {
 }
 
 /* For a table that is about to be read in no particular order. */
-static inline void prefetch_all(struct bytes bytes) {
+PREFETCHER prefetch_all(struct bytes bytes) {
   enum {
     LINE_BYTES = 64,
     MOST_BYTES = 64 << 10

@@ -100,23 +100,25 @@ __attribute__((noinline)) static bool read_unusual(struct elf_reader *reader, gr
 __attribute__((noinline)) static size_t read_usual(const struct elf_reader *reader,
                                                    uint64_t block_size, const uint8_t *record,
                                                    struct edge *edges, size_t count) {
+  enum {
+    WIDEST_FIELD = 8
+  };
   const graft_symbol *symbols = reader->symbols;
-  uint32_t symbol_count = reader->symbol_count;
+  uint64_t symbol_count = reader->symbol_count;
+  uint64_t roomy_offsets = block_size - min_u64(block_size, WIDEST_FIELD - 1);
   struct edge *edge = edges;
   for (struct edge *end = edges + count; edge < end; edge++, record += sizeof(Elf64_Rela)) {
-    enum {
-      WIDEST_FIELD = 8
-    };
     prefetch_ahead(record);
-    uint64_t offset = load64(record);
-    uint32_t type = load32(record + 8);
-    uint32_t symbol = load32(record + 12);
-    if (type >= TYPE_COUNT || symbol >= symbol_count || offset >= block_size)
+    uint64_t type = load32(record + 8);
+    uint32_t kind = type < TYPE_COUNT ? kind_of_type[type] : 0;
+    if (UNLIKELY(!kind))
       break;
-    uint32_t kind = kind_of_type[type];
-    if (!kind || symbols[symbol] == GRAFT_NONE ||
-        (UNLIKELY(offset + WIDEST_FIELD > block_size) &&
-         offset + arch_x86_64.edge_kinds[kind].width > block_size))
+    uint64_t symbol = load32(record + 12);
+    if (UNLIKELY(symbol >= symbol_count || symbols[symbol] == GRAFT_NONE))
+      break;
+    uint64_t offset = load64(record);
+    if (UNLIKELY(offset >= roomy_offsets) &&
+        !range_fits(offset, arch_x86_64.edge_kinds[kind].width, block_size))
       break;
     *edge = (struct edge){(uint32_t)offset, kind, symbols[symbol], (int64_t)load64(record + 16)};
   }

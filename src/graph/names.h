@@ -33,7 +33,7 @@ bool names_reserve(struct name_table *table, struct arena *arena, size_t extra);
 /* The index of the name's entry, which is made if it is new. GRAFT_NONE on failure. */
 uint32_t names_enter(struct name_table *table, struct arena *arena, struct name name);
 
-static inline void names_prefetch(const struct name_table *table, struct name name) {
+PREFETCHER names_prefetch(const struct name_table *table, struct name name) {
   __builtin_prefetch(&table->slots[name.hash & table->mask]);
 }
 

@@ -217,10 +217,17 @@ static bool strip_macho_prefixes(struct link *link, const struct archive *archiv
   return true;
 }
 
+static bool has_versions(const struct archive_symbol *symbols, uint32_t count) {
+  for (uint32_t i = 0; i < count; i++)
+    if (strchr(symbols[i].name, '@'))
+      return true;
+  return false;
+}
+
 /* A member that defines name@@VERSION answers both name and name@VERSION. */
-static bool spell_out_default_versions(struct arena *arena, const struct archive *archive,
-                                       struct archive_symbol **symbols, uint32_t *count) {
-  if (!memmem(archive->index.data, archive->index.size, "@@", 2))
+static bool spell_out_default_versions(struct arena *arena, struct archive_symbol **symbols,
+                                       uint32_t *count) {
+  if (!has_versions(*symbols, *count))
     return true;
   VECTOR(struct archive_symbol) all = {0};
   for (struct archive_symbol *symbol = *symbols; symbol < *symbols + *count; symbol++) {
@@ -250,7 +257,7 @@ static bool add_offers(struct link *link, const struct archive *archive, uint64_
   /* Asking each member for its format reads the whole file, and libgcc.a is large. */
   bool may_hold_macho = archive->index_is_bsd || !(flags & GRAFT_INPUT_FALLBACK);
   if (!symbols || (may_hold_macho && !strip_macho_prefixes(link, archive, symbols, count)) ||
-      !spell_out_default_versions(graph->arena, archive, &symbols, &count) ||
+      !spell_out_default_versions(graph->arena, &symbols, &count) ||
       !names_reserve(&graph->names, graph->arena, count) ||
       !VECTOR_RESERVE(graph->arena, &search->offers, count))
     return false;
