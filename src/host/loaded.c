@@ -155,8 +155,6 @@ uint32_t loaded_symbol_count(const struct loaded *object) {
   return last + 1;
 }
 
-/* The object's chain has all of the name's hash but its lowest bit, which is nearly enough for the
- * other's Bloom filter. So the name need not be read. */
 /* Asks a GNU hash table's Bloom filter. Chains do not keep a hash's lowest bit, so this ignores it.
  */
 static bool passes_filter(const uint32_t *header, uint32_t hash) {
@@ -172,6 +170,8 @@ bool loaded_may_define(const struct link_map *map, const char *name) {
   return !header || !header[2] || !header[3] || passes_filter(header, gnu_hash(name));
 }
 
+/* The object's chain has enough of the hash for the other's filter, so the name need not be read.
+ */
 bool loaded_may_both_define(const struct loaded *object, uint32_t index,
                             const struct loaded *other) {
   if (object->gnu_hash && other->gnu_hash && other->gnu_hash[2] && other->gnu_hash[3]) {

@@ -40,12 +40,13 @@ static bool compare_with_earlier(const struct loaded *earlier, void *context) {
     return false;
   if (precedence_rank(search->dormant, earlier->dynamic) <= search->dormant->named.count)
     return true;
-  uint32_t count = loaded_symbol_count(earlier);
+  uint32_t count = loaded_symbol_count(library);
   for (uint32_t i = 1; i < count && !search->has_failed; i++) {
-    if (!loaded_may_both_define(earlier, i, library))
+    if (!loaded_may_both_define(library, i, earlier))
       continue;
-    const char *name = loaded_name(earlier, &earlier->symbols[i]);
-    search->has_failed = can_override(library, name) && !add_override(search, name);
+    const char *name = loaded_name(library, &library->symbols[i]);
+    search->has_failed = loaded_find(earlier, name, NULL) && can_override(library, name) &&
+                         !add_override(search, name);
   }
   return !search->has_failed;
 }
