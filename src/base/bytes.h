@@ -73,23 +73,30 @@ static inline void store64(void *to, uint64_t value) {
 /* GCC takes a function that only prefetches to have no effect, and drops the calls to it. */
 #define PREFETCHER __attribute__((always_inline)) static inline void
 
+enum {
+  CACHE_LINE_BYTES = 64,
+  PREFETCH_DISTANCE = 1536
+};
+
 /* For a loop that walks an array. A large link waits mostly for memory, and the processor's own
  * prefetching stops at each page's end. Reaching past the array is harmless. */
 PREFETCHER prefetch_ahead(const void *item) {
-  enum {
-    DISTANCE = 1536
-  };
-  __builtin_prefetch((const void *)((uintptr_t)item + DISTANCE));
+  __builtin_prefetch((const void *)((uintptr_t)item + PREFETCH_DISTANCE));
+}
+
+PREFETCHER prefetch_up_to(struct bytes bytes, size_t most) {
+  for (size_t at = 0; at < bytes.size && at < most; at += CACHE_LINE_BYTES)
+    __builtin_prefetch(bytes.data + at);
+}
+
+/* Some time before such a loop, for the part that it is too late for. */
+PREFETCHER prefetch_start(struct bytes bytes) {
+  prefetch_up_to(bytes, PREFETCH_DISTANCE);
 }
 
 /* For a table that is about to be read in no particular order. */
 PREFETCHER prefetch_all(struct bytes bytes) {
-  enum {
-    LINE_BYTES = 64,
-    MOST_BYTES = 64 << 10
-  };
-  for (size_t at = 0; at < bytes.size && at < MOST_BYTES; at += LINE_BYTES)
-    __builtin_prefetch(bytes.data + at);
+  prefetch_up_to(bytes, 64 << 10);
 }
 
 static inline bool is_power_of_two(uint64_t value) {

@@ -73,6 +73,15 @@ void *heap_alloc_zeroed(struct heap *heap, size_t size, graft_error **error) {
   return memory;
 }
 
+void heap_prefault(void *memory, size_t size) {
+  enum {
+    SMALLEST_MAPPED_BY_MALLOC = 128 << 10
+  };
+  size_t before = (uintptr_t)memory % PAGE_BYTES;
+  if (size >= SMALLEST_MAPPED_BY_MALLOC)
+    madvise((uint8_t *)memory - before, before + size, MADV_POPULATE_WRITE);
+}
+
 void heap_free(struct heap *heap, void *memory, size_t size) {
   if (!memory)
     return;

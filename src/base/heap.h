@@ -22,6 +22,9 @@ struct heap {
 
 void *heap_alloc(struct heap *heap, size_t size, graft_error **error);
 void *heap_alloc_zeroed(struct heap *heap, size_t size, graft_error **error);
+
+/* For memory that is about to be filled, and likely to be fresh from the system. */
+void heap_prefault(void *memory, size_t size);
 /* `size` is the one that was asked for. Accepts NULL. */
 void heap_free(struct heap *heap, void *memory, size_t size);
 

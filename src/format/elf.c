@@ -118,6 +118,7 @@ static bool read_symbol_table(struct elf_reader *reader, const Elf64_Shdr *heade
   if (table.size % sizeof(Elf64_Sym) || count > INT32_MAX || header->sh_info > count ||
       (count && !header->sh_info))
     return elf_malformed(reader, "its symbol table's sizes disagree");
+  prefetch_start(table);
   reader->symbol_table = table.data;
   reader->symbol_count = (uint32_t)count;
   reader->first_global = header->sh_info;

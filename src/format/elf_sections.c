@@ -157,7 +157,10 @@ static bool note_special_block(struct elf_reader *reader, graft_block index) {
   case SECTION_FINI_ARRAY:
     return add_constructor_table(reader, index);
   case SECTION_EH_FRAME:
-    return !block->content || VECTOR_PUSH(reader->graph->arena, &reader->eh_frames, index);
+    if (!block->content)
+      return true;
+    prefetch_start((struct bytes){block->content, block->size});
+    return VECTOR_PUSH(reader->graph->arena, &reader->eh_frames, index);
   default:
     return true;
   }

@@ -158,6 +158,8 @@ static bool read_globals(struct elf_reader *reader) {
         return false;
       names_prefetch(&reader->graph->names, names[i]);
     }
+    if (reader->object > 0) /* the first object's names are new */
+      graph_prefetch_globals(reader->graph, names, count);
     for (uint32_t i = 0; i < count; i++) {
       if (UNLIKELY(is_private) && is_private(reader, first + i))
         reader->symbols[first + i] = GRAFT_NONE;

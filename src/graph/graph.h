@@ -265,6 +265,22 @@ static inline graft_symbol graph_enter_next_global(graft_graph *graph, struct na
   return entry->symbol = graph->symbols.count++;
 }
 
+/* Finding a known global takes a slot, an entry, and then a text and a symbol, each of which may
+ * miss the cache. Call this for a batch of names whose slots are on their way. */
+PREFETCHER graph_prefetch_globals(const graft_graph *graph, const struct name *names,
+                                  uint32_t count) {
+  const struct name_table *table = &graph->names;
+  if (!table->entries.count)
+    return;
+  for (uint32_t i = 0; i < count; i++)
+    __builtin_prefetch(names_guess(table, names[i]));
+  for (uint32_t i = 0; i < count; i++) {
+    const struct name_entry *entry = names_guess(table, names[i]);
+    __builtin_prefetch(entry->name.text);
+    __builtin_prefetch(&graph->symbols.items[min_u64(entry->symbol, graph->symbols.count)]);
+  }
+}
+
 /* Merges a global whose name has not been entered yet. symbol.name is borrowed. */
 graft_symbol graph_add_global(graft_graph *graph, struct symbol symbol, graft_object object);
 

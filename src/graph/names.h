@@ -37,6 +37,13 @@ PREFETCHER names_prefetch(const struct name_table *table, struct name name) {
   __builtin_prefetch(&table->slots[name.hash & table->mask]);
 }
 
+/* The name's entry if that is in its first slot, and otherwise any. The table must have one. */
+static inline const struct name_entry *names_guess(const struct name_table *table,
+                                                   struct name name) {
+  uint32_t entry = table->slots[name.hash & table->mask].entry;
+  return &table->entries.items[entry - (entry != 0)];
+}
+
 /* The slot that holds the name, or the empty one where it belongs. */
 static inline struct name_slot *names_slot(const struct name_table *table, struct name name) {
   for (uint32_t at = name.hash;; at++) {

@@ -52,6 +52,18 @@ static inline bool finish_fdes(struct link *link, graft_block index, uint8_t *me
   }
 }
 
+/* A large link's inputs come from main memory, where memcpy waits at the start of each page. */
+static inline void copy_content(uint8_t *to, const uint8_t *from, size_t size) {
+
+  size_t at = 0;
+  for (; at + CACHE_LINE_BYTES <= size; at += CACHE_LINE_BYTES) {
+    prefetch_ahead(from + at);
+    prefetch_ahead(to + at);
+    memcpy(to + at, from + at, CACHE_LINE_BYTES);
+  }
+  memcpy(to + at, from + at, size - at);
+}
+
 static bool emit_blocks(struct link *link, bool wants_thread_data) {
   graft_graph *graph = &link->graph;
   struct unwind_entry *next_entry = link->layout.unwind_entries;
@@ -70,7 +82,10 @@ static bool emit_blocks(struct link *link, bool wants_thread_data) {
       continue;
     }
     prefetch_ahead(block->content);
-    uint8_t *memory = memcpy(segment->memory + offset, block->content, block->size);
+    if (block->size > PREFETCH_DISTANCE && i + 1 < graph->blocks.count && block[1].content)
+      prefetch_start((struct bytes){block[1].content, block[1].size});
+    uint8_t *memory = segment->memory + offset;
+    copy_content(memory, block->content, block->size);
     if (block->edge_count && !graph->arch->fix_up(graph, i, memory, &link->layout.tls_runtime))
       return false;
     if ((block->flags & BLOCK_FDE) && !finish_fdes(link, i, memory, &next_entry))

@@ -101,6 +101,7 @@ struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_l
   struct exports *exports = heap_alloc(heap, shape.bytes, &graph->error);
   if (!exports)
     return NULL;
+  heap_prefault(exports, shape.bytes);
   *exports = shape;
   fill(exports, graph, picks.list.items);
   return exports;

@@ -31,7 +31,10 @@ static bool find_outside_session(const graft_link *link, struct import *import) 
     if (library && library_defines(library, import->name.text))
       return library_find(library, import->name, &import->address);
   }
-  if (may_use_process && scope_find_in_process(link->session, import->name, &import->address))
+  /* The session's memory of an answer would only last until the executable takes over. */
+  if (may_use_process &&
+      (is_executable ? library_find(NULL, import->name, &import->address)
+                     : scope_find_in_process(link->session, import->name, &import->address)))
     return true;
   VECTOR_FOR_EACH (library, &link->libraries)
     if (library_find(*library, import->name, &import->address))

@@ -6,10 +6,6 @@
 
 #include <time.h>
 
-enum {
-  CACHE_LINE_BYTES = 64
-};
-
 static graft_bpf_call *take_idle_cpu(struct vm *vm) {
   for (graft_bpf_call *cpu = vm->first_cpu; cpu; cpu = cpu->next)
     if (!atomic_load_explicit(&cpu->is_busy, memory_order_relaxed) &&
