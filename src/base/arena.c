@@ -16,13 +16,6 @@ enum {
   LARGEST_STEP = 32 << 20,
 };
 
-/* A fuzzer gets a chunk of the exact size for each allocation, so that it sees any overrun. */
-#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
-#define IS_FUZZING true
-#else
-#define IS_FUZZING false
-#endif
-
 static size_t next_chunk_size(const struct arena *arena, size_t needed) {
   if (IS_FUZZING)
     return needed;

@@ -19,6 +19,13 @@ enum {
   ARENA_ALIGNMENT = 16
 };
 
+/* A fuzzer gets a chunk of the exact size for each allocation, so that it sees any overrun. */
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#define IS_FUZZING true
+#else
+#define IS_FUZZING false
+#endif
+
 void *arena_alloc_slow(struct arena *arena, size_t size);
 
 static inline void *arena_alloc(struct arena *arena, size_t size) {
@@ -55,6 +62,11 @@ static inline void arena_free(struct arena *arena) {
 
 bool vector_grow(struct arena *arena, void *items, uint32_t count, uint32_t *capacity, size_t extra,
                  size_t item_size);
+
+/* Gives an empty vector an array to fill before it first grows. A fuzzer gets none, so that it sees
+ * any overrun. */
+#define VECTOR_START_IN(vector, array)                                                             \
+  ((vector)->items = (array), (vector)->capacity = IS_FUZZING ? 0 : COUNT_OF(array))
 
 /* Makes room for `extra` more items. */
 #define VECTOR_RESERVE(arena, vector, extra)                                                       \

@@ -204,6 +204,8 @@ static bool split_records(struct splitter *splitter) {
 bool eh_frame_split(graft_graph *graph, graft_block index) {
   struct splitter splitter = {graph, index, graph->blocks.items[index],
                               .last_cie = {0, GRAFT_NONE}};
+  struct cie cies[4];
+  VECTOR_START_IN(&splitter.cies, cies);
   struct block *whole = &splitter.whole;
   splitter.first_own = graph->objects.items[whole->object].first_block;
   whole->alignment_log2 = 2;

@@ -208,6 +208,10 @@ static bool finish_special_sections(struct elf_reader *reader) {
 
 bool elf_read(graft_graph *graph, graft_object object) {
   struct elf_reader reader = {graph, object, .bytes = graph->objects.items[object].bytes};
+  uint32_t relocation_sections[16];
+  graft_block eh_frames[1];
+  VECTOR_START_IN(&reader.relocation_sections, relocation_sections);
+  VECTOR_START_IN(&reader.eh_frames, eh_frames);
   graph->objects.items[object].format = FORMAT_ELF;
   if (!choose_machine(&reader) || !elf_find_tables(&reader) || !check_names(&reader))
     return false;

@@ -20,12 +20,31 @@ static const struct section standard_sections[STANDARD_SECTION_COUNT] = {
     [SECTION_TBSS] = {".tbss", .protection = GRAFT_THREAD_DATA},
 };
 
+/* Room for a small link, which would otherwise spend a twentieth of its time growing arrays. */
+struct first_arrays {
+  struct section sections[STANDARD_SECTION_COUNT];
+  struct object objects[2];
+  struct block blocks[32];
+  struct symbol symbols[48];
+  struct edge edges[48];
+  uint32_t wanted_names[16];
+};
+
 bool graph_init(graft_graph *graph, struct arena *arena) {
   *graph = (graft_graph){.arena = arena, .stage = STAGE_BUILDING, .exec_stack_object = GRAFT_NONE};
   arena->error = &graph->error;
-  graph->sections.items = arena_copy(arena, standard_sections, sizeof standard_sections);
+  struct first_arrays *first = arena_alloc(arena, sizeof *first);
+  if (!first)
+    return false;
+  memcpy(first->sections, standard_sections, sizeof standard_sections);
+  graph->sections.items = first->sections;
   graph->sections.count = graph->sections.capacity = STANDARD_SECTION_COUNT;
-  return graph->sections.items != NULL;
+  VECTOR_START_IN(&graph->objects, first->objects);
+  VECTOR_START_IN(&graph->blocks, first->blocks);
+  VECTOR_START_IN(&graph->symbols, first->symbols);
+  VECTOR_START_IN(&graph->edges, first->edges);
+  VECTOR_START_IN(&graph->wanted_names, first->wanted_names);
+  return true;
 }
 
 static graft_section widen_protection(graft_graph *graph, graft_section index,

@@ -72,7 +72,8 @@ struct section {
   const char *name;
   uint64_t address;
   uint64_t size;
-  uint8_t protection; /* a graft_protection */
+  uint64_t content_size; /* the rest is zero fill */
+  uint8_t protection;    /* a graft_protection */
   uint8_t alignment_log2;
 };
 

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-static inline void place_block(graft_graph *graph, struct block *block, uint64_t *content_ends) {
+static inline void place_block(graft_graph *graph, struct block *block) {
   struct section *section = &graph->sections.items[block->section];
   uint64_t phase = block->flags & BLOCK_KEEPS_PHASE ? block->input_offset : 0;
   uint64_t mask = ((uint64_t)1 << block->alignment_log2) - 1;
@@ -14,7 +14,7 @@ static inline void place_block(graft_graph *graph, struct block *block, uint64_t
   if (block->alignment_log2 > section->alignment_log2)
     section->alignment_log2 = block->alignment_log2;
   if (block->content)
-    content_ends[block->section] = section->size;
+    section->content_size = section->size;
 }
 
 static int compare_ranks(const void *left, const void *right) {
@@ -25,7 +25,7 @@ static int compare_ranks(const void *left, const void *right) {
   return (a->block > b->block) - (a->block < b->block);
 }
 
-static void place_blocks(graft_graph *graph, struct layout *layout, uint64_t *content_ends) {
+static void place_blocks(graft_graph *graph, struct layout *layout) {
   if (graph->ranked_blocks.count)
     qsort(graph->ranked_blocks.items, graph->ranked_blocks.count, sizeof(struct ranked_block),
           compare_ranks);
@@ -33,27 +33,29 @@ static void place_blocks(graft_graph *graph, struct layout *layout, uint64_t *co
     struct block *block = &graph->blocks.items[ranked->block];
     block->flags |= BLOCK_RANKED;
     if (!(block->flags & BLOCK_DEAD))
-      place_block(graph, block, content_ends);
+      place_block(graph, block);
   }
   uint32_t fde_count = 0;
   VECTOR_FOR_EACH (block, &graph->blocks) {
     if (block->flags & (BLOCK_DEAD | BLOCK_RANKED))
       continue;
-    place_block(graph, block, content_ends);
+    place_block(graph, block);
     fde_count += ((block->flags & BLOCK_FDE) != 0) + block->further_fdes;
   }
   layout->fde_count = fde_count;
 }
 
-static inline void place_section(struct section *section, struct layout *layout,
-                                 uint64_t content_end) {
+static inline void place_section(struct section *section, struct layout *layout) {
   struct segment *segment = &layout->segments[section->protection];
+  section->address = segment->size;
+  if (!section->size && !section->alignment_log2)
+    return;
   uint64_t alignment = (uint64_t)1 << section->alignment_log2;
   section->address = align_up(segment->size, alignment);
   segment->size = min_u64(section->address + section->size, MAX_IMAGE_BYTES + 1);
   segment->alignment = max_u64(segment->alignment, alignment);
-  if (content_end)
-    segment->content_size = section->address + content_end;
+  if (section->content_size)
+    segment->content_size = section->address + section->content_size;
 }
 
 /* The inputs' own sections go just before this standard one, so that etext and edata end them. */
@@ -62,16 +64,16 @@ static const uint8_t named_sections_precede[PROTECTION_COUNT] = {SECTION_TEXT, S
 
 bool lay_out(graft_graph *graph, struct layout *layout) {
   struct section *sections = graph->sections.items;
-  uint64_t *content_ends = arena_array(graph->arena, graph->sections.count, sizeof(uint64_t), 0);
-  if (!content_ends)
-    return false;
-  place_blocks(graph, layout, content_ends);
+  graft_section count = graph->sections.count;
+  place_blocks(graph, layout);
+  for (size_t i = 0; i < PROTECTION_COUNT; i++)
+    layout->segments[i].alignment = 1;
   for (graft_section i = 0; i < STANDARD_SECTION_COUNT; i++) {
-    if (i == named_sections_precede[sections[i].protection])
-      for (graft_section named = STANDARD_SECTION_COUNT; named < graph->sections.count; named++)
+    if (count > STANDARD_SECTION_COUNT && i == named_sections_precede[sections[i].protection])
+      for (graft_section named = STANDARD_SECTION_COUNT; named < count; named++)
         if (sections[named].protection == sections[i].protection)
-          place_section(&sections[named], layout, content_ends[named]);
-    place_section(&sections[i], layout, content_ends[i]);
+          place_section(&sections[named], layout);
+    place_section(&sections[i], layout);
   }
   layout->far_size = sections[SECTION_LARGE_BSS].size;
   for (size_t i = 0; i < PROTECTION_COUNT; i++)
