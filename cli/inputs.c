@@ -24,6 +24,7 @@ typedef LIST(struct request) request_list;
 
 static request_list requests;
 static struct request mode;
+static request_list saved_modes;
 
 void note_input(const char *path) {
   mode.name = path;
@@ -155,6 +156,16 @@ static void end_whole_archives(struct command *command, const char *value) {
   mode.flags &= ~(uint64_t)GRAFT_INPUT_WHOLE_ARCHIVE;
 }
 
+static void save_mode(struct command *command, const char *value) {
+  LIST_ADD(&saved_modes, mode);
+}
+
+static void restore_mode(struct command *command, const char *value) {
+  if (!saved_modes.count)
+    fail_misused("--pop-state has no --push-state before it");
+  mode = saved_modes.items[--saved_modes.count];
+}
+
 static void set_abi(struct command *command, const char *abi) {
   if (strcmp(abi, "host") == 0)
     mode.flags |= GRAFT_INPUT_HOST_ABI;
@@ -175,12 +186,13 @@ static const struct option_spec options[] = {
     {"--no-whole-archive", NULL, NULL, ALL_VERBS, end_whole_archives, "end --whole-archive"},
     {"--abi", NULL, "darwin|host", ALL_VERBS, set_abi,
      "the headers that the Mach-O inputs after this were\ncompiled against (default: darwin)"},
+    {"--push-state", NULL, NULL, ALL_VERBS, save_mode, "save -Bstatic, --whole-archive and --abi"},
+    {"--pop-state", NULL, NULL, ALL_VERBS, restore_mode, "restore them"},
     {"--start-group", "--end-group", NULL, ALL_VERBS, NULL,
      "ignored: archives are searched in any order"},
     {"--as-needed", "--no-as-needed", NULL, ALL_VERBS, NULL, "ignored"},
     {"-rdynamic", "--export-dynamic", NULL, ALL_VERBS, NULL, "ignored"},
     {"-pie", "-no-pie", NULL, ALL_VERBS, NULL, "ignored"},
-    {"-rpath", NULL, "DIR", ALL_VERBS, NULL, "ignored: libraries are opened where -l finds them"},
     {"-pthread", NULL, NULL, ALL_VERBS, NULL, "ignored: threads are part of libc"},
     {0},
 };
