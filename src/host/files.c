@@ -64,10 +64,18 @@ bool file_read(struct arena *arena, const char *path, struct bytes *bytes, bool 
 
 void file_populate(struct bytes bytes) {
   enum {
-    LARGEST_POPULATED = 32 << 20
-  }; /* a link seldom needs much of a larger archive */
-  if (bytes.size >= SMALLEST_MAPPED && bytes.size <= LARGEST_POPULATED)
-    madvise((void *)bytes.data, bytes.size, MADV_POPULATE_READ);
+    LARGEST_POPULATED = 32 << 20, /* a link seldom needs much of a larger archive */
+    MAPPED_BY_A_FAULT = 64 << 10
+  };
+  if (bytes.size < SMALLEST_MAPPED || bytes.size > LARGEST_POPULATED)
+    return;
+  /* What must come from disk then comes in large pieces, which are the quickest to map. */
+  if (bytes.size >= HUGE_PAGE_BYTES)
+    madvise((void *)bytes.data, bytes.size, MADV_HUGEPAGE);
+  /* A fault maps its neighbours too. MADV_POPULATE_READ does the same, and then visits each page.
+   */
+  for (size_t at = 0; at < bytes.size; at += MAPPED_BY_A_FAULT)
+    (void)*(const volatile uint8_t *)(bytes.data + at);
 }
 
 void file_unmap(struct bytes bytes) {
