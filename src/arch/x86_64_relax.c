@@ -16,17 +16,24 @@ static const struct edge *edge_behind(const graft_graph *graph, graft_symbol ind
   return behind->kind == kind ? behind : NULL;
 }
 
-/* An edge that goes straight to where the slot or stub leads. Its kind is that of the edges that it
- * can replace, or zero if there are none. */
-static struct edge shortcut_past(const graft_graph *graph, graft_symbol entry) {
+/* Where a slot or stub leads. */
+struct shortcut {
+  uint32_t replaces; /* the kind of the edges that can take it */
+  graft_symbol target;
+  int64_t addend;
+  uint64_t value; /* the target's address plus the addend */
+};
+
+static struct shortcut shortcut_past(const graft_graph *graph, graft_symbol entry) {
   const struct edge *jump = edge_behind(graph, entry, SECTION_STUBS, GRAFT_EDGE_DELTA32);
   bool is_stub = jump && jump->addend == END_OF_FIELD;
   const struct edge *slot =
       edge_behind(graph, is_stub ? jump->target : entry, SECTION_GOT, GRAFT_EDGE_POINTER64);
   if (!slot)
-    return (struct edge){0};
-  return (struct edge){0, is_stub ? GRAFT_X86_STUB_BRANCH32 : GRAFT_X86_SLOT_LOAD32, slot->target,
-                       (int64_t)((uint64_t)slot->addend + END_OF_FIELD)};
+    return (struct shortcut){.replaces = EDGE_KIND_COUNT};
+  uint64_t addend = (uint64_t)slot->addend + END_OF_FIELD;
+  return (struct shortcut){is_stub ? GRAFT_X86_STUB_BRANCH32 : GRAFT_X86_SLOT_LOAD32, slot->target,
+                           (int64_t)addend, graph->addresses[slot->target] + addend};
 }
 
 /* The relaxed form of the instruction that loads from a slot, or the kind that it has. */
@@ -48,50 +55,58 @@ static graft_edge_kind relaxed_load_kind(const uint8_t *code, uint32_t offset) {
 }
 
 /* Takes the shortcut if the instruction has a form for it, and it is in range. */
-static inline bool bypass(const graft_graph *graph, const struct block *block, struct edge *edge,
-                          const struct edge *shortcut) {
-  graft_edge_kind kind = edge->kind == GRAFT_X86_STUB_BRANCH32
+static inline bool bypass(const struct block *block, struct edge *edge,
+                          const struct shortcut *shortcut) {
+  graft_edge_kind kind = shortcut->replaces == GRAFT_X86_STUB_BRANCH32
                              ? GRAFT_X86_BRANCH32
                              : relaxed_load_kind(block->content, edge->offset);
   uint64_t place = block->address + edge->offset - (kind == GRAFT_X86_RELAXED_JUMP);
-  uint64_t value = graph->addresses[shortcut->target] + (uint64_t)shortcut->addend;
-  if (kind == edge->kind || !fits_int32((int64_t)(value - place)))
+  if (kind == GRAFT_X86_SLOT_LOAD32 || !fits_int32((int64_t)(shortcut->value - place)))
     return false;
   *edge = (struct edge){edge->offset, kind, shortcut->target, shortcut->addend};
   return true;
 }
 
 /* The edges to relax are scattered, and so is their code, which nothing has read yet. */
-PREFETCHER prefetch_later_work(const graft_graph *graph, const struct edge_ref *ref,
-                               const struct edge_ref *end) {
+PREFETCHER prefetch_later_work(const struct block *blocks, const struct edge *edges,
+                               const struct edge_ref *ref, const struct edge_ref *end) {
   enum {
-    LEAD = 8
+    LEAD = 16
   };
   if (end - ref <= 2 * LEAD)
     return;
-  __builtin_prefetch(edge_at(graph, ref[2 * LEAD]));
-  const struct edge *edge = edge_at(graph, ref[LEAD]);
+  __builtin_prefetch(&edges[blocks[ref[2 * LEAD].block].first_edge + ref[2 * LEAD].index]);
+  const struct block *block = &blocks[ref[LEAD].block];
+  const struct edge *edge = &edges[block->first_edge + ref[LEAD].index];
   if (edge->kind == GRAFT_X86_SLOT_LOAD32)
-    __builtin_prefetch(graph->blocks.items[ref[LEAD].block].content + edge->offset);
+    __builtin_prefetch(block->content + edge->offset);
 }
 
 bool x86_relax(graft_graph *graph, struct lowering *lowering) {
-  uint32_t count = graph->symbols.count - lowering->first_entry;
-  struct edge *shortcuts = arena_alloc(graph->arena, count * sizeof *shortcuts);
+  graft_symbol first_entry = lowering->first_entry;
+  uint32_t count = graph->symbols.count - first_entry;
+  struct shortcut *shortcuts = arena_alloc(graph->arena, count * sizeof *shortcuts);
   if (!shortcuts)
     return false;
   for (uint32_t i = 0; i < count; i++)
-    shortcuts[i] = shortcut_past(graph, lowering->first_entry + i);
+    shortcuts[i] = shortcut_past(graph, first_entry + i);
 
+  const struct block *blocks = graph->blocks.items;
+  struct edge *edges = graph->edges.items;
+  uint32_t relaxed = 0;
+  uint32_t loads = 0;
   VECTOR_FOR_EACH (ref, &lowering->relaxable) {
-    prefetch_later_work(graph, ref, lowering->relaxable.items + lowering->relaxable.count);
-    const struct block *block = &graph->blocks.items[ref->block];
-    struct edge *edge = edge_at(graph, *ref);
-    uint32_t entry = edge->target - lowering->first_entry;
-    graft_edge_kind kind = edge->kind;
-    if (entry < count && kind && kind == shortcuts[entry].kind && edge->addend == END_OF_FIELD &&
-        bypass(graph, block, edge, &shortcuts[entry]))
-      ++*(kind == GRAFT_X86_SLOT_LOAD32 ? &lowering->relaxed_loads : &lowering->bypassed_stubs);
+    prefetch_later_work(blocks, edges, ref, ref_end);
+    const struct block *block = &blocks[ref->block];
+    struct edge *edge = &edges[block->first_edge + ref->index];
+    uint32_t entry = edge->target - first_entry;
+    if (entry >= count || edge->kind != shortcuts[entry].replaces || edge->addend != END_OF_FIELD ||
+        !bypass(block, edge, &shortcuts[entry]))
+      continue;
+    relaxed++;
+    loads += shortcuts[entry].replaces == GRAFT_X86_SLOT_LOAD32;
   }
+  lowering->relaxed_loads = loads;
+  lowering->bypassed_stubs = relaxed - loads;
   return true;
 }

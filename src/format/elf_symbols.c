@@ -61,6 +61,43 @@ static bool read_local(struct elf_reader *reader, uint32_t index) {
   return true;
 }
 
+/* Reads locals for as long as they are plain ones in a block, and returns the first that is not. */
+static uint32_t read_usual_locals(const struct elf_reader *reader, uint32_t first) {
+  const struct elf_reader tables = *reader; /* a copy, which no store below can alias */
+  uint32_t section_count = (uint32_t)min_u64(tables.section_count, SHN_LORESERVE);
+  struct symbol *symbols = tables.graph->symbols.items;
+  graft_symbol next = tables.graph->symbols.count;
+  uint32_t index = first;
+  for (; index < tables.first_global; index++, next++) {
+    Elf64_Sym raw = elf_symbol(&tables, index);
+    /* A local's binding is zero, which leaves the type. */
+    if (raw.st_info > STT_SECTION || raw.st_shndx >= section_count ||
+        raw.st_name >= tables.symbol_names.size || tables.blocks[raw.st_shndx] >= ELF_DISCARDED)
+      break;
+    const char *name = (const char *)tables.symbol_names.data + raw.st_name;
+    prefetch_ahead(&symbols[next]);
+    symbols[next] = (struct symbol){raw.st_name && raw.st_info != STT_SECTION ? name : NULL,
+                                    raw.st_value,
+                                    raw.st_size,
+                                    tables.blocks[raw.st_shndx],
+                                    flags_of_type[raw.st_info],
+                                    GRAFT_SYMBOL_DEFINED};
+    tables.symbols[index] = next;
+  }
+  tables.graph->symbols.count = next;
+  return index;
+}
+
+static bool read_locals(struct elf_reader *reader) {
+  for (uint32_t i = 1; i < reader->first_global; i++) {
+    if (!reader->has_thread_data)
+      i = read_usual_locals(reader, i);
+    if (i < reader->first_global && !read_local(reader, i))
+      return false;
+  }
+  return true;
+}
+
 static bool make_common(struct elf_reader *reader, uint32_t index, struct symbol *symbol) {
   Elf64_Sym raw = elf_symbol(reader, index);
   if (!strcmp(symbol->name, "__gnu_lto_slim")) {
@@ -115,6 +152,22 @@ static bool measure_name(struct elf_reader *reader, uint32_t index, struct name 
   return text != NULL;
 }
 
+/* Most globals of a large link are plain references to what is defined or needed already, and
+ * change nothing. Returns the symbol if this is one. */
+static inline graft_symbol find_referent(const struct elf_reader *reader, uint32_t index,
+                                         const struct name *name) {
+  const graft_graph *graph = reader->graph;
+  Elf64_Sym raw = elf_symbol(reader, index);
+  if (raw.st_shndx != SHN_UNDEF || raw.st_info != ELF64_ST_INFO(STB_GLOBAL, STT_NOTYPE) ||
+      raw.st_other != STV_DEFAULT || graph->has_macho)
+    return GRAFT_NONE;
+  uint32_t entry = names_slot(&graph->names, *name)->entry;
+  graft_symbol known = entry ? graph->names.entries.items[entry - 1].symbol : GRAFT_NONE;
+  return known != GRAFT_NONE && !(graph->symbols.items[known].flags & GRAFT_SYMBOL_WEAK)
+             ? known
+             : GRAFT_NONE;
+}
+
 /* A new name's symbol is built where it will stay, at the end of the array. */
 static inline bool read_global(struct elf_reader *reader, uint32_t index, const struct name *name) {
   graft_graph *graph = reader->graph;
@@ -161,9 +214,12 @@ static bool read_globals(struct elf_reader *reader) {
     if (reader->object > 0) /* the first object's names are new */
       graph_prefetch_globals(reader->graph, names, count);
     for (uint32_t i = 0; i < count; i++) {
+      graft_symbol *symbol = &reader->symbols[first + i];
+      *symbol = GRAFT_NONE;
       if (UNLIKELY(is_private) && is_private(reader, first + i))
-        reader->symbols[first + i] = GRAFT_NONE;
-      else if (!read_global(reader, first + i, &names[i]))
+        continue;
+      *symbol = find_referent(reader, first + i, &names[i]);
+      if (*symbol == GRAFT_NONE && !read_global(reader, first + i, &names[i]))
         return false;
     }
   }
@@ -200,10 +256,8 @@ bool elf_read_symbols(struct elf_reader *reader) {
     return false;
   prefetch_all(reader->symbol_names);
   reader->symbols[0] = GRAFT_NONE;
-  for (uint32_t i = 1; i < reader->first_global; i++)
-    if (!read_local(reader, i))
-      return false;
-  return read_globals(reader) && (!reader->has_versions || alias_default_versions(reader));
+  return read_locals(reader) && read_globals(reader) &&
+         (!reader->has_versions || alias_default_versions(reader));
 }
 
 graft_symbol elf_missing_symbol(struct elf_reader *reader, uint32_t index, graft_block block) {

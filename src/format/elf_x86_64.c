@@ -107,7 +107,9 @@ __attribute__((noinline)) static size_t read_usual(const struct elf_reader *read
   uint64_t symbol_count = reader->symbol_count;
   uint64_t roomy_offsets = block_size - min_u64(block_size, WIDEST_FIELD - 1);
   struct edge *edge = edges;
-  for (struct edge *end = edges + count; edge < end; edge++, record += sizeof(Elf64_Rela)) {
+  struct edge *end = edges + count;
+#pragma GCC unroll 2
+  for (; edge < end; edge++, record += sizeof(Elf64_Rela)) {
     prefetch_ahead(record);
     uint64_t type = load32(record + 8);
     uint32_t kind = type < TYPE_COUNT ? kind_of_type[type] : 0;
