@@ -40,14 +40,22 @@ static void pick_exports(const graft_graph *graph, struct picks *picks) {
 }
 
 static void pick_other_functions(const graft_graph *graph, struct picks *picks) {
-  for (graft_symbol i = 0; i < graph->symbols.count; i++) {
-    const struct symbol *symbol = &graph->symbols.items[i];
-    prefetch_ahead(symbol);
-    __builtin_prefetch(graph->symbols.items[min_u64(i + 24, graph->symbols.count - 1)].name);
+  enum {
+    LEAD = 16
+  };
+  const struct symbol *symbols = graph->symbols.items;
+  struct pick *first = picks->list.items + picks->list.count;
+  struct pick *end = first;
+  VECTOR_FOR_EACH (symbol, &graph->symbols)
     if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && symbol->name &&
         is_live_definition(graph, symbol) &&
         (!(symbol->flags & GRAFT_SYMBOL_GLOBAL) || !is_exported(graph, symbol)))
-      add_pick(picks, i, strlen(symbol->name));
+      end++->index = (uint32_t)(symbol - symbols);
+  /* Nothing has read these names yet. */
+  for (const struct pick *pick = first; pick < end; pick++) {
+    if (end - pick > LEAD)
+      __builtin_prefetch(symbols[pick[LEAD].index].name);
+    add_pick(picks, pick->index, strlen(symbols[pick->index].name));
   }
 }
 
