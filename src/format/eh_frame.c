@@ -176,6 +176,37 @@ static inline bool add_fde(struct splitter *splitter, struct record record) {
   return !graph->error;
 }
 
+/* Most FDEs differ from the one before only in where their function is within its section. Adds
+ * those to the run, and returns the first edge that is left. The run's last FDE had one edge. */
+static const struct edge *extend_run(struct splitter *splitter, const struct edge *edge,
+                                     const struct edge *end) {
+  graft_graph *graph = splitter->graph;
+  const uint8_t *content = splitter->whole.content;
+  struct run run = splitter->run;
+  struct edge *copy = &graph->edges.items[graph->edges.count];
+  struct edge model = copy[-1];
+  uint32_t cie = splitter->last_cie.offset;
+  /* Edges lie in the section, so a record that ends by the next edge does too. */
+  for (; end - edge > 1 && run.count <= UINT16_MAX; edge++, run.count++) {
+    const uint8_t *record = content + run.end;
+    if (edge->kind != GRAFT_EDGE_DELTA32 || edge->target != model.target ||
+        edge->offset != run.end + FDE_FUNCTION_FIELD)
+      break;
+    uint64_t next = run.end + 4 + (uint64_t)load32(record);
+    if (next > edge[1].offset || next < edge->offset + 8 ||
+        load32(record + FDE_CIE_FIELD) != run.end + FDE_CIE_FIELD - cie ||
+        !load32(record + FDE_FUNCTION_FIELD + 4))
+      break;
+    prefetch_ahead(record);
+    *copy = *edge;
+    copy++->offset -= run.start;
+    run.end = (uint32_t)next;
+  }
+  graph->edges.count = (uint32_t)(copy - graph->edges.items);
+  splitter->run = run;
+  return edge;
+}
+
 static bool split_records(struct splitter *splitter) {
   const uint8_t *content = splitter->whole.content;
   uint32_t size = (uint32_t)splitter->whole.size;
@@ -196,6 +227,10 @@ static bool split_records(struct splitter *splitter) {
     if (load32(content + offset + FDE_CIE_FIELD) ? !add_fde(splitter, record)
                                                  : !add_cie(splitter, record))
       return false;
+    if (splitter->run.count > 1 && splitter->run.end == next && record.edges + 1 == edge) {
+      edge = extend_run(splitter, edge, end);
+      next = splitter->run.end;
+    }
   }
   end_run(splitter);
   return true;

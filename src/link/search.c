@@ -196,12 +196,13 @@ static bool take_offer(struct link *link, uint32_t index) {
 }
 
 /* Mach-O spells a C name with an underscore, and so does the index. Opening members costs, so in a
- * GNU index other names are passed over once a member has proved not to be Mach-O. */
+ * GNU index other names are passed over once a member has proved not to be Mach-O. A fallback is
+ * seldom needed for more than a member or two, so its first member speaks for them all. */
 static bool strip_macho_prefixes(struct link *link, const struct archive *archive,
-                                 struct archive_symbol *symbols, uint32_t count) {
+                                 struct archive_symbol *symbols, uint32_t count, bool is_fallback) {
   uint64_t last_member = 0;
   bool is_macho = true;
-  for (uint32_t i = 0; i < count; i++) {
+  for (uint32_t i = 0; i < count && (is_macho || !is_fallback); i++) {
     if (symbols[i].name[0] != '_' && !is_macho && !archive->index_is_bsd)
       continue;
     if (symbols[i].member != last_member) {
@@ -254,9 +255,8 @@ static bool add_offers(struct link *link, const struct archive *archive, uint64_
   uint32_t first = search->offers.count;
   uint32_t count;
   struct archive_symbol *symbols = archive_read_index(archive, &count);
-  /* Asking each member for its format reads the whole file, and libgcc.a is large. */
-  bool may_hold_macho = archive->index_is_bsd || !(flags & GRAFT_INPUT_FALLBACK);
-  if (!symbols || (may_hold_macho && !strip_macho_prefixes(link, archive, symbols, count)) ||
+  if (!symbols ||
+      !strip_macho_prefixes(link, archive, symbols, count, flags & GRAFT_INPUT_FALLBACK) ||
       !spell_out_default_versions(graph->arena, &symbols, &count) ||
       !names_reserve(&graph->names, graph->arena, count) ||
       !VECTOR_RESERVE(graph->arena, &search->offers, count))

@@ -146,9 +146,13 @@ static bool explain_placement(graft_graph *graph, const struct reach *reach) {
   error_hint(&graph->error, "the module cannot move closer: ");
   const struct edge *edge = edge_at(graph, reach->highest_edge);
   graph_append_place(graph, reach->highest_edge.block, edge->offset);
-  return error_append(&graph->error, " must reach '%s' (%s)",
-                      graph_symbol_label(graph, edge->target),
-                      edge_label(graph, reach->highest_edge));
+  error_append(&graph->error, " must reach '%s' (%s)", graph_symbol_label(graph, edge->target),
+               edge_label(graph, reach->highest_edge));
+  /* The usual cause is a copy relocation, which took one of them into the host's executable. */
+  if (edge->kind == GRAFT_EDGE_DELTA32)
+    error_hint(&graph->error, "if the host uses one of those too, compiling the host with -fPIC "
+                              "may keep them together");
+  return false;
 }
 
 /* Alignments and zero fill can spread a few bytes over gigabytes, which must stay untouched. */

@@ -189,6 +189,26 @@ static void content_can_be_edited_at_every_point(void **state) {
   }
 }
 
+static bool lengthen_first_fde(graft_graph *graph, void *context) {
+  (void)context;
+  graft_block_info info = {.size = sizeof info};
+  graft_block last = 0;
+  for (graft_block i = 0; graft_graph_get_block(graph, i, &info); i++)
+    if (!strcmp(info.input_section, ".eh_frame"))
+      last = i;
+  graft_graph_edit_block(graph, last)[1] = 0x70;
+  return true;
+}
+
+static void unwind_records_that_a_pass_has_damaged_are_refused(void **state) {
+  (void)state;
+  struct file object = compile("gcc -x c", "void f(void) {} void g(void) {}");
+  graft_link *link = graft_link_new(session, NULL, NULL);
+  graft_link_add(link, "run.o", object.bytes, object.size, 0);
+  graft_link_add_pass(link, GRAFT_PRE_FIXUP, lengthen_first_fde, NULL);
+  assert_error(finish_with_error(link), GRAFT_ERROR_PASS, "lengths or the edges of unwind records");
+}
+
 static bool veto(graft_graph *graph, void *context) {
   return graft_graph_fail(graph, context);
 }
@@ -259,6 +279,7 @@ int main(void) {
       cmocka_unit_test(a_pass_adds_code_that_imports),
       cmocka_unit_test(a_pass_defines_what_nothing_else_does),
       cmocka_unit_test(content_can_be_edited_at_every_point),
+      cmocka_unit_test(unwind_records_that_a_pass_has_damaged_are_refused),
       cmocka_unit_test(a_failed_pass_leaves_nothing_behind),
       cmocka_unit_test(edges_can_be_added_to_blocks_in_any_order),
       cmocka_unit_test(misuse_is_an_error),

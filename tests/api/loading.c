@@ -197,6 +197,7 @@ static void code_goes_where_it_reaches_or_is_refused(void **state) {
       42);
   graft_error *error = must_refuse(*state, compile("gcc -O2 -fPIE -DSUM=near+far -x c", source));
   assert_non_null(strstr(graft_error_message(error), "compile bad.o with -fPIC"));
+  assert_non_null(strstr(graft_error_message(error), "compiling the host with -fPIC"));
   assert_error(error, GRAFT_ERROR_OUT_OF_REACH, "in 'sum': cannot reach 'far' (R_X86_64_PC32");
   munmap(far, 4096);
 }

@@ -124,7 +124,7 @@ class Bench:
             return done.stdout if done.returncode else ""
         refusal = "out of range"
         if LINKER == "graft":
-            refusal = r"site\.o: \S+\+0x[0-9a-f]+ .*cannot reach"
+            refusal = r"site\.o: \S+\+0x[0-9a-f]+ .*cannot reach (?!'\.(got|plt))"
         return "" if done.returncode == 1 and re.search(refusal, done.stdout) else (
             done.stdout or "linked")
 
