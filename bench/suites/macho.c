@@ -39,7 +39,7 @@ SUITE(macho_small, "One small function that calls libc, as Mach-O") {
   race_formats(&graft_linker, "small", "c", "cat \"$WORKLOADS/small.c\"");
 }
 
-/* The hard case: Mach-O is cut into a block for each function, and ELF's code stays one block. */
+/* The hard case: Mach-O's symbols must be sorted, and its unwind records have no relocations. */
 SUITE(macho_c, "2,000 C functions, as Mach-O") {
   race_formats(&graft_linker, "functions", "c", "\"$WORKLOADS/generate-functions\" 2000");
 }

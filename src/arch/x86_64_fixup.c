@@ -191,6 +191,8 @@ static inline const struct edge *fix_up_usual(const struct edge *edge, const str
       store32(memory + offset, (uint32_t)-delta);
     else if (edge->kind == GRAFT_X86_RELAXED_LEA && fits_int32((int64_t)delta))
       put_lea(memory + offset, delta);
+    else if (edge->kind == GRAFT_EDGE_DELTA64)
+      store64(memory + offset, delta);
     else
       break;
   }

@@ -218,37 +218,55 @@ static inline bool reuse_entry(const struct entries *entries, struct edge *edge)
   return true;
 }
 
-/* Lists the edges that need work. They are scattered, so a branch on each would be mispredicted. */
-static inline uint32_t find_work(const struct edge *edges, uint32_t first, uint32_t end,
-                                 const uint8_t *ordinary, uint32_t *work) {
-  size_t count = 0;
+static inline bool lower_or_reuse(struct walk *walk, struct edge_ref ref) {
+  graft_graph *graph = walk->entries.graph;
+  return reuse_entry(&walk->entries, edge_at(graph, ref))
+             ? VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref)
+             : lower_edge(walk, ref);
+}
+
+static inline bool needs_work(const struct edge *edge, const uint8_t *ordinary) {
+  return !(ordinary[edge->target] & is_self_sufficient[edge->kind]);
+}
+
+/* The edges that need work are scattered, so a branch on each would be mispredicted. This lists a
+ * batch of them first. */
+__attribute__((noinline)) static bool lower_large_block(struct walk *walk, graft_block block,
+                                                        const uint8_t *ordinary) {
+  enum {
+    BATCH = 256
+  };
+  const graft_graph *graph = walk->entries.graph;
+  uint32_t edge_count = graph->blocks.items[block].edge_count;
+  for (size_t first = 0; first < edge_count; first += BATCH) {
+    const struct edge *edges = block_edges(graph, &graph->blocks.items[block]);
+    size_t end = min_u64(first + BATCH, edge_count);
+    uint32_t work[BATCH];
+    size_t count = 0;
 #pragma GCC unroll 4
-  for (size_t i = first; i < end; i++) {
-    prefetch_ahead(&edges[i]);
-    work[count] = (uint32_t)i;
-    count += 1 - (ordinary[edges[i].target] & is_self_sufficient[edges[i].kind]);
+    for (size_t i = first; i < end; i++) {
+      prefetch_ahead(&edges[i]);
+      work[count] = (uint32_t)i;
+      count += needs_work(&edges[i], ordinary);
+    }
+    for (size_t i = 0; i < count; i++)
+      if (!lower_or_reuse(walk, (struct edge_ref){block, work[i]}))
+        return false;
   }
-  return (uint32_t)count;
+  return true;
 }
 
 static inline bool lower_block(struct walk *walk, graft_block block, const uint8_t *ordinary) {
   enum {
-    BATCH = 256
+    FEW_EDGES = 8
   };
-  graft_graph *graph = walk->entries.graph;
+  const graft_graph *graph = walk->entries.graph;
   uint32_t edge_count = graph->blocks.items[block].edge_count;
-  for (uint32_t first = 0; first < edge_count; first += BATCH) {
-    uint32_t work[BATCH];
-    uint32_t count = find_work(edge_at(graph, (struct edge_ref){block, 0}), first,
-                               (uint32_t)min_u64(first + BATCH, edge_count), ordinary, work);
-    for (uint32_t i = 0; i < count; i++) {
-      struct edge_ref ref = {block, work[i]};
-      if (reuse_entry(&walk->entries, edge_at(graph, ref))
-              ? !VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref)
-              : !lower_edge(walk, ref))
-        return false;
-    }
-  }
+  if (edge_count > FEW_EDGES)
+    return lower_large_block(walk, block, ordinary);
+  for (struct edge_ref ref = {block, 0}; ref.index < edge_count; ref.index++)
+    if (needs_work(edge_at(graph, ref), ordinary) && !lower_or_reuse(walk, ref))
+      return false;
   return true;
 }
 
@@ -271,7 +289,7 @@ bool x86_lower(graft_graph *graph, struct lowering *lowering) {
       continue;
     if (block->section <= SECTION_FINI)
       has_fragments[block->section] = true;
-    if (block->edge_count && !lower_block(&walk, i, ordinary))
+    if (!lower_block(&walk, i, ordinary))
       return false;
   }
   if (lowering->has_bad_target)

@@ -11,6 +11,7 @@
  * Compilers often write an FDE as well. That one is also right inside prologues, so it is
  * preferred, and only the functions without one get an FDE from here. */
 #include "base/radix_sort.h"
+#include "format/eh_frame.h"
 #include "format/macho_reader.h"
 
 struct record {
@@ -270,8 +271,7 @@ static bool find_handlers(struct converter *converter, const struct record *reco
 static bool make_fde(struct converter *converter, const struct record *record,
                      struct record_relocations relocations, struct macho_place place) {
   enum {
-    CIE_FIELD = 4,
-    FUNCTION_FIELD = 8,
+
     LENGTH_FIELD = 12,
     LSDA_FIELD = 17,
   };
@@ -304,8 +304,8 @@ static bool make_fde(struct converter *converter, const struct record *record,
   if (fde == GRAFT_NONE)
     return false;
   graph->blocks.items[fde].owner = owner;
-  return macho_add_edge(graph, fde, FUNCTION_FIELD, GRAFT_EDGE_DELTA32, function) &&
-         macho_add_edge(graph, fde, CIE_FIELD, GRAFT_EDGE_BACK_DELTA32,
+  return macho_add_edge(graph, fde, FDE_FUNCTION_FIELD, GRAFT_EDGE_DELTA32, function) &&
+         macho_add_edge(graph, fde, FDE_CIE_FIELD, GRAFT_EDGE_BACK_DELTA32,
                         (struct macho_target){cie, 0}) &&
          (lsda.symbol == GRAFT_NONE ||
           macho_add_edge(graph, fde, LSDA_FIELD, GRAFT_EDGE_DELTA32, lsda));

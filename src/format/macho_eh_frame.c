@@ -3,6 +3,7 @@
  * file parses the records just far enough to make those pointers edges, and on the same walk makes
  * the blocks that eh_frame.c makes for ELF. */
 #include "base/radix_sort.h"
+#include "format/eh_frame.h"
 #include "format/macho_reader.h"
 
 enum pointer_encoding {
@@ -15,11 +16,6 @@ enum pointer_encoding {
   PCREL = 0x10,
   BASE_BITS = 0x70,
   OMITTED = 0xff,
-};
-
-enum {
-  ID_OFFSET = 4,
-  HEADER_BYTES = 8, /* the length and the id */
 };
 
 struct cie {
@@ -35,7 +31,8 @@ struct parser {
   uint32_t record;                   /* the offset of the one being parsed */
   struct block blank;                /* the fields that all records' blocks share */
   uint8_t *copy;                     /* of the content, if it had to be changed */
-  struct macho_piece bounds[2];      /* of that record, which stands as the section's only piece */
+  struct macho_piece bounds[2];      /* of that record's block, which stands as the only piece */
+  graft_symbol run_cie;              /* of that block if it holds FDEs, or else GRAFT_NONE */
   VECTOR(struct cie) cies;           /* by offset */
 
   /* The relocations that are still to become edges, as offset << 32 | index, in order. */
@@ -108,7 +105,7 @@ static struct relocation_info take_relocation(struct parser *parser) {
 static inline bool relocate_before(struct parser *parser, uint64_t offset) {
   while (has_relocation_before(parser, offset)) {
     struct relocation_info info = take_relocation(parser);
-    if (info.r_address < parser->record + HEADER_BYTES)
+    if (info.r_address < parser->record + FDE_FUNCTION_FIELD)
       return fail(parser, "a relocation lies in its header");
     if (!macho_read_relocation(parser->reader, parser->section, info))
       return false;
@@ -174,7 +171,7 @@ static bool read_pointer(struct parser *parser, struct cursor *cursor, uint8_t e
          (!place.section ||
           (macho_target_at(parser->reader, place, &target) &&
            macho_add_edge(parser->reader->graph, parser->section->first_block,
-                          offset - parser->record, edge_kind_of(encoding), target)));
+                          offset - parser->bounds[0].start, edge_kind_of(encoding), target)));
 }
 
 /* ---- Records ---- */
@@ -217,6 +214,7 @@ static bool read_augmentation(struct parser *parser, struct cursor *cursor, char
 
 static bool read_cie(struct parser *parser, struct cursor *cursor) {
   graft_graph *graph = parser->reader->graph;
+  parser->run_cie = GRAFT_NONE;
   if (!add_record(parser, cursor))
     return false;
   struct cie cie = {parser->record, graph_add_anonymous(graph, parser->section->first_block, 0),
@@ -249,7 +247,7 @@ static const struct cie *find_cie(const struct parser *parser, uint32_t offset) 
 
 static inline bool find_function(struct parser *parser, uint8_t encoding,
                                  struct macho_place *place) {
-  uint32_t offset = parser->record + HEADER_BYTES;
+  uint32_t offset = parser->record + FDE_FUNCTION_FIELD;
   if (!has_relocation_before(parser, offset + 1))
     return follow(parser, offset, encoding, place) &&
            (place->section || fail(parser, "it points at no function"));
@@ -258,6 +256,38 @@ static inline bool find_function(struct parser *parser, uint8_t encoding,
     return fail(parser, "its function's relocation does not suit its encoding");
   return macho_check_pointer(parser->reader, parser->section, info) &&
          macho_pointer_place(parser->reader, parser->section, info, place);
+}
+
+/* Puts the FDE in the last block if it can share that, and otherwise in one of its own. */
+static inline bool add_fde(struct parser *parser, const struct cursor *cursor,
+                           const struct cie *cie, struct macho_target function) {
+  graft_graph *graph = parser->reader->graph;
+  graft_block code = graph->symbols.items[function.symbol].place;
+  unsigned kind = edge_kind_of(cie->function_encoding);
+  if (parser->run_cie == cie->symbol && parser->bounds[1].start == parser->record) {
+    graft_block index = parser->section->first_block;
+    struct block *run = &graph->blocks.items[index];
+    if (run->owner == code && run->further_fdes < UINT16_MAX) {
+      run->further_fdes++;
+      parser->bounds[1].start = cursor->bytes.size;
+      run->size = cursor->bytes.size - run->input_offset;
+      return macho_add_edge(graph, index, parser->record - run->input_offset + FDE_FUNCTION_FIELD,
+                            kind, function);
+    }
+  }
+  struct block *block = add_record(parser, cursor);
+  if (!block || !VECTOR_RESERVE(graph->arena, &graph->edges, 2))
+    return false;
+  parser->run_cie = cie->symbol;
+  block->flags = BLOCK_FDE;
+  block->owner = code;
+  block->first_edge = graph->edges.count;
+  block->edge_count = 2;
+  struct edge *edges = block_edges(graph, block);
+  edges[0] = (struct edge){FDE_FUNCTION_FIELD, kind, function.symbol, function.addend};
+  edges[1] = (struct edge){FDE_CIE_FIELD, GRAFT_EDGE_BACK_DELTA32, cie->symbol, 0};
+  graph->edges.count += 2;
+  return true;
 }
 
 static inline bool read_fde(struct parser *parser, struct cursor *cursor, uint32_t cie_offset) {
@@ -279,21 +309,11 @@ static inline bool read_fde(struct parser *parser, struct cursor *cursor, uint32
 
   struct macho_place place = {0};
   struct macho_target function;
-  struct block *block = add_record(parser, cursor);
-  if (!block || !find_function(parser, cie->function_encoding, &place) ||
+  if (!find_function(parser, cie->function_encoding, &place) ||
       !macho_target_at(reader, place, &function) || !macho_note_function(reader, place, length) ||
       !VECTOR_PUSH(graph->arena, &reader->described_functions, place.address) ||
-      !VECTOR_RESERVE(graph->arena, &graph->edges, 2))
+      !add_fde(parser, cursor, cie, function))
     return false;
-  block->flags = BLOCK_FDE;
-  block->owner = graph->symbols.items[function.symbol].place;
-  block->first_edge = graph->edges.count;
-  block->edge_count = 2;
-  struct edge *edges = block_edges(graph, block);
-  edges[0] = (struct edge){HEADER_BYTES, edge_kind_of(cie->function_encoding), function.symbol,
-                           function.addend};
-  edges[1] = (struct edge){ID_OFFSET, GRAFT_EDGE_BACK_DELTA32, cie->symbol, 0};
-  graph->edges.count += 2;
   /* The size of its augmentation comes first. */
   return cie->lsda_encoding == OMITTED || !cursor_uleb(cursor) ||
          read_pointer(parser, cursor, cie->lsda_encoding);
@@ -311,7 +331,7 @@ static bool read_records(struct parser *parser) {
     if (!length) /* a terminator */
       continue;
     prefetch_ahead(section->content + parser->record);
-    uint32_t id_offset = parser->record + ID_OFFSET;
+    uint32_t id_offset = parser->record + FDE_CIE_FIELD;
     uint32_t id = load32(section->content + id_offset);
     struct cursor cursor = {{section->content, id_offset + length}, id_offset + 4, false};
     if (!(id ? read_fde(parser, &cursor, id_offset - id) : read_cie(parser, &cursor)) ||
@@ -327,6 +347,7 @@ bool macho_read_eh_frame(struct macho_reader *reader) {
   struct parser parser = {
       .reader = reader,
       .section = section,
+      .run_cie = GRAFT_NONE,
       .blank = {.input_name = section->name,
                 .section = SECTION_EH_FRAME,
                 .object = reader->object,

@@ -27,6 +27,7 @@ static uint32_t label_index(uint64_t label) {
 struct labels {
   uint64_t *items;
   uint32_t count;
+  bool has_weak; /* which may lose to another object's, and then its block goes */
 };
 
 const char *macho_nlist_name(const struct macho_reader *reader, uint32_t index) {
@@ -189,6 +190,7 @@ static bool collect_labels(struct macho_reader *reader, struct labels *by_sectio
       continue;
     section_of[count] = (uint8_t)(place.section - reader->sections);
     by_section[section_of[count]].count++;
+    by_section[section_of[count]].has_weak |= (entry.n_desc & N_WEAK_DEF) != 0;
     found[count++] = (place.address - place.section->address) << INDEX_BITS | i;
   }
 
@@ -306,6 +308,8 @@ bool macho_read_symbols(struct macho_reader *reader) {
   for (uint32_t i = 0; i < reader->section_count; i++) {
     struct macho_section *section = &reader->sections[i];
     struct labels labels = by_section[i];
+    if (reader->graph->allows_coarse_blocks && !labels.has_weak)
+      section->splits = false;
     if (section->role == MACHO_LINKED &&
         !(radix_sort(arena, labels.items, labels.count, INDEX_BITS) &&
           cut_section(reader, section, labels.items, labels.count) &&

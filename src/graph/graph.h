@@ -181,6 +181,10 @@ struct graft_graph {
   struct tls_area own_tls;
   uint64_t *addresses; /* of each symbol, from allocation on */
 
+  /* No pass, reload or pruning from roots will tell one function's block from the next, so a reader
+   * may leave them together. The linked bytes are the same. */
+  bool allows_coarse_blocks;
+
   /* Set by whoever adds such a thing, so that ordinary links skip the step that handles it. */
   bool has_discardable_blocks; /* or blocks whose owner is discardable */
   bool has_dead_blocks;

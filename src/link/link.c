@@ -60,6 +60,8 @@ static bool read_input(struct link *link, uint32_t position) {
 }
 
 bool link_read(struct link *link) {
+  link->graph.allows_coarse_blocks =
+      !link->passes.count && !(link->flags & (GRAFT_LINK_GC_SECTIONS | GRAFT_LINK_RELOADABLE));
   if (link->inputs.count > 1 && !reserve_for_inputs(link))
     return false;
   for (uint32_t i = 0; i < link->inputs.count; i++)
