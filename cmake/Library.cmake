@@ -8,7 +8,7 @@ set_target_properties(graft_objects PROPERTIES
   C_VISIBILITY_PRESET hidden
   INTERPROCEDURAL_OPTIMIZATION OFF)
 # objcopy, below, needs machine code.
-target_compile_options(graft_objects PRIVATE -fno-lto -fno-semantic-interposition -fno-plt)
+target_compile_options(graft_objects PRIVATE -fno-lto -fno-semantic-interposition)
 
 # The library must stay small. -O3 gains it nothing, and most links never run these sources.
 set(is_optimised "$<CONFIG:Release,RelWithDebInfo>")
@@ -16,8 +16,10 @@ target_compile_options(graft_objects PRIVATE $<${is_optimised}:-O2>)
 # On Intel processors from Skylake to Comet Lake, a jump across a 32-byte line slows its whole loop.
 target_compile_options(graft_objects PRIVATE
   $<$<COMPILE_LANG_AND_ID:C,GNU>:-Wa,-mbranches-within-32B-boundaries>
-  $<$<COMPILE_LANG_AND_ID:C,GNU>:-mstringop-strategy=libcall>
   $<$<COMPILE_LANG_AND_ID:C,Clang>:-mbranches-within-32B-boundaries>)
+# GCC would clear and copy structs with `rep`, whose start-up is a twentieth of a small link.
+target_compile_options(graft_objects PRIVATE
+  -fno-plt $<$<COMPILE_LANG_AND_ID:C,GNU>:-mstringop-strategy=libcall>)
 set(seldom_run ${library_sources})
 list(FILTER seldom_run INCLUDE REGEX
   "/(reload/[^/]*|(darwin|executable|graph_|btf|dormant|dwarf|gdb|image|perf|symbol_file)[^/]*)\\.c$")

@@ -69,9 +69,14 @@ static bool choose_group(struct elf_reader *reader, const Elf64_Shdr *header) {
 }
 
 /* Whether `name` is `family`, or `family` and a dot and more. */
-static inline bool is_in_family(const char *name, const char *family) {
-  const char *rest = after_prefix(name, family);
-  return rest && (*rest == '\0' || *rest == '.');
+__attribute__((always_inline)) static inline bool is_in_family(const char *name,
+                                                               const char *family) {
+  size_t length = strlen(family);
+#pragma GCC unroll 8
+  for (size_t i = 0; i < length; i++)
+    if (name[i] != family[i])
+      return false;
+  return name[length] == '\0' || name[length] == '.';
 }
 
 /* The standard section for one of the names that compilers use, or GRAFT_NONE. */

@@ -31,7 +31,9 @@ struct first_arrays {
 };
 
 bool graph_init(graft_graph *graph, struct arena *arena) {
-  *graph = (graft_graph){.arena = arena, .stage = STAGE_BUILDING, .exec_stack_object = GRAFT_NONE};
+  graph->arena = arena;
+  graph->stage = STAGE_BUILDING;
+  graph->exec_stack_object = GRAFT_NONE;
   arena->error = &graph->error;
   struct first_arrays *first = arena_alloc(arena, sizeof *first);
   if (!first)

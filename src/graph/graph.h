@@ -195,6 +195,7 @@ struct graft_graph {
   graft_object exec_stack_object; /* the first that asks for one */
 };
 
+/* The graph must be all zeros. */
 bool graph_init(graft_graph *graph, struct arena *arena);
 
 static inline struct edge *block_edges(const graft_graph *graph, const struct block *block) {

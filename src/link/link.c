@@ -7,7 +7,8 @@
 #include "link/stopwatch.h"
 
 bool link_init(struct link *link, struct arena *arena, uint64_t flags) {
-  *link = (struct link){.flags = flags, .dso_handle = GRAFT_NONE};
+  link->flags = flags;
+  link->dso_handle = GRAFT_NONE;
   link->lowering.reach.highest = UINT64_MAX;
   return graph_init(&link->graph, arena);
 }

@@ -45,6 +45,7 @@ struct link {
   struct layout layout;
 };
 
+/* The link must be all zeros. */
 bool link_init(struct link *link, struct arena *arena, uint64_t flags);
 
 /* `name` is borrowed. */
