@@ -2,7 +2,7 @@
  *
  * The symbol table is in order of name and gives no sizes. So the reader sorts each section's
  * symbols by address, and then walks them once: a symbol starts a block unless it is an alt_entry,
- * and it ends where the next one starts.
+ * and it ends where the next one starts. A section stays whole if nothing could tell.
  *
  * A thread-local `x` is a descriptor in __thread_vars, which points at the initial value
  * `x$tlv$init`. The linker makes its own descriptors, so here `x` becomes a name for that value. */
@@ -27,7 +27,9 @@ static uint32_t label_index(uint64_t label) {
 struct labels {
   uint64_t *items;
   uint32_t count;
-  bool has_weak; /* which may lose to another object's, and then its block goes */
+  /* One of them may come to name another place, as a weak symbol or an ifunc does. The rest of the
+   * section must then not be measured from it, or kept for it. */
+  bool may_move;
 };
 
 const char *macho_nlist_name(const struct macho_reader *reader, uint32_t index) {
@@ -190,7 +192,8 @@ static bool collect_labels(struct macho_reader *reader, struct labels *by_sectio
       continue;
     section_of[count] = (uint8_t)(place.section - reader->sections);
     by_section[section_of[count]].count++;
-    by_section[section_of[count]].has_weak |= (entry.n_desc & N_WEAK_DEF) != 0;
+    by_section[section_of[count]].may_move |=
+        (entry.n_desc & (N_WEAK_DEF | N_SYMBOL_RESOLVER)) != 0;
     found[count++] = (place.address - place.section->address) << INDEX_BITS | i;
   }
 
@@ -308,7 +311,7 @@ bool macho_read_symbols(struct macho_reader *reader) {
   for (uint32_t i = 0; i < reader->section_count; i++) {
     struct macho_section *section = &reader->sections[i];
     struct labels labels = by_section[i];
-    if (reader->graph->allows_coarse_blocks && !labels.has_weak)
+    if (reader->graph->allows_coarse_blocks && !labels.may_move)
       section->splits = false;
     if (section->role == MACHO_LINKED &&
         !(radix_sort(arena, labels.items, labels.count, INDEX_BITS) &&
