@@ -197,14 +197,18 @@ static bool take_offer(struct link *link, uint32_t index) {
 
 /* Mach-O spells a C name with an underscore, and so does the index. Opening members costs, so in a
  * GNU index other names are passed over once a member has proved not to be Mach-O. A fallback is
- * seldom needed for more than a member or two, so its first member speaks for them all. */
+ * seldom needed for more than a member or two, so there all of the rest are passed over. */
 static bool strip_macho_prefixes(struct link *link, const struct archive *archive,
                                  struct archive_symbol *symbols, uint32_t count, bool is_fallback) {
   uint64_t last_member = 0;
   bool is_macho = true;
-  for (uint32_t i = 0; i < count && (is_macho || !is_fallback); i++) {
-    if (symbols[i].name[0] != '_' && !is_macho && !archive->index_is_bsd)
-      continue;
+  for (uint32_t i = 0; i < count; i++) {
+    if (!is_macho && !archive->index_is_bsd) {
+      if (is_fallback)
+        break;
+      if (symbols[i].name[0] != '_')
+        continue;
+    }
     if (symbols[i].member != last_member) {
       struct archive_member member;
       last_member = symbols[i].member;
