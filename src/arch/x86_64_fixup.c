@@ -182,7 +182,6 @@ static inline const struct edge *fix_up_usual(const struct edge *edge, const str
     uint64_t value = addresses[edge->target] + (uint64_t)edge->addend;
     uint64_t delta = value - start - offset;
     prefetch_ahead(edge);
-
     if (LIKELY((delta32_kinds >> edge->kind & 1) && fits_int32((int64_t)delta)))
       store32(memory + offset, (uint32_t)delta);
     else if (edge->kind == GRAFT_EDGE_POINTER64)

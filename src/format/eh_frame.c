@@ -25,7 +25,7 @@ struct run {
 struct splitter {
   graft_graph *graph;
   graft_block index;
-  struct block whole;      /* with the fields that every record's block starts from */
+  struct block whole;      /* with the fields that every new block starts from */
   graft_block first_own;   /* of the object's blocks */
   VECTOR(struct cie) cies; /* by offset */
   struct cie last_cie;     /* that an FDE pointed at */

@@ -271,7 +271,6 @@ static bool find_handlers(struct converter *converter, const struct record *reco
 static bool make_fde(struct converter *converter, const struct record *record,
                      struct record_relocations relocations, struct macho_place place) {
   enum {
-
     LENGTH_FIELD = 12,
     LSDA_FIELD = 17,
   };

@@ -28,8 +28,6 @@ static bool add_override(struct search *search, const char *name) {
   while (!can_override(&first->object, name))
     first++;
   struct overrides *overrides = search->overrides;
-  /* The earlier object may be unloaded, so the name is the library's own copy. */
-  name = loaded_name(&first->object, loaded_find(&first->object, name, NULL));
   return VECTOR_PUSH(overrides->arena, &overrides->list, (struct override){name, first->handle});
 }
 

@@ -54,7 +54,6 @@ static inline bool finish_fdes(struct link *link, graft_block index, uint8_t *me
 
 /* A large link's inputs come from main memory, where memcpy waits at the start of each page. */
 static inline void copy_content(uint8_t *to, const uint8_t *from, size_t size) {
-
   size_t at = 0;
   for (; at + CACHE_LINE_BYTES <= size; at += CACHE_LINE_BYTES) {
     prefetch_ahead(from + at);
