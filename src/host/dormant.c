@@ -14,6 +14,7 @@
 #include "host/dormant.h"
 
 #include "base/name.h"
+#include "host/libraries.h"
 #include "host/stub_plan.h"
 
 #include <dlfcn.h>
@@ -260,7 +261,7 @@ static void *open_one(struct dormant *dormant, const char *name, const char **ob
   library = opening.has_failed ? NULL : dlopen(name, mode | RTLD_NOLOAD);
   if (!library && !opening.has_failed)
     error_set(arena->error, GRAFT_ERROR_SYSTEM, "%s", dlerror());
-  stub_library_close(stub.library);
+  library_close(stub.library);
   VECTOR_FOR_EACH (object, &opening.objects) {
     if (library && !note_needs(dormant, library, object)) {
       dlclose(library);
@@ -272,8 +273,7 @@ static void *open_one(struct dormant *dormant, const char *name, const char **ob
 }
 
 static bool note_named(struct dormant *dormant, void *handle) {
-  struct link_map *map = NULL;
-  dlinfo(handle, RTLD_DI_LINKMAP, (void *)&map);
+  const struct link_map *map = library_map(handle);
   VECTOR_FOR_EACH (library, &dormant->libraries)
     if (library->object.dynamic == map->l_ld)
       return VECTOR_PUSH(dormant->patches.arena, &dormant->named,

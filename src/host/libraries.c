@@ -24,6 +24,12 @@ void library_close(void *library) {
   fork_unblock();
 }
 
+struct link_map *library_map(void *library) {
+  struct link_map *map = NULL;
+  dlinfo(library, RTLD_DI_LINKMAP, (void *)&map);
+  return map;
+}
+
 static bool report(void *symbol, uint64_t *address) {
   *address = (uintptr_t)symbol;
   /* This also clears the failure, which the host's next dlerror must not see. */
@@ -45,11 +51,10 @@ bool library_find(void *library, struct name name, uint64_t *address) {
 
 bool library_defines(void *library, const char *symbol) {
   uint64_t address;
-  struct link_map *map;
+  const struct link_map *map = library_map(library);
   struct dl_find_object found;
   /* A dlsym that fails is slow, and most would. */
-  return dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0 &&
-         (strchr(symbol, '@') || loaded_may_define(map, symbol)) &&
+  return (strchr(symbol, '@') || loaded_may_define(map, symbol)) &&
          library_find(library, name_of(symbol), &address) &&
          _dl_find_object((void *)(uintptr_t)address, &found) == 0 && found.dlfo_link_map == map;
 }

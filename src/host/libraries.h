@@ -9,6 +9,9 @@
 void *library_open(const char *name, bool is_global, graft_error **error);
 void library_close(void *library);
 
+/* The loader's record of an open library. */
+struct link_map *library_map(void *library);
+
 /* Looks in a library and those that it needs or, given NULL, in the process's global scope. A name
  * may end in @VERSION. */
 bool library_find(void *library, struct name name, uint64_t *address);

@@ -1,5 +1,6 @@
 #include "host/region.h"
 
+#include "host/libraries.h"
 #include "host/stub_library.h"
 
 #include <dlfcn.h>
@@ -61,7 +62,7 @@ static bool try_address(struct region *region, uint64_t address, size_t near_siz
   /* LLVM's libunwind passes over a library that landed below the address that it asked for. */
   if (bias <= start && start >= lowest && start + near_size <= highest)
     return true;
-  stub_library_close(region->library);
+  library_close(region->library);
   region->library = NULL;
   return false;
 }
@@ -123,7 +124,7 @@ bool region_open(struct region *region, size_t size, size_t far_size, uint64_t l
 
 void region_close(struct region *region) {
   if (region->library)
-    stub_library_close(region->library);
+    library_close(region->library);
 }
 
 static struct region_library *library_of(const struct region *region) {

@@ -1,6 +1,7 @@
 #include "host/stub_library.h"
 
 #include "base/error.h"
+#include "host/libraries.h"
 #include "host/lock.h"
 #include "host/scratch_file.h"
 
@@ -95,19 +96,13 @@ static int open_on_disk(char *path, struct failure in_memory, graft_error **erro
   return file;
 }
 
-static struct link_map *map_of(void *library) {
-  struct link_map *map = NULL;
-  dlinfo(library, RTLD_DI_LINKMAP, (void *)&map);
-  return map;
-}
-
 static void *load(const char *path, int mode, graft_error **error) {
   fork_block();
   void *library = dlopen(path, mode);
   fork_unblock();
   if (library) {
     /* The path is about to name some other file. Debuggers pass over a library that has none. */
-    map_of(library)->l_name[0] = '\0';
+    library_map(library)->l_name[0] = '\0';
     return library;
   }
   const char *cause = dlerror();
@@ -151,12 +146,6 @@ void *stub_library_open(struct bytes content, int mode, graft_error **error) {
   return library;
 }
 
-void stub_library_close(void *library) {
-  fork_block();
-  dlclose(library);
-  fork_unblock();
-}
-
 uint64_t stub_library_bias(void *library) {
-  return map_of(library)->l_addr;
+  return library_map(library)->l_addr;
 }

@@ -36,9 +36,9 @@ struct stub_file {
 bool stub_file_write(struct bytes content, struct stub_file *file, graft_error **error);
 void stub_file_close(const struct stub_file *file);
 
-/* Loads `content` with dlopen's `mode`. On failure the error ends with the loader's own words. */
+/* Loads `content` with dlopen's `mode`. On failure the error ends with the loader's own words.
+ * Close it with library_close. */
 void *stub_library_open(struct bytes content, int mode, graft_error **error);
-void stub_library_close(void *library);
 
 /* What was added to the addresses in the library's file. */
 uint64_t stub_library_bias(void *library);

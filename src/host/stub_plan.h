@@ -36,7 +36,7 @@ struct stub_plan {
 };
 
 struct stub {
-  void *library; /* for stub_library_close */
+  void *library; /* for library_close */
   const struct stub_answer *answers;
   uint8_t *tls_content; /* which threads copy as they start */
 };

@@ -3,6 +3,7 @@
  * dlsym would give one thread's address, and would make the library's area dynamic for good. A stub
  * library that refers to the variable gets the loader's full answer instead: the area, the offset
  * in it, and its offset from the thread pointer if it has one or can still be given one. */
+#include "host/libraries.h"
 #include "host/loaded.h"
 #include "host/stub_plan.h"
 
@@ -45,11 +46,8 @@ enum {
 
 static const char **paths_of(const struct tls_question *question, struct arena *arena) {
   const char **paths = arena_array(arena, question->library_count + 1, sizeof *paths, 0);
-  for (uint32_t i = 0; paths && i < question->library_count; i++) {
-    struct link_map *map = NULL;
-    dlinfo(question->libraries[i], RTLD_DI_LINKMAP, (void *)&map);
-    paths[i] = map->l_name;
-  }
+  for (uint32_t i = 0; paths && i < question->library_count; i++)
+    paths[i] = library_map(question->libraries[i])->l_name;
   return paths;
 }
 
@@ -93,7 +91,7 @@ bool tls_foreign_find(const struct tls_question *question, struct arena *arena,
 
   struct tls_area area = tls_area_at(fixed - (int64_t)offset);
   if (!module_id || (fixed >= 0 && !tls_dynamic_of_library(module_id, &area, arena->error))) {
-    stub_library_close(stub.library);
+    library_close(stub.library);
     return !module_id;
   }
   *variable = (struct tls_foreign){stub.library, area, offset, census.image};
@@ -103,5 +101,5 @@ bool tls_foreign_find(const struct tls_question *question, struct arena *arena,
 void tls_foreign_free(const struct tls_foreign *variable) {
   if (!variable->area.is_static)
     tls_dynamic_free(variable->area);
-  stub_library_close(variable->stub);
+  library_close(variable->stub);
 }

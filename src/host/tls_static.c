@@ -9,6 +9,7 @@
  * padding between libraries. So an area that is freed stays loaded, as a hole, until all after it
  * are gone, and each is sized to need no padding. glibc cannot be asked to initialise a hole again,
  * so one is reused only while the process has a single thread, whose block we can write. */
+#include "host/libraries.h"
 #include "host/stub_plan.h"
 
 #include <dlfcn.h>
@@ -115,7 +116,7 @@ static bool absorb_padding(struct tls_image *image, graft_error **error) {
     struct static_area probe = {0};
     if (!load_stub((struct tls_image){.size = GRANULE, .alignment = GRANULE}, &probe, error))
       return false;
-    stub_library_close(probe.stub.library);
+    library_close(probe.stub.library);
     used = (uint64_t)-probe.tp_offset - GRANULE;
   }
   image->alignment = max_u64(image->alignment, GRANULE);
@@ -230,7 +231,7 @@ void tls_static_free(struct tls_area area) {
     newest = hole->older;
     total_bytes -= hole->size;
     lock_release(tls_lock());
-    stub_library_close(hole->stub.library);
+    library_close(hole->stub.library);
     free(hole);
     lock_take(tls_lock());
   }
