@@ -58,5 +58,8 @@ abi-baseline: all
 	scripts/install-packages lint
 	scripts/check-abi --record $(BUILD)/libgraft.so
 
+# Tests that need an emulator, another system or an outside host.
+include $(wildcard make/*.mk)
+
 clean:
 	rm -rf $(BUILD)

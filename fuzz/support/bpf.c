@@ -1,7 +1,7 @@
 /* A BPF module's addresses are its own, so once clocks and random numbers are replaced, a run
  * depends on the input alone, and both engines must leave the same transcript. */
+#include "backend/bpf/vm.h"
 #include "support/fuzz.h"
-#include "vm/vm.h"
 
 #include <inttypes.h>
 #include <linux/bpf.h>

@@ -1,5 +1,5 @@
 /* An input is bare BPF instructions. Both engines run them. */
-#include "arch/bpf.h"
+#include "arch/bpf/bpf.h"
 #include "support/fuzz.h"
 
 #include <stdlib.h>

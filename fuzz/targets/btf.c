@@ -1,5 +1,5 @@
 /* An input is a .BTF section, and then a .BTF.ext section. */
-#include "format/btf.h"
+#include "format/btf/btf.h"
 #include "support/fuzz.h"
 
 enum {

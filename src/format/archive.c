@@ -9,7 +9,7 @@
  * There, "/N:M" is the member at offset M of the ordinary archive whose path is at N. */
 #include "format/archive.h"
 
-#include "format/proportion.h"
+#include "format/size_budget.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 #include "format/format.h"
 
 #include "format/archive.h"
-#include "format/elf.h"
-#include "format/macho.h"
+#include "format/elf/elf.h"
+#include "format/macho/macho.h"
 #include "graph/describe.h"
 
 /* A position-independent executable has a shared library's type, and a flag that tells them apart.

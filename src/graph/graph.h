@@ -81,7 +81,7 @@ enum block_flag {
   BLOCK_DEAD = 1 << 0,
   BLOCK_RETAINED = 1 << 1,      /* live even when pruning from roots */
   BLOCK_DISCARDABLE = 1 << 2,   /* live only if needed, even when not pruning from roots */
-  BLOCK_FDE = 1 << 3,           /* unwind records, as format/eh_frame.h describes */
+  BLOCK_FDE = 1 << 3,           /* unwind records, as format/elf/eh_frame.h describes */
   BLOCK_KEEPS_PHASE = 1 << 4,   /* its address must equal input_offset, modulo the alignment */
   BLOCK_OWNS_CONTENT = 1 << 5,  /* content is a writable copy in the arena */
   BLOCK_HAS_EDGE_ROOM = 1 << 6, /* its run of edges has room up to the next power of two */

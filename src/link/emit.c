@@ -1,5 +1,5 @@
 /* Copying content to its place and fixing it up, a block at a time while it is in the cache. */
-#include "format/eh_frame.h"
+#include "format/elf/eh_frame.h"
 #include "graph/describe.h"
 #include "link/steps.h"
 

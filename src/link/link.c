@@ -1,7 +1,7 @@
 /* The pipeline. */
 #include "format/archive.h"
 #include "format/format.h"
-#include "format/macho.h"
+#include "format/macho/macho.h"
 #include "graph/describe.h"
 #include "link/steps.h"
 #include "link/stopwatch.h"

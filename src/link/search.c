@@ -6,9 +6,9 @@
  * here a heap holds only the needed entries, in the order in which the sweeps would meet them.
  * Unlike ld, graft then goes back to earlier archives for whatever is still needed. */
 #include "format/archive.h"
-#include "format/elf.h"
+#include "format/elf/elf.h"
 #include "format/format.h"
-#include "format/macho.h"
+#include "format/macho/macho.h"
 #include "link/steps.h"
 
 enum {

@@ -3,7 +3,7 @@
 #ifndef GRAFT_LINK_TARGET_H
 #define GRAFT_LINK_TARGET_H
 
-#include "arch/arch.h"
+#include "graph/arch.h"
 
 struct input;
 

@@ -2,7 +2,7 @@
  * however many the session holds. */
 #include "session/dependencies.h"
 
-#include "host/libraries.h"
+#include "runtime/libraries.h"
 
 static struct dependency *dependency_of(struct list *item) {
   return CONTAINER_OF(item, struct dependency, in_provider);

@@ -1,6 +1,6 @@
 /* The calls of <graft/graph.h> that change a graph. They check everything that the readers check of
  * an object, so that the later steps can trust any graph. */
-#include "arch/arch.h"
+#include "graph/arch.h"
 #include "graph/describe.h"
 
 /* `call` is the public function that is asking. */

@@ -1,6 +1,6 @@
 /* The calls of <graft/graph.h> that only look. */
-#include "arch/arch.h"
 #include "base/options.h"
+#include "graph/arch.h"
 
 static const struct arch *arch_of(const graft_graph *graph) {
   return graph->arch ? graph->arch : &arch_x86_64;

@@ -1,10 +1,10 @@
 /* A link's inputs: bytes, files and shared libraries. */
 #include "base/options.h"
+#include "feature/executable/executable.h"
 #include "format/archive.h"
 #include "format/format.h"
-#include "host/files.h"
-#include "host/libraries.h"
-#include "session/executable.h"
+#include "os/files.h"
+#include "runtime/libraries.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

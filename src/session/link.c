@@ -1,8 +1,8 @@
 /* A link's life, from graft_link_new to its module. */
 #include "base/options.h"
+#include "feature/debug/tools.h"
+#include "feature/reload/reload.h"
 #include "link/stopwatch.h"
-#include "session/reload.h"
-#include "session/tools.h"
 
 /* Scratch memory beyond this goes back to the system after each link. */
 enum {

@@ -3,10 +3,10 @@
  * Unloading takes a module out of its session. Destroying it waits for its last hold, so that its
  * code outlives the modules that depend on it and the thread-local destructors that it is owed. */
 #include "base/options.h"
-#include "host/gdb.h"
-#include "host/libraries.h"
+#include "feature/debug/gdb.h"
+#include "feature/reload/reload.h"
+#include "runtime/libraries.h"
 #include "session/dependencies.h"
-#include "session/reload.h"
 #include "session/scope.h"
 
 static size_t module_size(const char *name) {
@@ -59,15 +59,15 @@ static void free_handle(graft_module *module) {
   }
   session_lock(session);
   module->exports = NULL;
-  list_insert_before(&session->husks, &module->in_session);
+  list_insert_before(&session->zombies, &module->in_session);
   session_unlock(session);
 }
 
-void module_free_husks(graft_session *session) {
-  while (!list_is_empty(&session->husks)) {
-    graft_module *husk = module_of(session->husks.next);
-    list_remove(&husk->in_session);
-    heap_free(&session->heap, husk, module_size(husk->name));
+void module_free_zombies(graft_session *session) {
+  while (!list_is_empty(&session->zombies)) {
+    graft_module *zombie = module_of(session->zombies.next);
+    list_remove(&zombie->in_session);
+    heap_free(&session->heap, zombie, module_size(zombie->name));
   }
 }
 

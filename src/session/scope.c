@@ -1,7 +1,7 @@
 #include "session/scope.h"
 
-#include "host/libraries.h"
-#include "session/thread_locals.h"
+#include "backend/native/thread_locals.h"
+#include "runtime/libraries.h"
 
 /* A name and its address, for graft_define and for what the process was found to have. */
 struct definition {

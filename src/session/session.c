@@ -1,7 +1,7 @@
 /* Making and freeing sessions. */
 #include "base/options.h"
+#include "feature/debug/tools.h"
 #include "session/scope.h"
-#include "session/tools.h"
 
 const char *graft_version(void) {
   return GRAFT_VERSION;
@@ -45,7 +45,7 @@ graft_session *graft_session_new(const graft_session_options *options, graft_err
     return NULL;
   *session = (graft_session){.options = ours, .heap = heap, .holds = 1};
   list_init(&session->modules);
-  list_init(&session->husks);
+  list_init(&session->zombies);
   if (memory_init(&session->memory, &session->heap, ours.flags & GRAFT_SESSION_ANONYMOUS_MEMORY,
                   error))
     return session;
@@ -56,7 +56,7 @@ graft_session *graft_session_new(const graft_session_options *options, graft_err
 void session_release(graft_session *session) {
   if (--session->holds)
     return;
-  module_free_husks(session);
+  module_free_zombies(session);
   scope_free(session);
   if (session->spare_arena.heap)
     arena_free(&session->spare_arena);

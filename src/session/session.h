@@ -5,12 +5,12 @@
 #ifndef GRAFT_SESSION_SESSION_H
 #define GRAFT_SESSION_SESSION_H
 
+#include "backend/bpf/space.h"
 #include "base/name_map.h"
-#include "host/exit_handlers.h"
-#include "host/memory.h"
 #include "link/link.h"
+#include "runtime/exit_handlers.h"
+#include "runtime/memory/memory.h"
 #include "session/exports.h"
-#include "vm/space.h"
 
 struct graft_session {
   graft_session_options options;
@@ -22,7 +22,7 @@ struct graft_session {
 
   /* memory.lock also guards the rest, and the fields of modules that say so. */
   struct list modules; /* oldest first */
-  struct list husks;   /* what is left of the modules that were destroyed while closing */
+  struct list zombies; /* what is left of the modules that were destroyed while closing */
   size_t module_count;
   size_t link_count;
   struct name_map definitions;           /* from graft_define */
@@ -118,7 +118,7 @@ bool module_commit(graft_module *module, graft_error **error);
 /* Takes back a module that the host never got. */
 void module_discard(graft_module *module);
 void module_unload_all(graft_session *session);
-void module_free_husks(graft_session *session);
+void module_free_zombies(graft_session *session);
 
 /* The loaded module that holds `address`, or NULL. Call with the session's lock held. */
 graft_module *module_at(graft_session *session, uint64_t address);
@@ -157,7 +157,7 @@ struct graft_link {
   VECTOR(struct fallback) fallbacks;
   uint32_t fallbacks_used;
   uint32_t libraries_kept; /* the module has taken this many over */
-  bool uses_own_header;    /* see self_view.h */
+  bool uses_own_header;    /* see dladdr_shims.h */
 };
 
 static inline graft_link *link_of_graph(graft_graph *graph) {

@@ -1,5 +1,5 @@
 /* The pool of spans, against an array that records each granule's owner. */
-#include "host/pool.h"
+#include "runtime/memory/pool.h"
 #include "support/host.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* The instruction decoder, against objdump on the system's libm, which has x87, SSE, AVX and FMA.
  */
-#include "arch/x86_64_decode.h"
+#include "arch/x86_64/decode.h"
 #include "support/support.h"
 
 #include <stdio.h>

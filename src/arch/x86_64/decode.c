@@ -1,0 +1,155 @@
+/* An instruction is prefixes, an opcode, perhaps a ModRM byte that describes an operand (with a SIB
+ * byte and a displacement if it says so), and perhaps an immediate. The opcode decides which of
+ * those follow, so one letter for each opcode is enough:
+ *
+ *   .  nothing             m  ModRM                  p  this is a prefix
+ *   b  8-bit immediate     B  ModRM and b            2  the next byte is in the second map
+ *   z  16 or 32 bits       Z  ModRM and z            3  another opcode byte, and then m
+ *   v  16, 32 or 64 bits   t  ModRM; test has more   4  another opcode byte, and then B
+ *   w  16 bits             s  8-bit branch           V  a VEX or EVEX prefix, which names a map
+ *   e  24 bits             r  32-bit branch          x  invalid
+ *   a  an address */
+#include "arch/x86_64/decode.h"
+
+/* clang-format off */
+static const char first_map[] =
+    "mmmmbzxxmmmmbzx2" "mmmmbzxxmmmmbzxx" "mmmmbzpxmmmmbzpx" "mmmmbzpxmmmmbzpx"
+    "pppppppppppppppp" "................" "xxVmppppzZbB...." "ssssssssssssssss"
+    "BZxBmmmmmmmmmmmm" "..........x....." "aaaa....bz......" "bbbbbbbbvvvvvvvv"
+    "BBw.VVBZe.w..bx." "mmmmxxx.mmmmmmmm" "ssssbbbbrrxs...." "p.pp..tt......mm";
+static const char second_map[] =
+    "mmmmx.....x.xm.B" "mmmmmmmmmmmmmmmm" "mmmmxxxxmmmmmmmm" "......x.3x4xxxxx"
+    "mmmmmmmmmmmmmmmm" "mmmmmmmmmmmmmmmm" "mmmmmmmmmmmmmmmm" "BBBBmmm.mmxxmmmm"
+    "rrrrrrrrrrrrrrrr" "mmmmmmmmmmmmmmmm" "...mBmxx...mBmmm" "mmmmmmmmmmBmmmmm"
+    "mmBmBBBm........" "mmmmmmmmmmmmmmmm" "mmmmmmmmmmmmmmmm" "mmmmmmmmmmmmmmmm";
+/* clang-format on */
+
+enum {
+  LONGEST_INSTRUCTION = 15,
+  SECOND_MAP = 0x100, /* added to an opcode */
+  OTHER_MAP = 0x200,
+};
+
+struct decoder {
+  uint8_t bytes[2 * LONGEST_INSTRUCTION + 2]; /* padded, so that only the end needs a check */
+  uint8_t at;
+  unsigned opcode;
+  bool has_short_operand, has_wide_operand, has_short_address;
+};
+
+static void read_prefixes(struct decoder *decoder) {
+  for (; first_map[decoder->bytes[decoder->at]] == 'p'; decoder->at++) {
+    uint8_t prefix = decoder->bytes[decoder->at];
+    decoder->has_short_operand |= prefix == 0x66;
+    decoder->has_short_address |= prefix == 0x67;
+    decoder->has_wide_operand = (prefix & 0xf8) == 0x48;
+  }
+}
+
+/* Returns the opcode's letter. */
+static char read_opcode(struct decoder *decoder) {
+  uint8_t first = decoder->bytes[decoder->at++];
+  char shape = first_map[first];
+  unsigned map = 1;
+  decoder->opcode = first;
+  if (shape == 'V') {
+    if (first != 0xc5)
+      map = decoder->bytes[decoder->at] & (first == 0xc4 ? 0x1f : 0x07);
+    decoder->at += first == 0xc5 ? 1 : first == 0xc4 ? 2 : 3;
+  } else if (shape != '2') {
+    return shape;
+  }
+  uint8_t second = decoder->bytes[decoder->at++];
+  decoder->opcode = (map == 1 ? SECOND_MAP : OTHER_MAP) + second;
+  if (shape == 'V' && map == 4) /* APX */
+    return 'x';
+  if (shape == 'V' && (map != 1 || second_map[second] == 'x'))
+    return map == 3 ? 'B' : 'm';
+  shape = second_map[second];
+  if (shape != '3' && shape != '4')
+    return shape;
+  decoder->at++;
+  return shape == '3' ? 'm' : 'B';
+}
+
+static enum operand_use use_of_memory_operand(unsigned opcode) {
+  switch (opcode) {
+  case 0x8d: /* lea */
+    return USE_ADDRESS;
+  case 0x88: /* the forms of mov */
+  case 0x89:
+  case 0xc6:
+  case 0xc7:
+  case SECOND_MAP + 0x11:
+  case SECOND_MAP + 0x29:
+  case SECOND_MAP + 0x7f:
+  case SECOND_MAP + 0xd6:
+    return USE_STORE;
+  default:
+    return USE_ACCESS;
+  }
+}
+
+/* Returns ModRM's middle field, which extends some opcodes. */
+static unsigned read_operand(struct decoder *decoder, struct x86_instruction *instruction) {
+  uint8_t modrm = decoder->bytes[decoder->at++];
+  unsigned mode = modrm >> 6;
+  unsigned base = modrm & 7;
+  if (mode == 0 && base == 5) {
+    instruction->field = decoder->at;
+    instruction->width = 4;
+    instruction->use = use_of_memory_operand(decoder->opcode);
+  }
+  if (mode != 3 && base == 4)
+    base = decoder->bytes[decoder->at++] & 7;
+  decoder->at += mode == 1 ? 1 : mode == 2 || (mode == 0 && base == 5) ? 4 : 0;
+  return modrm >> 3 & 7;
+}
+
+static uint8_t immediate_bytes(const struct decoder *decoder, char shape, unsigned extension) {
+  uint8_t full = decoder->has_short_operand && !decoder->has_wide_operand ? 2 : 4;
+  switch (shape) {
+  case 'b':
+  case 'B':
+  case 's':
+    return 1;
+  case 'w':
+    return 2;
+  case 'e':
+    return 3;
+  case 'r':
+    return 4;
+  case 'z':
+  case 'Z':
+    return full;
+  case 'v':
+    return decoder->has_wide_operand ? 8 : full;
+  case 'a':
+    return decoder->has_short_address ? 4 : 8;
+  case 't':
+    return extension > 1 ? 0 : decoder->opcode == 0xf6 ? 1 : full;
+  default:
+    return 0;
+  }
+}
+
+bool x86_decode(struct bytes code, struct x86_instruction *instruction) {
+  struct decoder decoder = {0};
+  size_t available = min_u64(code.size, LONGEST_INSTRUCTION);
+  memcpy(decoder.bytes, code.data, available);
+  *instruction = (struct x86_instruction){0};
+  read_prefixes(&decoder);
+  char shape = read_opcode(&decoder);
+  bool has_modrm = shape == 'm' || shape == 'B' || shape == 'Z' || shape == 't';
+  unsigned extension = has_modrm ? read_operand(&decoder, instruction) : 0;
+  uint8_t immediate = immediate_bytes(&decoder, shape, extension);
+  if (shape == 'r' || shape == 's') {
+    instruction->field = decoder.at;
+    instruction->width = immediate;
+    instruction->use = decoder.opcode == 0xe8 ? USE_CALL : USE_JUMP;
+  }
+  instruction->is_indirect_call = decoder.opcode == 0xff && (extension == 2 || extension == 3);
+  instruction->is_padding = decoder.opcode == SECOND_MAP + 0x1f;
+  instruction->length = decoder.at + immediate;
+  return shape != 'x' && instruction->length <= available;
+}

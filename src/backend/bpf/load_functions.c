@@ -1,0 +1,103 @@
+/* Dividing linked code into functions. One starts at each block and at each function symbol. */
+#include "backend/bpf/load.h"
+#include "base/sort.h"
+#include "graph/describe.h"
+
+static bool add_function(struct vm *vm, const graft_graph *graph, const struct block *block,
+                         const struct symbol *symbol) {
+  uint64_t offset = symbol ? symbol->value : 0;
+  const graft_bpf_program *last =
+      vm->functions.count ? &vm->functions.items[vm->functions.count - 1] : NULL;
+  bool shares_section = last && !strcmp(last->section, block->input_name);
+  graft_bpf_program function = {
+      .vm = vm,
+      .source = vm_source_of(vm, graph, block),
+      .section = shares_section ? last->section : vm_keep_string(vm, block->input_name),
+      .start = pc_at(block->address + offset),
+      .end = pc_at(block->address + block->size),
+      .input_start = (block->input_offset + offset) / INSTRUCTION_BYTES,
+      .is_global = symbol && (symbol->flags & GRAFT_SYMBOL_GLOBAL),
+      .is_outside_text = block->section != SECTION_TEXT,
+      .is_xdp = after_prefix(block->input_name + (*block->input_name == '?'), "xdp"),
+  };
+  function.name = symbol ? vm_keep_string(vm, symbol->name) : function.section;
+  vm->marks[function.start] |= MARK_FUNCTION | MARK_LEADER;
+  return function.section && function.name && VECTOR_PUSH(&vm->arena, &vm->functions, function);
+}
+
+static bool is_live_code(const graft_graph *graph, const struct block *block) {
+  return block_protection(graph, block) == GRAFT_CODE && !(block->flags & BLOCK_DEAD) &&
+         block->size;
+}
+
+static bool names_instruction(const graft_graph *graph, const struct symbol *symbol) {
+  if (symbol->kind != GRAFT_SYMBOL_DEFINED || !symbol->name)
+    return false;
+  const struct block *block = &graph->blocks.items[symbol->place];
+  return is_live_code(graph, block) && symbol->value < block->size &&
+         symbol->value % INSTRUCTION_BYTES == 0;
+}
+
+/* In assembly a function may be just a global label. One within the size of a declared function is
+ * no more than a label, since a gotox must be able to jump across it. */
+static bool add_symbols(struct vm *vm, graft_graph *graph) {
+  uint32_t *declared_end = arena_array(graph->arena, graph->blocks.count, sizeof(uint32_t), 0);
+  if (!declared_end || !VECTOR_RESERVE(&vm->arena, &vm->functions, graph->blocks.count))
+    return false;
+  VECTOR_FOR_EACH (symbol, &graph->symbols)
+    if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && names_instruction(graph, symbol) &&
+        symbol->value == 0)
+      declared_end[symbol->place] = min_u64(symbol->size, UINT32_MAX);
+  VECTOR_FOR_EACH (symbol, &graph->symbols) {
+    if (!(symbol->flags & (GRAFT_SYMBOL_FUNCTION | GRAFT_SYMBOL_GLOBAL)) ||
+        !names_instruction(graph, symbol))
+      continue;
+    bool is_label = !(symbol->flags & GRAFT_SYMBOL_FUNCTION) && symbol->value &&
+                    symbol->value < declared_end[symbol->place];
+    if (!is_label && !add_function(vm, graph, &graph->blocks.items[symbol->place], symbol))
+      return false;
+  }
+  return true;
+}
+
+/* Of the names for one place, globals come last, so that messages use them. */
+static int compare_functions(const void *left, const void *right) {
+  const graft_bpf_program *a = left, *b = right;
+  if (a->start != b->start)
+    return a->start < b->start ? -1 : 1;
+  return a->is_global != b->is_global ? a->is_global - b->is_global : strcmp(b->name, a->name);
+}
+
+static void mark_padding(struct vm *vm, uint32_t start, uint32_t end) {
+  memset(vm->code + start, 0, (end - start) * sizeof *vm->code);
+  memset(vm->marks + start, MARK_INSIDE, end - start);
+}
+
+/* An alias is left empty: the name after it has the instructions. */
+static void settle_bounds(struct vm *vm) {
+  sort_items(vm->functions.items, vm->functions.count, sizeof *vm->functions.items,
+             compare_functions);
+  uint32_t covered = 0;
+  VECTOR_FOR_EACH (function, &vm->functions) {
+    if (function + 1 != function_end)
+      function->end = min_u64(function->end, function[1].start);
+    mark_padding(vm, covered, function->start);
+    covered = function->end;
+  }
+  mark_padding(vm, covered, vm->count + 1);
+}
+
+bool vm_list_functions(struct vm *vm, graft_graph *graph) {
+  VECTOR_FOR_EACH (block, &graph->blocks)
+    if (is_live_code(graph, block) && (block->address | block->size) % INSTRUCTION_BYTES)
+      return graph_fail_at(graph, GRAFT_ERROR_MALFORMED, block - graph->blocks.items, 0,
+                           "BPF code must be whole instructions, aligned to 8 bytes");
+  if (!add_symbols(vm, graph))
+    return false;
+  VECTOR_FOR_EACH (block, &graph->blocks)
+    if (is_live_code(graph, block) && !(vm->marks[pc_at(block->address)] & MARK_FUNCTION) &&
+        !add_function(vm, graph, block, NULL))
+      return false;
+  settle_bounds(vm);
+  return true;
+}

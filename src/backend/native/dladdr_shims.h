@@ -1,0 +1,25 @@
+/* What linked code sees when it looks at itself: its ELF header, and the names in its backtraces.
+ *
+ * The loader knows a module only as part of a stub library that has no symbols (see
+ * runtime/memory/region.h). That library's header stands for the module's, and graft supplies the
+ * names. */
+#ifndef GRAFT_BACKEND_NATIVE_DLADDR_SHIMS_H
+#define GRAFT_BACKEND_NATIVE_DLADDR_SHIMS_H
+
+#include "session/session.h"
+
+#include <dlfcn.h>
+
+/* Defines the import if it is __ehdr_start or _DYNAMIC. Its address comes once there is memory. */
+void dladdr_shims_define(graft_link *link, const struct import *import);
+void dladdr_shims_place(graft_link *link);
+
+/* Linked code calls these in place of libc's. `handle` holds the calling module. */
+int dladdr_shims_dladdr(const void *address, Dl_info *info, graft_module **handle);
+int dladdr_shims_dladdr1(const void *address, Dl_info *info, void **extra, int flags,
+                         graft_module **handle);
+char **dladdr_shims_backtrace_symbols(void *const *frames, int count, graft_module **handle);
+void dladdr_shims_backtrace_symbols_fd(void *const *frames, int count, int file,
+                                       graft_module **handle);
+
+#endif

@@ -1,0 +1,150 @@
+/* Each shim that takes a `handle` gets it from a thunk in the module: the address of __dso_handle,
+ * which holds the module. */
+#include "backend/native/shims.h"
+
+#include "backend/native/dladdr_shims.h"
+#include "backend/native/thread_destructors.h"
+#include "feature/executable/executable.h"
+#include "runtime/libraries.h"
+#include "runtime/tls/tls.h"
+#include "session/scope.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): glibc's own names */
+int __cxa_at_quick_exit(void (*handler)(void *), void *dso_handle);
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
+                      void *dso_handle);
+void __stack_chk_fail(void);
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static int shim_cxa_atexit(void (*handler)(void *), void *argument, void *dso_handle,
+                           graft_module **handle) {
+  (void)dso_handle;
+  return exit_handlers_add(&(*handle)->exit_handlers, handler, argument) ? 0 : -1;
+}
+
+/* An executable is never unloaded, so glibc can keep its handlers. */
+static int shim_atexit(void (*handler)(void *), graft_module **handle) {
+  return (*handle)->executable ? __cxa_atexit(handler, NULL, (void *)handle)
+                               : shim_cxa_atexit(handler, NULL, NULL, handle);
+}
+
+/* The handler wants the exit status, so it cannot run sooner, and its module stays until then. */
+static int shim_on_exit(void (*handler)(int, void *), void *argument, graft_module **handle) {
+  int result = on_exit(handler, argument);
+  if (result == 0)
+    module_hold(*handle);
+  return result;
+}
+
+static bool is_whole_process(void *library) {
+  if (library == RTLD_DEFAULT)
+    return true;
+  void *program = dlopen(NULL, RTLD_LAZY);
+  dlclose(program);
+  return library == program;
+}
+
+/* The calling module comes first, as an executable would; then what its link could see. */
+static void *find_for_module(graft_module *module, const char *symbol, bool skip_own) {
+  void *own = skip_own ? NULL : graft_lookup(module, symbol);
+  if (own)
+    return own;
+  void *shared = scope_lookup(module->session, name_of(symbol), module);
+  /* An executable's libraries have their places in the global scope. */
+  if (shared || module->executable)
+    return shared;
+  /* The list is newest first, and the oldest library wins. */
+  uint64_t found = 0;
+  for (const struct dependency *item = module->dependencies; item; item = item->next) {
+    uint64_t address;
+    if (item->library && library_find(item->library, name_of(symbol), &address))
+      found = address;
+  }
+  return (void *)(uintptr_t)found;
+}
+
+static void *shim_dlsym(void *library, const char *symbol, graft_module **handle) {
+  if (library != RTLD_NEXT && !is_whole_process(library))
+    return executable_displaced(*handle, library, symbol, dlsym(library, symbol));
+  void *address = find_for_module(*handle, symbol, library == RTLD_NEXT);
+  if (address)
+    dlerror(); /* success clears an earlier failure */
+  else
+    address = dlsym(RTLD_DEFAULT, symbol);
+  return library == RTLD_NEXT ? executable_displaced(*handle, library, symbol, address) : address;
+}
+
+/* The real one knows the caller as graft, whose next library may be the wrong one. */
+static void *shim_dlvsym(void *library, const char *symbol, const char *version,
+                         graft_module **handle) {
+  void *address = dlvsym(library == RTLD_NEXT ? RTLD_DEFAULT : library, symbol, version);
+  return library == RTLD_DEFAULT ? address
+                                 : executable_displaced(*handle, library, symbol, address);
+}
+
+typedef void any_function(void);
+
+struct shim {
+  const char *name;
+  any_function *function;
+  uint8_t handle_argument;
+};
+
+static const struct shim general_shims[] = {
+    {"atexit", (any_function *)shim_atexit, 2},
+    {"on_exit", (any_function *)shim_on_exit, 3},
+    {"at_quick_exit", (any_function *)__cxa_at_quick_exit, 2},
+    {"pthread_atfork", (any_function *)__register_atfork, 4},
+    {"__pthread_atfork", (any_function *)__register_atfork, 4},
+    {"__stack_chk_fail_local", __stack_chk_fail, 0},
+};
+
+/* These would show the process to a session that has turned process lookup off. */
+static const struct shim loader_shims[] = {
+    {"dlsym", (any_function *)shim_dlsym, 3},
+    {"dlvsym", (any_function *)shim_dlvsym, 4},
+    {"dladdr", (any_function *)dladdr_shims_dladdr, 3},
+    {"dladdr1", (any_function *)dladdr_shims_dladdr1, 5},
+    {"backtrace_symbols", (any_function *)dladdr_shims_backtrace_symbols, 3},
+    {"backtrace_symbols_fd", (any_function *)dladdr_shims_backtrace_symbols_fd, 4},
+};
+
+static const struct shim thread_local_shims[] = {
+    {"__tls_get_addr", (any_function *)tls_get_address, 0},
+    {"__cxa_thread_atexit", (any_function *)thread_destructors_add, 3},
+    {"__cxa_thread_atexit_impl", (any_function *)thread_destructors_add, 3},
+    {"_tlv_atexit", (any_function *)thread_destructors_add, 3},
+};
+
+static const struct shim executable_shim = {"dlopen", (any_function *)executable_dlopen, 3};
+static const struct shim library_shim = {"__cxa_atexit", (any_function *)shim_cxa_atexit, 4};
+
+static bool find_among(const struct shim *shims, size_t count, struct import *import) {
+  const char *name = import->name.text;
+  for (size_t i = 0; i < count; i++) {
+    if (name[0] == shims[i].name[0] && name[1] == shims[i].name[1] &&
+        !strcmp(name, shims[i].name)) {
+      import->found = true;
+      import->address = (uintptr_t)shims[i].function;
+      import->handle_argument = shims[i].handle_argument;
+      return true;
+    }
+  }
+  return false;
+}
+
+bool shims_find(const graft_link *link, struct import *import) {
+  bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
+  bool may_use_process = !(link->session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS);
+  return find_among(general_shims, COUNT_OF(general_shims), import) ||
+         (may_use_process && find_among(loader_shims, COUNT_OF(loader_shims), import)) ||
+         find_among(is_executable ? &executable_shim : &library_shim, 1, import);
+}
+
+bool shims_find_for_thread_locals(struct import *import) {
+  return import->name.text[0] == '_' &&
+         find_among(thread_local_shims, COUNT_OF(thread_local_shims), import);
+}

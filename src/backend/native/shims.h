@@ -1,0 +1,14 @@
+/* Functions that linked code gets from graft instead of from libc, because they must know which
+ * module is calling. */
+#ifndef GRAFT_BACKEND_NATIVE_SHIMS_H
+#define GRAFT_BACKEND_NATIVE_SHIMS_H
+
+#include "session/session.h"
+
+/* Answers the import if it names one of them. */
+bool shims_find(const graft_link *link, struct import *import);
+
+/* The same for those that no other definition could stand in for, not even the host's. */
+bool shims_find_for_thread_locals(struct import *import);
+
+#endif

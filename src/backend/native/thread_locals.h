@@ -1,0 +1,30 @@
+/* A native module's thread-locals: its own area, and those that it uses. */
+#ifndef GRAFT_BACKEND_NATIVE_THREAD_LOCALS_H
+#define GRAFT_BACKEND_NATIVE_THREAD_LOCALS_H
+
+#include "session/session.h"
+
+/* Answers the import of a thread-local. */
+bool thread_locals_import(graft_link *link, struct import *import);
+
+/* Provides the working memory of the thread data, which becomes the area's image. */
+bool thread_locals_allocate(graft_link *link, struct layout *layout);
+
+/* Makes the area from that image, once it is fixed up. See struct target. */
+bool thread_locals_place(struct target *target, graft_graph *graph);
+
+/* Fails if a pass has since changed an image that the threads have already copied. */
+bool thread_locals_check_image(graft_link *link);
+
+/* All zeros if the module has none. */
+struct tls_area thread_locals_area(const graft_module *module);
+
+/* The calling thread's address for an offset in the module's area. */
+void *thread_locals_address(const graft_module *module, uint64_t offset);
+
+void thread_locals_free(graft_module *module);
+
+/* Forgets what the session has learnt of the process's thread-locals. */
+void thread_locals_forget(graft_session *session);
+
+#endif

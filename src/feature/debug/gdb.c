@@ -1,0 +1,104 @@
+/* GDB keeps a breakpoint on a function of a fixed name. At each call it reads a descriptor, also of
+ * a fixed name, which says which symbol file in memory has come or gone. */
+#include "feature/debug/gdb.h"
+
+#include "format/elf/symbol_file.h"
+#include "os/lock.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+
+enum {
+  ELF_COMPRESS_ZSTD = 2
+};
+enum action {
+  NO_ACTION,
+  REGISTER,
+  UNREGISTER
+};
+
+/* GDB fixes the layout of these two. The file follows its entry. */
+struct gdb_entry {
+  struct gdb_entry *next, *previous;
+  const void *file;
+  uint64_t file_size;
+};
+
+struct gdb_descriptor {
+  uint32_t version;
+  uint32_t action;
+  struct gdb_entry *relevant, *first;
+};
+
+/* Weak, because another JIT in the same executable defines them too. Then both use one list. */
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+#define FOR_GDB __attribute__((weak, visibility("default")))
+FOR_GDB struct gdb_descriptor __jit_debug_descriptor = {.version = 1};
+FOR_GDB __attribute__((noinline)) void __jit_debug_register_code(void) {
+  __asm__ volatile("" ::: "memory");
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static void announce(struct gdb_entry *entry, enum action action) {
+  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  struct gdb_descriptor *descriptor = &__jit_debug_descriptor;
+  fork_block();
+  pthread_mutex_lock(&mutex);
+  if (action == REGISTER)
+    entry->next = descriptor->first;
+  *(entry->previous ? &entry->previous->next : &descriptor->first) =
+      action == REGISTER ? entry : entry->next;
+  if (entry->next)
+    entry->next->previous = action == REGISTER ? entry : entry->previous;
+  descriptor->relevant = entry;
+  descriptor->action = action;
+  __jit_debug_register_code();
+  pthread_mutex_unlock(&mutex);
+  fork_unblock();
+}
+
+/* Only debugging a program built with -gz needs these libraries, and GDB itself needs both. */
+static const char *decompress(uint32_t method, struct bytes packed, uint8_t *plain, size_t size) {
+  bool is_zlib = method == ELFCOMPRESS_ZLIB;
+  if (!is_zlib && method != ELF_COMPRESS_ZSTD)
+    return "its method is unknown";
+  void *library = dlopen(is_zlib ? "libz.so.1" : "libzstd.so.1", RTLD_LAZY);
+  if (!library)
+    return dlerror();
+  void *function = dlsym(library, is_zlib ? "uncompress" : "ZSTD_decompress");
+  size_t made = 0;
+  if (function && is_zlib) {
+    made = size;
+    if (((int (*)(void *, size_t *, const void *, size_t))function)(plain, &made, packed.data,
+                                                                    packed.size))
+      made = 0;
+  } else if (function) {
+    made = ((size_t (*)(void *, size_t, const void *, size_t))function)(plain, size, packed.data,
+                                                                        packed.size);
+  }
+  dlclose(library);
+  return made == size ? NULL : "it is damaged";
+}
+
+struct gdb_entry *gdb_register(graft_graph *graph, struct heap *heap) {
+  struct dwarf dwarf = {.decompress = decompress};
+  struct bytes file;
+  const uint8_t *eh_frame =
+      (const uint8_t *)(uintptr_t)graph->sections.items[SECTION_EH_FRAME].address;
+  if (!dwarf_link(graph, &dwarf) || !symbol_file_write(graph, &dwarf, eh_frame, &file))
+    return NULL;
+  struct gdb_entry *entry = heap_alloc(heap, sizeof *entry + file.size, &graph->error);
+  if (!entry)
+    return NULL;
+  *entry =
+      (struct gdb_entry){.file = memcpy(entry + 1, file.data, file.size), .file_size = file.size};
+  announce(entry, REGISTER);
+  return entry;
+}
+
+void gdb_unregister(struct gdb_entry *entry, struct heap *heap) {
+  if (!entry)
+    return;
+  announce(entry, UNREGISTER);
+  heap_free(heap, entry, sizeof *entry + entry->file_size);
+}

@@ -1,0 +1,41 @@
+/* Shared libraries that are loaded for a program that does not exist yet. Their constructors wait
+ * for it, and their references to it stay unbound. */
+#ifndef GRAFT_FEATURE_EXECUTABLE_DEFERRED_INIT_H
+#define GRAFT_FEATURE_EXECUTABLE_DEFERRED_INIT_H
+
+#include "runtime/glibc/patches.h"
+
+struct deferred_library {
+  struct loaded object;
+  bool has_run;
+};
+
+/* One that the program names, rather than another's dependency. */
+struct named_library {
+  struct loaded object;
+  void *handle;
+};
+
+/* A symbol that a library requires and that nothing loaded defines. */
+struct library_need {
+  const char *name;
+  const char *library;
+  bool is_thread_local;
+};
+
+/* Set patches.arena, whose error is where failures go, and zero the rest. */
+struct deferred_init {
+  struct patches patches; /* swapping them gives the libraries their constructors back */
+  VECTOR(struct deferred_library) libraries;
+  VECTOR(struct named_library) named;
+  VECTOR(struct library_need) needs;
+  bool uses_loader; /* one of them calls dlopen or dlsym */
+};
+
+/* As dlopen, into the global scope, where an executable's libraries are. */
+void *deferred_init_open(struct deferred_init *deferred, const char *name);
+
+/* Runs the constructors, each library's after those that it depends on. Swap the patches first. */
+void deferred_init_construct(struct deferred_init *deferred, int argc, char **argv);
+
+#endif

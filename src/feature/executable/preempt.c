@@ -1,0 +1,274 @@
+/* An executable comes first in every lookup that the dynamic loader makes. That is how a program's
+ * operator new comes to serve libstdc++, and how its copy of `stdout` becomes the only one. A
+ * program that arrives after the libraries gets the same effect by rewriting two things:
+ *
+ * - The results of the lookups that were made. Each is in a slot that a relocation points to.
+ * - The libraries' own symbol tables, which answer the lookups still to come: for lazy binding, for
+ *   dlsym and for libraries that are opened later.
+ *
+ * The object that holds graft keeps its functions, since it has memory from the old malloc. */
+#include "feature/executable/preempt.h"
+
+static bool holds_graft(const struct loaded *object) {
+  return loaded_segment_at(object, (uintptr_t)holds_graft) != NULL;
+}
+
+/* The symbol that the loader looks up for this relocation, or NULL if there is no lookup. */
+static const Elf64_Sym *looked_up(const struct loaded *object, const Elf64_Rela *relocation) {
+  const Elf64_Sym *symbol = &object->symbols[ELF64_R_SYM(relocation->r_info)];
+  bool binds_here = ELF64_ST_BIND(symbol->st_info) == STB_LOCAL ||
+                    (symbol->st_shndx != SHN_UNDEF && ELF64_ST_VISIBILITY(symbol->st_other));
+  return binds_here || ELF64_R_TYPE(relocation->r_info) == R_X86_64_COPY ? NULL : symbol;
+}
+
+/* ---- Names ---- */
+
+struct name_walk {
+  void (*visit)(void *context, const char *name);
+  void *context;
+};
+
+static bool visit_names(const struct loaded *object, void *context) {
+  const struct name_walk *walk = context;
+  for (size_t table = 0; table < COUNT_OF(object->relocations) && !holds_graft(object); table++) {
+    for (size_t i = 0; i < object->relocations[table].count; i++) {
+      const Elf64_Sym *symbol = looked_up(object, &object->relocations[table].items[i]);
+      if (symbol)
+        walk->visit(walk->context, loaded_name(object, symbol));
+    }
+  }
+  return true;
+}
+
+void preempt_for_each_name(void (*visit)(void *context, const char *name), void *context) {
+  loaded_for_each(visit_names, &(struct name_walk){visit, context});
+}
+
+/* ---- Slots ---- */
+
+struct plan {
+  struct preemption *preemption;
+  VECTOR(struct program_symbol) named;
+  bool *is_named; /* by id */
+  const struct program_symbol *lookups;
+  uint32_t lookup_count;
+  bool has_failed;
+};
+
+/* Data is known by its address, which covers its aliases. Unrelated functions may share
+ * an address, so they are known by name as well. */
+static const struct moved *find_moved(const struct preemption *preemption, uint64_t original,
+                                      const char *name) {
+  uint32_t low = 0;
+  for (uint32_t high = preemption->moved_count; low < high;) {
+    uint32_t middle = low + (high - low) / 2;
+    if (preemption->moved[middle].original < original)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  for (; low < preemption->moved_count && preemption->moved[low].original == original; low++)
+    if (!preemption->moved[low].is_function || strcmp(preemption->moved[low].name, name) == 0)
+      return &preemption->moved[low];
+  return NULL;
+}
+
+static bool plan_thread_local_slot(struct preemption *preemption, const struct loaded *object,
+                                   uint32_t type, const uint64_t *slot, uint64_t offset) {
+  struct patches *patches = &preemption->patches;
+  uint64_t fixed = (uint64_t)preemption->tls.tp_offset + offset;
+  switch (preemption->tls_module_id ? type : R_X86_64_NONE) {
+  case R_X86_64_DTPMOD64:
+    return patches_add(patches, object, slot, preemption->tls_module_id);
+  case R_X86_64_DTPOFF64:
+    return patches_add(patches, object, slot, offset);
+  case R_X86_64_TPOFF64:
+    return patches_add(patches, object, slot, fixed);
+  case R_X86_64_TLSDESC:
+    return patches_add(patches, object, slot, tls_runtime().static_descriptor) &&
+           patches_add(patches, object, slot + 1, fixed);
+  default:
+    return true;
+  }
+}
+
+static bool note_named(struct plan *plan, struct program_symbol definition) {
+  if (plan->is_named[definition.id] || definition.is_for_slots_only)
+    return true;
+  plan->is_named[definition.id] = true;
+  return VECTOR_PUSH(plan->preemption->patches.arena, &plan->named, definition);
+}
+
+static bool plan_slot(struct plan *plan, const struct loaded *object, const Elf64_Rela *relocation,
+                      bool keeps_functions) {
+  struct preemption *preemption = plan->preemption;
+  const Elf64_Sym *symbol = looked_up(object, relocation);
+  if (!symbol)
+    return true;
+  const char *name = loaded_name(object, symbol);
+  const void *slot = pointer_at(object->bias + relocation->r_offset);
+  uint32_t type = ELF64_R_TYPE(relocation->r_info);
+  uint64_t addend = (uint64_t)relocation->r_addend;
+  bool holds_address = type == R_X86_64_64 || type == R_X86_64_GLOB_DAT;
+
+  const struct moved *moved =
+      holds_address ? find_moved(preemption, load64(slot) - addend, name) : NULL;
+  if (moved)
+    return (moved->is_function && keeps_functions) ||
+           patches_add(&preemption->patches, object, slot, moved->address + addend);
+
+  struct program_symbol definition;
+  if (keeps_functions || !preemption->find(preemption->context, name, &definition))
+    return true;
+  if (definition.is_thread_local)
+    return plan_thread_local_slot(preemption, object, type, slot, definition.address + addend);
+  if (!holds_address && type != R_X86_64_JUMP_SLOT)
+    return true;
+  return note_named(plan, definition) &&
+         patches_add(&preemption->patches, object, slot, definition.address + addend);
+}
+
+static bool plan_slots(const struct loaded *object, void *context) {
+  struct plan *plan = context;
+  bool keeps_functions = holds_graft(object);
+  for (size_t table = 0; table < COUNT_OF(object->relocations); table++)
+    for (size_t i = 0; i < object->relocations[table].count && !plan->has_failed; i++)
+      plan->has_failed =
+          !plan_slot(plan, object, &object->relocations[table].items[i], keeps_functions);
+  return !plan->has_failed;
+}
+
+/* ---- Symbol tables ---- */
+
+static bool is_ifunc(const Elf64_Sym *symbol) {
+  return ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC;
+}
+
+static bool redirect(struct preemption *preemption, const struct loaded *object,
+                     const Elf64_Sym *symbol, uint64_t address) {
+  uint64_t old = loaded_address(object, symbol);
+  if (old == address || ELF64_ST_TYPE(symbol->st_info) == STT_TLS)
+    return true;
+  Elf64_Sym plain = *symbol;
+  if (is_ifunc(symbol))
+    plain.st_info = ELF64_ST_INFO(ELF64_ST_BIND(symbol->st_info), STT_FUNC);
+  struct patches *patches = &preemption->patches;
+  return patches_add(patches, object, symbol, load64(&plain)) &&
+         patches_add(patches, object, &symbol->st_value, symbol->st_value + (address - old));
+}
+
+static bool redirect_definition(struct preemption *preemption, const struct loaded *object,
+                                const struct program_symbol *definition) {
+  const Elf64_Sym *symbol = NULL;
+  while (!definition->is_thread_local && (symbol = loaded_find(object, definition->name, symbol))) {
+    struct displaced old = {definition->name, object->dynamic, definition->address,
+                            loaded_address(object, symbol), is_ifunc(symbol)};
+    if (old.address != old.by && loaded_is_default(object, symbol) &&
+        !VECTOR_PUSH(preemption->patches.arena, &preemption->displaced, old))
+      return false;
+    if (!redirect(preemption, object, symbol, definition->address))
+      return false;
+  }
+  return true;
+}
+
+static bool redirect_function(struct preemption *preemption, const struct loaded *object,
+                              const struct moved *moved) {
+  const Elf64_Sym *symbol = NULL;
+  while ((symbol = loaded_find(object, moved->name, symbol))) {
+    bool is_same = is_ifunc(symbol) ? loaded_is_default(object, symbol)
+                                    : loaded_address(object, symbol) == moved->original;
+    if (is_same && !redirect(preemption, object, symbol, moved->address))
+      return false;
+  }
+  return true;
+}
+
+static bool redirect_data(struct preemption *preemption, const struct loaded *object) {
+  uint32_t count = loaded_symbol_count(object);
+  for (const Elf64_Sym *symbol = object->symbols; symbol < object->symbols + count; symbol++) {
+    const struct moved *moved = find_moved(preemption, loaded_address(object, symbol), "");
+    if (moved && symbol->st_shndx != SHN_UNDEF &&
+        !redirect(preemption, object, symbol, moved->address))
+      return false;
+  }
+  return true;
+}
+
+static bool plan_moved_symbols(const struct loaded *object, void *context) {
+  struct plan *plan = context;
+  struct preemption *preemption = plan->preemption;
+  bool has_moved_data = false;
+  for (uint32_t i = 0; i < preemption->moved_count && !plan->has_failed; i++) {
+    const struct moved *moved = &preemption->moved[i];
+    if (moved->is_function)
+      plan->has_failed = !redirect_function(preemption, object, moved);
+    else if (loaded_segment_at(object, moved->original))
+      has_moved_data = true;
+  }
+  if (has_moved_data && !plan->has_failed)
+    plan->has_failed = !redirect_data(preemption, object);
+  return !plan->has_failed;
+}
+
+static bool plan_lookups(const struct loaded *object, void *context) {
+  struct plan *plan = context;
+  for (uint32_t i = 0; i < plan->lookup_count && !plan->has_failed; i++)
+    plan->has_failed = !redirect_definition(plan->preemption, object, &plan->lookups[i]);
+  return !plan->has_failed;
+}
+
+bool preempt_plan_lookups(struct preemption *preemption, const struct program_symbol *definitions,
+                          uint32_t count) {
+  struct plan plan = {.preemption = preemption, .lookups = definitions, .lookup_count = count};
+  if (count)
+    loaded_for_each(plan_lookups, &plan);
+  return !plan.has_failed;
+}
+
+bool preempt_plan_references(struct preemption *preemption) {
+  struct plan plan = {.preemption = preemption};
+  plan.is_named =
+      arena_array(preemption->patches.arena, (size_t)preemption->definition_count + 1, 1, false);
+  if (!plan.is_named)
+    return false;
+  loaded_for_each(plan_slots, &plan);
+  if (preemption->moved_count && !plan.has_failed)
+    loaded_for_each(plan_moved_symbols, &plan);
+  return !plan.has_failed && preempt_plan_lookups(preemption, plan.named.items, plan.named.count);
+}
+
+/* ---- Describing ---- */
+
+struct description {
+  const char *name;
+  uint64_t address;
+  struct foreign_symbol symbol;
+};
+
+static bool describe_if_here(const struct loaded *object, void *context) {
+  struct description *wanted = context;
+  const Elf64_Phdr *segment = loaded_segment_at(object, wanted->address);
+  if (!segment)
+    return true;
+  const Elf64_Sym *symbol = loaded_find(object, wanted->name, NULL);
+  while (symbol && loaded_address(object, symbol) != wanted->address)
+    symbol = loaded_find(object, wanted->name, symbol);
+  /* What an ifunc chose has no symbol of that name. */
+  bool is_code = symbol ? ELF64_ST_TYPE(symbol->st_info) != STT_OBJECT && (segment->p_flags & PF_X)
+                        : segment->p_flags & PF_X;
+  wanted->symbol = (struct foreign_symbol){
+      .is_found = symbol || is_code,
+      .size = symbol ? symbol->st_size : 0,
+      .is_function = is_code,
+      .is_constant = !(loaded_pages_at(object, wanted->address).protection & PROT_WRITE),
+      .is_weak = symbol && ELF64_ST_BIND(symbol->st_info) == STB_WEAK,
+      .is_protected = symbol && ELF64_ST_VISIBILITY(symbol->st_other) == STV_PROTECTED};
+  return false;
+}
+
+struct foreign_symbol preempt_describe(const char *name, uint64_t address) {
+  struct description wanted = {.name = name, .address = address};
+  loaded_for_each(describe_if_here, &wanted);
+  return wanted.symbol;
+}

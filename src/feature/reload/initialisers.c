@@ -1,0 +1,314 @@
+/* Running the initialisers of what is new, and no others.
+ *
+ * A constructor or destructor function that the programmer wrote runs if its name is new. C++
+ * globals are harder, since one generated function initialises all those of a file. It is cut into
+ * steps, and each step is judged by the variables that no earlier step has mentioned:
+ * - Unoptimised, clang gives each variable a function, and so a step.
+ * - Unoptimised, GCC writes one statement after another, with nothing live in between. A step ends
+ *   where a variable has been stored, constructed or registered for destruction.
+ * - Optimised code is a single step.
+ * A step that is for both kept and new variables can be neither run nor skipped, and is refused. */
+#include "feature/reload/plan.h"
+
+struct step {
+  const struct reference *first, *end;
+};
+
+struct verdict {
+  const struct version *added;       /* a new variable */
+  const struct version *constructed; /* one whose initialiser has run before */
+  bool touches_state;                /* it mentions any kept variable of the part */
+  bool has_effect;                   /* beyond setting up <iostream> */
+};
+
+bool is_generated_initialiser(const char *name) {
+  return after_prefix(name, "_GLOBAL__sub_I") || after_prefix(name, "_GLOBAL__I") ||
+         after_prefix(name, "__cxx_global_var_init") ||
+         after_prefix(name, "_Z41__static_initialization_and_destruction");
+}
+
+static const char *target_name(const struct plan *plan, const struct reference *reference) {
+  const graft_graph *graph = plan->graph;
+  const char *name = reference->to
+                         ? reference->to->name
+                         : graph->symbols.items[edge_at(graph, reference->edge)->target].name;
+  return name ? name : "";
+}
+
+static bool refers_to(const struct plan *plan, const struct reference *reference,
+                      const char *prefix) {
+  return after_prefix(target_name(plan, reference), prefix) != NULL;
+}
+
+/* The variable of the same part that the reference mentions, or NULL. */
+static struct version *variable_of(const struct reference *reference) {
+  struct version *to = reference->to;
+  return to && to->kind == ITEM_VARIABLE && to->part == reference->from->part &&
+                 !is_guard_variable(to)
+             ? to
+             : NULL;
+}
+
+static struct step whole(const struct plan *plan, const struct version *function) {
+  const struct reference *first = plan->references.items + function->first_reference;
+  return (struct step){first, first + function->reference_count};
+}
+
+static bool is_call_to_initialiser(const struct reference *reference) {
+  return reference->to && reference->to != reference->from &&
+         reference->to->kind == ITEM_FUNCTION && is_generated_initialiser(reference->to->name);
+}
+
+/* ---- Judging ---- */
+
+static void weigh(const struct plan *plan, struct step step, struct verdict *verdict) {
+  for (const struct reference *reference = step.first; reference < step.end; reference++) {
+    struct version *variable = variable_of(reference);
+    verdict->has_effect |=
+        !(variable && is_iostream_counter(variable)) && !is_call_to_initialiser(reference) &&
+        !refers_to(plan, reference, "_ZNSt8ios_base4Init") &&
+        !refers_to(plan, reference, "__cxa_atexit") && !refers_to(plan, reference, "__dso_handle");
+    if (!variable || variable->is_constructed)
+      continue;
+    variable->is_constructed = true;
+    if (variable->fate == FATE_NEW) {
+      verdict->added = variable;
+    } else if (!is_iostream_counter(variable)) { /* which only counts, and may do so again */
+      verdict->touches_state = true;
+      /* A weak variable has a guard, which remembers. */
+      if (variable->item->is_constructed && !(variable->flags & GRAFT_SYMBOL_WEAK))
+        verdict->constructed = variable;
+    }
+  }
+}
+
+static bool fail_mixed(struct plan *plan, const struct version *added) {
+  graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, added->part->object,
+                "cannot initialise the new '%s' without running other initialisers again",
+                added->name);
+  if (added->part->is_optimised)
+    return error_hint(&plan->graph->error,
+                      "compile %s with -O0, or make the variable a function's static",
+                      added->part->name);
+  return error_hint(&plan->graph->error, "make the variable a function's static");
+}
+
+static bool judge(struct plan *plan, struct part *part, struct verdict verdict, bool *must_run) {
+  bool had_initialisers = part->unit->has_initialisers;
+  part->has_initialisers |= verdict.has_effect;
+  /* An optimiser may have inlined a constructor so far that its variable is never mentioned. */
+  if (verdict.added && (verdict.constructed || (part->is_optimised && had_initialisers &&
+                                                !(verdict.added->flags & GRAFT_SYMBOL_WEAK))))
+    return fail_mixed(plan, verdict.added);
+  *must_run = verdict.added || (verdict.has_effect && !had_initialisers && !verdict.touches_state);
+  *must_run |= part->is_new;
+  plan->has_initialisers_to_run |= *must_run;
+  return true;
+}
+
+/* ---- GCC's statements ---- */
+
+/* Whether the symbol is a constructor ('C') or a destructor ('D'). */
+static bool is_special_member(const char *name, char letter) {
+  for (const char *at = name; after_prefix(name, "_ZN") && (at = strchr(at, letter)); at++)
+    if ((at[1] == '1' || at[1] == '2') && (at[2] == 'E' || at[2] == 'I'))
+      return true;
+  return false;
+}
+
+/* Whether the reference is the last of a statement that initialises a variable, but for the
+ * destructors of temporaries. `step` ends after it. */
+static bool completes_variable(const struct plan *plan, struct step step) {
+  const struct reference *last = step.end - 1;
+  if (last->use == USE_STORE && variable_of(last)) {
+    for (const struct reference *earlier = step.first; earlier < last; earlier++)
+      if (earlier->to == last->to)
+        return false;
+    return true;
+  }
+  /* `this` is loaded last, at most one move before the call. */
+  return last->use == USE_CALL && last > step.first && variable_of(last - 1) &&
+         last[-1].use == USE_ADDRESS && last->offset - last[-1].offset <= 8 &&
+         last[-1].destination == (int64_t)last[-1].to->offset &&
+         is_special_member(target_name(plan, last), 'C');
+}
+
+/* The end of the statement that starts `rest`, or NULL if that cannot be seen. */
+static const struct reference *end_of_statement(const struct plan *plan, struct step rest) {
+  enum {
+    ATEXIT_ARGUMENTS = 3
+  };
+  for (const struct reference *end = rest.first + 1; end <= rest.end; end++) {
+    if (refers_to(plan, end - 1, "__cxa_atexit"))
+      return end[-1].use == USE_CALL ? end : NULL;
+    if (!completes_variable(plan, (struct step){rest.first, end}))
+      continue;
+    while (end < rest.end && end->use == USE_CALL && is_special_member(target_name(plan, end), 'D'))
+      end++;
+    bool is_registered = rest.end - end > ATEXIT_ARGUMENTS &&
+                         refers_to(plan, end, "__dso_handle") &&
+                         refers_to(plan, end + ATEXIT_ARGUMENTS, "__cxa_atexit");
+    return is_registered ? end + ATEXIT_ARGUMENTS + 1 : end;
+  }
+  return NULL;
+}
+
+/* Puts a jump in place of the step's first instruction that has a field: those before it only load
+ * registers. `*at` is an instruction no later than that one, and moves to the step's end. */
+static bool skip_statement(struct plan *plan, struct step step, uint64_t *at) {
+  enum {
+    JUMP = 0xe9,
+    JUMP_BYTES = 5
+  };
+  const struct version *function = step.first->from;
+  uint8_t *code = graph_edit_content(plan->graph, function->block);
+  uint64_t end = step.end[-1].offset + step.end[-1].length;
+  if (!code)
+    return false;
+  struct x86_instruction instruction;
+  while (x86_decode((struct bytes){code + *at, end - *at}, &instruction) &&
+         *at + instruction.length <= step.first->offset)
+    *at += instruction.length;
+  if (*at >= step.first->offset || *at + JUMP_BYTES > end)
+    return graph_fail_at(plan->graph, GRAFT_ERROR_UNSUPPORTED, function->block, *at,
+                         "cannot skip this initialiser, which has run before");
+  code[*at] = JUMP;
+  store32(code + *at + 1, (uint32_t)(end - *at - JUMP_BYTES));
+  edge_at(plan->graph, step.first->edge)->kind = GRAFT_EDGE_KEEP_ALIVE;
+  *at = end;
+  return true;
+}
+
+static bool disable(struct plan *plan, const struct version *function) {
+  enum {
+    RETURN = 0xc3
+  };
+  uint8_t *code = graph_edit_content(plan->graph, function->block);
+  if (code && function->size.most)
+    code[function->offset] = RETURN;
+  return code != NULL;
+}
+
+static bool select_statements(struct plan *plan, const struct version *function) {
+  struct step rest = whole(plan, function);
+  uint64_t at = function->offset;
+  const struct version *added = NULL;
+  bool must_run = false;
+  bool runs_any = false;
+  for (const struct reference *end; (end = end_of_statement(plan, rest)); rest.first = end) {
+    struct step statement = {rest.first, end};
+    struct verdict verdict = {0};
+    weigh(plan, statement, &verdict);
+    if (!judge(plan, function->part, verdict, &must_run) ||
+        (!must_run && !skip_statement(plan, statement, &at)))
+      return false;
+    added = verdict.added ? verdict.added : added;
+    runs_any |= must_run;
+  }
+  /* What is left handles exceptions, or is a statement with no end in sight. */
+  struct verdict verdict = {0};
+  weigh(plan, rest, &verdict);
+  if (!judge(plan, function->part, verdict, &must_run))
+    return false;
+  if (verdict.constructed && added)
+    return fail_mixed(plan, added);
+  return runs_any || must_run || disable(plan, function);
+}
+
+/* ---- Functions ---- */
+
+static bool select_function(struct plan *plan, const struct version *function) {
+  if (function->part->is_from_gcc && !function->part->is_optimised)
+    return select_statements(plan, function);
+  struct verdict verdict = {0};
+  bool must_run = false;
+  weigh(plan, whole(plan, function), &verdict);
+  return judge(plan, function->part, verdict, &must_run) && (must_run || disable(plan, function));
+}
+
+/* An entry either does the work, or calls the functions that do. */
+static bool select_entry(struct plan *plan, const struct version *entry) {
+  struct step all = whole(plan, entry);
+  bool only_calls = true;
+  for (const struct reference *reference = all.first; reference < all.end; reference++)
+    only_calls &=
+        is_call_to_initialiser(reference) || refers_to(plan, reference, "__stack_chk_fail");
+  if (only_calls) {
+    for (const struct reference *call = all.first; call < all.end; call++)
+      if (is_call_to_initialiser(call) && !select_function(plan, call->to))
+        return false;
+    return true;
+  }
+  struct verdict verdict = {0};
+  bool must_run = false;
+  weigh(plan, all, &verdict);
+  for (const struct reference *call = all.first; call < all.end; call++)
+    if (is_call_to_initialiser(call))
+      weigh(plan, whole(plan, call->to), &verdict);
+  return judge(plan, entry->part, verdict, &must_run) && (must_run || disable(plan, entry));
+}
+
+static bool select_table_entry(struct plan *plan, const struct reference *reference) {
+  graft_graph *graph = plan->graph;
+  const struct version *function = reference->to;
+  if (function && is_generated_initialiser(function->name))
+    return select_entry(plan, function);
+  bool is_new = function && function->fate == FATE_NEW;
+  if (is_new || part_of_block(plan, reference->edge.block)->is_new) {
+    plan->has_initialisers_to_run = true;
+    return true;
+  }
+  uint8_t *table = graph_edit_content(graph, reference->edge.block);
+  struct edge *edge = edge_at(graph, reference->edge);
+  if (table)
+    memset(table + edge->offset, 0, graph->arch->edge_kinds[edge->kind].width);
+  edge->kind = GRAFT_EDGE_KEEP_ALIVE;
+  return table != NULL;
+}
+
+/* Each thread initialises all of a file's thread-locals at once, and notes that in one guard. */
+static bool check_thread_initialiser(struct plan *plan, const struct reference *reference,
+                                     const bool *has_kept_guard) {
+  const struct version *variable = variable_of(reference);
+  if (!variable || variable->fate != FATE_NEW ||
+      (variable->flags & (GRAFT_SYMBOL_THREAD_LOCAL | GRAFT_SYMBOL_WEAK)) !=
+          GRAFT_SYMBOL_THREAD_LOCAL ||
+      !has_kept_guard[variable->part->object] || after_prefix(variable->name, "_ZZ") ||
+      !(is_generated_initialiser(reference->from->name) ||
+        after_prefix(reference->from->name, "__tls_init") ||
+        after_prefix(reference->from->name, "_ZTH")))
+    return true;
+  graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, variable->part->object,
+                "cannot initialise the new thread-local '%s' in threads that have initialised the "
+                "file's others",
+                variable->name);
+  return error_hint(&plan->graph->error, "make it a function's static thread_local");
+}
+
+bool select_initialisers(struct plan *plan) {
+  graft_graph *graph = plan->graph;
+  bool *has_kept_guard = arena_array(graph->arena, graph->objects.count + (size_t)1, 1, 0);
+  if (!has_kept_guard)
+    return false;
+  VECTOR_FOR_EACH (version, &plan->versions)
+    if (version->fate == FATE_KEPT && strcmp(version->name, "__tls_guard") == 0)
+      has_kept_guard[version->part->object] = true;
+  VECTOR_FOR_EACH (reference, &plan->references) {
+    graft_section section = graph->blocks.items[reference->edge.block].section;
+    bool is_in_table = section == SECTION_PREINIT_ARRAY || section == SECTION_INIT_ARRAY ||
+                       section == SECTION_FINI_ARRAY;
+    if (is_in_table ? !select_table_entry(plan, reference)
+                    : reference->from && !check_thread_initialiser(plan, reference, has_kept_guard))
+      return false;
+  }
+  /* Fragments of .init and .fini have no names to go by. */
+  for (graft_block i = 0; i < plan->block_count; i++) {
+    struct block *block = &graph->blocks.items[i];
+    const struct part *part = part_of_block(plan, i);
+    if (block->section <= SECTION_FINI && part && !part->is_new) {
+      block->flags = (block->flags & ~BLOCK_RETAINED) | BLOCK_DISCARDABLE;
+      graph->has_discardable_blocks = true;
+    }
+  }
+  return true;
+}

@@ -1,0 +1,195 @@
+/* Finding out what each edge of a part refers to.
+ *
+ * Relocations alone do not tell. Within one section the assembler resolves a call or a function's
+ * address itself, and leaves none. And a static is named as its section plus an addend, which is
+ * short by however many bytes the instruction has after the field. Decoding each function gives the
+ * missing edges, the exact destinations, and what is done with them. */
+#include "feature/reload/plan.h"
+
+#include <stdlib.h>
+
+/* What is known of the field that starts at one byte of code. */
+struct field {
+  uint8_t has_edge : 1;
+  uint8_t use : 3;    /* an operand_use */
+  uint8_t length : 4; /* to the end of the instruction; zero unless it is a distance */
+};
+
+struct scan {
+  struct plan *plan;
+  graft_block block;
+  struct field *fields; /* NULL unless the block is code */
+};
+
+static bool starts_with_frame(struct bytes code) {
+  static const char endbr64[] = "\xf3\x0f\x1e\xfa";
+  if (bytes_start_with(code, endbr64, 4))
+    bytes_slice(code, 4, code.size - 4, &code);
+  return bytes_start_with(code, "\x55\x48\x89\xe5", 4); /* push %rbp; mov %rsp, %rbp */
+}
+
+/* Adds the edge that the assembler left out, if the instruction refers to a function. */
+static bool recover_edge(struct scan *scan, const struct version *function, uint64_t start,
+                         struct x86_instruction instruction) {
+  graft_graph *graph = scan->plan->graph;
+  uint64_t offset = start + instruction.field;
+  const uint8_t *field = graph->blocks.items[scan->block].content + offset;
+  int64_t distance = instruction.width == 1 ? (int8_t)*field : (int32_t)load32(field);
+  int64_t destination = (int64_t)(start + instruction.length) + distance;
+  bool is_within = (uint64_t)destination - function->offset < function->size.most;
+  if ((is_within && (instruction.use == USE_JUMP || function->finds_got)) ||
+      instruction.use == USE_ACCESS || instruction.use == USE_STORE)
+    return true;
+  const struct version *callee = version_at(scan->plan, scan->block, destination);
+  if (!callee || (int64_t)callee->offset != destination)
+    return true;
+  graft_symbol place = graph_add_anonymous(graph, scan->block, callee->offset);
+  /* A short jump cannot be redirected, but it still shows who calls whom. */
+  graft_edge_kind kind = instruction.width == 1           ? GRAFT_EDGE_KEEP_ALIVE
+                         : instruction.use == USE_ADDRESS ? GRAFT_EDGE_DELTA32
+                                                          : GRAFT_X86_BRANCH32;
+  return place != GRAFT_NONE &&
+         graph_add_edge(graph, scan->block,
+                        (struct edge){(uint32_t)offset, kind, place, -(int64_t)instruction.width});
+}
+
+static bool scan_function(struct scan *scan, struct version *function) {
+  const uint8_t *code = scan->plan->graph->blocks.items[scan->block].content;
+  uint64_t end = function->offset + function->size.most;
+  bool has_padding = false;
+  if (!starts_with_frame((struct bytes){code + function->offset, function->size.most}) &&
+      !after_prefix(function->name, "__clang_") && !after_prefix(function->name, "_ZT"))
+    function->part->is_optimised = true;
+  struct x86_instruction instruction;
+  for (uint64_t at = function->offset; at < end; at += instruction.length) {
+    if (!x86_decode((struct bytes){code + at, end - at}, &instruction)) {
+      /* In Mach-O this is a jump table. In ELF, the rest may take a function's address unseen. */
+      scan->plan->must_pin |=
+          scan->plan->graph->objects.items[function->part->object].format == FORMAT_ELF;
+      return true;
+    }
+    has_padding |= instruction.is_padding;
+    function->calls_outside |= instruction.is_indirect_call;
+    if (!instruction.width)
+      continue;
+    struct field *field = &scan->fields[at + instruction.field];
+    /* Only an optimiser aligns a loop. */
+    function->part->is_optimised |= has_padding && instruction.use == USE_JUMP &&
+                                    !field->has_edge && (code[at + instruction.length - 1] & 0x80);
+    field->use = instruction.use;
+    field->length = instruction.length - instruction.field;
+    if (!field->has_edge && !recover_edge(scan, function, at, instruction))
+      return false;
+  }
+  return true;
+}
+
+static bool scan_code(struct scan *scan) {
+  struct plan *plan = scan->plan;
+  const struct block *block = &plan->graph->blocks.items[scan->block];
+  scan->fields = arena_array(plan->graph->arena, block->size + 1, sizeof *scan->fields, 0);
+  if (!scan->fields)
+    return false;
+  for (uint32_t i = 0; i < block->edge_count; i++) {
+    const struct edge *edge = &block_edges(plan->graph, block)[i];
+    scan->fields[edge->offset].has_edge = true;
+    struct version *function =
+        edge->kind == GRAFT_EDGE_DELTA64 ? version_at(plan, scan->block, edge->offset) : NULL;
+    if (function)
+      function->finds_got = true;
+  }
+  uint64_t scanned = 0;
+  for (struct version *function = first_version_in(plan, scan->block);
+       function < end_of_versions_in(plan, scan->block); function++) {
+    if (function->offset < scanned || !function->size.most)
+      continue;
+    scanned = function->offset + function->size.most;
+    if (!scan_function(scan, function))
+      return false;
+  }
+  return true;
+}
+
+static struct reference describe(const struct scan *scan, uint32_t index) {
+  const struct plan *plan = scan->plan;
+  struct reference reference = {.edge = {scan->block, index}, .block = GRAFT_NONE};
+  const struct edge *edge = edge_at(plan->graph, reference.edge);
+  const struct symbol *target = &plan->graph->symbols.items[edge->target];
+  reference.offset = edge->offset;
+  if (scan->fields) {
+    reference.from = version_at(plan, scan->block, edge->offset);
+    reference.use = scan->fields[edge->offset].use;
+    reference.length = scan->fields[edge->offset].length;
+  }
+  if (target->kind != GRAFT_SYMBOL_DEFINED || !part_of_block(plan, target->place))
+    return reference;
+  reference.block = target->place;
+  reference.destination = (int64_t)(target->value + (uint64_t)edge->addend + reference.length);
+  reference.to = edge->target < plan->symbol_count ? plan->version_of_symbol[edge->target] : NULL;
+  reference.is_by_name = reference.to != NULL;
+  if (!reference.to)
+    reference.to = version_at(plan, reference.block, reference.destination);
+  return reference;
+}
+
+static int compare_offsets(const void *left, const void *right) {
+  const struct reference *a = left;
+  const struct reference *b = right;
+  return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+static void note_user(struct users *users, const struct version *function) {
+  /* A clone, such as f.isra.0, counts as f. */
+  uint32_t hash = name_sized(function->name, strcspn(function->name, ".")).hash;
+  for (uint32_t i = 0; i < users->count; i++)
+    if (users->hashes[i] == hash)
+      return;
+  if (users->count < COUNT_OF(users->hashes))
+    users->hashes[users->count++] = hash;
+}
+
+static void note_in_function(const struct reference *reference, uint32_t index) {
+  struct version *function = reference->from;
+  struct version *to = reference->to;
+  if (!function->reference_count)
+    function->first_reference = index;
+  function->reference_count = index + 1 - function->first_reference;
+  if (to && to->kind == ITEM_VARIABLE)
+    note_user(&to->users, function);
+  bool is_tail_call = reference->use == USE_JUMP && to != function;
+  if (reference->use == USE_CALL || is_tail_call)
+    function->calls_outside |= !to || to->part != function->part;
+  /* C++ thunks end that way at any level. */
+  if (is_tail_call && !after_prefix(function->name, "_ZT"))
+    function->part->is_optimised = true;
+}
+
+static bool survey_block(struct plan *plan, graft_block index) {
+  const graft_graph *graph = plan->graph;
+  const struct block *block = &graph->blocks.items[index];
+  struct scan scan = {.plan = plan, .block = index};
+  if (block_protection(graph, block) == GRAFT_CODE && block->content && !scan_code(&scan))
+    return false;
+  if (!block->edge_count)
+    return true;
+  if (!VECTOR_RESERVE(graph->arena, &plan->references, block->edge_count))
+    return false;
+  struct reference *references = plan->references.items + plan->references.count;
+  for (uint32_t i = 0; i < block->edge_count; i++)
+    references[i] = describe(&scan, i);
+  qsort(references, block->edge_count, sizeof *references, compare_offsets);
+  for (uint32_t i = 0; i < block->edge_count; i++)
+    if (references[i].from)
+      note_in_function(&references[i], plan->references.count + i);
+  plan->references.count += block->edge_count;
+  return true;
+}
+
+bool survey_references(struct plan *plan) {
+  if (!VECTOR_RESERVE(plan->graph->arena, &plan->references, 1))
+    return false;
+  for (graft_block i = 0; i < plan->block_count; i++)
+    if (part_of_block(plan, i) && !survey_block(plan, i))
+      return false;
+  return true;
+}

@@ -1,0 +1,245 @@
+/* The ELF reader's driver: checks the file's tables, then runs the steps in order. Sections become
+ * blocks, symbols symbols, and relocations edges. */
+#include "format/elf/elf.h"
+
+#include "format/elf/eh_frame.h"
+#include "format/format.h"
+#include "format/size_budget.h"
+#include "graph/describe.h"
+
+static const struct elf_machine *const machines[] = {&elf_x86_64, &elf_bpf};
+
+bool elf_malformed(struct elf_reader *reader, const char *format, ...) {
+  graft_graph *graph = reader->graph;
+  if (!graph)
+    return false;
+  graph_fail_in(graph, GRAFT_ERROR_MALFORMED, reader->object, "damaged ELF object: ");
+  va_list arguments;
+  va_start(arguments, format);
+  error_append_list(&graph->error, format, arguments);
+  va_end(arguments);
+  return error_hint(&graph->error, "build it again, and check that it was written in full");
+}
+
+const char *elf_section_label(const struct elf_reader *reader, const Elf64_Shdr *header) {
+  const char *name = elf_string(reader->section_names, header->sh_name);
+  return name ? name : "<unnamed>";
+}
+
+bool elf_section_bytes(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes) {
+  return bytes_slice(reader->bytes, header->sh_offset, header->sh_size, bytes) ||
+         elf_malformed(reader, "section '%s' is truncated", elf_section_label(reader, header));
+}
+
+static bool refuse(struct elf_reader *reader, const char *what, const char *remedy) {
+  graph_fail_in(reader->graph, GRAFT_ERROR_UNSUPPORTED, reader->object, "%s", what);
+  return error_hint(&reader->graph->error, "%s", remedy);
+}
+
+static const char *machine_name(unsigned number) {
+  switch (number) {
+  case EM_AARCH64:
+    return "AArch64";
+  case EM_RISCV:
+    return "RISC-V";
+  case EM_PPC64:
+    return "PowerPC";
+  default:
+    return "another processor";
+  }
+}
+
+static bool choose_machine(struct elf_reader *reader) {
+  static const char recompile[] = "compile it for x86-64, or for little-endian BPF";
+  Elf64_Ehdr header;
+  if (!bytes_read(reader->bytes, 0, &header, sizeof header))
+    return elf_malformed(reader, "its header is truncated");
+  if (header.e_ident[EI_DATA] == ELFDATA2MSB)
+    return refuse(reader, "is a big-endian object", recompile);
+  if (header.e_ident[EI_CLASS] == ELFCLASS32)
+    return refuse(reader, "is a 32-bit object", recompile);
+  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB)
+    return elf_malformed(reader, "its class or byte order is unknown");
+  if (format_is_shared_library(reader->bytes))
+    return refuse(reader, "is a shared library, not a relocatable object",
+                  "pass what the compiler writes with -c, or add the library as a file");
+  if (header.e_type != ET_REL)
+    return refuse(reader, "is an executable or a core file, not a relocatable object",
+                  "pass what the compiler writes with -c");
+  for (size_t i = 0; i < COUNT_OF(machines); i++)
+    if (machines[i]->number == header.e_machine)
+      reader->machine = machines[i];
+  if (reader->machine)
+    return arch_select(reader->graph, reader->machine->arch, reader->object);
+  graph_fail_in(reader->graph, GRAFT_ERROR_UNSUPPORTED, reader->object,
+                "is for the wrong machine: %s (e_machine %u)", machine_name(header.e_machine),
+                header.e_machine);
+  return error_hint(&reader->graph->error, recompile);
+}
+
+static bool read_string_table(struct elf_reader *reader, uint32_t index, struct bytes *table) {
+  if (index >= reader->section_count)
+    return elf_malformed(reader, "string table %u does not exist", index);
+  Elf64_Shdr header = elf_section(reader, index);
+  struct bytes bytes;
+  if (!elf_section_bytes(reader, &header, &bytes))
+    return false;
+  if (header.sh_type != SHT_STRTAB || !bytes.size || bytes.data[bytes.size - 1])
+    return elf_malformed(reader, "section %u is not a string table", index);
+  *table = bytes;
+  return true;
+}
+
+static bool read_section_table(struct elf_reader *reader) {
+  Elf64_Ehdr header;
+  Elf64_Shdr first;
+  if (!bytes_read(reader->bytes, 0, &header, sizeof header) ||
+      !bytes_read(reader->bytes, header.e_shoff, &first, sizeof first))
+    return elf_malformed(reader, "it is truncated before its section headers");
+  if (!header.e_shoff || header.e_shentsize != sizeof first)
+    return elf_malformed(reader, "it has no usable section headers");
+  /* Numbers too large for the ELF header are kept in the first section header. */
+  uint64_t count = header.e_shnum ? header.e_shnum : first.sh_size;
+  uint32_t names = header.e_shstrndx == SHN_XINDEX ? first.sh_link : header.e_shstrndx;
+  if (count > INT32_MAX || !range_fits(header.e_shoff, count * sizeof first, reader->bytes.size))
+    return elf_malformed(reader, "its section headers are truncated");
+  reader->section_headers = reader->bytes.data + header.e_shoff;
+  reader->section_count = (uint32_t)count;
+  return read_string_table(reader, names, &reader->section_names);
+}
+
+static bool read_symbol_table(struct elf_reader *reader, const Elf64_Shdr *header) {
+  struct bytes table;
+  if (reader->symbol_table)
+    return elf_malformed(reader, "it has two symbol tables");
+  if (!elf_section_bytes(reader, header, &table))
+    return false;
+  uint64_t count = table.size / sizeof(Elf64_Sym);
+  if (table.size % sizeof(Elf64_Sym) || count > INT32_MAX || header->sh_info > count ||
+      (count && !header->sh_info))
+    return elf_malformed(reader, "its symbol table's sizes disagree");
+  prefetch_start(table);
+  reader->symbol_table = table.data;
+  reader->symbol_count = (uint32_t)count;
+  reader->first_global = header->sh_info;
+  return read_string_table(reader, header->sh_link, &reader->symbol_names);
+}
+
+bool elf_find_tables(struct elf_reader *reader) {
+  if (!read_section_table(reader))
+    return false;
+  /* The symbol table is near the end, and only an object with many sections has the other. */
+  bool has_many = reader->section_count >= SHN_LORESERVE;
+  for (uint32_t i = reader->section_count - 1; i && (!reader->symbol_table || has_many); i--) {
+    uint32_t type = elf_section(reader, i).sh_type;
+    if (type != SHT_SYMTAB && type != SHT_SYMTAB_SHNDX)
+      continue;
+    Elf64_Shdr header = elf_section(reader, i);
+    if (type == SHT_SYMTAB ? !read_symbol_table(reader, &header)
+                           : !elf_section_bytes(reader, &header, &reader->extended_indices))
+      return false;
+  }
+  return true;
+}
+
+static bool check_names(struct elf_reader *reader) {
+  struct named_records sections = {reader->section_headers, reader->section_count,
+                                   sizeof(Elf64_Shdr), reader->section_names};
+  struct named_records symbols = {reader->symbol_table, reader->symbol_count, sizeof(Elf64_Sym),
+                                  reader->symbol_names};
+  reader->signature_allowance = allowance_for_names(reader->bytes.size);
+  return (names_fit_size_budget(sections, reader->bytes.size) &&
+          names_fit_size_budget(symbols, reader->bytes.size)) ||
+         elf_malformed(reader, NAMES_OUT_OF_PROPORTION);
+}
+
+static bool read_relocations(struct elf_reader *reader) {
+  /* Growing the array once, with a share for unwind records and GOT slots, spares copying it. */
+  size_t edges = min_u64(reader->relocation_bytes, reader->bytes.size) / sizeof(Elf64_Rela);
+  if (!VECTOR_RESERVE(reader->graph->arena, &reader->graph->edges, edges + edges / 8 + 8))
+    return false;
+  VECTOR_FOR_EACH (index, &reader->relocation_sections) {
+    Elf64_Shdr header = elf_section(reader, *index);
+    graft_block block = reader->blocks[header.sh_info];
+    struct bytes relocations;
+    if (block >= ELF_DISCARDED || !header.sh_size)
+      continue;
+    const struct block *target = &reader->graph->blocks.items[block];
+    if (!target->content || target->edge_count)
+      return elf_malformed(reader, "'%s' relocates zero fill, or a section that another does",
+                           elf_section_label(reader, &header));
+    if (!elf_section_bytes(reader, &header, &relocations) ||
+        !reader->machine->read_relocations(reader, &header, relocations, block))
+      return false;
+  }
+  return true;
+}
+
+/* .ctors and .dtors run in the opposite order to the arrays that they join. */
+static bool reverse_table(struct elf_reader *reader, graft_block index) {
+  uint8_t *content = graph_edit_content(reader->graph, index);
+  const struct block *block = &reader->graph->blocks.items[index];
+  if (!content)
+    return false;
+  for (uint64_t low = 0; 2 * low + 8 < block->size; low += 8) {
+    uint8_t *high = content + block->size - 8 - low;
+    uint64_t entry = load64(high);
+    store64(high, load64(content + low));
+    store64(content + low, entry);
+  }
+  for (uint32_t i = 0; i < block->edge_count; i++) {
+    struct edge *edge = &block_edges(reader->graph, block)[i];
+    if (edge->kind != GRAFT_EDGE_POINTER64 || edge->offset % 8)
+      return elf_malformed(reader, "'%s' is not a table of pointers", block->input_name);
+    edge->offset = (uint32_t)(block->size - 8 - edge->offset);
+  }
+  return true;
+}
+
+static bool finish_special_sections(struct elf_reader *reader) {
+  VECTOR_FOR_EACH (block, &reader->reversed_tables)
+    if (!reverse_table(reader, *block))
+      return false;
+  VECTOR_FOR_EACH (block, &reader->eh_frames)
+    if (!eh_frame_split(reader->graph, *block))
+      return false;
+  return true;
+}
+
+bool elf_read(graft_graph *graph, graft_object object) {
+  struct elf_reader reader = {graph, object, .bytes = graph->objects.items[object].bytes};
+  uint32_t relocation_sections[16];
+  graft_block eh_frames[1];
+  VECTOR_START_IN(&reader.relocation_sections, relocation_sections);
+  VECTOR_START_IN(&reader.eh_frames, eh_frames);
+  graph->objects.items[object].format = FORMAT_ELF;
+  if (!choose_machine(&reader) || !elf_find_tables(&reader) || !check_names(&reader))
+    return false;
+  reader.blocks = arena_array(graph->arena, reader.section_count, sizeof(graft_block), 0xff);
+  if (!reader.blocks || !elf_read_sections(&reader))
+    return false;
+  if (reader.machine->read_contents)
+    return reader.machine->read_contents(&reader);
+  if (!elf_read_symbols(&reader))
+    return false;
+  graph->objects.items[object].section_blocks = reader.blocks;
+  graph->objects.items[object].symbols = reader.symbols;
+  return read_relocations(&reader) && finish_special_sections(&reader);
+}
+
+bool elf_list_data(struct bytes bytes, struct arena *arena, struct name_table *names) {
+  struct elf_reader reader = {.bytes = bytes};
+  if (!bytes_start_with(bytes, ELFMAG, SELFMAG) || !elf_find_tables(&reader) ||
+      !check_names(&reader))
+    return true;
+  for (uint32_t i = reader.first_global; i < reader.symbol_count; i++) {
+    Elf64_Sym symbol = elf_symbol(&reader, i);
+    const char *text = elf_string(reader.symbol_names, symbol.st_name);
+    bool is_data = ELF64_ST_BIND(symbol.st_info) == STB_GLOBAL &&
+                   ELF64_ST_TYPE(symbol.st_info) != STT_FUNC && symbol.st_shndx != SHN_UNDEF &&
+                   elf_symbol_section(&reader, i, &symbol) < reader.section_count;
+    if (text && is_data && names_enter(names, arena, name_of(text)) == GRAFT_NONE)
+      return false;
+  }
+  return true;
+}

@@ -1,0 +1,118 @@
+/* Reading ELF relocatable objects. */
+#ifndef GRAFT_FORMAT_ELF_ELF_H
+#define GRAFT_FORMAT_ELF_ELF_H
+
+#include "graph/arch.h"
+
+#include <elf.h>
+
+bool elf_read(graft_graph *graph, graft_object object);
+
+/* Enters the names that the object gives real data, rather than a common or a function. Anything
+ * but a sound ELF object has none. False only with the arena's error. */
+bool elf_list_data(struct bytes bytes, struct arena *arena, struct name_table *names);
+
+/* ---- Shared by the parts of the reader ---- */
+
+enum {
+  ELF_SHT_CREL = 0x40000014
+};
+
+struct elf_reader;
+
+/* What differs between processors. */
+struct elf_machine {
+  uint16_t number; /* e_machine */
+  const struct arch *arch;
+  /* Makes `block`'s edges from a section of type SHT_REL, SHT_RELA or ELF_SHT_CREL. */
+  bool (*read_relocations)(struct elf_reader *reader, const Elf64_Shdr *header,
+                           struct bytes relocations, graft_block block);
+
+  /* May be NULL. Once sections are blocks, reads symbols and relocations in its own way. */
+  bool (*read_contents)(struct elf_reader *reader);
+  /* May be NULL. Whether the global of that index is to be kept out of the link. */
+  bool (*is_private)(const struct elf_reader *reader, uint32_t index);
+};
+
+extern const struct elf_machine elf_x86_64, elf_bpf;
+
+struct elf_reader {
+  graft_graph *graph;
+  graft_object object;
+  const struct elf_machine *machine;
+  struct bytes bytes;
+
+  /* Checked to lie in the file. The string tables end with a NUL. */
+  const uint8_t *section_headers;
+  uint32_t section_count;
+  struct bytes section_names;
+  const uint8_t *symbol_table;
+  uint32_t symbol_count;
+  uint32_t first_global;
+  bool has_versions; /* some global's name has an @ */
+  struct bytes symbol_names;
+  struct bytes extended_indices;
+
+  graft_block *blocks;   /* by section index; ELF_NO_BLOCK or ELF_DISCARDED if it has none */
+  graft_symbol *symbols; /* by symbol index; GRAFT_NONE until elf_missing_symbol makes one */
+  VECTOR(uint32_t) relocation_sections;
+  uint64_t relocation_bytes;    /* of those that apply to loaded sections */
+  uint64_t signature_allowance; /* for the names of groups; see proportion.h */
+  bool has_thread_data;
+  VECTOR(graft_block) eh_frames;
+  VECTOR(graft_block) reversed_tables; /* .ctors and .dtors */
+};
+
+#define ELF_NO_BLOCK GRAFT_NONE
+#define ELF_DISCARDED (GRAFT_NONE - 1) /* another object's copy of its COMDAT group was chosen */
+
+/* The indices must be in range. */
+static inline Elf64_Shdr elf_section(const struct elf_reader *reader, uint32_t index) {
+  Elf64_Shdr header;
+  prefetch_ahead(reader->section_headers + index * sizeof header);
+  memcpy(&header, reader->section_headers + index * sizeof header, sizeof header);
+  return header;
+}
+
+static inline Elf64_Sym elf_symbol(const struct elf_reader *reader, uint32_t index) {
+  const uint8_t *bytes = reader->symbol_table + index * sizeof(Elf64_Sym);
+  prefetch_ahead(bytes);
+  /* Field by field, so that they stay in registers. */
+  return (Elf64_Sym){load32(bytes),     bytes[4],          bytes[5],
+                     load16(bytes + 6), load64(bytes + 8), load64(bytes + 16)};
+}
+
+/* NULL if the offset is out of range. */
+static inline const char *elf_string(struct bytes table, uint32_t offset) {
+  return offset < table.size ? (const char *)table.data + offset : NULL;
+}
+
+/* The index of the section that a symbol is in; out of range if it is in none. */
+static inline uint32_t elf_symbol_section(const struct elf_reader *reader, uint32_t index,
+                                          const Elf64_Sym *symbol) {
+  uint32_t section = UINT32_MAX;
+  if (LIKELY(symbol->st_shndx < SHN_LORESERVE))
+    return symbol->st_shndx;
+  if (symbol->st_shndx == SHN_XINDEX)
+    bytes_read(reader->extended_indices, (uint64_t)index * 4, &section, 4);
+  return section;
+}
+
+/* For messages: never NULL. */
+const char *elf_section_label(const struct elf_reader *reader, const Elf64_Shdr *header);
+bool elf_section_bytes(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes);
+PRINTF_LIKE(2) bool elf_malformed(struct elf_reader *reader, const char *format, ...);
+
+bool elf_find_tables(struct elf_reader *reader);
+
+bool elf_read_sections(struct elf_reader *reader);
+bool elf_read_symbols(struct elf_reader *reader);
+
+/* Turns the bytes of any x86-64 relocation section into whole Elf64_Rela records. */
+bool elf_x86_64_as_rela(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes);
+
+/* The target for a relocation in `block` whose symbol is not in the graph: the null symbol, or a
+ * local of a section that is not linked. */
+graft_symbol elf_missing_symbol(struct elf_reader *reader, uint32_t index, graft_block block);
+
+#endif

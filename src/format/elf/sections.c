@@ -1,0 +1,328 @@
+/* ELF sections to blocks: one block for each section that is loaded, in the graph section where a
+ * native linker would put it. */
+#include "format/elf/elf.h"
+
+#include "format/size_budget.h"
+#include "graph/describe.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+  ELF_SHT_GNU_SFRAME = 0x6ffffff4,
+  DEFAULT_PRIORITY = 65535,
+  LAST_PRIORITY = 1 << 30, /* also that of a suffix that is no number */
+};
+
+/* Sets *is_ours unless an earlier object has the group of that name. */
+static bool claim_group(struct elf_reader *reader, const char *signature, bool *is_ours) {
+  graft_graph *graph = reader->graph;
+  struct name measured = name_of(signature);
+  if (!spend(&reader->signature_allowance, measured.length))
+    return elf_malformed(reader, NAMES_OUT_OF_PROPORTION);
+  uint32_t name = names_enter(&graph->names, graph->arena, measured);
+  if (name == GRAFT_NONE)
+    return false;
+  graft_object *winner = &graph->names.entries.items[name].group;
+  if (*winner == GRAFT_NONE)
+    *winner = reader->object;
+  *is_ours = *winner == reader->object;
+  return true;
+}
+
+static const char *group_signature(const struct elf_reader *reader, uint32_t symbol_index) {
+  if (symbol_index >= reader->symbol_count)
+    return NULL;
+  Elf64_Sym symbol = elf_symbol(reader, symbol_index);
+  if (ELF64_ST_TYPE(symbol.st_info) != STT_SECTION)
+    return elf_string(reader->symbol_names, symbol.st_name);
+  uint32_t section = elf_symbol_section(reader, symbol_index, &symbol);
+  return section < reader->section_count
+             ? elf_string(reader->section_names, elf_section(reader, section).sh_name)
+             : NULL;
+}
+
+/* The section may have its block already. */
+static void discard_section(struct elf_reader *reader, uint32_t index) {
+  if (reader->blocks[index] < ELF_DISCARDED)
+    reader->graph->blocks.items[reader->blocks[index]].size = 0;
+  reader->blocks[index] = ELF_DISCARDED;
+}
+
+static bool choose_group(struct elf_reader *reader, const Elf64_Shdr *header) {
+  const char *signature = group_signature(reader, header->sh_info);
+  struct bytes words;
+  bool is_ours = true;
+  if (!elf_section_bytes(reader, header, &words))
+    return false;
+  if (!signature || words.size < 4 || words.size % 4)
+    return elf_malformed(reader, "a section group has no signature or no flags");
+  if ((load32(words.data) & GRP_COMDAT) && !claim_group(reader, signature, &is_ours))
+    return false;
+  for (size_t at = 4; !is_ours && at < words.size; at += 4) {
+    uint32_t member = load32(words.data + at);
+    if (member >= reader->section_count)
+      return elf_malformed(reader, "group '%s' has a member that does not exist", signature);
+    discard_section(reader, member);
+  }
+  return true;
+}
+
+/* Whether `name` is `family`, or `family` and a dot and more. */
+__attribute__((always_inline)) static inline bool is_in_family(const char *name,
+                                                               const char *family) {
+  size_t length = strlen(family);
+#pragma GCC unroll 8
+  for (size_t i = 0; i < length; i++)
+    if (name[i] != family[i])
+      return false;
+  return name[length] == '\0' || name[length] == '.';
+}
+
+/* The standard section for one of the names that compilers use, or GRAFT_NONE. */
+static graft_section standard_section(const char *name, const Elf64_Shdr *header) {
+  bool is_zero_fill = header->sh_type == SHT_NOBITS;
+  if (header->sh_flags & SHF_TLS)
+    return is_zero_fill ? SECTION_TBSS : SECTION_TDATA;
+  if (header->sh_flags & SHF_EXECINSTR)
+    return is_in_family(name, ".text") || is_in_family(name, ".ltext") ? SECTION_TEXT : GRAFT_NONE;
+  if (!(header->sh_flags & SHF_WRITE) &&
+      (is_in_family(name, ".rodata") || is_in_family(name, ".lrodata")))
+    return SECTION_RODATA;
+  if (is_in_family(name, ".data.rel.ro"))
+    return SECTION_RODATA;
+  if (is_in_family(name, ".data"))
+    return SECTION_DATA;
+  if (is_in_family(name, ".bss"))
+    return SECTION_BSS;
+  if (!strcmp(name, ".eh_frame"))
+    return SECTION_EH_FRAME;
+  if (is_in_family(name, ".gcc_except_table") || is_in_family(name, ".ldata.rel.ro"))
+    return SECTION_RODATA;
+  if (is_in_family(name, ".ldata") || is_in_family(name, ".lbss"))
+    return is_zero_fill ? SECTION_LARGE_BSS : SECTION_DATA;
+  if (is_in_family(name, ".init_array") || is_in_family(name, ".ctors"))
+    return SECTION_INIT_ARRAY;
+  if (is_in_family(name, ".fini_array") || is_in_family(name, ".dtors"))
+    return SECTION_FINI_ARRAY;
+  return is_in_family(name, ".preinit_array") ? SECTION_PREINIT_ARRAY : GRAFT_NONE;
+}
+
+static graft_section choose_section(struct elf_reader *reader, const char *name,
+                                    const Elf64_Shdr *header) {
+  graft_section section = standard_section(name, header);
+  if (section != GRAFT_NONE)
+    return section;
+  graft_protection protection = GRAFT_CONSTANTS;
+  if (header->sh_flags & (SHF_EXECINSTR | SHF_WRITE))
+    protection = header->sh_flags & SHF_WRITE ? GRAFT_DATA : GRAFT_CODE;
+  section = graph_section(reader->graph, name, protection);
+  if (section == GRAFT_NONE)
+    error_append(&reader->graph->error, " (met in %s)",
+                 graph_object_name(reader->graph, reader->object));
+  return section;
+}
+
+/* A table named .init_array.N or .fini_array.N has priority N, and .ctors.N or .dtors.N has
+ * 65535 - N. At equal priorities the names decide: .ctors and .dtors come first, then GCC's
+ * numbers, which have leading zeros, and then clang's. */
+static bool add_constructor_table(struct elf_reader *reader, graft_block index) {
+  graft_graph *graph = reader->graph;
+  struct block *block = &graph->blocks.items[index];
+  const char *name = block->input_name;
+  bool is_reversed = is_in_family(name, ".ctors") || is_in_family(name, ".dtors");
+  if (block->size % 8 || (block->size && !block->content))
+    return elf_malformed(reader, "'%s' is not a table of pointers", name);
+  block->flags |= BLOCK_RETAINED;
+  block->alignment_log2 = 3;
+  if (is_reversed && !VECTOR_PUSH(graph->arena, &reader->reversed_tables, index))
+    return false;
+  const char *dot = strchr(name + 1, '.');
+  if (!dot)
+    return true;
+  char *end;
+  uint32_t number = (uint32_t)min_u64(strtoul(dot + 1, &end, 10), LAST_PRIORITY);
+  if (*end)
+    number = LAST_PRIORITY;
+  uint32_t rank = is_reversed && number <= DEFAULT_PRIORITY ? 3 * (DEFAULT_PRIORITY - number)
+                                                            : 3 * number + (dot[1] == '0' ? 1 : 2);
+  return VECTOR_PUSH(graph->arena, &graph->ranked_blocks, (struct ranked_block){index, rank});
+}
+
+static bool note_special_block(struct elf_reader *reader, graft_block index) {
+  struct block *block = &reader->graph->blocks.items[index];
+  switch (block->section) {
+  case SECTION_INIT:
+  case SECTION_FINI:
+    block->flags |= BLOCK_RETAINED;
+    block->alignment_log2 = 0; /* padding would be run */
+    return true;
+  case SECTION_PREINIT_ARRAY:
+  case SECTION_INIT_ARRAY:
+  case SECTION_FINI_ARRAY:
+    return add_constructor_table(reader, index);
+  case SECTION_EH_FRAME:
+    if (!block->content)
+      return true;
+    prefetch_start((struct bytes){block->content, block->size});
+    return VECTOR_PUSH(reader->graph->arena, &reader->eh_frames, index);
+  default:
+    return true;
+  }
+}
+
+static bool refuse_section(struct elf_reader *reader, const Elf64_Shdr *header, const char *why) {
+  return graph_fail_in(reader->graph, GRAFT_ERROR_UNSUPPORTED, reader->object,
+                       "section '%s' (type 0x%x, %" PRIu64 " bytes, alignment %" PRIu64 ") %s",
+                       elf_section_label(reader, header), header->sh_type, header->sh_size,
+                       header->sh_addralign, why);
+}
+
+static bool check_loadable(struct elf_reader *reader, const Elf64_Shdr *header) {
+  uint32_t type = header->sh_type;
+  if (type != SHT_PROGBITS && type != SHT_NOBITS && type != SHT_X86_64_UNWIND && type != SHT_NOTE &&
+      type != SHT_INIT_ARRAY && type != SHT_FINI_ARRAY && type != SHT_PREINIT_ARRAY)
+    return refuse_section(reader, header, "is of a type that graft does not know");
+  if ((header->sh_flags & SHF_WRITE) && (header->sh_flags & SHF_EXECINSTR)) {
+    refuse_section(reader, header, "is both writable and executable");
+    return error_hint(&reader->graph->error, "put its code and its data in separate sections");
+  }
+  if (header->sh_flags & SHF_COMPRESSED)
+    return refuse_section(reader, header, "is loaded, so it cannot be compressed");
+  if (header->sh_addralign & (header->sh_addralign - 1))
+    return refuse_section(reader, header, "has an alignment that is not a power of two");
+  if (header->sh_addralign > (uint64_t)1 << MAX_ALIGNMENT_LOG2)
+    return refuse_section(reader, header, "passes graft's alignment limit of 1 GiB");
+  if (header->sh_size > (type == SHT_NOBITS ? MAX_IMAGE_BYTES : MAX_CONTENT_BYTES))
+    return refuse_section(reader, header,
+                          "passes graft's size limit: 2 GiB of content, or 1 TiB of zero fill");
+  return true;
+}
+
+static bool add_block(struct elf_reader *reader, uint32_t index, const Elf64_Shdr *header,
+                      const char *name) {
+  graft_graph *graph = reader->graph;
+  struct bytes content = {0};
+  if (!check_loadable(reader, header) ||
+      (header->sh_type != SHT_NOBITS && !elf_section_bytes(reader, header, &content)))
+    return false;
+  graft_section section = choose_section(reader, name, header);
+  if (section == GRAFT_NONE)
+    return false;
+  reader->blocks[index] = graph->blocks.count;
+  prefetch_ahead(&graph->blocks.items[graph->blocks.count]);
+  graph->blocks.items[graph->blocks.count++] = (struct block){
+      .content = content.data,
+      .input_name = name,
+      .size = header->sh_size,
+      .section = section,
+      .object = reader->object,
+      .owner = GRAFT_NONE,
+      .input_section = index,
+      .alignment_log2 = header->sh_addralign ? (uint8_t)__builtin_ctzll(header->sh_addralign) : 0,
+      .flags = header->sh_flags & SHF_GNU_RETAIN ? BLOCK_RETAINED : 0,
+  };
+  return note_special_block(reader, reader->blocks[index]);
+}
+
+static bool read_loaded_section(struct elf_reader *reader, uint32_t index, const Elf64_Shdr *header,
+                                const char *name) {
+  /* These describe the object to tools, and nothing reads them in memory. */
+  if ((header->sh_flags & SHF_EXCLUDE) || header->sh_type == ELF_SHT_GNU_SFRAME ||
+      (header->sh_type == SHT_NOTE && after_prefix(name, ".note.gnu.")))
+    return true;
+  /* The forerunner of COMDAT groups. */
+  bool is_ours = true;
+  if (after_prefix(name, ".gnu.linkonce.") && !claim_group(reader, name, &is_ours))
+    return false;
+  if (is_ours)
+    return add_block(reader, index, header, name);
+  reader->blocks[index] = ELF_DISCARDED;
+  return true;
+}
+
+static bool read_unloaded_section(struct elf_reader *reader, uint32_t index,
+                                  const Elf64_Shdr *header, const char *name) {
+  graft_graph *graph = reader->graph;
+  uint32_t type = header->sh_type;
+  if (type == SHT_RELA || type == SHT_REL || type == ELF_SHT_CREL) {
+    if (header->sh_info >= reader->section_count)
+      return elf_malformed(reader, "'%s' relocates a section that does not exist", name);
+    graft_block target = reader->blocks[header->sh_info];
+    if (target < ELF_DISCARDED) {
+      /* Splitting unwind records copies their edges and adds as many. */
+      bool is_unwind = graph->blocks.items[target].section == SECTION_EH_FRAME;
+      reader->relocation_bytes += header->sh_size * (is_unwind ? 3 : 1);
+    }
+    return VECTOR_PUSH(graph->arena, &reader->relocation_sections, index);
+  }
+  if (type == SHT_GROUP) /* it comes before its members, so a loser's get no blocks */
+    return choose_group(reader, header);
+  if ((header->sh_flags & SHF_EXECINSTR) && !strcmp(name, ".note.GNU-stack") &&
+      graph->exec_stack_object == GRAFT_NONE)
+    graph->exec_stack_object = reader->object;
+  if (type == SHT_NULL || type == SHT_SYMTAB || type == SHT_STRTAB || type == SHT_SYMTAB_SHNDX)
+    return true;
+  /* Passing over relocations of a new kind would leave code that looks linked and is not. */
+  bool is_plain = type == SHT_PROGBITS || type == SHT_NOBITS || type == SHT_NOTE;
+  if (!is_plain &&
+      (type < SHT_LOOS || (header->sh_flags & (SHF_INFO_LINK | SHF_OS_NONCONFORMING)) ||
+       after_prefix(name, ".rel") || after_prefix(name, ".crel")))
+    return refuse_section(reader, header,
+                          "may hold relocations in a form that graft does not know");
+  return true;
+}
+
+/* A section with SHF_LINK_ORDER describes another, and goes wherever that one goes. */
+static bool tie_to_linked_sections(struct elf_reader *reader) {
+  for (uint32_t i = 1; i < reader->section_count; i++) {
+    Elf64_Shdr header = elf_section(reader, i);
+    if (!(header.sh_flags & SHF_LINK_ORDER) || reader->blocks[i] >= ELF_DISCARDED)
+      continue;
+    if (header.sh_link >= reader->section_count)
+      return elf_malformed(reader, "'%s' is linked to a section that does not exist",
+                           elf_section_label(reader, &header));
+    graft_block owner = reader->blocks[header.sh_link];
+    if (owner == ELF_DISCARDED)
+      discard_section(reader, i);
+    else
+      reader->graph->blocks.items[reader->blocks[i]].owner = owner;
+  }
+  return true;
+}
+
+static inline bool count_content(struct elf_reader *reader, const Elf64_Shdr *header,
+                                 uint64_t *allowance) {
+  if (header->sh_type == SHT_NOBITS || LIKELY(spend(allowance, header->sh_size)))
+    return true;
+  return elf_section_bytes(reader, header, &(struct bytes){0}) &&
+         elf_malformed(reader, "its sections overlap");
+}
+
+bool elf_read_sections(struct elf_reader *reader) {
+  graft_graph *graph = reader->graph;
+  uint64_t all_flags = 0;
+  uint64_t allowance = reader->bytes.size;
+  /* Sections that are not loaded leave room for unwind records, and the rest is for stubs. */
+  if (!VECTOR_RESERVE(graph->arena, &graph->blocks,
+                      reader->section_count + reader->section_count / 8 + 8) ||
+      !VECTOR_RESERVE(graph->arena, &reader->relocation_sections, reader->section_count / 2))
+    return false;
+  for (uint32_t i = 1; i < reader->section_count; i++) {
+    Elf64_Shdr header = elf_section(reader, i);
+    if (!count_content(reader, &header, &allowance))
+      return false;
+    if (reader->blocks[i] == ELF_DISCARDED)
+      continue;
+    const char *name = elf_string(reader->section_names, header.sh_name);
+    if (!name)
+      return elf_malformed(reader, "the name of section %u is out of range", i);
+    prefetch_ahead(name);
+    all_flags |= header.sh_flags;
+    if (header.sh_flags & SHF_ALLOC ? !read_loaded_section(reader, i, &header, name)
+                                    : !read_unloaded_section(reader, i, &header, name))
+      return false;
+  }
+  reader->has_thread_data = all_flags & SHF_TLS;
+  return !(all_flags & SHF_LINK_ORDER) || tie_to_linked_sections(reader);
+}

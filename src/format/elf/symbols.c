@@ -1,0 +1,281 @@
+/* ELF symbols to the graph's. */
+#include "format/elf/elf.h"
+
+#include "graph/describe.h"
+
+enum {
+  ELF_SHN_X86_64_LCOMMON = 0xff02
+};
+
+static const uint16_t flags_of_type[16] = {
+    [STT_FUNC] = GRAFT_SYMBOL_FUNCTION,
+    [STT_GNU_IFUNC] = GRAFT_SYMBOL_FUNCTION | SYMBOL_IFUNC,
+};
+
+static bool fail_symbol(struct elf_reader *reader, const struct symbol *symbol, const char *why) {
+  return elf_malformed(reader, "symbol '%s' %s", symbol->name ? symbol->name : "", why);
+}
+
+/* Fills in where the symbol is. One whose section is not linked is left undefined. */
+static inline bool locate(struct elf_reader *reader, uint32_t index, const Elf64_Sym *raw,
+                          struct symbol *symbol) {
+  graft_graph *graph = reader->graph;
+  uint32_t section = elf_symbol_section(reader, index, raw);
+  if (UNLIKELY(section >= reader->section_count)) {
+    symbol->kind = GRAFT_SYMBOL_ABSOLUTE;
+    symbol->value = raw->st_value;
+    return raw->st_shndx == SHN_ABS || fail_symbol(reader, symbol, "is in no known section");
+  }
+  graft_block block = reader->blocks[section];
+  if (block >= ELF_DISCARDED)
+    return true;
+  symbol->kind = GRAFT_SYMBOL_DEFINED;
+  symbol->place = block;
+  symbol->value = raw->st_value;
+  symbol->size = raw->st_size;
+  symbol->flags |= flags_of_type[ELF64_ST_TYPE(raw->st_info)];
+  if (reader->has_thread_data &&
+      block_protection(graph, &graph->blocks.items[block]) == GRAFT_THREAD_DATA)
+    symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
+  if (UNLIKELY(symbol->flags & SYMBOL_IFUNC))
+    graph->has_ifuncs = true;
+  return true;
+}
+
+static bool read_local(struct elf_reader *reader, uint32_t index) {
+  graft_graph *graph = reader->graph;
+  Elf64_Sym raw = elf_symbol(reader, index);
+  unsigned type = ELF64_ST_TYPE(raw.st_info);
+  struct symbol *symbol = &graph->symbols.items[graph->symbols.count];
+  prefetch_ahead(symbol);
+  *symbol = (struct symbol){.name = elf_string(reader->symbol_names, raw.st_name)};
+  if (UNLIKELY(!symbol->name || ELF64_ST_BIND(raw.st_info) != STB_LOCAL))
+    return elf_malformed(reader, "symbol %u has a bad name, or is a global among the locals",
+                         index);
+  if (!raw.st_name || type == STT_SECTION)
+    symbol->name = NULL;
+  if (type != STT_FILE && !locate(reader, index, &raw, symbol))
+    return false;
+  reader->symbols[index] =
+      symbol->kind == GRAFT_SYMBOL_UNDEFINED ? GRAFT_NONE : graph->symbols.count++;
+  return true;
+}
+
+/* Reads locals for as long as they are plain ones in a block, and returns the first that is not. */
+static uint32_t read_usual_locals(const struct elf_reader *reader, uint32_t first) {
+  const struct elf_reader tables = *reader; /* a copy, which no store below can alias */
+  uint32_t section_count = (uint32_t)min_u64(tables.section_count, SHN_LORESERVE);
+  struct symbol *symbols = tables.graph->symbols.items;
+  graft_symbol next = tables.graph->symbols.count;
+  uint32_t index = first;
+  for (; index < tables.first_global; index++, next++) {
+    Elf64_Sym raw = elf_symbol(&tables, index);
+    /* A local's binding is zero, which leaves the type. */
+    if (raw.st_info > STT_SECTION || raw.st_shndx >= section_count ||
+        raw.st_name >= tables.symbol_names.size || tables.blocks[raw.st_shndx] >= ELF_DISCARDED)
+      break;
+    const char *name = (const char *)tables.symbol_names.data + raw.st_name;
+    prefetch_ahead(&symbols[next]);
+    symbols[next] = (struct symbol){raw.st_name && raw.st_info != STT_SECTION ? name : NULL,
+                                    raw.st_value,
+                                    raw.st_size,
+                                    tables.blocks[raw.st_shndx],
+                                    flags_of_type[raw.st_info],
+                                    GRAFT_SYMBOL_DEFINED};
+    tables.symbols[index] = next;
+  }
+  tables.graph->symbols.count = next;
+  return index;
+}
+
+static bool read_locals(struct elf_reader *reader) {
+  for (uint32_t i = 1; i < reader->first_global; i++) {
+    if (!reader->has_thread_data)
+      i = read_usual_locals(reader, i);
+    if (i < reader->first_global && !read_local(reader, i))
+      return false;
+  }
+  return true;
+}
+
+static bool make_common(struct elf_reader *reader, uint32_t index, struct symbol *symbol) {
+  Elf64_Sym raw = elf_symbol(reader, index);
+  if (!strcmp(symbol->name, "__gnu_lto_slim")) {
+    graph_fail_in(reader->graph, GRAFT_ERROR_UNSUPPORTED, reader->object,
+                  "is GCC bitcode for LTO, not machine code");
+    return error_hint(&reader->graph->error, "compile it without -flto, or with -ffat-lto-objects");
+  }
+  if (raw.st_value > (uint64_t)1 << MAX_ALIGNMENT_LOG2 || raw.st_size > MAX_IMAGE_BYTES)
+    return fail_symbol(reader, symbol, "passes graft's limits of 1 TiB, aligned to 1 GiB");
+  symbol->kind = SYMBOL_COMMON;
+  symbol->value = raw.st_value;
+  symbol->size = raw.st_size;
+  symbol->place = raw.st_shndx == SHN_COMMON ? SECTION_BSS : SECTION_LARGE_BSS;
+  if (ELF64_ST_TYPE(raw.st_info) == STT_TLS) {
+    symbol->place = SECTION_TBSS;
+    symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
+  }
+  reader->graph->has_commons = true;
+  return true;
+}
+
+/* C++ promises one copy of an inline function's statics and a template's static members. GCC marks
+ * them unique, and clang makes them weak objects in a group. Vtables and type information (_ZT...)
+ * work as well in many copies, and a module can always reach its own. */
+static bool wants_one_copy(const struct elf_reader *reader, uint32_t index,
+                           const struct symbol *symbol) {
+  Elf64_Sym raw = elf_symbol(reader, index);
+  unsigned type = ELF64_ST_TYPE(raw.st_info);
+  if (symbol->kind != GRAFT_SYMBOL_DEFINED || after_prefix(symbol->name, "_ZT"))
+    return false;
+  if (ELF64_ST_BIND(raw.st_info) == STB_GNU_UNIQUE)
+    return true;
+  return (type == STT_OBJECT || type == STT_TLS) &&
+         (elf_section(reader, elf_symbol_section(reader, index, &raw)).sh_flags & SHF_GROUP);
+}
+
+/* A definition of name@@VERSION is the default one, and so defines the plain name. */
+static bool measure_name(struct elf_reader *reader, uint32_t index, struct name *name) {
+  const char *text = elf_string(reader->symbol_names, elf_symbol(reader, index).st_name);
+  if (UNLIKELY(!text))
+    return elf_malformed(reader, "the name of symbol %u is out of range", index);
+  size_t length = (size_t)(strchrnul(text, '@') - text);
+  if (UNLIKELY(text[length])) {
+    reader->has_versions = true;
+    if (text[length + 1] == '@')
+      text = arena_string(reader->graph->arena, text, length);
+    else
+      length = strlen(text);
+  }
+  if (text)
+    *name = name_sized(text, length);
+  return text != NULL;
+}
+
+/* Most globals of a large link are plain references to what is defined or needed already, and
+ * change nothing. Returns the symbol if this is one. */
+static inline graft_symbol find_referent(const struct elf_reader *reader, uint32_t index,
+                                         const struct name *name) {
+  const graft_graph *graph = reader->graph;
+  Elf64_Sym raw = elf_symbol(reader, index);
+  if (raw.st_shndx != SHN_UNDEF || raw.st_info != ELF64_ST_INFO(STB_GLOBAL, STT_NOTYPE) ||
+      raw.st_other != STV_DEFAULT || graph->has_macho)
+    return GRAFT_NONE;
+  uint32_t entry = names_slot(&graph->names, *name)->entry;
+  graft_symbol known = entry ? graph->names.entries.items[entry - 1].symbol : GRAFT_NONE;
+  return known != GRAFT_NONE && !(graph->symbols.items[known].flags & GRAFT_SYMBOL_WEAK)
+             ? known
+             : GRAFT_NONE;
+}
+
+/* A new name's symbol is built where it will stay, at the end of the array. */
+static inline bool read_global(struct elf_reader *reader, uint32_t index, const struct name *name) {
+  graft_graph *graph = reader->graph;
+  Elf64_Sym raw = elf_symbol(reader, index);
+  unsigned binding = ELF64_ST_BIND(raw.st_info);
+  unsigned visibility = ELF64_ST_VISIBILITY(raw.st_other);
+  struct symbol *symbol = &graph->symbols.items[graph->symbols.count];
+  prefetch_ahead(symbol);
+  *symbol = (struct symbol){.name = name->text, .flags = GRAFT_SYMBOL_GLOBAL};
+  if (UNLIKELY(binding != STB_GLOBAL && binding != STB_WEAK && binding != STB_GNU_UNIQUE))
+    return fail_symbol(reader, symbol, "is among the globals, with a binding that is not global");
+  bool is_common = raw.st_shndx == SHN_COMMON || raw.st_shndx == ELF_SHN_X86_64_LCOMMON;
+  if (is_common ? !make_common(reader, index, symbol) : !locate(reader, index, &raw, symbol))
+    return false;
+
+  if (visibility == STV_HIDDEN || visibility == STV_INTERNAL)
+    symbol->flags |= GRAFT_SYMBOL_HIDDEN;
+  if (symbol->kind == GRAFT_SYMBOL_UNDEFINED && ELF64_ST_TYPE(raw.st_info) == STT_TLS)
+    symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
+  /* A weak definition in a discarded group needs the chosen one: it must not turn into null. */
+  if (binding != STB_GLOBAL && (symbol->kind != GRAFT_SYMBOL_UNDEFINED || !raw.st_shndx))
+    symbol->flags |=
+        GRAFT_SYMBOL_WEAK | (wants_one_copy(reader, index, symbol) ? SYMBOL_ONE_COPY : 0);
+
+  reader->symbols[index] = graph_enter_next_global(graph, *name, reader->object);
+  return reader->symbols[index] != GRAFT_NONE;
+}
+
+/* Each name lands in a random slot of a table that may not be in the cache. Hashing a batch first
+ * lets those loads overlap. */
+static bool read_globals(struct elf_reader *reader) {
+  enum {
+    BATCH = 16
+  };
+  bool (*is_private)(const struct elf_reader *, uint32_t) = reader->machine->is_private;
+  for (uint32_t first = reader->first_global; first < reader->symbol_count; first += BATCH) {
+    struct name names[BATCH];
+    uint32_t count = (uint32_t)min_u64(reader->symbol_count - first, BATCH);
+    for (uint32_t i = 0; i < count; i++) {
+      if (!measure_name(reader, first + i, &names[i]))
+        return false;
+      names_prefetch(&reader->graph->names, names[i]);
+    }
+    if (reader->object > 0) /* the first object's names are new */
+      graph_prefetch_globals(reader->graph, names, count);
+    for (uint32_t i = 0; i < count; i++) {
+      graft_symbol *symbol = &reader->symbols[first + i];
+      *symbol = GRAFT_NONE;
+      if (UNLIKELY(is_private) && is_private(reader, first + i))
+        continue;
+      *symbol = find_referent(reader, first + i, &names[i]);
+      if (*symbol == GRAFT_NONE && !read_global(reader, first + i, &names[i]))
+        return false;
+    }
+  }
+  return true;
+}
+
+/* A definition of name@@VERSION also answers references to name@VERSION. */
+static bool alias_default_versions(struct elf_reader *reader) {
+  graft_graph *graph = reader->graph;
+  for (uint32_t i = reader->first_global; i < reader->symbol_count; i++) {
+    const char *version =
+        strstr(elf_string(reader->symbol_names, elf_symbol(reader, i).st_name), "@@");
+    if (!version || reader->symbols[i] == GRAFT_NONE)
+      continue;
+    struct symbol alias = graph->symbols.items[reader->symbols[i]];
+    if (alias.kind != GRAFT_SYMBOL_DEFINED)
+      continue;
+    alias.name = arena_format(graph->arena, "%s%s", alias.name, version + 1);
+    alias.flags |= SYMBOL_SYNTHETIC;
+    if (!alias.name || graph_add_global(graph, alias, reader->object) == GRAFT_NONE)
+      return false;
+  }
+  return true;
+}
+
+bool elf_read_symbols(struct elf_reader *reader) {
+  graft_graph *graph = reader->graph;
+  uint32_t count = reader->symbol_count;
+  reader->symbols = arena_alloc(graph->arena, (count + (size_t)1) * sizeof(graft_symbol));
+  /* The spare symbols spare the array a move when the first stubs are added. */
+  size_t globals = count - reader->first_global;
+  if (!reader->symbols || !graph_reserve_symbols(graph, count + min_u64(globals / 2 + 16, 4096)) ||
+      !names_reserve(&graph->names, graph->arena, globals))
+    return false;
+  prefetch_all(reader->symbol_names);
+  reader->symbols[0] = GRAFT_NONE;
+  return read_locals(reader) && read_globals(reader) &&
+         (!reader->has_versions || alias_default_versions(reader));
+}
+
+graft_symbol elf_missing_symbol(struct elf_reader *reader, uint32_t index, graft_block block) {
+  graft_graph *graph = reader->graph;
+  struct symbol symbol = {.kind = GRAFT_SYMBOL_ABSOLUTE};
+  if (index == 0)
+    return reader->symbols[0] = graph_add_local(graph, symbol);
+  /* An exception table can describe a discarded function too. Nothing reads that part. */
+  if (after_prefix(graph->blocks.items[block].input_name, ".gcc_except_table"))
+    return graph_add_anonymous(graph, block, 0);
+
+  Elf64_Sym raw = elf_symbol(reader, index);
+  uint32_t section = elf_symbol_section(reader, index, &raw);
+  symbol =
+      (struct symbol){elf_string(reader->symbol_names, raw.st_name), .flags = SYMBOL_DISCARDED};
+  if (!*symbol.name && section < reader->section_count) {
+    Elf64_Shdr header = elf_section(reader, section);
+    symbol.name = elf_section_label(reader, &header);
+  }
+  return graph_add_local(graph, symbol);
+}

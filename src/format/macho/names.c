@@ -1,0 +1,49 @@
+/* From Mach-O's names to the graph's. A C name `x` is `_x` in Mach-O, and `x` in the graph. */
+#include "format/macho/reader.h"
+
+const char *macho_global_name(struct arena *arena, const char *name) {
+  return name[0] == '_' ? name + 1 : arena_format(arena, "asm:%s", name);
+}
+
+/* glibc's headers give these their assembly names literally, so they come with no underscore. */
+static bool is_spelled_out_by_glibc(const char *name) {
+  static const char names[][sizeof "at_quick_exit"] = {
+      "at_quick_exit", "basename",   "btowc",   "index",     "memchr",  "memrchr", "rawmemchr",
+      "rindex",        "strcasestr", "strchr",  "strchrnul", "strpbrk", "strrchr", "strstr",
+      "wcschr",        "wcspbrk",    "wcsrchr", "wcsstr",    "wcswcs",  "wctob",   "wmemchr",
+  };
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    if (strcmp(name, names[i]) == 0)
+      return true;
+  return false;
+}
+
+/* `section` is "SEGMENT$section". */
+static graft_symbol add_boundary(struct macho_reader *reader, const char *name, const char *section,
+                                 bool is_end) {
+  char *section_name = arena_string(reader->graph->arena, section, strlen(section));
+  if (!section_name)
+    return GRAFT_NONE;
+  *strchr(section_name, '$') = ',';
+  struct symbol boundary = {
+      .name = name,
+      .kind = GRAFT_SYMBOL_BOUNDARY,
+      .place = macho_output_section(reader->graph, section_name),
+      .value = is_end,
+  };
+  return boundary.place == GRAFT_NONE ? GRAFT_NONE : graph_add_local(reader->graph, boundary);
+}
+
+graft_symbol macho_add_external(struct macho_reader *reader, struct symbol symbol) {
+  const char *name = symbol.name;
+  if (UNLIKELY(name[0] != '_')) {
+    const char *start = after_prefix(name, "section$start$");
+    const char *section = start ? start : after_prefix(name, "section$end$");
+    if (section && strchr(section, '$'))
+      return add_boundary(reader, name, section, !start);
+    if (!reader->is_darwin && is_spelled_out_by_glibc(name))
+      return graph_add_global(reader->graph, symbol, reader->object);
+  }
+  symbol.name = macho_global_name(reader->graph->arena, name);
+  return symbol.name ? graph_add_global(reader->graph, symbol, reader->object) : GRAFT_NONE;
+}

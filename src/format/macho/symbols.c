@@ -1,0 +1,323 @@
+/* Mach-O's symbols, and the blocks that they cut sections into.
+ *
+ * The symbol table is in order of name and gives no sizes. So the reader sorts each section's
+ * symbols by address, and then walks them once: a symbol starts a block unless it is an alt_entry,
+ * and it ends where the next one starts. A section stays whole if nothing could tell.
+ *
+ * A thread-local `x` is a descriptor in __thread_vars, which points at the initial value
+ * `x$tlv$init`. The linker makes its own descriptors, so here `x` becomes a name for that value. */
+#include "base/radix_sort.h"
+#include "format/macho/reader.h"
+
+/* A label is a symbol's offset in its section, above the index of its nlist. */
+enum {
+  INDEX_BITS = 24,
+  DESCRIPTOR_BYTES = 24,
+  DESCRIPTOR_VALUE_FIELD = 16,
+};
+
+static uint64_t label_offset(uint64_t label) {
+  return label >> INDEX_BITS;
+}
+
+static uint32_t label_index(uint64_t label) {
+  return label & ((1U << INDEX_BITS) - 1);
+}
+
+struct labels {
+  uint64_t *items;
+  uint32_t count;
+  /* One of them may come to name another place, as a weak symbol or an ifunc does. The rest of the
+   * section must then not be measured from it, or kept for it. */
+  bool may_move;
+};
+
+const char *macho_nlist_name(const struct macho_reader *reader, uint32_t index) {
+  uint32_t offset = macho_nlist(reader, index).n_strx;
+  return offset && offset < reader->strings.size ? (const char *)reader->strings.data + offset : "";
+}
+
+static bool fail_symbol(struct macho_reader *reader, graft_error_kind kind, uint32_t index,
+                        const char *problem) {
+  graph_fail_in(reader->graph, kind, reader->object, "symbol %u ('%s') %s", index,
+                macho_nlist_name(reader, index), problem);
+  return false;
+}
+
+static bool is_cxx(struct macho_reader *reader) {
+  for (; reader->first_mangled < reader->nlist_count; reader->first_mangled++)
+    if (after_prefix(macho_nlist_name(reader, reader->first_mangled), "__Z"))
+      return true;
+  return false;
+}
+
+/* C++ promises one copy of an inline variable, an inline function's statics and a template's static
+ * members. With no groups to mark them, only the object's mangled names tell them from C's weak
+ * variables. Vtables and type information (_ZT...) work as well in many copies. */
+static bool wants_one_copy(struct macho_reader *reader, struct nlist entry, const char *name) {
+  return !(entry.n_type & N_PEXT) && !after_prefix(name, "__ZT") && is_cxx(reader);
+}
+
+/* Where the next symbol is built. The graph has room for one for each nlist. */
+static struct symbol *next_symbol(const struct macho_reader *reader) {
+  return &reader->graph->symbols.items[reader->graph->symbols.count];
+}
+
+/* Gives the next symbol its name and its scope, and enters it. */
+__attribute__((always_inline)) static inline graft_symbol
+add_definition(struct macho_reader *reader, struct nlist entry) {
+  graft_graph *graph = reader->graph;
+  struct symbol *symbol = next_symbol(reader);
+  const char *name = entry.n_strx ? (const char *)reader->strings.data + entry.n_strx : "";
+  if (!(entry.n_type & N_EXT)) {
+    symbol->name = name[0] == '_' ? name + 1 : name[0] ? name : NULL;
+    return graph->symbols.count++;
+  }
+  symbol->flags |= GRAFT_SYMBOL_GLOBAL | (entry.n_type & N_PEXT ? GRAFT_SYMBOL_HIDDEN : 0);
+  if (entry.n_desc & N_WEAK_DEF && symbol->kind != SYMBOL_COMMON) {
+    symbol->flags |= GRAFT_SYMBOL_WEAK;
+    if (symbol->kind == GRAFT_SYMBOL_DEFINED && !(symbol->flags & GRAFT_SYMBOL_FUNCTION) &&
+        wants_one_copy(reader, entry, name))
+      symbol->flags |= SYMBOL_ONE_COPY;
+  }
+  symbol->name = LIKELY(name[0] == '_') ? name + 1 : macho_global_name(graph->arena, name);
+  return symbol->name ? graph_enter_next_global(graph, name_of(symbol->name), reader->object)
+                      : GRAFT_NONE;
+}
+
+/* ---- Symbols that are in no section ---- */
+
+static struct symbol common_symbol(struct nlist entry) {
+  enum {
+    LARGEST_NATURAL_ALIGNMENT = 1 << 15
+  };
+  unsigned alignment_log2 = entry.n_desc >> 8 & 0xf;
+  uint64_t alignment = (uint64_t)1 << alignment_log2;
+  while (!alignment_log2 && alignment < min_u64(entry.n_value, LARGEST_NATURAL_ALIGNMENT))
+    alignment *= 2;
+  return (struct symbol){
+      .kind = SYMBOL_COMMON, .place = SECTION_BSS, .size = entry.n_value, .value = alignment};
+}
+
+static bool read_sectionless(struct macho_reader *reader, uint32_t index, struct nlist entry) {
+  graft_symbol *symbol = &reader->symbols[index];
+  unsigned type = entry.n_type & N_TYPE;
+  if (type == N_ABS) {
+    *next_symbol(reader) = (struct symbol){.kind = GRAFT_SYMBOL_ABSOLUTE, .value = entry.n_value};
+    *symbol = add_definition(reader, entry);
+  } else if (type == N_INDR) {
+    return fail_symbol(reader, GRAFT_ERROR_UNSUPPORTED, index,
+                       "is an alias of an external (N_INDR), which is not supported");
+  } else if (type != N_UNDF || !(entry.n_type & N_EXT)) {
+    return fail_symbol(reader, GRAFT_ERROR_MALFORMED, index, "has a bad n_type");
+  } else if (entry.n_value) {
+    if (entry.n_value > MAX_IMAGE_BYTES)
+      return fail_symbol(reader, GRAFT_ERROR_UNSUPPORTED, index, "is too large");
+    reader->graph->has_commons = true;
+    *next_symbol(reader) = common_symbol(entry);
+    *symbol = add_definition(reader, entry);
+  } else {
+    struct symbol external = {
+        .name = macho_nlist_name(reader, index),
+        .flags = (reader->is_darwin ? SYMBOL_DARWIN : 0) |
+                 (entry.n_desc & N_WEAK_REF ? GRAFT_SYMBOL_WEAK : 0),
+    };
+    if (reader->thread_vars && strcmp(external.name, "__tlv_bootstrap") == 0)
+      return true;
+    *symbol = macho_add_external(reader, external);
+  }
+  return *symbol != GRAFT_NONE;
+}
+
+/* ---- Finding each section's labels ---- */
+
+/* For each descriptor, the initial value that it points at. */
+static struct macho_place *read_descriptors(struct macho_reader *reader) {
+  const struct macho_section *vars = reader->thread_vars;
+  struct macho_place *values =
+      arena_array(reader->graph->arena, vars->size / DESCRIPTOR_BYTES + 1, sizeof *values, 0);
+  for (uint32_t i = 0; values && i < vars->relocation_count; i++) {
+    struct relocation_info info = macho_relocation(vars, i);
+    if (!macho_check_pointer(reader, vars, info))
+      return NULL;
+    if (info.r_address % DESCRIPTOR_BYTES == DESCRIPTOR_VALUE_FIELD &&
+        !macho_pointer_place(reader, vars, info, &values[info.r_address / DESCRIPTOR_BYTES]))
+      return NULL;
+  }
+  return values;
+}
+
+/* Where a defined symbol is to be. The place has no section if the symbol is not linked. */
+static inline bool locate(struct macho_reader *reader, const struct macho_place *thread_values,
+                          uint32_t index, struct nlist entry, struct macho_place *place) {
+  struct macho_section *section = macho_section(reader, entry.n_sect);
+  if (UNLIKELY(!section || entry.n_value - section->address > section->size))
+    return fail_symbol(reader, GRAFT_ERROR_MALFORMED, index, "lies outside its section");
+  *place = (struct macho_place){section->role == MACHO_LINKED ? section : NULL, entry.n_value};
+  if (LIKELY(section->role != MACHO_THREAD_VARS))
+    return true;
+
+  uint64_t offset = entry.n_value - section->address;
+  *place = thread_values[offset / DESCRIPTOR_BYTES];
+  if (offset % DESCRIPTOR_BYTES || !place->section ||
+      !(place->section->symbol_flags & GRAFT_SYMBOL_THREAD_LOCAL))
+    return fail_symbol(reader, GRAFT_ERROR_MALFORMED, index,
+                       "is not a descriptor that points at thread-local data");
+  return true;
+}
+
+/* Enters the symbols that are in no section, and deals the rest out to their sections. */
+static bool collect_labels(struct macho_reader *reader, struct labels *by_section) {
+  struct arena *arena = reader->graph->arena;
+  struct macho_place *thread_values = reader->thread_vars ? read_descriptors(reader) : NULL;
+  uint64_t *found = arena_alloc(arena, reader->nlist_count * (2 * sizeof *found + 1));
+  if (!found || (reader->thread_vars && !thread_values))
+    return false;
+  uint64_t *dealt = found + reader->nlist_count;
+  uint8_t *section_of = (uint8_t *)(dealt + reader->nlist_count);
+
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < reader->nlist_count; i++) {
+    struct nlist entry = macho_nlist(reader, i);
+    struct macho_place place = {0};
+    reader->symbols[i] = GRAFT_NONE;
+    if (entry.n_type & N_STAB)
+      continue;
+    if (UNLIKELY(entry.n_strx >= reader->strings.size && entry.n_strx))
+      return fail_symbol(reader, GRAFT_ERROR_MALFORMED, i, "has a name outside the string table");
+    if (!((entry.n_type & N_TYPE) == N_SECT ? locate(reader, thread_values, i, entry, &place)
+                                            : read_sectionless(reader, i, entry)))
+      return false;
+    if (!place.section)
+      continue;
+    section_of[count] = (uint8_t)(place.section - reader->sections);
+    by_section[section_of[count]].count++;
+    by_section[section_of[count]].may_move |=
+        (entry.n_desc & (N_WEAK_DEF | N_SYMBOL_RESOLVER)) != 0;
+    found[count++] = (place.address - place.section->address) << INDEX_BITS | i;
+  }
+
+  for (struct labels *labels = by_section; labels < by_section + reader->section_count; labels++) {
+    labels->items = dealt;
+    dealt += labels->count;
+    labels->count = 0;
+  }
+  for (uint32_t i = 0; i < count; i++) {
+    struct labels *labels = &by_section[section_of[i]];
+    labels->items[labels->count++] = found[i];
+  }
+  return true;
+}
+
+/* ---- Cutting a section ---- */
+
+/* The assembler resolves references across its own "L" labels, so they cut nothing. */
+static inline bool starts_block(const struct macho_reader *reader, struct nlist entry) {
+  return !(entry.n_desc & N_ALT_ENTRY) &&
+         (entry.n_type & N_EXT || !entry.n_strx || reader->strings.data[entry.n_strx] != 'L');
+}
+
+static bool cut_section(struct macho_reader *reader, struct macho_section *section,
+                        const uint64_t *labels, uint32_t label_count) {
+  size_t most = (section->splits ? label_count : 0) + 2;
+  struct macho_piece *pieces = arena_alloc(reader->graph->arena, most * sizeof *pieces);
+  if (!pieces)
+    return false;
+  uint32_t count = 0;
+  pieces[count++] = (struct macho_piece){0, GRAFT_NONE};
+  for (uint32_t i = 0; section->splits && i < label_count; i++) {
+    uint64_t offset = label_offset(labels[i]);
+    if (offset > pieces[count - 1].start && offset < section->size &&
+        starts_block(reader, macho_nlist(reader, label_index(labels[i]))))
+      pieces[count++] = (struct macho_piece){offset, GRAFT_NONE};
+  }
+  pieces[count] = (struct macho_piece){UINT64_MAX, GRAFT_NONE};
+  section->pieces = pieces;
+  section->piece_count = count;
+  return macho_add_blocks(reader, section);
+}
+
+/* Enters the symbols of one block, which are labels[0..count). */
+static inline bool define_in_piece(struct macho_reader *reader, const struct macho_section *section,
+                                   uint32_t piece_index, const uint64_t *labels, uint32_t count) {
+  graft_graph *graph = reader->graph;
+  struct macho_piece *piece = &section->pieces[piece_index];
+  graft_block block_index = section->first_block + piece_index;
+  struct block *block = &graph->blocks.items[block_index];
+  bool has_loser = false;
+  bool has_winner = false;
+  for (uint32_t i = 0, next = 0; i < count; i++) {
+    uint64_t offset = label_offset(labels[i]);
+    while (next < count && label_offset(labels[next]) == offset)
+      next++;
+    uint64_t end = next < count ? label_offset(labels[next]) : piece->start + block->size;
+    struct nlist entry = macho_nlist(reader, label_index(labels[i]));
+    struct symbol *symbol = next_symbol(reader);
+    prefetch_ahead(symbol);
+    *symbol = (struct symbol){.kind = GRAFT_SYMBOL_DEFINED,
+                              .place = block_index,
+                              .value = offset - piece->start,
+                              .size = end - offset,
+                              .flags = section->symbol_flags};
+    if (UNLIKELY(entry.n_desc & N_SYMBOL_RESOLVER)) {
+      symbol->flags |= SYMBOL_IFUNC;
+      graph->has_ifuncs = true;
+    }
+    graft_symbol added = add_definition(reader, entry);
+    if (added == GRAFT_NONE)
+      return false;
+    reader->symbols[label_index(labels[i])] = added;
+
+    if (!(entry.n_type & N_EXT || entry.n_desc & N_SYMBOL_RESOLVER) && offset == piece->start)
+      piece->anchor = added;
+    const struct symbol *merged = &graph->symbols.items[added];
+    if (merged->kind != GRAFT_SYMBOL_DEFINED || merged->place != block_index) {
+      has_loser = true;
+      continue;
+    }
+    has_winner |= entry.n_type & N_EXT;
+    if (entry.n_desc & (N_NO_DEAD_STRIP | REFERENCED_DYNAMICALLY))
+      block->flags |= BLOCK_RETAINED;
+  }
+  if (has_loser && !has_winner && section->splits && !(block->flags & BLOCK_RETAINED)) {
+    block->flags |= BLOCK_DISCARDABLE;
+    graph->has_discardable_blocks = true;
+  }
+  return true;
+}
+
+static bool define_labels(struct macho_reader *reader, const struct macho_section *section,
+                          struct labels labels) {
+  uint32_t end = 0;
+  for (uint32_t piece = 0; piece < section->piece_count; piece++) {
+    uint32_t first = end;
+    while (end < labels.count && label_offset(labels.items[end]) < section->pieces[piece + 1].start)
+      end++;
+    if (!define_in_piece(reader, section, piece, labels.items + first, end - first))
+      return false;
+  }
+  return true;
+}
+
+bool macho_read_symbols(struct macho_reader *reader) {
+  struct arena *arena = reader->graph->arena;
+  reader->symbols = arena_alloc(arena, reader->nlist_count * sizeof *reader->symbols);
+  struct labels *by_section = arena_array(arena, reader->section_count, sizeof *by_section, 0);
+  if (!reader->symbols || !by_section ||
+      !graph_reserve_symbols(reader->graph, reader->nlist_count) ||
+      !names_reserve(&reader->graph->names, arena, reader->nlist_count) ||
+      !collect_labels(reader, by_section))
+    return false;
+  for (uint32_t i = 0; i < reader->section_count; i++) {
+    struct macho_section *section = &reader->sections[i];
+    struct labels labels = by_section[i];
+    if (reader->graph->allows_coarse_blocks && !labels.may_move)
+      section->splits = false;
+    if (section->role == MACHO_LINKED &&
+        !(radix_sort(arena, labels.items, labels.count, INDEX_BITS) &&
+          cut_section(reader, section, labels.items, labels.count) &&
+          define_labels(reader, section, labels)))
+      return false;
+  }
+  return true;
+}

@@ -1,0 +1,16 @@
+/* Reading input files. */
+#ifndef GRAFT_OS_FILES_H
+#define GRAFT_OS_FILES_H
+
+#include "base/arena.h"
+
+/* Maps a regular file, or reads any other kind into the arena. Errors go to the arena's. If
+ * *is_mapped is set, pass the bytes to file_unmap in the end. */
+bool file_read(struct arena *arena, const char *path, struct bytes *bytes, bool *is_mapped);
+/* Maps all the pages of a file that will mostly be read. Prefetching works only on those that
+ * are mapped. */
+void file_populate(struct bytes bytes);
+
+void file_unmap(struct bytes bytes);
+
+#endif

@@ -1,0 +1,83 @@
+#include "os/files.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Reading a small file is cheaper than mapping it, and a link may have more than can be mapped. */
+enum {
+  SMALLEST_MAPPED = 64 << 10,
+  READ_STEP = 4096,
+  LONGEST_STREAM = 1 << 30
+};
+
+static bool read_to_end(struct arena *arena, const char *path, int file, size_t expected,
+                        struct bytes *bytes) {
+  VECTOR(uint8_t) buffer = {0};
+  for (size_t room = expected + 1; VECTOR_RESERVE(arena, &buffer, room); room = 1) {
+    ssize_t got = read(file, buffer.items + buffer.count, buffer.capacity - buffer.count);
+    if (got == 0) {
+      *bytes = (struct bytes){buffer.items, buffer.count};
+      return true;
+    }
+    if (got < 0 && errno != EINTR)
+      return error_from_errno(arena->error, "cannot read %s", path);
+    buffer.count += got > 0 ? (uint32_t)got : 0;
+    if (buffer.count >= LONGEST_STREAM)
+      return error_set(arena->error, GRAFT_ERROR_UNSUPPORTED,
+                       "%s passes graft's limit of 1 GiB for an input that is not a regular file",
+                       path);
+  }
+  return false;
+}
+
+static bool read_open_file(struct arena *arena, const char *path, int file, struct bytes *bytes,
+                           bool *is_mapped) {
+  struct stat status;
+  if (fstat(file, &status) != 0)
+    return error_from_errno(arena->error, "cannot read %s", path);
+  if (!S_ISREG(status.st_mode))
+    return read_to_end(arena, path, file, READ_STEP, bytes);
+  if (status.st_size < SMALLEST_MAPPED)
+    return read_to_end(arena, path, file, (size_t)status.st_size, bytes);
+  void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+  if (data == MAP_FAILED)
+    return error_from_errno(arena->error, "cannot map %s", path);
+  *bytes = (struct bytes){data, (size_t)status.st_size};
+  *is_mapped = true;
+  return true;
+}
+
+bool file_read(struct arena *arena, const char *path, struct bytes *bytes, bool *is_mapped) {
+  *is_mapped = false;
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0)
+    return error_from_errno(arena->error, "cannot open %s", path);
+  bool is_read = read_open_file(arena, path, file, bytes, is_mapped);
+  close(file);
+  return is_read;
+}
+
+void file_populate(struct bytes bytes) {
+  enum {
+    LARGEST_POPULATED = 32 << 20, /* a link seldom needs much of a larger archive */
+    MAPPED_BY_A_FAULT = 64 << 10
+  };
+  if (bytes.size < SMALLEST_MAPPED || bytes.size > LARGEST_POPULATED)
+    return;
+  /* What must come from disk then comes in large pieces, which are the quickest to map. */
+  if (bytes.size >= HUGE_PAGE_BYTES)
+    madvise((void *)bytes.data, bytes.size, MADV_HUGEPAGE);
+  /* A fault maps its neighbours too. MADV_POPULATE_READ does the same, and then visits each page.
+   */
+  for (size_t at = 0; at < bytes.size; at += MAPPED_BY_A_FAULT)
+    (void)*(const volatile uint8_t *)(bytes.data + at);
+}
+
+void file_unmap(struct bytes bytes) {
+  munmap((void *)bytes.data, bytes.size);
+}

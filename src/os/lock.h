@@ -1,0 +1,41 @@
+/* Locks that survive fork: the forking thread takes them all, so the child finds whatever they
+ * guard in one piece. Hold one at a time, briefly, and never across a call to the dynamic loader or
+ * to the host's code (its allocator excepted). */
+#ifndef GRAFT_OS_LOCK_H
+#define GRAFT_OS_LOCK_H
+
+#include "base/list.h"
+
+#include <graft/graft.h>
+#include <pthread.h>
+
+struct lock {
+  pthread_mutex_t mutex;
+  struct list all;
+};
+
+bool lock_init(struct lock *lock, graft_error **error);
+void lock_destroy(struct lock *lock);
+
+/* A lock that the whole process shares needs no lock_init. Pass it through lock_enlist, with no
+ * lock held and after a session has been made, wherever it could be taken for the first time. */
+#define LOCK_INITIALIZER {.mutex = PTHREAD_MUTEX_INITIALIZER}
+struct lock *lock_enlist(struct lock *lock);
+
+static inline void lock_take(struct lock *lock) {
+  pthread_mutex_lock(&lock->mutex);
+}
+
+static inline void lock_release(struct lock *lock) {
+  pthread_mutex_unlock(&lock->mutex);
+}
+
+/* Grows at each fork, in the parent and the child. It stands still while any lock is held. */
+uint64_t fork_count(void);
+
+/* Holds other threads' forks off, around a call that would leave glibc half-updated in the child.
+ * Any number of threads can do so at once, and the calls nest. Hold no lock. */
+void fork_block(void);
+void fork_unblock(void);
+
+#endif

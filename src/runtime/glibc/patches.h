@@ -1,0 +1,26 @@
+/* Changes to the tables of loaded objects, most of which are read-only by now. They are collected
+ * first and then made together, so that they are made entirely or not at all. */
+#ifndef GRAFT_RUNTIME_GLIBC_PATCHES_H
+#define GRAFT_RUNTIME_GLIBC_PATCHES_H
+
+#include "runtime/loaded.h"
+
+struct patch {
+  uint64_t address; /* of 8 bytes */
+  uint64_t value;   /* that is not there now */
+  struct pages pages;
+};
+
+struct patches {
+  struct arena *arena;
+  VECTOR(struct patch) list;
+};
+
+/* `place` is in one of the object's segments, and in no other patch. */
+bool patches_add(struct patches *patches, const struct loaded *object, const void *place,
+                 uint64_t value);
+
+/* Exchanges each patch's value with what is in memory: a second call undoes the first. */
+bool patches_swap(struct patches *patches);
+
+#endif

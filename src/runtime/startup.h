@@ -1,0 +1,34 @@
+/* What runs as a module starts and as it ends, in a native program's order. */
+#ifndef GRAFT_RUNTIME_STARTUP_H
+#define GRAFT_RUNTIME_STARTUP_H
+
+#include "runtime/exit_handlers.h"
+#include "runtime/memory/memory.h"
+
+struct table {
+  uint64_t address, size;
+};
+
+struct startup {
+  struct table ifunc_slots, preinit_array, init, init_array, fini_array, fini;
+  void *dso_handle; /* names the module to __cxa_atexit and its kin; NULL if it uses none */
+};
+
+/* False if the linked graph has nothing to run. */
+bool startup_is_needed(const graft_graph *graph);
+void startup_describe(struct startup *startup, const graft_graph *graph);
+
+bool startup_resolve_ifuncs(const struct startup *startup, struct memory *memory,
+                            const struct allocation *allocation, graft_error **error);
+
+/* From here on, the destructors run at exit unless startup_finalize runs them sooner. They join
+ * `handlers`, or glibc's own if that is NULL. */
+bool startup_register_destructors(struct startup *startup, struct exit_handlers *handlers,
+                                  graft_error **error);
+void startup_run_preinit(const struct startup *startup, int argc, char **argv);
+void startup_run_constructors(const struct startup *startup, int argc, char **argv);
+
+/* Runs atexit handlers and destructors, and drops fork and quick-exit handlers. */
+void startup_finalize(const struct startup *startup, struct exit_handlers *handlers);
+
+#endif
