@@ -38,7 +38,7 @@ struct reach {
 
 /* Imports that a module linked as the executable has taken over, because it could reach them from
  * no place: data was given a block to be copied into, and a function a stub to be its address. */
-struct adoption {
+struct preempted_import {
   graft_symbol symbol; /* now defined in the link */
   uint64_t original;   /* its address outside */
 };
@@ -55,7 +55,7 @@ struct lowering {
   struct reach reach;
   VECTOR(struct edge_ref) relaxable;
   graft_symbol first_entry; /* the symbols of slots and stubs start here */
-  VECTOR(struct adoption) adoptions;
+  VECTOR(struct preempted_import) preempted;
   uint32_t got_slots, stubs, relaxed_loads, bypassed_stubs;
 };
 

@@ -99,7 +99,7 @@ static bool emit_thread_data(struct link *link) {
   struct target *target = link->target;
   return !link->layout.segments[GRAFT_THREAD_DATA].size ||
          (emit_blocks(link, true) &&
-          (!target->place_thread_data || target->place_thread_data(target, &link->graph)));
+          (!target->place_thread_data || target->place_thread_data(target->context, &link->graph)));
 }
 
 bool emit(struct link *link) {

@@ -103,7 +103,7 @@ static bool make_got_and_stubs(struct link *link) {
 static bool allocate(struct link *link) {
   link->layout.lowering = &link->lowering;
   return lay_out(&link->graph, &link->layout) &&
-         link->target->allocate(link->target, &link->graph, &link->layout) &&
+         link->target->allocate(link->target->context, &link->graph, &link->layout) &&
          assign_addresses(&link->graph, &link->layout);
 }
 

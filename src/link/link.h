@@ -29,6 +29,8 @@ struct link {
   VECTOR(struct input) inputs;
   VECTOR(struct pass) passes;
 
+  void *context; /* of whoever owns the link, for the two calls below */
+
   /* Reads a member of a thin archive. The bytes must last until the link ends. */
   bool (*read_file)(struct link *link, const char *path, struct bytes *bytes);
 

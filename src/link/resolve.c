@@ -36,7 +36,7 @@ struct round {
   const bool *static_tls_needs; /* NULL until a thread-local is met */
 };
 
-static bool ask_target(struct round *round, graft_symbol index, bool is_retry) {
+static bool look_up_outside(struct round *round, graft_symbol index, bool is_retry) {
   struct link *link = round->link;
   const struct symbol *symbol = &link->graph.symbols.items[index];
   struct import import = {
@@ -53,7 +53,7 @@ static bool ask_target(struct round *round, graft_symbol index, bool is_retry) {
       return false;
     import.needs_static_tls = round->static_tls_needs[index];
   }
-  return link->target->import(link->target, &link->graph, &import) &&
+  return link->target->import(link->target->context, &link->graph, &import) &&
          (!import.found || bind(link, &import));
 }
 
@@ -64,7 +64,7 @@ static bool is_undefined(const struct link *link, graft_symbol symbol) {
 static bool resolve_external(struct round *round, graft_symbol symbol) {
   struct link *link = round->link;
   if (!define_if_synthetic(link, symbol, false) ||
-      (is_undefined(link, symbol) && !ask_target(round, symbol, false)) ||
+      (is_undefined(link, symbol) && !look_up_outside(round, symbol, false)) ||
       (is_undefined(link, symbol) && !define_if_synthetic(link, symbol, true)))
     return false;
   return !is_undefined(link, symbol) || VECTOR_PUSH(link->graph.arena, &link->unresolved, symbol);
@@ -82,7 +82,7 @@ static bool resolve_new_symbols(struct link *link) {
         return false;
     } else if (UNLIKELY((symbol->flags & (SYMBOL_ONE_COPY | GRAFT_SYMBOL_HIDDEN)) ==
                         SYMBOL_ONE_COPY)) {
-      if (!ask_target(&round, i, false))
+      if (!look_up_outside(&round, i, false))
         return false;
     }
   }
@@ -92,7 +92,7 @@ static bool resolve_new_symbols(struct link *link) {
 static bool retry_unresolved(struct link *link) {
   struct round round = {.link = link};
   VECTOR_FOR_EACH (symbol, &link->unresolved)
-    if (is_undefined(link, *symbol) && !ask_target(&round, *symbol, true))
+    if (is_undefined(link, *symbol) && !look_up_outside(&round, *symbol, true))
       return false;
   return true;
 }
@@ -104,11 +104,11 @@ static bool lacks_strong_symbol(const struct link *link) {
   return false;
 }
 
-static bool widen_until_resolved(struct link *link) {
-  while (link->target->widen && lacks_strong_symbol(link)) {
+static bool open_fallbacks_until_resolved(struct link *link) {
+  while (link->target->open_fallback && lacks_strong_symbol(link)) {
     const struct input *archive = NULL;
     bool done = false;
-    if (!link->target->widen(link->target, &link->graph, &archive, &done))
+    if (!link->target->open_fallback(link->target->context, &link->graph, &archive, &done))
       return false;
     if (done) /* the target may have held something back until now */
       return retry_unresolved(link);
@@ -120,13 +120,13 @@ static bool widen_until_resolved(struct link *link) {
   return true;
 }
 
-bool resolve_symbols(struct link *link, bool may_widen) {
+bool resolve_symbols(struct link *link, bool may_open_fallbacks) {
   graft_graph *graph = &link->graph;
   if (link->symbols_resolved == graph->symbols.count && !link->unresolved.count)
     return true;
   bool follows_passes = graph->stage != STAGE_BUILDING;
-  if ((may_widen && follows_passes && !search_archives_again(link)) || !resolve_new_symbols(link) ||
-      (may_widen && !widen_until_resolved(link)))
+  if ((may_open_fallbacks && follows_passes && !search_archives_again(link)) ||
+      !resolve_new_symbols(link) || (may_open_fallbacks && !open_fallbacks_until_resolved(link)))
     return false;
   if (graph->has_both_abis && (!separate_darwin_imports(graph) || !resolve_new_symbols(link)))
     return false;

@@ -10,9 +10,9 @@ bool search_archive(struct link *link, const struct input *input, uint32_t posit
 /* Reads the members, of any archive, that became needed after their archive's turn. */
 bool search_archives_again(struct link *link);
 
-/* resolve.c. Binds the symbols that were added since the last call. `may_widen` lets it ask the
- * target for more libraries and read more objects. */
-bool resolve_symbols(struct link *link, bool may_widen);
+/* resolve.c. Binds the symbols that were added since the last call. With `may_open_fallbacks`, it
+ * may ask the target for more libraries and read more objects. */
+bool resolve_symbols(struct link *link, bool may_open_fallbacks);
 
 /* two_abis.c. Gives Darwin objects externals of their own, where others use the same names. */
 bool separate_darwin_imports(graft_graph *graph);

@@ -7,13 +7,13 @@
 
 struct input;
 
-/* A question about one external, and its answer. */
+/* An external to look up outside the link, and then the result. */
 struct import {
   struct name name;
   graft_symbol symbol;
   uint16_t flags;        /* the symbol's */
   bool is_defined;       /* a SYMBOL_ONE_COPY: the link has a definition to fall back on */
-  bool is_retry;         /* asked before: only what widening has added can help */
+  bool is_retry;         /* looked up before: only a fallback opened since can help */
   bool needs_static_tls; /* a thread-local that some edge wants at a fixed offset */
 
   bool found;
@@ -30,7 +30,7 @@ struct segment {
   uint64_t alignment;
   uint64_t content_size; /* the rest is zero fill */
 
-  /* The target's answer. Thread data has address 0, and its working memory needs only
+  /* Set by the target. Thread data has address 0, and its working memory needs only
    * content_size bytes. */
   uint64_t address;
   uint8_t *memory;
@@ -48,25 +48,27 @@ struct layout {
   uint32_t fde_count;
   struct unwind_entry *unwind_entries; /* one for each FDE, once the blocks are fixed up */
   const struct lowering *lowering;
-  struct tls_runtime tls_runtime; /* the target's answer */
+  struct tls_runtime tls_runtime; /* set by the target */
 };
 
 /* A call that fails sets graph->error. Undoing what the calls took is up to the target's owner. */
 struct target {
+  void *context; /* the first argument of the calls below */
+
   /* Not finding the symbol is no failure. */
-  bool (*import)(struct target *target, graft_graph *graph, struct import *import);
+  bool (*import)(void *context, graft_graph *graph, struct import *import);
 
   /* Places the segments. */
-  bool (*allocate)(struct target *target, graft_graph *graph, struct layout *layout);
+  bool (*allocate)(void *context, graft_graph *graph, struct layout *layout);
 
   /* May be NULL. Sets graph->own_tls if there is thread data, which is fixed up by now: getting a
    * place for it may mean handing over its content. The other blocks are fixed up afterwards. */
-  bool (*place_thread_data)(struct target *target, graft_graph *graph);
+  bool (*place_thread_data)(void *context, graft_graph *graph);
 
-  /* May be NULL. Called while strong symbols are undefined, to bring in one more source: either
-   * import now sees more, or *archive is set to one to search. Sets *done when none is left. */
-  bool (*widen)(struct target *target, graft_graph *graph, const struct input **archive,
-                bool *done);
+  /* May be NULL. Called while strong symbols are undefined, to open one more source. Either
+   * `import` now finds more, or *archive is set to one to search. Sets *done when none is left. */
+  bool (*open_fallback)(void *context, graft_graph *graph, const struct input **archive,
+                        bool *done);
 
   /* May be NULL. See struct lowering. */
   bool (*describe_import)(graft_graph *graph, graft_symbol symbol, uint64_t *size,

@@ -29,7 +29,7 @@ bool inputs_read_member(struct link *inner, const char *path, struct bytes *byte
   if (stat(path, &status) == 0 && !(S_ISREG(status.st_mode) && status.st_size))
     return error_set(&inner->graph.error, GRAFT_ERROR_MALFORMED,
                      "%s is empty, or is not a regular file", path);
-  return read_file(link_of_graph(&inner->graph), path, bytes);
+  return read_file(inner->context, path, bytes);
 }
 
 /* Checks a call's arguments, and returns the link's own copy of the name. */
@@ -125,10 +125,9 @@ static bool open_fallback_file(graft_link *link, struct fallback fallback,
   return *archive != NULL;
 }
 
-bool inputs_open_fallback(struct target *target, graft_graph *graph, const struct input **archive,
+bool inputs_open_fallback(void *context, graft_graph *graph, const struct input **archive,
                           bool *done) {
-  (void)target;
-  graft_link *link = link_of_graph(graph);
+  graft_link *link = context;
   *done = link->fallbacks_used == link->fallbacks.count;
   if (*done)
     return true;

@@ -38,6 +38,7 @@ static bool set_up(graft_link *link, const graft_link_options *options) {
       !copy_name(link, options->name, &link->name) ||
       !copy_name(link, options->entry, &link->entry_name))
     return false;
+  link->link.context = link;
   link->link.read_file = inputs_read_member;
   if (link->entry_name)
     link->entry = link_add_root(&link->link, link->entry_name);

@@ -160,14 +160,10 @@ struct graft_link {
   bool uses_own_header;    /* see dladdr_shims.h */
 };
 
-static inline graft_link *link_of_graph(graft_graph *graph) {
-  return CONTAINER_OF(graph, graft_link, link.graph);
-}
-
 /* inputs.c */
 bool inputs_read_member(struct link *link, const char *path, struct bytes *bytes);
-/* A target's `widen`: opens the link's next fallback. */
-bool inputs_open_fallback(struct target *target, graft_graph *graph, const struct input **archive,
+/* A target's `open_fallback`, for a target whose context is the graft_link. */
+bool inputs_open_fallback(void *context, graft_graph *graph, const struct input **archive,
                           bool *done);
 /* Hands the link's shared libraries over to its module. */
 bool inputs_keep_libraries(graft_link *link);

@@ -132,8 +132,8 @@ static bool adopt_imports(struct entries *entries, const struct edge_ref *edges,
       graft_symbol symbol = candidates[i].symbol;
       graph_define_at(graph, symbol, home);
       graph->symbols.items[symbol].flags |= SYMBOL_SYNTHETIC;
-      if (!VECTOR_PUSH(graph->arena, &entries->lowering->adoptions,
-                       (struct adoption){symbol, first.address}))
+      if (!VECTOR_PUSH(graph->arena, &entries->lowering->preempted,
+                       (struct preempted_import){symbol, first.address}))
         return false;
     }
   }

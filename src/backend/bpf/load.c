@@ -6,7 +6,6 @@
 #include "graph/describe.h"
 
 struct loader {
-  struct target target;
   struct vm *vm;
   const struct vm_request *request;
 };
@@ -38,8 +37,8 @@ static bool add_helper(struct vm *vm, struct helper helper) {
   return helper.name && VECTOR_PUSH(&vm->arena, &vm->helpers, helper);
 }
 
-static bool import(struct target *target, graft_graph *graph, struct import *import) {
-  const struct loader *loader = (const struct loader *)target;
+static bool import(void *context, graft_graph *graph, struct import *import) {
+  const struct loader *loader = context;
   struct vm *vm = loader->vm;
   struct helper found = {0};
   if (import->is_defined)
@@ -77,8 +76,8 @@ static uint64_t place_after_margin(struct segment *segment, uint64_t base) {
   return align_up(segment->address + segment->size, 16);
 }
 
-static bool allocate(struct target *target, graft_graph *graph, struct layout *layout) {
-  struct vm *vm = ((struct loader *)target)->vm;
+static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
+  struct vm *vm = ((struct loader *)context)->vm;
   struct segment *segments = layout->segments;
   if (segments[GRAFT_THREAD_DATA].size)
     return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED, "BPF has no thread-locals");
@@ -213,10 +212,11 @@ static void note_labels(struct vm *vm, const graft_graph *graph) {
 
 bool vm_link(struct vm *vm, struct link *link, const struct vm_request *request) {
   graft_graph *graph = &link->graph;
-  struct loader loader = {{.import = import, .allocate = allocate}, vm, request};
+  struct loader loader = {vm, request};
+  struct target target = {&loader, .import = import, .allocate = allocate};
   retain_programs(graph);
-  if (!take_request(vm, graph, request) || !link_run(link, &loader.target) ||
-      !keep_sources(vm, graph) || !vm_list_functions(vm, graph) || !vm_list_data(vm, graph))
+  if (!take_request(vm, graph, request) || !link_run(link, &target) || !keep_sources(vm, graph) ||
+      !vm_list_functions(vm, graph) || !vm_list_data(vm, graph))
     return false;
   vm->cpus_end = vm->static_end = align_up(vm->static_end, 64);
   if (!note_index_tables(vm, graph) || !vm_check(vm, graph->arena))

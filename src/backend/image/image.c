@@ -14,15 +14,14 @@ struct image {
 };
 
 struct image_target {
-  struct target target;
   const graft_image_options *options;
   struct image *image;
   struct heap *heap;
 };
 
-static bool import_from_resolver(struct target *target, graft_graph *graph, struct import *import) {
+static bool import_from_resolver(void *context, graft_graph *graph, struct import *import) {
   (void)graph;
-  const graft_image_options *options = ((struct image_target *)target)->options;
+  const graft_image_options *options = ((struct image_target *)context)->options;
   if (options->resolver && !import->is_defined && !(import->flags & GRAFT_SYMBOL_THREAD_LOCAL))
     import->found =
         options->resolver(options->resolver_context, import->name.text, &import->address);
@@ -84,8 +83,8 @@ static graft_image place_segments(struct segment *segments, uint64_t base) {
   return image;
 }
 
-static bool allocate_image(struct target *target, graft_graph *graph, struct layout *layout) {
-  struct image_target *self = (struct image_target *)target;
+static bool allocate_image(void *context, graft_graph *graph, struct layout *layout) {
+  struct image_target *self = context;
   struct image *image = self->image;
   uint64_t base = self->options->base;
   if (!check_self_sufficient(graph))
@@ -122,15 +121,15 @@ static bool image_link(graft_link *link) {
       return error_hint(error, "link its archive, or give its symbols addresses");
     }
   }
-  struct image_target target = {
-      .target = {.import = import_from_resolver, .allocate = allocate_image},
+  struct image_target self = {
       .options = link->image_options,
       .image = heap_alloc_zeroed(&link->session->heap, sizeof(struct image), error),
       .heap = &link->session->heap,
   };
-  link->module->state = target.image;
+  link->module->state = self.image;
   link->entry = GRAFT_NONE; /* it stays a root, but there is no pointer to it */
-  return target.image && link_run(&link->link, &target.target);
+  struct target target = {&self, .import = import_from_resolver, .allocate = allocate_image};
+  return self.image && link_run(&link->link, &target);
 }
 
 static void image_destroy(graft_module *module) {

@@ -114,9 +114,8 @@ static bool copy_cpu_model(graft_graph *graph, struct import *import) {
   return true;
 }
 
-static bool import_symbol(struct target *target, graft_graph *graph, struct import *import) {
-  (void)target;
-  graft_link *link = link_of_graph(graph);
+static bool import_symbol(void *context, graft_graph *graph, struct import *import) {
+  graft_link *link = context;
   graft_module *provider = NULL;
   if (link->plan && reload_import(link, import))
     return true;
@@ -172,9 +171,8 @@ static bool is_sparse(const graft_graph *graph, const struct segment *segments) 
   return span > 2 * content;
 }
 
-static bool allocate(struct target *target, graft_graph *graph, struct layout *layout) {
-  (void)target;
-  graft_link *link = link_of_graph(graph);
+static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
+  graft_link *link = context;
   const struct reach *reach = &layout->lowering->reach;
   if (!thread_locals_allocate(link, layout))
     return false;
@@ -218,10 +216,11 @@ static bool native_link(graft_link *link) {
   graft_module *module = link->module;
   graft_graph *graph = &link->link.graph;
   struct target target = {
+      .context = link,
       .import = import_symbol,
       .allocate = allocate,
       .place_thread_data = thread_locals_place,
-      .widen = inputs_open_fallback,
+      .open_fallback = inputs_open_fallback,
       .handle_value = (uintptr_t)module,
   };
   bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;

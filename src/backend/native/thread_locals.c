@@ -275,9 +275,8 @@ static bool make_area(graft_link *link, struct thread_locals *own) {
          tls_dynamic_new(&own->image, &own->area, error);
 }
 
-bool thread_locals_place(struct target *target, graft_graph *graph) {
-  (void)target;
-  graft_link *link = link_of_graph(graph);
+bool thread_locals_place(void *context, graft_graph *graph) {
+  graft_link *link = context;
   struct thread_locals *own = link->module->thread_locals;
   own->has_area = make_area(link, own);
   graph->own_tls = own->area;

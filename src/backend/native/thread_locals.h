@@ -11,7 +11,7 @@ bool thread_locals_import(graft_link *link, struct import *import);
 bool thread_locals_allocate(graft_link *link, struct layout *layout);
 
 /* Makes the area from that image, once it is fixed up. See struct target. */
-bool thread_locals_place(struct target *target, graft_graph *graph);
+bool thread_locals_place(void *context, graft_graph *graph);
 
 /* Fails if a pass has since changed an image that the threads have already copied. */
 bool thread_locals_check_image(graft_link *link);

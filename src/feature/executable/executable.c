@@ -147,14 +147,14 @@ static int compare_moved(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-static bool keep_adoptions(struct executable *executable, const struct link *link) {
+static bool keep_preempted(struct executable *executable, const struct link *link) {
   const graft_graph *graph = &link->graph;
-  VECTOR_FOR_EACH (adoption, &link->lowering.adoptions) {
-    const struct symbol *symbol = &graph->symbols.items[adoption->symbol];
+  VECTOR_FOR_EACH (import, &link->lowering.preempted) {
+    const struct symbol *symbol = &graph->symbols.items[import->symbol];
     const struct block *home = &graph->blocks.items[symbol->place];
     struct moved moved = {.name = without_version(&executable->arena, symbol->name),
-                          .original = adoption->original,
-                          .address = graph->addresses[adoption->symbol],
+                          .original = import->original,
+                          .address = graph->addresses[import->symbol],
                           .size = home->size,
                           .is_function = block_protection(graph, home) == GRAFT_CODE,
                           .is_constant = block_protection(graph, home) == GRAFT_CONSTANTS};
@@ -253,7 +253,7 @@ bool executable_link(graft_link *link, struct target *target) {
   if (!link_run(&link->link, target))
     return graft_error_kind_of(graph->error) == GRAFT_ERROR_UNDEFINED &&
            blame_libraries(executable, graph);
-  if (!keep_adoptions(executable, &link->link) || !keep_needs(executable, graph) ||
+  if (!keep_preempted(executable, &link->link) || !keep_needs(executable, graph) ||
       !keep_overrides(executable, graph))
     return false;
   link->module->executable = executable;

@@ -146,7 +146,7 @@ void reload_end(graft_link *link) {
 /* ---- The public calls ---- */
 
 static bool program_defines(struct link *link, const char *name) {
-  const struct plan *plan = link_of_graph(&link->graph)->plan;
+  const struct plan *plan = ((const graft_link *)link->context)->plan;
   const struct item *item = program_find_item(plan->program, name_of(name));
   return item && !item->is_withdrawn && !is_being_replaced(plan, item);
 }
