@@ -12,6 +12,16 @@ target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(test_support PUBLIC "SOURCE_ROOT=\"${PROJECT_SOURCE_DIR}\"")
 target_link_libraries(test_support PUBLIC PkgConfig::cmocka m)
 
+# ThreadSanitizer runs the tests with this label. It comes from the test's source, so that nobody
+# can forget it.
+function(label_if_threaded test source)
+  file(STRINGS ${source} uses LIMIT_COUNT 1
+       REGEX "pthread_create|thrd_create|std::j?thread|std::async|LABEL: threads")
+  if(uses)
+    set_tests_properties(${test} PROPERTIES LABELS threads)
+  endif()
+endfunction()
+
 function(add_cmocka_tests folder library)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
   foreach(source ${sources})
@@ -22,6 +32,7 @@ function(add_cmocka_tests folder library)
     set_target_properties(${folder}_${name} PROPERTIES ENABLE_EXPORTS ON)
     add_test(NAME ${folder}/${name} COMMAND ${folder}_${name})
     set_tests_properties(${folder}/${name} PROPERTIES TIMEOUT ${test_seconds} SKIP_RETURN_CODE 77)
+    label_if_threaded(${folder}/${name} ${source})
   endforeach()
 endfunction()
 
@@ -41,4 +52,5 @@ foreach(test ${lit_tests})
   set_tests_properties(${name} PROPERTIES
     TIMEOUT ${test_seconds}
     SKIP_REGULAR_EXPRESSION "UNSUPPORTED: graft ::")
+  label_if_threaded(${name} ${test})
 endforeach()

@@ -99,13 +99,13 @@ def run_case(options: argparse.Namespace, index: int) -> tuple[str, str]:
     title += f" ({program.name})"
     for command in recipe.native.commands:
         if not shutil.which(command[0]):
-            return "skipped", f"{title}: no {command[0]}"
+            return "failed" if options.need_tools else "skipped", f"{title}: no {command[0]}"
     folder = Path(tempfile.mkdtemp(prefix=f"graft-case-{index}-", dir=options.folder))
     verdict = "passed"
     try:
         compare(str(options.graft.resolve()), program, recipe, folder)
     except NoOracle as reason:
-        verdict, title = "skipped", f"{title}: {reason}"
+        verdict, title = "without an oracle", f"{title}: {reason}"
     except Failure as failure:
         return "failed", f"{title} in {folder}\n{failure}"
     shutil.rmtree(folder)
@@ -120,6 +120,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--first", type=int, default=0, help="the first case")
     parser.add_argument("--count", type=int, default=100, help="how many cases")
     parser.add_argument("--macho", action="store_true", help="give graft Mach-O objects")
+    parser.add_argument("--need-tools", action="store_true", default=bool(os.environ.get("CI")),
+                        help="fail a case whose compiler is missing (the default if CI is set)")
+    parser.add_argument("--no-oracle-percent", type=int, default=10,
+                        help="fail if the native toolchain cannot run more of the cases than this")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--folder", help="where to build (default: the temporary folder)")
     return parser.parse_args()
@@ -127,7 +131,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    counts = {"passed": 0, "failed": 0, "skipped": 0}
+    counts = {"passed": 0, "failed": 0, "skipped": 0, "without an oracle": 0}
     cases = range(options.first, options.first + options.count)
     with ThreadPoolExecutor(options.jobs) as pool:
         for verdict, text in pool.map(lambda index: run_case(options, index), cases):
@@ -135,7 +139,8 @@ def main() -> int:
             if verdict != "passed":
                 print(f"{verdict}: {text}", flush=True)
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
-    return int(counts["failed"] > 0 or counts["passed"] == 0)
+    too_few_compared = counts["without an oracle"] > options.count * options.no_oracle_percent / 100
+    return int(counts["failed"] > 0 or counts["passed"] == 0 or too_few_compared)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ tools = f"{config.test_source_root}/tools"
 graft = f"{config.build_root}/bin/graft"
 shared = os.path.normpath(f"{config.source_root}/../shared")
 
-for name in ("HOME", "CARGO_HOME", "RUSTUP_HOME"):
+for name in ("CI", "GRAFT_CACHE", "HOME", "CARGO_HOME", "RUSTUP_HOME"):
     if name in os.environ:
         config.environment[name] = os.environ[name]
 config.environment.update(
