@@ -23,6 +23,7 @@ option(GRAFT_WERROR "Treat warnings as errors" ${developing})
 option(GRAFT_INSTALL "Add graft to the install target" ${PROJECT_IS_TOP_LEVEL})
 option(GRAFT_BENCHMARK "Build the benchmark, which needs LLVM 22 and libtcc" OFF)
 option(GRAFT_FUZZ "Build the fuzz targets, which need clang" OFF)
+option(GRAFT_FAST_PATHS "Use the fast paths; off only to check them against the general code" ON)
 set(GRAFT_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
 include(cmake/Compiler.cmake)

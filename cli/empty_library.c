@@ -22,14 +22,6 @@ struct empty_library {
 #define NO_SYMBOL_AT offsetof(struct empty_library, no_symbol)
 
 static const struct empty_library plain = {
-    .header = {.e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
-               .e_type = ET_DYN,
-               .e_machine = EM_X86_64,
-               .e_version = EV_CURRENT,
-               .e_phoff = offsetof(struct empty_library, segments),
-               .e_ehsize = sizeof plain.header,
-               .e_phentsize = sizeof *plain.segments,
-               .e_phnum = COUNT_OF(plain.segments)},
     .segments = {{.p_type = PT_LOAD,
                   .p_flags = PF_R | PF_W,
                   .p_filesz = sizeof plain,
@@ -45,8 +37,21 @@ static const struct empty_library plain = {
     .dynamic = {{DT_SYMTAB, {NO_SYMBOL_AT}}, {DT_STRTAB, {NO_SYMBOL_AT}}, {DT_NULL, {0}}},
 };
 
+/* The command's own ELF header, which the static linker names. */
+extern const Elf64_Ehdr command_header __asm__("__ehdr_start");
+
+/* The command is a PIE, so its header is already that of a shared object for this processor. */
+static void copy_header(struct empty_library *library) {
+  Elf64_Ehdr *header = &library->header;
+  *header = command_header;
+  header->e_phoff = offsetof(struct empty_library, segments);
+  header->e_phnum = COUNT_OF(library->segments);
+  header->e_entry = header->e_shoff = header->e_shnum = header->e_shstrndx = 0;
+}
+
 int write_empty_library(bool wants_exec_stack, uint64_t tls_alignment) {
   struct empty_library library = plain;
+  copy_header(&library);
   if (wants_exec_stack)
     library.segments[STACK_SEGMENT].p_flags |= PF_X;
   if (tls_alignment)

@@ -7,6 +7,7 @@ set_target_properties(graft_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   C_VISIBILITY_PRESET hidden
   INTERPROCEDURAL_OPTIMIZATION OFF)
+target_compile_definitions(graft_objects PUBLIC GRAFT_FAST_PATHS=$<BOOL:${GRAFT_FAST_PATHS}>)
 # objcopy, below, needs machine code.
 target_compile_options(graft_objects PRIVATE -fno-lto -fno-semantic-interposition)
 
@@ -22,7 +23,7 @@ target_compile_options(graft_objects PRIVATE
   -fno-plt $<$<COMPILE_LANG_AND_ID:C,GNU>:-mstringop-strategy=libcall>)
 set(seldom_run ${library_sources})
 list(FILTER seldom_run INCLUDE REGEX
-  "/src/(feature/|format/btf/|backend/image/|session/graph_|format/elf/(dwarf|symbol_file)).*\\.c$")
+  "/src/(feature/|format/btf/|backend/image/|session/graph_|format/elf/(dwarf|symbol_file|writer)).*\\.c$")
 set_source_files_properties(${seldom_run} PROPERTIES COMPILE_OPTIONS $<${is_optimised}:-Os>)
 
 set(version_script ${PROJECT_SOURCE_DIR}/src/libgraft.map)

@@ -7,6 +7,12 @@
 #include <stdint.h>
 #include <string.h>
 
+/* Some jobs have a fast path for common inputs beside the general code. A build with this set to 0
+ * leaves those out, and must link the same bytes: `make test-slow-paths` checks that. */
+#ifndef GRAFT_FAST_PATHS
+#define GRAFT_FAST_PATHS 1
+#endif
+
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define COUNT_OF(array) (sizeof(array) / sizeof(array)[0])

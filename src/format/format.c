@@ -18,7 +18,7 @@ static bool is_marked_executable(struct bytes bytes, const Elf64_Ehdr *header) {
     return false;
   for (size_t at = 0; bytes_read(dynamic, at, &entry, sizeof entry); at += sizeof entry)
     if (entry.d_tag == DT_FLAGS_1)
-      return entry.d_un.d_val & DF_1_PIE;
+      return entry.d_val & DF_1_PIE;
   return false;
 }
 
@@ -43,7 +43,7 @@ static bool read_by_magic(graft_graph *graph, graft_object object) {
     return refuse(graph, object, "is LLVM bitcode for LTO, not machine code",
                   "compile it without -flto, or with -ffat-lto-objects");
   if (bytes_start_with(bytes, "\x64\x86", 2) || bytes_start_with(bytes, "MZ", 2))
-    return refuse(graph, object, "is a Windows (COFF) file", "compile it for x86_64-linux-gnu");
+    return refuse(graph, object, "is a Windows (COFF) file", "compile it for Linux");
   if (bytes_start_with(bytes, "/* GNU ld script", 16) || bytes_start_with(bytes, "INPUT", 5) ||
       bytes_start_with(bytes, "GROUP", 5))
     return refuse(graph, object, "is a linker script", "add the libraries that it names");

@@ -1,5 +1,6 @@
 #include "runtime/stub_library.h"
 
+#include "base/elf_header.h"
 #include "base/error.h"
 #include "os/lock.h"
 #include "os/scratch_file.h"
@@ -16,22 +17,15 @@
 #include <unistd.h>
 
 void stub_header_init(struct stub_header *header) {
-  *header = (struct stub_header){
-      .elf = {
-          .e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
-          .e_type = ET_DYN,
-          .e_machine = EM_X86_64,
-          .e_version = EV_CURRENT,
-          .e_phoff = offsetof(struct stub_header, segments),
-          .e_ehsize = sizeof(Elf64_Ehdr),
-          .e_phentsize = sizeof(Elf64_Phdr),
-          .e_shentsize = sizeof(Elf64_Shdr),
-      }};
+  *header = (struct stub_header){0};
   stub_header_add(header, (Elf64_Phdr){.p_type = PT_GNU_STACK, .p_flags = PF_R | PF_W});
 }
 
 void stub_header_add(struct stub_header *header, Elf64_Phdr segment) {
-  header->segments[header->elf.e_phnum++] = segment;
+  uint16_t count = header->elf.e_phnum;
+  header->segments[count] = segment;
+  elf_header_write(&header->elf,
+                   (struct elf_header_fields){ET_DYN, EM_X86_64, .segment_count = count + 1});
 }
 
 /* glibc takes two libraries with one path for the same library, and descriptor numbers repeat. So

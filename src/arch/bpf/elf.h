@@ -11,6 +11,11 @@
 
 #define BPF_TABLES_SECTION ".jumptables"
 
+enum {
+  EM_BPF = 247,
+  R_BPF_64_64 = 1,
+};
+
 /* The bytes of the first section of that name; none if there is no such section. */
 struct bytes elf_bpf_section(struct bytes object, const char *name);
 

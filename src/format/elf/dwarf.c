@@ -194,6 +194,14 @@ static bool target_value(const struct unit *unit, const Elf64_Rela *rela, uint64
   return true;
 }
 
+/* Zero if the type does not belong in a debugging section. */
+static size_t debug_field_width(const struct elf_machine *machine, uint32_t type) {
+  for (size_t i = 0; i < COUNT_OF(machine->debug_types); i++)
+    if (machine->debug_types[i].type == type)
+      return machine->debug_types[i].width;
+  return 0;
+}
+
 static bool relocate_piece(struct unit *unit, const Elf64_Shdr *header, struct piece piece) {
   struct elf_reader *reader = &unit->reader;
   struct debug_section *section = &unit->dwarf->sections.items[piece.section];
@@ -201,16 +209,15 @@ static bool relocate_piece(struct unit *unit, const Elf64_Shdr *header, struct p
   uint64_t nowhere =
       !strcmp(section->name, ".debug_ranges") || !strcmp(section->name, ".debug_loc");
   struct bytes records;
-  if (!elf_section_bytes(reader, header, &records) || !elf_x86_64_as_rela(reader, header, &records))
+  if (!elf_rela_records(reader, header, &records))
     return false;
   Elf64_Rela rela;
   for (size_t at = 0; bytes_read(records, at, &rela, sizeof rela); at += sizeof rela) {
     uint32_t type = ELF64_R_TYPE(rela.r_info);
-    size_t width = type == R_X86_64_64 || type == R_X86_64_DTPOFF64 ? 8 : 4;
-    if (type == R_X86_64_NONE)
+    size_t width = debug_field_width(reader->machine, type);
+    if (!type) /* R_*_NONE */
       continue;
-    if ((width == 4 && type != R_X86_64_32 && type != R_X86_64_DTPOFF32) ||
-        ELF64_R_SYM(rela.r_info) >= reader->symbol_count ||
+    if (!width || ELF64_R_SYM(rela.r_info) >= reader->symbol_count ||
         !range_fits(rela.r_offset, width, piece.size))
       return elf_malformed(reader, "'%s' has a relocation (type %u) that does not belong there",
                            elf_section_label(reader, header), type);
@@ -223,8 +230,8 @@ static bool relocate_piece(struct unit *unit, const Elf64_Shdr *header, struct p
 
 static bool link_object(graft_graph *graph, graft_object index, struct dwarf *dwarf) {
   const struct object *object = &graph->objects.items[index];
-  struct unit unit = {{graph, index, .bytes = object->bytes, .blocks = object->section_blocks,
-                       .symbols = object->symbols},
+  struct unit unit = {{graph, index, elf_machine_of(graph->arch), .bytes = object->bytes,
+                       .blocks = object->section_blocks, .symbols = object->symbols},
                       .dwarf = dwarf};
   struct elf_reader *reader = &unit.reader;
   if (!elf_find_tables(reader))
@@ -234,7 +241,7 @@ static bool link_object(graft_graph *graph, graft_object index, struct dwarf *dw
     return false;
   for (uint32_t i = 1; i < reader->section_count; i++) {
     Elf64_Shdr header = elf_section(reader, i);
-    if ((header.sh_type == SHT_RELA || header.sh_type == ELF_SHT_CREL) &&
+    if ((header.sh_type == SHT_RELA || header.sh_type == SHT_CREL) &&
         header.sh_info < reader->section_count &&
         unit.pieces[header.sh_info].section != GRAFT_NONE &&
         !relocate_piece(&unit, &header, unit.pieces[header.sh_info]))

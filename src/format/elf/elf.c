@@ -7,8 +7,6 @@
 #include "format/size_budget.h"
 #include "graph/describe.h"
 
-static const struct elf_machine *const machines[] = {&elf_x86_64, &elf_bpf};
-
 bool elf_malformed(struct elf_reader *reader, const char *format, ...) {
   graft_graph *graph = reader->graph;
   if (!graph)
@@ -36,28 +34,44 @@ static bool refuse(struct elf_reader *reader, const char *what, const char *reme
   return error_hint(&reader->graph->error, "%s", remedy);
 }
 
-static const char *machine_name(unsigned number) {
-  switch (number) {
-  case EM_AARCH64:
-    return "AArch64";
-  case EM_RISCV:
-    return "RISC-V";
-  case EM_PPC64:
-    return "PowerPC";
-  default:
-    return "another processor";
-  }
+const struct elf_machine *elf_machine_of(const struct arch *arch) {
+  const struct elf_machine *const *machine = elf_machines;
+  while (*machine && (*machine)->arch != arch)
+    machine++;
+  return *machine;
+}
+
+/* Ends an error with "compile it for A, B or C". */
+static bool hint_at_machines(graft_graph *graph, const char *manner) {
+  error_hint(&graph->error, "compile it for %s%s", manner, elf_machines[0]->arch->name);
+  for (const struct elf_machine *const *machine = elf_machines + 1; *machine; machine++)
+    error_append(&graph->error, "%s%s", machine[1] ? ", " : " or ", (*machine)->arch->name);
+  return false;
+}
+
+static bool refuse_class(struct elf_reader *reader, const char *what, const char *wanted) {
+  graph_fail_in(reader->graph, GRAFT_ERROR_UNSUPPORTED, reader->object, "is a %s object", what);
+  return hint_at_machines(reader->graph, wanted);
+}
+
+static bool refuse_machine(struct elf_reader *reader, unsigned number) {
+  const struct processor_name *known = processor_names;
+  while (known->name && known->elf_machine != number)
+    known++;
+  graph_fail_in(reader->graph, GRAFT_ERROR_UNSUPPORTED, reader->object,
+                "is for the wrong machine: %s (e_machine %u)",
+                known->name ? known->name : "another processor", number);
+  return hint_at_machines(reader->graph, "");
 }
 
 static bool choose_machine(struct elf_reader *reader) {
-  static const char recompile[] = "compile it for x86-64, or for little-endian BPF";
   Elf64_Ehdr header;
   if (!bytes_read(reader->bytes, 0, &header, sizeof header))
     return elf_malformed(reader, "its header is truncated");
   if (header.e_ident[EI_DATA] == ELFDATA2MSB)
-    return refuse(reader, "is a big-endian object", recompile);
+    return refuse_class(reader, "big-endian", "little-endian ");
   if (header.e_ident[EI_CLASS] == ELFCLASS32)
-    return refuse(reader, "is a 32-bit object", recompile);
+    return refuse_class(reader, "32-bit", "64-bit ");
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB)
     return elf_malformed(reader, "its class or byte order is unknown");
   if (format_is_shared_library(reader->bytes))
@@ -66,15 +80,13 @@ static bool choose_machine(struct elf_reader *reader) {
   if (header.e_type != ET_REL)
     return refuse(reader, "is an executable or a core file, not a relocatable object",
                   "pass what the compiler writes with -c");
-  for (size_t i = 0; i < COUNT_OF(machines); i++)
-    if (machines[i]->number == header.e_machine)
-      reader->machine = machines[i];
-  if (reader->machine)
-    return arch_select(reader->graph, reader->machine->arch, reader->object);
-  graph_fail_in(reader->graph, GRAFT_ERROR_UNSUPPORTED, reader->object,
-                "is for the wrong machine: %s (e_machine %u)", machine_name(header.e_machine),
-                header.e_machine);
-  return error_hint(&reader->graph->error, recompile);
+  const struct elf_machine *const *machine = elf_machines;
+  while (*machine && (*machine)->number != header.e_machine)
+    machine++;
+  if (!*machine)
+    return refuse_machine(reader, header.e_machine);
+  reader->machine = *machine;
+  return arch_select(reader->graph, reader->machine->arch, reader->object);
 }
 
 static bool read_string_table(struct elf_reader *reader, uint32_t index, struct bytes *table) {
@@ -153,28 +165,6 @@ static bool check_names(struct elf_reader *reader) {
          elf_malformed(reader, NAMES_OUT_OF_PROPORTION);
 }
 
-static bool read_relocations(struct elf_reader *reader) {
-  /* Growing the array once, with a share for unwind records and GOT slots, spares copying it. */
-  size_t edges = min_u64(reader->relocation_bytes, reader->bytes.size) / sizeof(Elf64_Rela);
-  if (!VECTOR_RESERVE(reader->graph->arena, &reader->graph->edges, edges + edges / 8 + 8))
-    return false;
-  VECTOR_FOR_EACH (index, &reader->relocation_sections) {
-    Elf64_Shdr header = elf_section(reader, *index);
-    graft_block block = reader->blocks[header.sh_info];
-    struct bytes relocations;
-    if (block >= ELF_DISCARDED || !header.sh_size)
-      continue;
-    const struct block *target = &reader->graph->blocks.items[block];
-    if (!target->content || target->edge_count)
-      return elf_malformed(reader, "'%s' relocates zero fill, or a section that another does",
-                           elf_section_label(reader, &header));
-    if (!elf_section_bytes(reader, &header, &relocations) ||
-        !reader->machine->read_relocations(reader, &header, relocations, block))
-      return false;
-  }
-  return true;
-}
-
 /* .ctors and .dtors run in the opposite order to the arrays that they join. */
 static bool reverse_table(struct elf_reader *reader, graft_block index) {
   uint8_t *content = graph_edit_content(reader->graph, index);
@@ -224,7 +214,7 @@ bool elf_read(graft_graph *graph, graft_object object) {
     return false;
   graph->objects.items[object].section_blocks = reader.blocks;
   graph->objects.items[object].symbols = reader.symbols;
-  return read_relocations(&reader) && finish_special_sections(&reader);
+  return elf_read_relocations(&reader) && finish_special_sections(&reader);
 }
 
 bool elf_list_data(struct bytes bytes, struct arena *arena, struct name_table *names) {

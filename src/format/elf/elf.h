@@ -2,9 +2,8 @@
 #ifndef GRAFT_FORMAT_ELF_ELF_H
 #define GRAFT_FORMAT_ELF_ELF_H
 
-#include "graph/arch.h"
-
-#include <elf.h>
+#include "format/elf/layout.h"
+#include "format/elf/machine.h"
 
 bool elf_read(graft_graph *graph, graft_object object);
 
@@ -13,28 +12,6 @@ bool elf_read(graft_graph *graph, graft_object object);
 bool elf_list_data(struct bytes bytes, struct arena *arena, struct name_table *names);
 
 /* ---- Shared by the parts of the reader ---- */
-
-enum {
-  ELF_SHT_CREL = 0x40000014
-};
-
-struct elf_reader;
-
-/* What differs between processors. */
-struct elf_machine {
-  uint16_t number; /* e_machine */
-  const struct arch *arch;
-  /* Makes `block`'s edges from a section of type SHT_REL, SHT_RELA or ELF_SHT_CREL. */
-  bool (*read_relocations)(struct elf_reader *reader, const Elf64_Shdr *header,
-                           struct bytes relocations, graft_block block);
-
-  /* May be NULL. Once sections are blocks, reads symbols and relocations in its own way. */
-  bool (*read_contents)(struct elf_reader *reader);
-  /* May be NULL. Whether the global of that index is to be kept out of the link. */
-  bool (*is_private)(const struct elf_reader *reader, uint32_t index);
-};
-
-extern const struct elf_machine elf_x86_64, elf_bpf;
 
 struct elf_reader {
   graft_graph *graph;
@@ -57,7 +34,7 @@ struct elf_reader {
   graft_symbol *symbols; /* by symbol index; GRAFT_NONE until elf_missing_symbol makes one */
   VECTOR(uint32_t) relocation_sections;
   uint64_t relocation_bytes;    /* of those that apply to loaded sections */
-  uint64_t signature_allowance; /* for the names of groups; see proportion.h */
+  uint64_t signature_allowance; /* for the names of groups; see size_budget.h */
   bool has_thread_data;
   VECTOR(graft_block) eh_frames;
   VECTOR(graft_block) reversed_tables; /* .ctors and .dtors */
@@ -107,9 +84,10 @@ bool elf_find_tables(struct elf_reader *reader);
 
 bool elf_read_sections(struct elf_reader *reader);
 bool elf_read_symbols(struct elf_reader *reader);
+bool elf_read_relocations(struct elf_reader *reader);
 
-/* Turns the bytes of any x86-64 relocation section into whole Elf64_Rela records. */
-bool elf_x86_64_as_rela(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes);
+/* A relocation section's content as whole Elf64_Rela records. CREL is expanded into the arena. */
+bool elf_rela_records(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *records);
 
 /* The target for a relocation in `block` whose symbol is not in the graph: the null symbol, or a
  * local of a section that is not linked. */

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 
 enum {
-  ELF_SHT_GNU_SFRAME = 0x6ffffff4,
   DEFAULT_PRIORITY = 65535,
   LAST_PRIORITY = 1 << 30, /* also that of a suffix that is no number */
 };
@@ -180,8 +179,9 @@ static bool refuse_section(struct elf_reader *reader, const Elf64_Shdr *header, 
 
 static bool check_loadable(struct elf_reader *reader, const Elf64_Shdr *header) {
   uint32_t type = header->sh_type;
-  if (type != SHT_PROGBITS && type != SHT_NOBITS && type != SHT_X86_64_UNWIND && type != SHT_NOTE &&
-      type != SHT_INIT_ARRAY && type != SHT_FINI_ARRAY && type != SHT_PREINIT_ARRAY)
+  if (type != SHT_PROGBITS && type != SHT_NOBITS && type != SHT_NOTE && type != SHT_INIT_ARRAY &&
+      type != SHT_FINI_ARRAY && type != SHT_PREINIT_ARRAY &&
+      (type == SHT_NULL || type != reader->machine->unwind_section_type))
     return refuse_section(reader, header, "is of a type that graft does not know");
   if ((header->sh_flags & SHF_WRITE) && (header->sh_flags & SHF_EXECINSTR)) {
     refuse_section(reader, header, "is both writable and executable");
@@ -228,7 +228,7 @@ static bool add_block(struct elf_reader *reader, uint32_t index, const Elf64_Shd
 static bool read_loaded_section(struct elf_reader *reader, uint32_t index, const Elf64_Shdr *header,
                                 const char *name) {
   /* These describe the object to tools, and nothing reads them in memory. */
-  if ((header->sh_flags & SHF_EXCLUDE) || header->sh_type == ELF_SHT_GNU_SFRAME ||
+  if ((header->sh_flags & SHF_EXCLUDE) || header->sh_type == SHT_GNU_SFRAME ||
       (header->sh_type == SHT_NOTE && after_prefix(name, ".note.gnu.")))
     return true;
   /* The forerunner of COMDAT groups. */
@@ -245,7 +245,7 @@ static bool read_unloaded_section(struct elf_reader *reader, uint32_t index,
                                   const Elf64_Shdr *header, const char *name) {
   graft_graph *graph = reader->graph;
   uint32_t type = header->sh_type;
-  if (type == SHT_RELA || type == SHT_REL || type == ELF_SHT_CREL) {
+  if (type == SHT_RELA || type == SHT_REL || type == SHT_CREL) {
     if (header->sh_info >= reader->section_count)
       return elf_malformed(reader, "'%s' relocates a section that does not exist", name);
     graft_block target = reader->blocks[header->sh_info];

@@ -3,10 +3,6 @@
 
 #include "graph/describe.h"
 
-enum {
-  ELF_SHN_X86_64_LCOMMON = 0xff02
-};
-
 static const uint16_t flags_of_type[16] = {
     [STT_FUNC] = GRAFT_SYMBOL_FUNCTION,
     [STT_GNU_IFUNC] = GRAFT_SYMBOL_FUNCTION | SYMBOL_IFUNC,
@@ -88,13 +84,27 @@ static uint32_t read_usual_locals(const struct elf_reader *reader, uint32_t firs
   return index;
 }
 
+/* A mapping symbol is $x or $d, with or without a dot and a suffix. Left with its name, it would
+ * stand for the code around it in messages, maps and profiles. */
+static void unname_mapping_symbols(graft_graph *graph, graft_symbol first) {
+  for (graft_symbol i = first; i < graph->symbols.count; i++) {
+    const char *name = graph->symbols.items[i].name;
+    if (name && name[0] == '$' && (name[1] == 'x' || name[1] == 'd') &&
+        (!name[2] || name[2] == '.'))
+      graph->symbols.items[i].name = NULL;
+  }
+}
+
 static bool read_locals(struct elf_reader *reader) {
+  graft_symbol first = reader->graph->symbols.count;
   for (uint32_t i = 1; i < reader->first_global; i++) {
-    if (!reader->has_thread_data)
+    if (GRAFT_FAST_PATHS && !reader->has_thread_data)
       i = read_usual_locals(reader, i);
     if (i < reader->first_global && !read_local(reader, i))
       return false;
   }
+  if (reader->machine->has_mapping_symbols)
+    unname_mapping_symbols(reader->graph, first);
   return true;
 }
 
@@ -179,7 +189,9 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, const 
   *symbol = (struct symbol){.name = name->text, .flags = GRAFT_SYMBOL_GLOBAL};
   if (UNLIKELY(binding != STB_GLOBAL && binding != STB_WEAK && binding != STB_GNU_UNIQUE))
     return fail_symbol(reader, symbol, "is among the globals, with a binding that is not global");
-  bool is_common = raw.st_shndx == SHN_COMMON || raw.st_shndx == ELF_SHN_X86_64_LCOMMON;
+  bool is_common =
+      raw.st_shndx >= SHN_LORESERVE &&
+      (raw.st_shndx == SHN_COMMON || raw.st_shndx == reader->machine->large_common_section);
   if (is_common ? !make_common(reader, index, symbol) : !locate(reader, index, &raw, symbol))
     return false;
 

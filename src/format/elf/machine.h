@@ -1,0 +1,98 @@
+/* What the ELF reader needs to know about a processor: one constant table in its folder. This
+ * header uses no ELF types, so that the table can take its numbers from the system's <elf.h>. */
+#ifndef GRAFT_FORMAT_ELF_MACHINE_H
+#define GRAFT_FORMAT_ELF_MACHINE_H
+
+#include "graph/arch.h"
+
+struct elf_reader;
+
+/* A relocation type that elf_machine.kind_of_type cannot describe. */
+struct elf_special_type {
+  uint32_t type;
+  uint8_t kind;        /* of its edge. GRAFT_EDGE_KEEP_ALIVE for a marker that writes nothing. */
+  bool is_to_got;      /* its target is _GLOBAL_OFFSET_TABLE_, whichever symbol it names */
+  const char *refusal; /* if set, the link fails with this, which names the type and a remedy */
+};
+
+/* A relocation type that may occur in a debugging section. It stores S + A in `width` bytes. */
+struct elf_debug_type {
+  uint16_t type;
+  uint8_t width;
+};
+
+/* Elf64_Rela records of one block, and room for as many edges. */
+struct elf_rela_batch {
+  const uint8_t *records;
+  struct edge *edges;
+  size_t count;
+  uint64_t block_size;
+  const graft_symbol *symbols; /* by ELF symbol index; GRAFT_NONE if it is not in the graph */
+  uint64_t symbol_count;
+};
+
+struct elf_machine {
+  uint16_t number; /* e_machine */
+  const struct arch *arch;
+
+  /* The edge kind of each relocation type, or zero. Type 0 is R_*_NONE everywhere. Any other type
+   * that is neither here nor in special_types is refused. */
+  const uint8_t *kind_of_type;
+  uint32_t type_count;
+  const struct elf_special_type *special_types;
+  uint32_t special_type_count;
+  struct elf_debug_type debug_types[4];
+  /* Calls elf_convert_plain_rela with this table, for which the compiler then specialises it. */
+  size_t (*convert_plain_rela)(const struct elf_rela_batch *batch);
+
+  uint32_t unwind_section_type;  /* a type that .eh_frame may have besides SHT_PROGBITS, or 0 */
+  uint16_t large_common_section; /* the st_shndx of commons of the large code model, or 0 */
+  bool has_mapping_symbols;      /* locals named $x and $d mark code and data, and name nothing */
+
+  /* May be NULL. Once sections are blocks, reads symbols and relocations in its own way. */
+  bool (*read_contents)(struct elf_reader *reader);
+  /* May be NULL. Whether the global of that index is to be kept out of the link. */
+  bool (*is_private)(const struct elf_reader *reader, uint32_t index);
+};
+
+/* The processors of this build, ending with NULL. The registry defines it. */
+extern const struct elf_machine *const elf_machines[];
+
+/* NULL if no object for that processor is in ELF. */
+const struct elf_machine *elf_machine_of(const struct arch *arch);
+
+/* The fast path of the relocation loop. Converts records until one needs more than a look-up in
+ * kind_of_type, and returns how many it converted. relocations.c deals with the one it stopped at,
+ * which includes every faulty one. */
+__attribute__((always_inline)) static inline size_t
+elf_convert_plain_rela(const struct elf_machine *machine, const struct elf_rela_batch *batch) {
+  enum {
+    RECORD_BYTES = 24,
+    WIDEST_FIELD = 8
+  };
+  const struct elf_rela_batch in = *batch; /* a copy, which no store below can alias */
+  /* Any field fits at an offset below this one, so its width need not be looked up. */
+  uint64_t safe_offsets = in.block_size - min_u64(in.block_size, WIDEST_FIELD - 1);
+  const uint8_t *record = in.records;
+  struct edge *edge = in.edges;
+  struct edge *end = in.edges + in.count;
+#pragma GCC unroll 2
+  for (; edge < end; edge++, record += RECORD_BYTES) {
+    prefetch_ahead(record);
+    uint64_t type = load32(record + 8);
+    uint32_t kind = type < machine->type_count ? machine->kind_of_type[type] : 0;
+    if (UNLIKELY(!kind))
+      break;
+    uint64_t symbol = load32(record + 12);
+    if (UNLIKELY(symbol >= in.symbol_count || in.symbols[symbol] == GRAFT_NONE))
+      break;
+    uint64_t offset = load64(record);
+    if (UNLIKELY(offset >= safe_offsets) &&
+        !range_fits(offset, machine->arch->edge_kinds[kind].width, in.block_size))
+      break;
+    *edge = (struct edge){(uint32_t)offset, kind, in.symbols[symbol], (int64_t)load64(record + 16)};
+  }
+  return (size_t)(edge - in.edges);
+}
+
+#endif
