@@ -4,7 +4,7 @@
  *         -> [run], or start -> [started] -> call main
  *
  * A feature is a file with its own options and state, and a hook at any bracketed step. To add
- * one, define its `struct feature`, name it below and in main.c, and describe its options in
+ * one, define its `struct feature`, name it in feature_list.h, and describe its options in
  * graft.1 and in docs/. */
 #ifndef GRAFT_CLI_COMMAND_H
 #define GRAFT_CLI_COMMAND_H
@@ -29,6 +29,8 @@ struct input_file {
   bool is_shared_library;
 };
 
+typedef LIST(struct input_file) input_file_list;
+
 struct command {
   enum verb verb;
   const char *subject;  /* the SYMBOL of `graft why` */
@@ -36,9 +38,13 @@ struct command {
   int argc;             /* the program's */
   char **argv;
 
+  /* The absolute path of the running executable if graft-launcher wrote it, or else NULL. Then
+   * original_argv is the program's too, and the inputs come from launcher/record.h. */
+  const char *launched_as;
+
   /* From the configure hooks on. Libraries have been found, and linker scripts read. */
-  LIST(struct input_file) files;
-  graft_machine machine; /* BPF if an object outside the archives is; else x86-64 */
+  input_file_list files;
+  graft_machine machine; /* BPF if an object outside the archives is; else the host's */
 
   /* Options and configure hooks may change these. */
   graft_session_options session_options;
@@ -65,6 +71,7 @@ struct feature {
 
   void (*configure)(struct command *command);
   void (*prepare)(struct command *command, graft_link *link);
+  void (*prepare_reload)(struct command *command, graft_link *link); /* must not exit */
   void (*failed)(struct command *command, const graft_error *error); /* before it is reported */
   void (*linked)(struct command *command);
 
@@ -76,24 +83,17 @@ struct feature {
 
 extern const struct feature *const features[]; /* ends with NULL */
 
-extern const struct feature inputs_feature;
-extern const struct feature runtimes_feature;
-extern const struct feature linking_feature;
-extern const struct feature exec_stack_feature;
-extern const struct feature bpf_feature;
-extern const struct feature restart_feature;
-extern const struct feature tools_feature;
-extern const struct feature crash_feature;
-extern const struct feature image_feature;
-extern const struct feature map_feature;
-extern const struct feature stats_feature;
-extern const struct feature check_feature;
-extern const struct feature dump_feature;
-extern const struct feature why_feature;
-extern const struct feature watch_feature;
-extern const struct feature help_feature;
+#define FEATURE(name) extern const struct feature name##_feature;
+#include "feature_list.h"
+#undef FEATURE
 
-/* ---- arguments.c ---- */
+/* Whether the link makes native code for this process, rather than BPF or an image. */
+bool is_for_this_process(const struct command *command);
+
+/* Calls the prepare_reload hooks. */
+void prepare_reload(struct command *command, graft_link *link);
+
+/* ---- line/arguments.c ---- */
 
 /* Applies the options and notes the inputs among `words`. Returns the words after "--". */
 word_list parse_arguments(struct command *command, char **words);
@@ -101,7 +101,7 @@ word_list parse_arguments(struct command *command, char **words);
 /* An option's value: decimal or 0x hexadecimal, and negative ones as two's complement. */
 uint64_t parse_number(const char *option, const char *text);
 
-/* ---- inputs.c ---- */
+/* ---- line/inputs.c ---- */
 
 void note_input(const char *path);
 
@@ -116,7 +116,7 @@ _Noreturn void print_version(struct command *command, const char *unused);
 /* Exits, as a failure if standard output could not be written. */
 _Noreturn void exit_after_output(void);
 
-/* ---- restart.c ---- */
+/* ---- host/restart.c ---- */
 
 /* If the command has executed itself again, restores the environment that it first had. */
 void undo_restart(void);
@@ -124,11 +124,11 @@ void undo_restart(void);
 /* Applies -rpath. */
 void add_run_path(struct command *command, const char *directories);
 
-/* ---- program.c ---- */
+/* ---- host/program.c ---- */
 
 /* Sets command->argc and argv, and makes them the process's in place of `process_argv`. */
-void adopt_program_arguments(struct command *command, char **process_argv, const char *name,
-                             word_list arguments);
+void install_program_arguments(struct command *command, char **process_argv, const char *name,
+                               word_list arguments);
 
 /* Runs the module's constructors and its entry. Returns the entry's result. */
 int run_program(struct command *command);

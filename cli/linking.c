@@ -17,7 +17,7 @@ static void prune_from_roots(struct command *command, const char *value) {
 
 /* A link that does not run is the same as one that does, so that it fails in the same ways. */
 static void configure(struct command *command) {
-  if (command->machine != GRAFT_MACHINE_X86_64 || command->is_foreign)
+  if (!is_for_this_process(command))
     return;
   command->link_options.flags |= GRAFT_LINK_AS_EXECUTABLE;
   if (command->verb == VERB_RUN && !command->link_options.entry)

@@ -1,35 +1,27 @@
 /* The graft command. command.h shows how its parts fit. */
 #include "command.h"
+#include "host/processor.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* clang-format off */
 const struct feature *const features[] = {
-    &restart_feature,
-    &inputs_feature,
-    &runtimes_feature,
-    &linking_feature,
-    &exec_stack_feature,
-    &watch_feature,
-    &bpf_feature,
-    &tools_feature,
-    &crash_feature,
-    &image_feature,
-    &map_feature,
-    &stats_feature,
-    &check_feature,
-    &dump_feature,
-    &why_feature,
-    &help_feature,
-    NULL,
-};
-/* clang-format on */
+#define FEATURE(name) &name##_feature,
+#include "feature_list.h"
+    NULL};
 
 #define CALL_HOOKS(hook, ...)                                                                      \
   for (const struct feature *const *feature = features; *feature; feature++)                       \
     if ((*feature)->hook)                                                                          \
   (*feature)->hook(__VA_ARGS__)
+
+bool is_for_this_process(const struct command *command) {
+  return command->machine == host_processor.machine && !command->is_foreign;
+}
+
+void prepare_reload(struct command *command, graft_link *link) {
+  CALL_HOOKS(prepare_reload, command, link);
+}
 
 static enum verb parse_verb(struct command *command, const char *word) {
   if (!word)
@@ -79,10 +71,10 @@ static int run_module(struct command *command) {
 int main(int argc, char **argv) {
   static struct command command = {
       .verb = VERB_LINK,
-      .machine = GRAFT_MACHINE_X86_64,
       .session_options.size = sizeof command.session_options,
       .link_options = {.size = sizeof command.link_options, .flags = GRAFT_LINK_DEFER_START},
   };
+  command.machine = host_processor.machine;
   undo_restart();
   command.original_argv = (char **)allocate((size_t)argc + 1, sizeof *argv);
   memcpy((void *)command.original_argv, (void *)argv, (size_t)argc * sizeof *argv);
@@ -93,7 +85,7 @@ int main(int argc, char **argv) {
   word_list arguments = parse_arguments(&command, argv + 2);
   const char *name = find_inputs(&command);
   if (command.verb == VERB_RUN)
-    adopt_program_arguments(&command, argv, name, arguments);
+    install_program_arguments(&command, argv, name, arguments);
   CALL_HOOKS(configure, &command);
   link_module(&command);
   if (command.verb != VERB_RUN)

@@ -81,6 +81,11 @@ const char *base_name(const char *path) {
   return slash ? slash + 1 : path;
 }
 
+bool is_regular_file(const char *path) {
+  struct stat status;
+  return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
 char *read_file(const char *path, size_t *size) {
   enum {
     MAX_FILE_BYTES = 1 << 30

@@ -43,6 +43,8 @@ bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
 const char *base_name(const char *path);
 
+bool is_regular_file(const char *path);
+
 /* All of a file or a pipe, followed by a NUL that *size does not count. */
 char *read_file(const char *path, size_t *size);
 

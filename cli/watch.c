@@ -5,7 +5,6 @@
  * for a moment, and then takes every object that differs from the running one. So objects that
  * failed are tried again with the next change, which may be what they were missing. */
 #include "command.h"
-#include "search.h"
 
 #include <elf.h>
 #include <errno.h>

@@ -3,8 +3,8 @@
  * This does not use getopt_long. glibc's getopt keeps the ordering mode of its first caller in
  * state that nothing can reset to "never called", and under `run` that state is the program's. */
 #include "command.h"
+#include "line/foreign_flags.h"
 #include "response.h"
-#include "toolchain.h"
 
 #include <ctype.h>
 #include <errno.h>

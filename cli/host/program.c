@@ -21,8 +21,8 @@ static void append_what_follows_argv(word_list *words, char **process_environmen
   } while ((uintptr_t)entry[-2] != AT_NULL);
 }
 
-void adopt_program_arguments(struct command *command, char **process_argv, const char *name,
-                             word_list arguments) {
+void install_program_arguments(struct command *command, char **process_argv, const char *name,
+                               word_list arguments) {
   size_t process_argc = count_words(process_argv);
   word_list words = {0};
   LIST_ADD(&words, format_text("%s", name));

@@ -1,6 +1,6 @@
-#include "empty_library.h"
+#include "host/empty_library.h"
 
-#include "support.h"
+#include "host/processor.h"
 
 #include <elf.h>
 #include <sys/mman.h>
@@ -25,8 +25,7 @@ static const struct empty_library plain = {
     .segments = {{.p_type = PT_LOAD,
                   .p_flags = PF_R | PF_W,
                   .p_filesz = sizeof plain,
-                  .p_memsz = sizeof plain,
-                  .p_align = 4096},
+                  .p_memsz = sizeof plain},
                  {.p_type = PT_DYNAMIC,
                   .p_flags = PF_R | PF_W,
                   .p_offset = DYNAMIC_AT,
@@ -51,6 +50,8 @@ static void copy_header(struct empty_library *library) {
 
 int write_empty_library(bool wants_exec_stack, uint64_t tls_alignment) {
   struct empty_library library = plain;
+  library.header.e_machine = host_processor.elf_machine;
+  library.segments[0].p_align = host_processor.max_page_size;
   copy_header(&library);
   if (wants_exec_stack)
     library.segments[STACK_SEGMENT].p_flags |= PF_X;

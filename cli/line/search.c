@@ -1,4 +1,4 @@
-#include "search.h"
+#include "line/search.h"
 
 #include <dirent.h>
 #include <stdlib.h>
@@ -28,11 +28,6 @@ static LIST(const char *) directories;
 
 void add_search_directory(const char *directory) {
   LIST_ADD(&directories, directory);
-}
-
-bool is_regular_file(const char *path) {
-  struct stat status;
-  return stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }
 
 static const char *newest_gcc_in(const char *parent) {

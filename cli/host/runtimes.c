@@ -4,7 +4,7 @@
  * the objects, so it goes by the names that they lack. Every runtime is a fallback, which is opened
  * only if a symbol is still missing after the inputs. */
 #include "command.h"
-#include "search.h"
+#include "line/search.h"
 
 #include <glob.h>
 #include <stdlib.h>
@@ -80,20 +80,16 @@ static void *offer_for_symbol(void *unused, const char *symbol) {
   return NULL;
 }
 
-static bool is_native(const struct command *command) {
-  return command->machine == GRAFT_MACHINE_X86_64 && !command->is_foreign;
-}
-
 static void listen_for_symbols(struct command *command) {
-  if (is_native(command))
+  if (is_for_this_process(command))
     command->session_options.resolver = offer_for_symbol;
 }
 
 static void offer_the_usual(struct command *command, graft_link *link) {
   offers = (struct offers){.link = link};
-  for (size_t i = 0; is_native(command) && !runtimes[i].prefix; i++)
+  for (size_t i = 0; is_for_this_process(command) && !runtimes[i].prefix; i++)
     offer(i);
 }
 
-const struct feature runtimes_feature = {.configure = listen_for_symbols,
-                                         .prepare = offer_the_usual};
+const struct feature runtimes_feature = {
+    .configure = listen_for_symbols, .prepare = offer_the_usual, .prepare_reload = offer_the_usual};

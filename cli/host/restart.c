@@ -6,7 +6,7 @@
  * So the command executes itself with four more variables at the end of its environment, where they
  * override any others of their names, and takes them out again before the program can see them. */
 #include "command.h"
-#include "empty_library.h"
+#include "host/empty_library.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -184,8 +184,7 @@ void add_run_path(struct command *command, const char *directories) {
 }
 
 static void extend_library_path(struct command *command) {
-  if (!*run_path || granted.restarts || command->is_foreign ||
-      command->machine != GRAFT_MACHINE_X86_64)
+  if (!*run_path || granted.restarts || !is_for_this_process(command))
     return;
   restart(command, NULL);
   fail("-rpath needs graft to start again, which takes /proc and no response file that is a pipe\n"

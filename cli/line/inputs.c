@@ -1,7 +1,7 @@
 /* From the inputs as they were typed to the files of the link. */
 #include "command.h"
+#include "line/search.h"
 #include "script.h"
-#include "search.h"
 
 #include <elf.h>
 #include <fcntl.h>

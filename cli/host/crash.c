@@ -4,6 +4,7 @@
  * run under guard: a second crash or a hang ends the report, and the process still dies of the
  * first signal. A program that installs handlers of its own replaces this one. */
 #include "command.h"
+#include "host/processor.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -59,22 +60,20 @@ static void print_frame(int number, const char *address, bool is_return) {
   dprintf(STDERR_FILENO, " (%s)\n", printable(file));
 }
 
-static void print_backtrace(const siginfo_t *cause, greg_t *registers) {
-  greg_t saved[] = {registers[REG_RIP], registers[REG_RSP]};
-  print_frame(0, (const char *)registers[REG_RIP], false);
+static void print_backtrace(const siginfo_t *cause, ucontext_t *context) {
+  mcontext_t saved = context->uc_mcontext;
+  print_frame(0, (const char *)interrupted_address(context), false);
   /* After a call to a bad address there is no frame to unwind, only the address to return to. */
-  bool is_bad_call = first_signal == SIGSEGV && cause->si_addr == (void *)registers[REG_RIP];
-  if (is_bad_call) {
-    registers[REG_RIP] = *(const greg_t *)registers[REG_RSP] - 1;
-    registers[REG_RSP] += sizeof(greg_t);
-  }
+  bool is_bad_call =
+      first_signal == SIGSEGV && (uintptr_t)cause->si_addr == interrupted_address(context);
+  if (is_bad_call)
+    undo_call(context);
   void *frames[MOST_FRAMES];
   int count = backtrace(frames, MOST_FRAMES);
   int crashed = 0;
-  while (crashed < count && frames[crashed] != (void *)registers[REG_RIP])
+  while (crashed < count && (uintptr_t)frames[crashed] != interrupted_address(context))
     crashed++;
-  registers[REG_RIP] = saved[0];
-  registers[REG_RSP] = saved[1];
+  context->uc_mcontext = saved;
   for (int i = crashed + !is_bad_call, number = 1; i < count; i++)
     print_frame(number++, (const char *)frames[i] + (i == crashed), true);
   if (count == MOST_FRAMES)
@@ -98,7 +97,7 @@ static void on_crash(int number, siginfo_t *cause, void *context) {
            sigdescr_np(number), cause->si_addr);
   else
     report("the program crashed: SIG%s (%s)", sigabbrev_np(number), sigdescr_np(number));
-  print_backtrace(cause, ((ucontext_t *)context)->uc_mcontext.gregs);
+  print_backtrace(cause, context);
 
   /* The signal arrives as this returns, so a core dump shows the crash and not the report. */
   signal(number, SIG_DFL);
@@ -115,7 +114,7 @@ static bool leaves_faults_to_rust(const struct command *command) {
 }
 
 static bool applies(const struct command *command) {
-  return is_wanted && command->verb == VERB_RUN && command->machine == GRAFT_MACHINE_X86_64;
+  return is_wanted && command->verb == VERB_RUN && is_for_this_process(command);
 }
 
 static void configure(struct command *command) {

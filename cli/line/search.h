@@ -12,6 +12,4 @@ const char *search_library(const char *name, bool archives_only);
 /* Where the newest GCC keeps libgcc.a, libstdc++.so and the like, or NULL. */
 const char *gcc_directory(void);
 
-bool is_regular_file(const char *path);
-
 #endif

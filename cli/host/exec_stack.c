@@ -4,7 +4,7 @@
  * and it changes its mind only when it loads a library that asks for an executable stack. So this
  * loads an empty one that asks. */
 #include "command.h"
-#include "empty_library.h"
+#include "host/empty_library.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* A flag is passed over only if the program behaves the same without it, or else fails to link.
  * The patterns are those of the shell's extglob. */
-#include "toolchain.h"
+#include "line/foreign_flags.h"
 
 #include "report.h"
 
