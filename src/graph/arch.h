@@ -59,13 +59,6 @@ struct lowering {
   uint32_t got_slots, stubs, relaxed_loads, bypassed_stubs;
 };
 
-/* The target's functions that linked code calls to find a thread-local. */
-struct tls_runtime {
-  uint64_t static_descriptor;  /* TLSDESC; the argument is the offset from the thread pointer */
-  uint64_t dynamic_descriptor; /* TLSDESC; the argument is key << 32 | offset */
-  uint64_t tlv_thunk;          /* Mach-O; followed by the key and the offset */
-};
-
 struct arch {
   const char *name;
   graft_machine machine;

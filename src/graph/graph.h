@@ -13,6 +13,7 @@
 
 #include "base/arena.h"
 #include "base/error.h"
+#include "base/placement.h"
 #include "graph/names.h"
 
 #include <graft/graph.h>
@@ -141,13 +142,6 @@ struct edge {
   uint32_t kind : 8;
   uint32_t target : 24;
   int64_t addend;
-};
-
-/* One module's thread-locals, as the running threads find them. */
-struct tls_area {
-  uint64_t key;
-  int64_t tp_offset; /* from the thread pointer, if is_static */
-  bool is_static;
 };
 
 /* A constructor or destructor table that has a priority. Lower ranks come first in the section, and

@@ -24,24 +24,6 @@ struct import {
   uint8_t handle_argument;
 };
 
-/* The blocks of one protection, as one range. */
-struct segment {
-  uint64_t size;
-  uint64_t alignment;
-  uint64_t content_size; /* the rest is zero fill */
-
-  /* Set by the target. Thread data has address 0, and its working memory needs only
-   * content_size bytes. */
-  uint64_t address;
-  uint8_t *memory;
-  bool is_zeroed; /* the working memory is known to hold zeros */
-};
-
-struct unwind_entry {
-  uint64_t function;
-  uint64_t fde;
-};
-
 struct layout {
   struct segment segments[PROTECTION_COUNT];
   uint64_t far_size; /* the end of the data segment that need not lie within reach */

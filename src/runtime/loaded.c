@@ -20,19 +20,19 @@ const Elf64_Phdr *loaded_segment_at(const struct loaded *object, uint64_t addres
   return NULL;
 }
 
-struct pages loaded_pages_at(const struct loaded *object, uint64_t address) {
+struct mapping loaded_mapping_at(const struct loaded *object, uint64_t address) {
   for (uint32_t i = 0; i < object->segment_count; i++) {
     const Elf64_Phdr *relro = &object->segments[i];
-    uint64_t start = align_down(object->bias + relro->p_vaddr, PAGE_BYTES);
-    uint64_t end = align_down(object->bias + relro->p_vaddr + relro->p_memsz, PAGE_BYTES);
+    uint64_t start = align_down(object->bias + relro->p_vaddr, page_size());
+    uint64_t end = align_down(object->bias + relro->p_vaddr + relro->p_memsz, page_size());
     if (relro->p_type == PT_GNU_RELRO && address >= start && address < end)
-      return (struct pages){start, end, PROT_READ};
+      return (struct mapping){start, end, PAGES_READ};
   }
   const Elf64_Phdr *segment = loaded_segment_at(object, address);
-  return (struct pages){align_down(object->bias + segment->p_vaddr, PAGE_BYTES),
-                        align_up(object->bias + segment->p_vaddr + segment->p_memsz, PAGE_BYTES),
-                        PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
-                            (segment->p_flags & PF_X ? PROT_EXEC : 0)};
+  return (struct mapping){align_down(object->bias + segment->p_vaddr, page_size()),
+                          align_up(object->bias + segment->p_vaddr + segment->p_memsz, page_size()),
+                          PAGES_READ | (segment->p_flags & PF_W ? PAGES_WRITE : 0) |
+                              (segment->p_flags & PF_X ? PAGES_EXECUTE : 0)};
 }
 
 void loaded_add_tls_room(const struct loaded *object, uint64_t *size, uint64_t *alignment) {

@@ -4,9 +4,9 @@
 #define GRAFT_RUNTIME_LOADED_H
 
 #include "base/arena.h"
+#include "os/pages.h"
 
 #include <link.h>
-#include <sys/mman.h>
 
 static inline void *pointer_at(uint64_t address) {
   return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
@@ -43,13 +43,13 @@ uint64_t loaded_value(const struct loaded *object, int64_t tag);
 /* The PT_LOAD that holds `address`, or NULL. */
 const Elf64_Phdr *loaded_segment_at(const struct loaded *object, uint64_t address);
 
-struct pages {
+struct mapping {
   uint64_t start, end;
-  int protection;
+  enum page_access access;
 };
 
 /* The pages that share the protection of an address in the object, once that is relocated. */
-struct pages loaded_pages_at(const struct loaded *object, uint64_t address);
+struct mapping loaded_mapping_at(const struct loaded *object, uint64_t address);
 
 /* Raises a size and an alignment by what the object's thread-locals would need. */
 void loaded_add_tls_room(const struct loaded *object, uint64_t *size, uint64_t *alignment);

@@ -158,16 +158,16 @@ static bool keep(graft_link *link, struct name name, const struct tls_foreign *v
 
 /* Searches the process, and then the first `library_count` of the link's libraries. */
 static bool ask_loader(graft_link *link, struct import *import, uint32_t library_count) {
-  struct tls_question question = {
+  struct tls_request request = {
       .name = arena_string(&link->arena, import->name.text, strcspn(import->name.text, "@")),
       .needs_static = import->needs_static_tls,
       .libraries = link->libraries.items,
       .library_count = library_count,
   };
   struct tls_foreign variable;
-  if (!question.name)
+  if (!request.name)
     return false;
-  if (!tls_foreign_find(&question, &link->arena, &variable))
+  if (!tls_foreign_find(&request, &link->arena, &variable))
     return lacks_room(&link->link.graph) &&
            fail_without_room(link, import->symbol,
                              "its library is already in use without one, or there is no room",

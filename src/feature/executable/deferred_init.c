@@ -160,8 +160,9 @@ static bool load_weakened(struct opening *opening, const char *name, struct stub
                                  .is_defined = true};
   struct stub_plan plan = {.symbols = &resolver,
                            .symbol_count = 1,
-                           .questions = &(struct stub_question){R_X86_64_64, 1},
-                           .question_count = 1};
+                           .relocations =
+                               &(struct stub_relocation){host_processor.relocations.absolute, 1},
+                           .relocation_count = 1};
   struct stub_file second;
   if (!stub_plan_save(&plan, &second, error))
     return false;

@@ -18,7 +18,8 @@ static const Elf64_Sym *looked_up(const struct loaded *object, const Elf64_Rela 
   const Elf64_Sym *symbol = &object->symbols[ELF64_R_SYM(relocation->r_info)];
   bool binds_here = ELF64_ST_BIND(symbol->st_info) == STB_LOCAL ||
                     (symbol->st_shndx != SHN_UNDEF && ELF64_ST_VISIBILITY(symbol->st_other));
-  return binds_here || ELF64_R_TYPE(relocation->r_info) == R_X86_64_COPY ? NULL : symbol;
+  return binds_here || ELF64_R_TYPE(relocation->r_info) == host_processor.relocations.copy ? NULL
+                                                                                           : symbol;
 }
 
 /* ---- Names ---- */
@@ -77,19 +78,19 @@ static bool plan_thread_local_slot(struct preemption *preemption, const struct l
                                    uint32_t type, const uint64_t *slot, uint64_t offset) {
   struct patches *patches = &preemption->patches;
   uint64_t fixed = (uint64_t)preemption->tls.tp_offset + offset;
-  switch (preemption->tls_module_id ? type : R_X86_64_NONE) {
-  case R_X86_64_DTPMOD64:
+  const struct dynamic_relocation_types *types = &host_processor.relocations;
+  if (!preemption->tls_module_id)
+    return true;
+  if (type == types->tls_module)
     return patches_add(patches, object, slot, preemption->tls_module_id);
-  case R_X86_64_DTPOFF64:
+  if (type == types->tls_offset)
     return patches_add(patches, object, slot, offset);
-  case R_X86_64_TPOFF64:
+  if (type == types->tls_tp_offset)
     return patches_add(patches, object, slot, fixed);
-  case R_X86_64_TLSDESC:
+  if (type == types->tls_descriptor)
     return patches_add(patches, object, slot, tls_runtime().static_descriptor) &&
            patches_add(patches, object, slot + 1, fixed);
-  default:
-    return true;
-  }
+  return true;
 }
 
 static bool note_named(struct plan *plan, struct program_symbol definition) {
@@ -108,8 +109,10 @@ static bool plan_slot(struct plan *plan, const struct loaded *object, const Elf6
   const char *name = loaded_name(object, symbol);
   const void *slot = pointer_at(object->bias + relocation->r_offset);
   uint32_t type = ELF64_R_TYPE(relocation->r_info);
-  uint64_t addend = (uint64_t)relocation->r_addend;
-  bool holds_address = type == R_X86_64_64 || type == R_X86_64_GLOB_DAT;
+  const struct dynamic_relocation_types *types = &host_processor.relocations;
+  bool has_addend = type != types->jump_slot || types->jump_slot_has_addend;
+  uint64_t addend = has_addend ? (uint64_t)relocation->r_addend : 0;
+  bool holds_address = type == types->absolute || type == types->global_data;
 
   const struct moved *moved =
       holds_address ? find_moved(preemption, load64(slot) - addend, name) : NULL;
@@ -122,7 +125,7 @@ static bool plan_slot(struct plan *plan, const struct loaded *object, const Elf6
     return true;
   if (definition.is_thread_local)
     return plan_thread_local_slot(preemption, object, type, slot, definition.address + addend);
-  if (!holds_address && type != R_X86_64_JUMP_SLOT)
+  if (!holds_address && type != types->jump_slot)
     return true;
   return note_named(plan, definition) &&
          patches_add(&preemption->patches, object, slot, definition.address + addend);
@@ -261,7 +264,7 @@ static bool describe_if_here(const struct loaded *object, void *context) {
       .is_found = symbol || is_code,
       .size = symbol ? symbol->st_size : 0,
       .is_function = is_code,
-      .is_constant = !(loaded_pages_at(object, wanted->address).protection & PROT_WRITE),
+      .is_constant = !(loaded_mapping_at(object, wanted->address).access & PAGES_WRITE),
       .is_weak = symbol && ELF64_ST_BIND(symbol->st_info) == STB_WEAK,
       .is_protected = symbol && ELF64_ST_VISIBILITY(symbol->st_other) == STV_PROTECTED};
   return false;

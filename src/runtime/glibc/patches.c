@@ -1,54 +1,49 @@
 #include "runtime/glibc/patches.h"
 
 #include "base/error.h"
-
-#include <fcntl.h>
-#include <unistd.h>
+#include "os/code.h"
 
 bool patches_add(struct patches *patches, const struct loaded *object, const void *place,
                  uint64_t value) {
   struct patch patch = {.address = (uintptr_t)place, .value = value};
   if (load64(place) == value)
     return true;
-  patch.pages = loaded_pages_at(object, patch.address);
+  patch.mapping = loaded_mapping_at(object, patch.address);
   return VECTOR_PUSH(patches->arena, &patches->list, patch);
 }
 
 /* Older linkers put the symbol table among the code, which must stay executable and not become
- * writable. A debugger's way in needs neither to change. */
+ * writable. code_overwrite leaves the protection alone. */
 static bool swap_in_code(struct patch *patch) {
-  int file = open("/proc/self/mem", O_WRONLY | O_CLOEXEC);
-  if (file < 0)
-    return false;
   uint64_t old = load64(pointer_at(patch->address));
-  bool written = pwrite(file, &patch->value, sizeof old, (off_t)patch->address) == sizeof old;
-  close(file);
+  bool written = code_overwrite(pointer_at(patch->address),
+                                (struct bytes){(const uint8_t *)&patch->value, sizeof old});
   if (written)
     patch->value = old;
   return written;
 }
 
-static bool protect(const struct patch *patch, int protection) {
-  return (patch->pages.protection & PROT_WRITE) ||
-         mprotect(pointer_at(patch->pages.start), patch->pages.end - patch->pages.start,
-                  protection) == 0;
+static bool protect(const struct patch *patch, enum page_access access) {
+  return (patch->mapping.access & PAGES_WRITE) ||
+         pages_protect(pointer_at(patch->mapping.start), patch->mapping.end - patch->mapping.start,
+                       access);
 }
 
 /* Swaps the first of the patches, and those after it in the same pages. Returns how many. */
 static uint32_t swap_run(struct patch *patches, uint32_t count) {
-  if (patches->pages.protection & PROT_EXEC)
+  if (patches->mapping.access & PAGES_EXECUTE)
     return swap_in_code(patches);
-  if (!protect(patches, PROT_READ | PROT_WRITE))
+  if (!protect(patches, PAGES_READ_WRITE))
     return 0;
   uint32_t done = 0;
-  for (; done < count && patches[done].pages.start == patches->pages.start &&
-         patches[done].pages.protection == patches->pages.protection;
+  for (; done < count && patches[done].mapping.start == patches->mapping.start &&
+         patches[done].mapping.access == patches->mapping.access;
        done++) {
     uint64_t old = load64(pointer_at(patches[done].address));
     store64(pointer_at(patches[done].address), patches[done].value);
     patches[done].value = old;
   }
-  protect(patches, patches->pages.protection);
+  protect(patches, patches->mapping.access);
   return done;
 }
 

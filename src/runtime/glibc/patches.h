@@ -7,8 +7,8 @@
 
 struct patch {
   uint64_t address; /* of 8 bytes */
-  uint64_t value;   /* that is not there now */
-  struct pages pages;
+  uint64_t value;   /* to swap in */
+  struct mapping mapping;
 };
 
 struct patches {

@@ -11,7 +11,7 @@ enum {
 /* The file is one writable segment, so an offset in it is also an address. */
 struct draft {
   uint8_t *data;
-  uint64_t dynamic, symbols, relocations, answers, constructor, hash, strings, tls, size;
+  uint64_t dynamic, symbols, relocations, results, constructor, hash, strings, tls, size;
   uint64_t strings_size, strings_used;
   uint32_t bucket_count;
 };
@@ -36,8 +36,8 @@ static struct draft measure(const struct stub_plan *plan) {
   uint64_t entries = (uint64_t)plan->needed_count + FIXED_DYNAMIC_ENTRIES;
   file.dynamic = reserve(&file, entries * sizeof(Elf64_Dyn), 8);
   file.symbols = reserve(&file, symbols * sizeof(Elf64_Sym), 8);
-  file.relocations = reserve(&file, plan->question_count * sizeof(Elf64_Rela), 8);
-  file.answers = reserve(&file, plan->question_count * sizeof(struct stub_answer), 16);
+  file.relocations = reserve(&file, plan->relocation_count * sizeof(Elf64_Rela), 8);
+  file.results = reserve(&file, plan->relocation_count * sizeof(struct stub_result), 16);
   file.constructor = reserve(&file, sizeof plan->first_constructor, 8);
   file.hash = reserve(&file, (2 + file.bucket_count + symbols) * sizeof(uint32_t), 8);
   file.strings = reserve(&file, file.strings_size, 1);
@@ -90,7 +90,7 @@ static void write_dynamic(const struct stub_plan *plan, struct draft *file) {
       {DT_SYMTAB, {file->symbols}},
       {DT_SYMENT, {sizeof(Elf64_Sym)}},
       {DT_RELA, {file->relocations}},
-      {DT_RELASZ, {plan->question_count * sizeof(Elf64_Rela)}},
+      {DT_RELASZ, {plan->relocation_count * sizeof(Elf64_Rela)}},
       {DT_RELAENT, {sizeof(Elf64_Rela)}},
       {DT_INIT_ARRAY, {file->constructor}},
       {DT_INIT_ARRAYSZ, {plan->first_constructor ? sizeof plan->first_constructor : 0}},
@@ -124,9 +124,9 @@ static void write_symbols(const struct stub_plan *plan, struct draft *file) {
 
 static void write_relocations(const struct stub_plan *plan, struct draft *file) {
   Elf64_Rela *table = (Elf64_Rela *)(file->data + file->relocations);
-  for (uint32_t i = 0; i < plan->question_count; i++) {
-    const struct stub_question *question = &plan->questions[i];
-    table[i] = (Elf64_Rela){.r_offset = file->answers + i * sizeof(struct stub_answer),
+  for (uint32_t i = 0; i < plan->relocation_count; i++) {
+    const struct stub_relocation *question = &plan->relocations[i];
+    table[i] = (Elf64_Rela){.r_offset = file->results + i * sizeof(struct stub_result),
                             .r_info = ELF64_R_INFO(question->symbol, question->type)};
   }
 }
@@ -162,7 +162,7 @@ bool stub_plan_load(const struct stub_plan *plan, int mode, struct stub *stub,
   if (!stub->library)
     return false;
   uint64_t bias = stub_library_bias(stub->library);
-  stub->answers = pointer_at(bias + file.answers);
+  stub->results = pointer_at(bias + file.results);
   stub->tls_content = pointer_at(bias + file.tls);
   return true;
 }

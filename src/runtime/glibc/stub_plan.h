@@ -13,13 +13,13 @@ struct stub_symbol {
   bool is_defined;
 };
 
-/* A relocation, whose result the loader leaves in a stub_answer. */
-struct stub_question {
+/* A relocation, whose result the loader leaves in a stub_result. */
+struct stub_relocation {
   uint32_t type;
   uint32_t symbol; /* counting from 1; zero means the stub itself */
 };
 
-struct stub_answer {
+struct stub_result {
   uint64_t words[2];
 };
 
@@ -28,8 +28,8 @@ struct stub_plan {
   uint32_t needed_count;
   const struct stub_symbol *symbols;
   uint32_t symbol_count;
-  const struct stub_question *questions;
-  uint32_t question_count;
+  const struct stub_relocation *relocations;
+  uint32_t relocation_count;
   struct tls_image tls;            /* none if its size is zero */
   uint64_t tls_content_room;       /* the image in the library is at least this long */
   void (*first_constructor)(void); /* may be NULL; runs before those of the needed libraries */
@@ -37,7 +37,7 @@ struct stub_plan {
 
 struct stub {
   void *library; /* for library_close */
-  const struct stub_answer *answers;
+  const struct stub_result *results;
   uint8_t *tls_content; /* which threads copy as they start */
 };
 

@@ -173,8 +173,10 @@ static struct pages pages_of(const struct allocation *allocation, graft_protecti
 
 /* Free pages stay sealed until now, so that they share a mapping with their neighbours. */
 static bool open_private(const struct allocation *allocation, graft_error **error) {
-  return (pages_protect(pages_of(allocation, GRAFT_CODE), PROT_READ | PROT_WRITE) &&
-          pages_protect(pages_of(allocation, GRAFT_CONSTANTS), PROT_READ | PROT_WRITE)) ||
+  struct pages code = pages_of(allocation, GRAFT_CODE);
+  struct pages constants = pages_of(allocation, GRAFT_CONSTANTS);
+  return (pages_protect(code.start, code.size, PAGES_READ_WRITE) &&
+          pages_protect(constants.start, constants.size, PAGES_READ_WRITE)) ||
          error_from_errno(error, "cannot make memory for code: mprotect");
 }
 

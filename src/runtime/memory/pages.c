@@ -6,10 +6,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-bool pages_protect(struct pages pages, int protection) {
-  return !pages.size || mprotect(pages.start, pages.size, protection) == 0;
-}
-
 /* PR_SET_MDWE, systemd's MemoryDenyWriteExecute and SELinux all refuse to make memory executable,
  * and allow a mapping of a file that is so from the start. */
 static bool move_to_memfd(struct pages code) {
@@ -27,9 +23,9 @@ static bool move_to_memfd(struct pages code) {
 
 bool pages_seal(const struct memory *memory, struct pages code, struct pages constants,
                 bool *is_in_memfd, graft_error **error) {
-  if (!pages_protect(constants, PROT_READ))
+  if (!pages_protect(constants.start, constants.size, PAGES_READ))
     return error_from_errno(error, "cannot protect the linked constants: mprotect");
-  if (pages_protect(code, PROT_READ | PROT_EXEC))
+  if (pages_protect(code.start, code.size, PAGES_READ_EXECUTE))
     return true;
   if (errno != EACCES && errno != EPERM)
     return error_from_errno(error, "cannot protect the linked code: mprotect");

@@ -17,6 +17,7 @@
 #ifndef GRAFT_RUNTIME_MEMORY_REGION_H
 #define GRAFT_RUNTIME_MEMORY_REGION_H
 
+#include "os/pages.h"
 #include "runtime/memory/pool.h"
 #include "runtime/memory/unwind_table.h"
 
@@ -101,9 +102,6 @@ struct pages {
   uint8_t *start;
   size_t size;
 };
-
-/* Sets errno as it fails. */
-bool pages_protect(struct pages pages, int protection);
 
 /* Sets *is_in_memfd if the code had to move there. */
 bool pages_seal(const struct memory *memory, struct pages code, struct pages constants,

@@ -44,7 +44,7 @@ enum {
   QUESTION_COUNT
 };
 
-static const char **paths_of(const struct tls_question *question, struct arena *arena) {
+static const char **paths_of(const struct tls_request *question, struct arena *arena) {
   const char **paths = arena_array(arena, question->library_count + 1, sizeof *paths, 0);
   for (uint32_t i = 0; paths && i < question->library_count; i++)
     paths[i] = library_map(question->libraries[i])->l_name;
@@ -52,9 +52,8 @@ static const char **paths_of(const struct tls_question *question, struct arena *
 }
 
 /* A descriptor gets a fixed offset if the loader can spare one, and TPOFF64 insists. */
-static bool ask_loader(const struct tls_question *question, struct arena *arena,
-                       struct stub *stub) {
-  const struct stub_question questions[QUESTION_COUNT] = {
+static bool ask_loader(const struct tls_request *question, struct arena *arena, struct stub *stub) {
+  const struct stub_relocation questions[QUESTION_COUNT] = {
       [MODULE_ID] = {R_X86_64_DTPMOD64, 1},
       [OFFSET] = {R_X86_64_DTPOFF64, 1},
       [FIXED_OFFSET] = {question->needs_static ? R_X86_64_TPOFF64 : R_X86_64_TLSDESC, 1},
@@ -64,12 +63,12 @@ static bool ask_loader(const struct tls_question *question, struct arena *arena,
                            .needed_count = question->library_count,
                            .symbols = &symbol,
                            .symbol_count = 1,
-                           .questions = questions,
-                           .question_count = QUESTION_COUNT};
+                           .relocations = questions,
+                           .relocation_count = QUESTION_COUNT};
   return plan.needed && tls_load_stub(&plan, stub, arena->error);
 }
 
-bool tls_foreign_find(const struct tls_question *question, struct arena *arena,
+bool tls_foreign_find(const struct tls_request *question, struct arena *arena,
                       struct tls_foreign *variable) {
   struct census census = take_census(question->name);
   *variable = (struct tls_foreign){.image = census.image};
@@ -84,10 +83,10 @@ bool tls_foreign_find(const struct tls_question *question, struct arena *arena,
   struct stub stub;
   if (!ask_loader(question, arena, &stub))
     return false;
-  uint64_t module_id = stub.answers[MODULE_ID].words[0];
-  uint64_t offset = stub.answers[OFFSET].words[0];
+  uint64_t module_id = stub.results[MODULE_ID].words[0];
+  uint64_t offset = stub.results[OFFSET].words[0];
   /* A descriptor's second word is a negative offset, or else a pointer. */
-  int64_t fixed = (int64_t)stub.answers[FIXED_OFFSET].words[question->needs_static ? 0 : 1];
+  int64_t fixed = (int64_t)stub.results[FIXED_OFFSET].words[question->needs_static ? 0 : 1];
 
   struct tls_area area = tls_area_at(fixed - (int64_t)offset);
   if (!module_id || (fixed >= 0 && !tls_dynamic_of_library(module_id, &area, arena->error))) {

@@ -95,15 +95,15 @@ bool tls_load_stub(const struct stub_plan *plan, struct stub *stub, graft_error 
 }
 
 static bool load_stub(struct tls_image image, struct static_area *area, graft_error **error) {
-  struct stub_plan plan = {.questions = &(struct stub_question){.type = R_X86_64_TPOFF64},
-                           .question_count = 1,
+  struct stub_plan plan = {.relocations = &(struct stub_relocation){.type = R_X86_64_TPOFF64},
+                           .relocation_count = 1,
                            .symbols = image.exports,
                            .symbol_count = image.export_count,
                            .tls = image,
                            .tls_content_room = image.size <= MAX_HOLE_BYTES ? image.size : 0};
   if (!tls_load_stub(&plan, &area->stub, error))
     return false;
-  area->tp_offset = (int64_t)area->stub.answers[0].words[0];
+  area->tp_offset = (int64_t)area->stub.results[0].words[0];
   area->size = image.size;
   area->can_be_reused = image.size <= MAX_HOLE_BYTES && !image.export_count;
   return true;

@@ -12,20 +12,21 @@
  * report that a limit was reached. */
 #include "runtime/tls/tls.h"
 
-#include <cpuid.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-struct vector {
+struct tls_vector {
   uint64_t capacity;
   struct list link;   /* in `running` or `exiting` */
   pid_t process, tid; /* once it is exiting */
   uint8_t *blocks[];
 };
 
-_Static_assert(offsetof(struct vector, blocks) == 32, "tls_x86_64.S reads the vector");
+_Static_assert(offsetof(struct tls_vector, capacity) == TLS_VECTOR_CAPACITY_OFFSET &&
+                   offsetof(struct tls_vector, blocks) == TLS_VECTOR_BLOCKS_OFFSET,
+               "the host's entry points read the vector");
 
 struct dynamic_area {
   struct tls_image image;
@@ -48,17 +49,10 @@ static struct {
   atomic_bool has_exit_key;
 } process = {.lock = LOCK_INITIALIZER};
 
-static struct vector empty_vector;
+static struct tls_vector empty_vector;
 
-/* Shared with tls_x86_64.S. */
-_Thread_local struct vector *tls_thread_vector __attribute__((tls_model("initial-exec"))) =
+_Thread_local struct tls_vector *tls_thread_vector __attribute__((tls_model("initial-exec"))) =
     &empty_vector;
-uint64_t tls_saved_state_bytes = 512;
-uint32_t tls_saved_state_mask; /* for xsave; zero means fxsave */
-uint8_t *tls_make_block(uint64_t key);
-void tls_static_descriptor(void);
-void tls_dynamic_descriptor(void);
-void tls_tlv_thunk(void);
 
 struct tls_runtime tls_runtime(void) {
   return (struct tls_runtime){.static_descriptor = (uintptr_t)tls_static_descriptor,
@@ -94,7 +88,7 @@ static uint8_t *block_new(const struct tls_image *image) {
   return block;
 }
 
-static void drop_block(struct vector *vector, uint64_t key) {
+static void drop_block(struct tls_vector *vector, uint64_t key) {
   if (key >= vector->capacity || !vector->blocks[key])
     return;
   if (!process.areas[key].module_id)
@@ -104,14 +98,14 @@ static void drop_block(struct vector *vector, uint64_t key) {
 
 /* ---- Threads ---- */
 
-static bool owner_is_gone(const struct vector *vector) {
+static bool owner_is_gone(const struct tls_vector *vector) {
   return vector->process == getpid() && tgkill(vector->process, vector->tid, 0) != 0 &&
          errno == ESRCH;
 }
 
 static void free_dead_vectors(void) {
   for (struct list *link = process.exiting.next; link != &process.exiting;) {
-    struct vector *vector = CONTAINER_OF(link, struct vector, link);
+    struct tls_vector *vector = CONTAINER_OF(link, struct tls_vector, link);
     link = link->next;
     if (!owner_is_gone(vector))
       continue;
@@ -124,7 +118,7 @@ static void free_dead_vectors(void) {
 
 static void on_thread_exit(void *unused) {
   (void)unused;
-  struct vector *vector = tls_thread_vector;
+  struct tls_vector *vector = tls_thread_vector;
   lock_take(&process.lock);
   free_dead_vectors();
   vector->process = getpid();
@@ -141,9 +135,9 @@ __attribute__((destructor)) static void forget_thread_exits(void) {
 }
 
 static bool grow_vector(uint64_t key) {
-  struct vector *old = tls_thread_vector;
+  struct tls_vector *old = tls_thread_vector;
   uint64_t capacity = max_u64(FIRST_CAPACITY, 2 * key);
-  struct vector *vector = calloc(1, sizeof *vector + capacity * sizeof *vector->blocks);
+  struct tls_vector *vector = calloc(1, sizeof *vector + capacity * sizeof *vector->blocks);
   if (!vector)
     return false;
   memcpy(vector, old, sizeof *old + old->capacity * sizeof *old->blocks);
@@ -187,33 +181,9 @@ uint8_t *tls_make_block(uint64_t key) {
 
 /* ---- Areas ---- */
 
-/* Finds how much xsave needs for the registers that a call may change. Matrix tiles are left out:
- * they are large, and malloc does not use them. */
-static void measure_saved_state(void) {
-  enum {
-    XSAVE_LEAF = 0xd,
-    LEGACY_AND_HEADER_BYTES = 576,
-    /* x87, SSE, AVX, the three parts of AVX-512, and APX */
-    WANTED = 1 << 0 | 1 << 1 | 1 << 2 | 7 << 5 | 1 << 19,
-  };
-  unsigned eax, ebx, ecx, edx;
-  __cpuid(1, eax, ebx, ecx, edx);
-  if (!(ecx & bit_OSXSAVE))
-    return;
-  __asm__("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
-  tls_saved_state_mask = eax & WANTED;
-  tls_saved_state_bytes = LEGACY_AND_HEADER_BYTES;
-  for (unsigned part = 2; part < 32; part++) {
-    if (!(tls_saved_state_mask >> part & 1))
-      continue;
-    __cpuid_count(XSAVE_LEAF, part, eax, ebx, ecx, edx);
-    tls_saved_state_bytes = max_u64(tls_saved_state_bytes, (uint64_t)ebx + eax);
-  }
-}
-
 static bool prepare_for_areas(graft_error **error) {
-  static pthread_once_t measured = PTHREAD_ONCE_INIT;
-  pthread_once(&measured, measure_saved_state);
+  static pthread_once_t prepared = PTHREAD_ONCE_INIT;
+  pthread_once(&prepared, host_prepare_tls);
   if (process.has_exit_key)
     return true;
   errno = pthread_key_create(&process.exit_key, on_thread_exit);
@@ -260,7 +230,7 @@ bool tls_dynamic_of_library(uint64_t module_id, struct tls_area *area, graft_err
 
 static void drop_blocks(struct list *vectors, uint64_t key) {
   for (struct list *link = vectors->next; link != vectors; link = link->next)
-    drop_block(CONTAINER_OF(link, struct vector, link), key);
+    drop_block(CONTAINER_OF(link, struct tls_vector, link), key);
 }
 
 void tls_dynamic_free(struct tls_area area) {

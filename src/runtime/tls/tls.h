@@ -11,10 +11,14 @@
 #ifndef GRAFT_RUNTIME_TLS_TLS_H
 #define GRAFT_RUNTIME_TLS_TLS_H
 
-#include "graph/arch.h"
+#include "base/arena.h"
+#include "base/error.h"
+#include "base/placement.h"
+#include "os/host.h"
 #include "os/lock.h"
 
 #define MAX_TLS_BYTES ((uint64_t)1 << 30)
+#define TLS_STATIC_KEY ((uint64_t)1 << 63)
 
 struct stub;
 struct stub_plan;
@@ -31,16 +35,7 @@ struct tls_image {
   uint32_t export_count;
 };
 
-/* The argument of __tls_get_addr. */
-struct tls_index {
-  uint64_t key;
-  uint64_t offset;
-};
-
-/* The calling thread's address of a variable. Linked code calls it as __tls_get_addr. */
-void *tls_get_address(const struct tls_index *index);
-
-/* The same for a shared library's variable, with glibc's module id as the key. */
+/* tls_get_address for a shared library's variable, with glibc's module id as the key. */
 void *glibc_tls_get_address(const struct tls_index *index) __asm__("__tls_get_addr");
 
 struct tls_runtime tls_runtime(void);
@@ -49,7 +44,8 @@ struct tls_runtime tls_runtime(void);
 struct lock *tls_lock(void);
 
 static inline struct tls_area tls_area_at(int64_t tp_offset) {
-  return (struct tls_area){.key = (uint64_t)tp_offset, .tp_offset = tp_offset, .is_static = true};
+  return (struct tls_area){
+      .key = (uint64_t)tp_offset | TLS_STATIC_KEY, .tp_offset = tp_offset, .is_static = true};
 }
 
 /* ---- Dynamic areas ---- */
@@ -95,7 +91,7 @@ struct tls_foreign {
   struct tls_image image;
 };
 
-struct tls_question {
+struct tls_request {
   const char *name;
   bool needs_static;
   void *const *libraries; /* dlopen handles to search after the process */
@@ -107,7 +103,7 @@ bool tls_foreign_exists(const char *name);
 
 /* Fails like tls_static_new if the variable must be static and cannot be. It then sets
  * variable->image to the size of the library's area. */
-bool tls_foreign_find(const struct tls_question *question, struct arena *arena,
+bool tls_foreign_find(const struct tls_request *question, struct arena *arena,
                       struct tls_foreign *variable);
 void tls_foreign_free(const struct tls_foreign *variable);
 

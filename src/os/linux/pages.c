@@ -1,0 +1,103 @@
+#include "os/pages.h"
+
+#include "base/bytes.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+/* Old headers lack these. A kernel before 4.17 takes the address as a hint instead, and one before
+ * 5.14 refuses the advice. */
+#ifndef MAP_FIXED_NOREPLACE
+#define MAP_FIXED_NOREPLACE 0x100000
+#endif
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+_Static_assert(PAGES_READ == PROT_READ && PAGES_WRITE == PROT_WRITE && PAGES_EXECUTE == PROT_EXEC,
+               "enum page_access is passed to the kernel as it is");
+
+size_t page_size(void) {
+  static atomic_size_t known;
+  size_t size = atomic_load_explicit(&known, memory_order_relaxed);
+  if (UNLIKELY(!size)) {
+    size = getauxval(AT_PAGESZ);
+    atomic_store_explicit(&known, size, memory_order_relaxed);
+  }
+  return size;
+}
+
+/* A huge page takes the place of one page of 8-byte page table entries. */
+size_t huge_page_size(void) {
+  return page_size() / sizeof(uint64_t) * page_size();
+}
+
+static void *map(void *start, size_t size, enum page_access access, int flags, int file,
+                 size_t offset) {
+  void *mapped = mmap(start, size, (int)access, flags, file, (off_t)offset);
+  return mapped == MAP_FAILED ? NULL : mapped;
+}
+
+void *pages_map(size_t size) {
+  return map(NULL, size, PAGES_READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+void *pages_map_huge(size_t size) {
+  size_t huge = huge_page_size();
+  size = align_up(size, page_size());
+  uint8_t *start = pages_map(size + huge);
+  if (!start)
+    return NULL;
+  size_t skipped = align_up((uintptr_t)start, huge) - (uintptr_t)start;
+  if (skipped)
+    munmap(start, skipped);
+  munmap(start + skipped + size, huge - skipped);
+  madvise(start + skipped, size, MADV_HUGEPAGE);
+  return start + skipped;
+}
+
+bool pages_map_at(void *start, size_t size, enum page_access access) {
+  return map(start, size, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != NULL;
+}
+
+void *pages_map_file(void *start, size_t size, enum page_access access, int file, size_t offset,
+                     bool is_shared) {
+  int flags = (is_shared ? MAP_SHARED : MAP_PRIVATE) | (start ? MAP_FIXED : 0);
+  return map(start, size, access, flags, file, offset);
+}
+
+bool pages_move(void *from, void *to, size_t size) {
+  return mremap(from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, to) != MAP_FAILED;
+}
+
+void pages_unmap(void *start, size_t size) {
+  munmap(start, size);
+}
+
+bool pages_protect(void *start, size_t size, enum page_access access) {
+  return !size || mprotect(start, size, (int)access) == 0;
+}
+
+bool pages_are_free(uint64_t address, size_t size) {
+  void *probe = map((void *)(uintptr_t)address, size, PAGES_NO_ACCESS,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+  if (!probe)
+    return false;
+  munmap(probe, size);
+  errno = EEXIST;
+  return (uintptr_t)probe == address;
+}
+
+void pages_advise(void *start, size_t size, enum page_advice advice) {
+  static const uint8_t numbers[] = {
+      [PAGES_PREFER_HUGE] = MADV_HUGEPAGE,    [PAGES_AVOID_HUGE] = MADV_NOHUGEPAGE,
+      [PAGES_POPULATE] = MADV_POPULATE_WRITE, [PAGES_DISCARD] = MADV_DONTNEED,
+      [PAGES_DISCARD_FILE] = MADV_REMOVE,
+  };
+  uintptr_t first = align_up((uintptr_t)start, page_size());
+  uintptr_t end = align_down((uintptr_t)start + size, page_size());
+  if (first < end)
+    madvise((void *)first, end - first, numbers[advice]);
+}
