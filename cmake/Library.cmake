@@ -1,6 +1,7 @@
 # libgraft.so and libgraft.a, both from one compilation of src/.
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c src/*.S)
+include(cmake/Features.cmake)
 add_library(graft_objects OBJECT ${library_sources})
 target_include_directories(graft_objects PUBLIC include src)
 set_target_properties(graft_objects PROPERTIES

@@ -1,5 +1,4 @@
 /* The processors that objects may be for, whether or not this build links them. */
-#include "format/elf/machine.h"
 #include "format/format.h"
 
 const struct processor_name processor_names[] = {
@@ -13,6 +12,3 @@ const struct processor_name processor_names[] = {
     {"MIPS", 8, 0},
     {0},
 };
-
-extern const struct elf_machine elf_x86_64, elf_bpf;
-const struct elf_machine *const elf_machines[] = {&elf_x86_64, &elf_bpf, NULL};

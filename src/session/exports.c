@@ -1,5 +1,6 @@
 #include "session/exports.h"
 
+/* A symbol that will get an entry. */
 struct pick {
   uint32_t index;  /* an export's in the name table, or another function's among the symbols */
   uint32_t length; /* of its name */
@@ -18,16 +19,6 @@ static char *text_of(const struct exports *exports) {
   return (char *)(slots_of(exports) + exports->mask + 1);
 }
 
-/* A definition that gave way to one outside is still found here, as dlsym would find it. */
-static inline bool is_exported(const graft_graph *graph, const struct symbol *symbol) {
-  if (symbol->flags & (GRAFT_SYMBOL_HIDDEN | SYMBOL_SYNTHETIC))
-    return false;
-  if (symbol->kind == GRAFT_SYMBOL_IMPORTED)
-    return (symbol->flags & (SYMBOL_ONE_COPY | GRAFT_SYMBOL_THREAD_LOCAL)) == SYMBOL_ONE_COPY;
-  prefetch_ahead(symbol);
-  return symbol->kind == GRAFT_SYMBOL_ABSOLUTE || is_live_definition(graph, symbol);
-}
-
 static void add_pick(struct picks *picks, size_t index, size_t length) {
   picks->list.items[picks->list.count++] = (struct pick){(uint32_t)index, (uint32_t)length};
   picks->text_bytes += length + 1;
@@ -35,26 +26,26 @@ static void add_pick(struct picks *picks, size_t index, size_t length) {
 
 static void pick_exports(const graft_graph *graph, struct picks *picks) {
   VECTOR_FOR_EACH (entry, &graph->names.entries)
-    if (entry->symbol != GRAFT_NONE && is_exported(graph, &graph->symbols.items[entry->symbol]))
+    if (entry->symbol != GRAFT_NONE &&
+        symbol_is_exported(graph, &graph->symbols.items[entry->symbol]))
       add_pick(picks, (size_t)(entry - graph->names.entries.items), entry->name.length);
 }
 
 static void pick_other_functions(const graft_graph *graph, struct picks *picks) {
   enum {
-    LEAD = 16
+    NAMES_AHEAD = 16
   };
   const struct symbol *symbols = graph->symbols.items;
   struct pick *first = picks->list.items + picks->list.count;
   struct pick *end = first;
   VECTOR_FOR_EACH (symbol, &graph->symbols)
     if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && symbol->name &&
-        is_live_definition(graph, symbol) &&
-        (!(symbol->flags & GRAFT_SYMBOL_GLOBAL) || !is_exported(graph, symbol)))
+        is_live_definition(graph, symbol) && !flags_allow_export(symbol->flags))
       end++->index = (uint32_t)(symbol - symbols);
-  /* Nothing has read these names yet. */
+  /* No earlier step reads local names, so each would miss the cache. */
   for (const struct pick *pick = first; pick < end; pick++) {
-    if (end - pick > LEAD)
-      __builtin_prefetch(symbols[pick[LEAD].index].name);
+    if (end - pick > NAMES_AHEAD)
+      __builtin_prefetch(symbols[pick[NAMES_AHEAD].index].name);
     add_pick(picks, pick->index, strlen(symbols[pick->index].name));
   }
 }

@@ -21,6 +21,22 @@ struct exports {
   struct export entries[];
 };
 
+/* These two are the only code that says what is exported. This one judges a definition's flags. */
+static inline bool flags_allow_export(unsigned flags) {
+  return (flags & (GRAFT_SYMBOL_GLOBAL | GRAFT_SYMBOL_HIDDEN | SYMBOL_SYNTHETIC)) ==
+         GRAFT_SYMBOL_GLOBAL;
+}
+
+/* A definition that gave way to one outside the link is still exported, with that one's address,
+ * as dlsym would find it. */
+static inline bool symbol_is_exported(const graft_graph *graph, const struct symbol *symbol) {
+  if (!flags_allow_export(symbol->flags))
+    return false;
+  if (symbol->kind == GRAFT_SYMBOL_IMPORTED)
+    return (symbol->flags & (SYMBOL_ONE_COPY | GRAFT_SYMBOL_THREAD_LOCAL)) == SYMBOL_ONE_COPY;
+  return symbol->kind == GRAFT_SYMBOL_ABSOLUTE || is_live_definition(graph, symbol);
+}
+
 /* Collects the graph's exported symbols and, if asked, its other functions. */
 struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_local_names);
 void exports_free(struct exports *exports, struct heap *heap);

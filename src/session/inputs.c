@@ -1,10 +1,10 @@
 /* A link's inputs: bytes, files and shared libraries. */
 #include "base/options.h"
-#include "feature/executable/executable.h"
 #include "format/archive.h"
 #include "format/format.h"
 #include "os/files.h"
 #include "runtime/libraries.h"
+#include "session/session.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -23,7 +23,8 @@ static bool read_file(graft_link *link, const char *path, struct bytes *bytes) {
   return true;
 }
 
-/* An archive chose this path, and a pipe, a device or a file of /proc might never end. */
+/* The path comes from a thin archive, not from the host. So it must be a regular file: reading a
+ * pipe, a device or a file of /proc might never end. */
 bool inputs_read_member(struct link *inner, const char *path, struct bytes *bytes) {
   struct stat status;
   if (stat(path, &status) == 0 && !(S_ISREG(status.st_mode) && status.st_size))
@@ -59,14 +60,19 @@ bool graft_link_add(graft_link *link, const char *name, const void *bytes, size_
                      (struct input){name, {bytes, size}, .flags = flags});
 }
 
-/* An executable's libraries are in the global scope, where they see each other. Those that it names
- * may use it too; fallbacks are the system's, and do not. */
-static void *open_library(graft_link *link, const char *name, bool is_named, graft_error **error) {
+static void *load_library(graft_link *link, const char *name, bool is_input, graft_error **error) {
+  FOR_EACH_FEATURE_WITH (open_library, feature, &link->features)
+    if (is_input)
+      return feature->open_library(link, name);
+  /* A program's libraries are in the global scope, where they see each other. */
+  return library_open(name, link->link.flags & GRAFT_LINK_AS_EXECUTABLE, error);
+}
+
+/* `is_input` is false for a fallback. */
+static void *open_library(graft_link *link, const char *name, bool is_input, graft_error **error) {
   if (!VECTOR_RESERVE(&link->arena, &link->libraries, 1))
     return NULL;
-  bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
-  void *library = is_executable && is_named ? executable_open_library(link, name)
-                                            : library_open(name, is_executable, error);
+  void *library = load_library(link, name, is_input, error);
   if (library)
     link->libraries.items[link->libraries.count++] = library;
   return library;
@@ -147,7 +153,6 @@ bool inputs_keep_libraries(graft_link *link) {
 }
 
 void inputs_close(graft_link *link) {
-  executable_free(link->executable);
   for (uint32_t i = link->libraries.count; i > link->libraries_kept; i--)
     library_close(link->libraries.items[i - 1]);
   VECTOR_FOR_EACH (file, &link->mapped_files)

@@ -1,8 +1,7 @@
 /* A link's life, from graft_link_new to its module. */
 #include "base/options.h"
-#include "feature/debug/tools.h"
-#include "feature/reload/reload.h"
 #include "link/stopwatch.h"
+#include "session/session.h"
 
 /* Scratch memory beyond this goes back to the system after each link. */
 enum {
@@ -34,7 +33,11 @@ static bool copy_name(graft_link *link, const char *name, const char **copy) {
 }
 
 static bool set_up(graft_link *link, const graft_link_options *options) {
+  uint64_t session_flags = link->session->options.flags;
+  link->keeps_local_names = session_flags & GRAFT_SESSION_KEEP_LOCAL_NAMES;
   if (!link_init(&link->link, &link->arena, options->flags) ||
+      !features_select(session_flags, options->flags, &link->features.members,
+                       &link->link.graph.error) ||
       !copy_name(link, options->name, &link->name) ||
       !copy_name(link, options->entry, &link->entry_name))
     return false;
@@ -113,8 +116,8 @@ graft_graph *graft_link_graph(graft_link *link) {
 void graft_link_cancel(graft_link *link) {
   if (!link)
     return;
-  if (link->plan)
-    reload_end(link);
+  FOR_EACH_FEATURE_WITH (end_link, feature, &link->features)
+    feature->end_link(link);
   if (link->module)
     module_discard(link->module);
   inputs_close(link);
@@ -122,33 +125,63 @@ void graft_link_cancel(graft_link *link) {
   return_arena(link->session, link->arena);
 }
 
-static const struct backend *choose_backend(const graft_link *link) {
-  if (link->image_options)
-    return &image_backend;
-  return link->link.graph.arch->machine == GRAFT_MACHINE_BPF ? &bpf_backend : &native_backend;
-}
-
-static bool make_module(graft_link *link) {
-  graft_session *session = link->session;
-  graft_graph *graph = &link->link.graph;
+static bool prepare_module(graft_link *link) {
   if (!link->name)
     link->name = link->link.inputs.count ? link->link.inputs.items[0].name : "<graph>";
-  graft_module *module = link->module = module_new(session, link->name, &graph->error);
-  bool is_reloadable = link->link.flags & GRAFT_LINK_RELOADABLE;
-  if (!module || (is_reloadable && !reload_prepare(link)) ||
-      !TIMED(&link->link, read_ns, link_read(&link->link)))
+  link->module = module_new(link->session, link->name, &link->link.graph.error);
+  if (!link->module)
     return false;
-  module->flags = (uint32_t)link->link.flags;
-  module->backend = choose_backend(link);
-  if (!module->backend->link(link) || !inputs_keep_libraries(link))
+  FOR_EACH_FEATURE_WITH (prepare, feature, &link->features)
+    if (!feature->prepare(link))
+      return false;
+  link->module->flags = (uint32_t)link->link.flags;
+  return true;
+}
+
+static bool choose_backend(graft_link *link) {
+  for (size_t i = 0; !link->backend && backends[i]; i++)
+    if (backends[i]->accepts && backends[i]->accepts(link))
+      link->backend = backends[i];
+  link->module->backend = link->backend;
+  if (link->backend)
+    return true;
+  error_set(&link->link.graph.error, GRAFT_ERROR_UNSUPPORTED, "%s: this process cannot run %s code",
+            link->name, link->link.graph.arch->name);
+  return error_hint(&link->link.graph.error, "link it as an image (graft link --base)");
+}
+
+/* Copies what must outlive the link into its module. */
+static bool complete_module(graft_link *link) {
+  graft_graph *graph = &link->link.graph;
+  graft_module *module = link->module;
+  if (!inputs_keep_libraries(link))
     return false;
   if (link->entry != GRAFT_NONE)
     module->entry = graph->addresses[link->entry];
-  module->exports =
-      exports_build(graph, &session->heap,
-                    is_reloadable || (session->options.flags & GRAFT_SESSION_KEEP_LOCAL_NAMES));
-  return module->exports && (!(session->options.flags & TOOL_FLAGS) || tools_announce(link)) &&
-         (is_reloadable ? reload_commit(link) : module_commit(module, &graph->error));
+  module->exports = exports_build(graph, &link->session->heap, link->keeps_local_names);
+  if (!module->exports)
+    return false;
+  FOR_EACH_FEATURE_WITH (linked, feature, &link->features)
+    if (!feature->linked(link))
+      return false;
+  return true;
+}
+
+static bool commit(graft_link *link) {
+  FOR_EACH_FEATURE_WITH (commit, feature, &link->features)
+    return feature->commit(link);
+  return module_commit(link->module, &link->link.graph.error);
+}
+
+static bool make_module(graft_link *link) {
+  /* clang-format off */
+  return prepare_module(link) &&
+         TIMED(&link->link, read_ns, link_read(&link->link)) &&
+         choose_backend(link) &&
+         link->backend->link(link) &&
+         complete_module(link) &&
+         commit(link);
+  /* clang-format on */
 }
 
 graft_module *graft_link_finish(graft_link *link, graft_error **error) {

@@ -3,8 +3,6 @@
  * Unloading takes a module out of its session. Destroying it waits for its last hold, so that its
  * code outlives the modules that depend on it and the thread-local destructors that it is owed. */
 #include "base/options.h"
-#include "feature/debug/gdb.h"
-#include "feature/reload/reload.h"
 #include "runtime/libraries.h"
 #include "session/dependencies.h"
 #include "session/scope.h"
@@ -21,7 +19,6 @@ graft_module *module_new(graft_session *session, const char *name, graft_error *
   *module = (graft_module){.session = session, .holds = 1};
   list_init(&module->in_session);
   list_init(&module->dependants);
-  list_init(&module->thread_destructors);
   memcpy(module->name, name, size - sizeof *module);
   session->holds++;
   return module;
@@ -49,8 +46,8 @@ static graft_module *module_of(struct list *item) {
   return CONTAINER_OF(item, graft_module, in_session);
 }
 
-/* A module that loaded a newer one may well unload it from a destructor, after a closing session
- * has done so. The handle must last until then. */
+/* graft_session_free unloads the newest module first, and an older one's destructor may then pass
+ * that module to graft_unload. So while the session closes, handles stay valid as zombies. */
 static void free_handle(graft_module *module) {
   graft_session *session = module->session;
   if (!session->is_closing) {
@@ -76,9 +73,8 @@ static struct dependency *destroy(graft_module *module, struct dependency *other
   graft_session *session = module->session;
   if (module->backend)
     module->backend->destroy(module);
-  if (module->generation)
-    reload_destroy(module);
-  gdb_unregister(module->gdb_entry, &session->heap);
+  FOR_EACH_FEATURE_WITH (destroy, feature, &module->features)
+    feature->destroy(module);
   memory_free(&session->memory, &module->allocation);
   exports_free(module->exports, &session->heap);
   struct dependency **end = &module->dependencies;
@@ -132,10 +128,6 @@ void module_discard(graft_module *module) {
   finish_unloading(module);
 }
 
-static bool is_permanent(const graft_module *module) {
-  return (module->flags & GRAFT_LINK_AS_EXECUTABLE) && module->is_started;
-}
-
 void module_unload_all(graft_session *session) {
   for (;;) {
     session_lock(session);
@@ -146,7 +138,7 @@ void module_unload_all(graft_session *session) {
     session_unlock(session);
     if (!newest)
       return;
-    if (!is_permanent(newest))
+    if (!newest->is_permanent)
       finish_unloading(newest);
   }
 }
@@ -154,7 +146,7 @@ void module_unload_all(graft_session *session) {
 /* Whether something other than a dependant keeps `module` loaded, and so `wanted` too. */
 static bool check_not_pinned(const graft_module *module, const graft_module *wanted,
                              graft_error **error) {
-  const char *reason = is_permanent(module) ? "was started as the process's executable"
+  const char *reason = module->is_permanent ? "was started as the process's executable"
                        : !module->is_linked ? "is still being linked"
                                             : NULL;
   if (!reason)
@@ -217,7 +209,8 @@ bool graft_unload_with_dependants(graft_module *module, graft_error **error) {
   return can_unload;
 }
 
-/* Until glibc has told us: an empty name, and then no environment and no auxiliary vector. */
+/* The arguments until note_process_arguments has run. The NULLs end argv, and stand for the empty
+ * environment and auxiliary vector that follow it on the initial stack. */
 static char *no_arguments[] = {"", NULL, NULL, NULL, NULL};
 static char **process_argv = no_arguments;
 static int process_argc = 1;
@@ -240,10 +233,13 @@ bool graft_start(graft_module *module, int argc, char **argv, graft_error **erro
 }
 
 void *graft_lookup(const graft_module *module, const char *symbol) {
-  if (module && symbol && module->generation)
-    return reload_lookup(module, symbol);
-  const struct export *entry =
-      module && symbol && module->exports ? exports_find(module->exports, name_of(symbol)) : NULL;
+  if (!module || !symbol)
+    return NULL;
+  FOR_EACH_FEATURE_WITH (lookup, feature, &module->features)
+    return feature->lookup(module, symbol);
+  if (!module->exports || !module->backend->pointer_to)
+    return NULL;
+  const struct export *entry = exports_find(module->exports, name_of(symbol));
   return entry ? module->backend->pointer_to(module, entry) : NULL;
 }
 
@@ -255,20 +251,28 @@ const char *graft_module_name(const graft_module *module) {
   return module->name;
 }
 
-graft_module *module_at(graft_session *session, uint64_t address) {
+graft_module *module_holding(graft_session *session, uint64_t address) {
+  /* Only the memory's lock keeps an unloaded module from being freed while we look at it. */
+  lock_take(&session->memory.lock);
   graft_module *module = memory_owner(&session->memory, address);
-  if (module && module->serial && module->generation)
-    module = reload_root(module);
-  return module && module->serial && !module->is_unloaded ? module : NULL;
+  bool is_loaded = module && module->serial && !module->is_unloaded &&
+                   !(module->parent && module->parent->is_unloaded);
+  lock_release(&session->memory.lock);
+  return is_loaded ? module : NULL;
+}
+
+static graft_module *hosts_handle(graft_module *module) {
+  return module && module->parent ? module->parent : module;
+}
+
+graft_module *module_at(graft_session *session, uint64_t address) {
+  return hosts_handle(module_holding(session, address));
 }
 
 bool graft_symbolize(graft_session *session, const void *address, graft_location *location) {
   session_lock(session);
-  graft_location ours = {.module = module_at(session, (uintptr_t)address)};
-  /* After a reload, one module's code is in the memory of several. */
-  const graft_module *holder = ours.module && ours.module->generation
-                                   ? memory_owner(&session->memory, (uintptr_t)address)
-                                   : ours.module;
+  graft_module *holder = module_holding(session, (uintptr_t)address);
+  graft_location ours = {.module = hosts_handle(holder)};
   const struct export *entry = holder ? exports_at(holder->exports, (uintptr_t)address) : NULL;
   if (entry) {
     ours.symbol = export_name(holder->exports, entry);

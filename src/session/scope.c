@@ -1,6 +1,5 @@
 #include "session/scope.h"
 
-#include "backend/native/thread_locals.h"
 #include "runtime/libraries.h"
 
 /* A name and its address, for graft_define and for what the process was found to have. */
@@ -146,8 +145,9 @@ void *scope_lookup(graft_session *session, struct name name, const graft_module 
   return address;
 }
 
-/* An answer stays true: the global scope only grows at its end, and glibc keeps a library loaded
- * once dlsym has bound the caller to it. Remembering it keeps links off the loader's one lock. */
+/* Caching dlsym's results keeps links off the dynamic loader's one lock. A result stays true: the
+ * global scope only grows at its end, and glibc keeps a library loaded once dlsym has bound the
+ * caller to it. */
 bool scope_find_in_process(graft_session *session, struct name name, uint64_t *address) {
   session_lock(session);
   const struct definition *known = find_definition(&session->process_symbols, name);
@@ -229,7 +229,6 @@ void scope_forget_process(graft_session *session) {
 }
 
 void scope_free(graft_session *session) {
-  thread_locals_forget(session);
   free_definitions(&session->definitions, &session->heap);
   free_definitions(&session->process_symbols, &session->heap);
   name_map_free(&session->published, &session->heap);

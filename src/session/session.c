@@ -1,6 +1,5 @@
 /* Making and freeing sessions. */
 #include "base/options.h"
-#include "feature/debug/tools.h"
 #include "session/scope.h"
 
 const char *graft_version(void) {
@@ -10,13 +9,15 @@ const char *graft_version(void) {
 static bool read_options(graft_session_options *ours, const graft_session_options *theirs,
                          graft_error **error) {
   const uint64_t known_flags = GRAFT_SESSION_NO_PROCESS_SYMBOLS | GRAFT_SESSION_ANONYMOUS_MEMORY |
-                               GRAFT_SESSION_KEEP_LOCAL_NAMES | TOOL_FLAGS;
+                               GRAFT_SESSION_KEEP_LOCAL_NAMES | GRAFT_SESSION_GDB |
+                               GRAFT_SESSION_PERF_MAP | GRAFT_SESSION_JITDUMP;
+  unsigned members;
   if (!options_read(ours, sizeof *ours, theirs, "graft_session_options", error) ||
-      !options_check_flags(ours->flags, known_flags, "graft_session_flag", error))
+      !options_check_flags(ours->flags, known_flags, "graft_session_flag", error) ||
+      !features_select(ours->flags, 0, &members, error))
     return false;
-  /* In a memfd, GDB cannot set breakpoints, and perf takes the code for a file's. */
-  if (ours->flags & TOOL_FLAGS)
-    ours->flags |= GRAFT_SESSION_KEEP_LOCAL_NAMES | GRAFT_SESSION_ANONYMOUS_MEMORY;
+  for (; members; members &= members - 1)
+    ours->flags |= features[__builtin_ctz(members)]->implied_session_flags;
   if (!ours->allocate != !ours->release)
     return error_set(error, GRAFT_ERROR_USAGE, "set both allocate and release, or neither");
   return true;
@@ -29,9 +30,18 @@ static struct heap heap_for(const graft_session_options *options) {
                        .limit = options->memory_limit};
 }
 
-static void free_shell(graft_session *session) {
+/* One allocation holds the session and then each backend's state. This is where the state at
+ * `index` starts or, past the last one, the size. */
+static size_t backend_state_offset(size_t index) {
+  size_t offset = align_up(sizeof(graft_session), ARENA_ALIGNMENT);
+  for (size_t i = 0; i < index && backends[i]; i++)
+    offset += align_up(backends[i]->session_state_size, ARENA_ALIGNMENT);
+  return offset;
+}
+
+static void free_allocation(graft_session *session) {
   struct heap heap = heap_for(&session->options);
-  heap_free(&heap, session, sizeof *session);
+  heap_free(&heap, session, backend_state_offset(MAX_BACKENDS));
 }
 
 graft_session *graft_session_new(const graft_session_options *options, graft_error **error) {
@@ -40,16 +50,22 @@ graft_session *graft_session_new(const graft_session_options *options, graft_err
   if (!read_options(&ours, options, error))
     return NULL;
   struct heap heap = heap_for(&ours);
-  graft_session *session = heap_alloc(&heap, sizeof *session, error);
+  graft_session *session = heap_alloc_zeroed(&heap, backend_state_offset(MAX_BACKENDS), error);
   if (!session)
     return NULL;
   *session = (graft_session){.options = ours, .heap = heap, .holds = 1};
   list_init(&session->modules);
   list_init(&session->zombies);
-  if (memory_init(&session->memory, &session->heap, ours.flags & GRAFT_SESSION_ANONYMOUS_MEMORY,
-                  error))
-    return session;
-  free_shell(session);
+  for (size_t i = 0; backends[i]; i++)
+    session->backend_states[i] = (char *)session + backend_state_offset(i);
+  /* A fork takes locks in the order in which they were made, so the outer one must come first. */
+  if (lock_init(&session->lock, error)) {
+    if (memory_init(&session->memory, &session->heap, ours.flags & GRAFT_SESSION_ANONYMOUS_MEMORY,
+                    error))
+      return session;
+    lock_destroy(&session->lock);
+  }
+  free_allocation(session);
   return NULL;
 }
 
@@ -60,9 +76,12 @@ void session_release(graft_session *session) {
   scope_free(session);
   if (session->spare_arena.heap)
     arena_free(&session->spare_arena);
-  space_pool_free(&session->bpf_spaces);
+  for (size_t i = 0; backends[i]; i++)
+    if (backends[i]->end_session)
+      backends[i]->end_session(session);
   memory_destroy(&session->memory);
-  free_shell(session);
+  lock_destroy(&session->lock);
+  free_allocation(session);
 }
 
 void graft_session_free(graft_session *session) {
@@ -75,6 +94,7 @@ void graft_session_free(graft_session *session) {
 
 void graft_session_get_stats(graft_session *session, graft_session_stats *stats) {
   session_lock(session);
+  lock_take(&session->memory.lock);
   graft_session_stats ours = {
       .modules = session->module_count,
       .links = session->link_count,
@@ -82,6 +102,7 @@ void graft_session_get_stats(graft_session *session, graft_session_stats *stats)
       .total_bytes = session->heap.used,
       .peak_bytes = session->heap.peak,
   };
+  lock_release(&session->memory.lock);
   session_unlock(session);
   options_write(stats, &ours, sizeof ours);
 }

@@ -5,70 +5,51 @@
 #ifndef GRAFT_SESSION_SESSION_H
 #define GRAFT_SESSION_SESSION_H
 
-#include "backend/bpf/space.h"
 #include "base/name_map.h"
-#include "link/link.h"
-#include "runtime/exit_handlers.h"
 #include "runtime/memory/memory.h"
-#include "session/exports.h"
+#include "session/backend.h"
+#include "session/feature.h"
 
 struct graft_session {
   graft_session_options options;
   struct heap heap;
   struct memory memory;
-  struct space_pool bpf_spaces;
-  atomic_size_t holds;    /* the host's, and one for each module not yet destroyed */
-  atomic_bool is_closing; /* graft_session_free has begun */
+  void *backend_states[MAX_BACKENDS]; /* see session_backend_state */
+  atomic_size_t holds;                /* the host's, and one for each module not yet destroyed */
+  atomic_bool is_closing;             /* graft_session_free has begun */
 
-  /* memory.lock also guards the rest, and the fields of modules that say so. */
+  /* Guards the rest, and the fields of modules that say so. memory.lock may be taken inside it. */
+  struct lock lock;
   struct list modules; /* oldest first */
-  struct list zombies; /* what is left of the modules that were destroyed while closing */
+  struct list zombies; /* the handles of the modules that were destroyed while closing */
   size_t module_count;
   size_t link_count;
-  struct name_map definitions;           /* from graft_define */
-  struct name_map published;             /* the exports of published modules */
-  struct name_map process_symbols;       /* found by earlier links */
-  struct name_map process_thread_locals; /* likewise */
-  struct arena spare_arena;              /* warm scratch memory for the next link */
+  struct name_map definitions;     /* from graft_define */
+  struct name_map published;       /* the exports of published modules */
+  struct name_map process_symbols; /* a cache of dlsym's results */
+  struct arena spare_arena;        /* warm scratch memory for the next link */
 };
 
 static inline void session_lock(graft_session *session) {
-  lock_take(&session->memory.lock);
+  lock_take(&session->lock);
 }
 
 static inline void session_unlock(graft_session *session) {
-  lock_release(&session->memory.lock);
+  lock_release(&session->lock);
 }
 
 /* Frees the session if that was its last hold. */
 void session_release(graft_session *session);
 
-/* One kind of module: native code, a BPF program, or an image for other addresses. */
-struct backend {
-  /* Runs link->link against this backend's target, and keeps the result in link->module. */
-  bool (*link)(graft_link *link);
+static inline bool session_uses_process(const graft_session *session) {
+  return !(session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS);
+}
 
-  /* May be NULL. Runs what must run before the module is used; on failure, none of it has run. */
-  bool (*start)(graft_module *module, int argc, char **argv, graft_error **error);
-
-  /* May be NULL. The host has unloaded the module, which others may still hold. */
-  void (*unload)(graft_module *module);
-
-  /* Runs destructors and frees the backend's part, also of a link that failed halfway. */
-  void (*destroy)(graft_module *module);
-
-  /* What graft_lookup returns for an export. */
-  void *(*pointer_to)(const graft_module *module, const struct export *entry);
-};
-
-extern const struct backend native_backend;
-extern const struct backend image_backend;
-extern const struct backend bpf_backend;
-
-/* Starting a native module in two steps, for a reload. The first runs no constructor, and leaves
- * the destructors to `owner`. The second cannot fail. */
-bool native_prepare_start(graft_module *module, graft_module *owner, graft_error **error);
-void native_construct(graft_module *module);
+/* The backend's `session_state_size` bytes. */
+static inline void *session_backend_state(const graft_session *session,
+                                          const struct backend *backend) {
+  return session->backend_states[backend_index(backend)];
+}
 
 /* Something outside a module that must stay as long as it does. */
 struct dependency {
@@ -88,25 +69,23 @@ struct graft_module {
   uint32_t flags;    /* graft_link_flag bits */
   atomic_uint holds; /* the host's, each dependant's, each pending thread-local destructor's */
   atomic_bool is_started;
-  atomic_bool is_linked; /* graft_link_finish is done with it, constructors and all */
+  atomic_bool is_linked;    /* graft_link_finish is done with it, constructors and all */
+  atomic_bool is_permanent; /* the process relies on it, so it is never unloaded */
+
+  /* NULL unless this is a child module: one that the host knows only as a part of `parent`. */
+  graft_module *parent;
 
   /* Guarded by the session's lock. */
   bool is_unloaded;
-  size_t serial; /* from 1, in the order of joining the session; 0 until then */
-  struct list
-      dependants; /* of those that use it: modules, newest first, and then links in progress */
-  graft_module *next_in_chain;      /* only within graft_unload_with_dependants */
-  struct list in_session;           /* on its own before the link ends and after unloading */
+  size_t serial;               /* from 1, in the order of joining the session; 0 until then */
+  struct list dependants;      /* its users: modules, newest first, and then links in progress */
+  graft_module *next_in_chain; /* only within graft_unload_with_dependants */
+  struct list in_session;      /* on its own before the link ends and after unloading */
   struct publication *publications; /* one for each export, while published */
-  struct list thread_destructors;   /* that threads still owe it */
 
-  struct exit_handlers exit_handlers;
-  struct allocation allocation; /* its native code and data; memory_free is not the backend's job */
-  void *state;                  /* the backend's own; most native modules have none */
-  struct thread_locals *thread_locals; /* NULL if it has none, and uses no library's */
-  struct executable *executable;       /* NULL unless it has an executable's rights */
-  struct gdb_entry *gdb_entry;         /* NULL unless GDB was told of it */
-  struct generation *generation;       /* NULL unless it is reloadable, or a reload made it */
+  struct allocation allocation; /* its memory in this process, which the session frees */
+  void *state;                  /* the backend's own, or NULL */
+  struct feature_set features;
   char name[];
 };
 
@@ -120,7 +99,11 @@ void module_discard(graft_module *module);
 void module_unload_all(graft_session *session);
 void module_free_zombies(graft_session *session);
 
-/* The loaded module that holds `address`, or NULL. Call with the session's lock held. */
+/* The module whose own memory holds `address`, which may be a child module. NULL unless it is
+ * loaded. Call with the session's lock held. */
+graft_module *module_holding(graft_session *session, uint64_t address);
+
+/* The same, but gives a child module's parent. */
 graft_module *module_at(graft_session *session, uint64_t address);
 
 /* Keeps the module's memory and static objects alive past graft_unload. */
@@ -147,18 +130,23 @@ struct graft_link {
   graft_module *module; /* being made; NULL until graft_link_finish */
   const char *name;
   const char *entry_name;
-  struct executable *executable; /* until the module takes it */
-  struct plan *plan;             /* NULL unless the module is reloadable */
   graft_symbol entry;
-  const struct graft_image_options *image_options; /* NULL unless the module is to be an image */
-  struct vm_request *bpf;                          /* NULL until the host adds to it */
+  const struct backend *backend;      /* NULL until a public call or the inputs decide */
+  void *backend_states[MAX_BACKENDS]; /* see link_backend_state */
+  struct feature_set features;
   VECTOR(struct bytes) mapped_files;
   VECTOR(void *) libraries; /* dlopen handles in search order, which the module keeps */
   VECTOR(struct fallback) fallbacks;
   uint32_t fallbacks_used;
   uint32_t libraries_kept; /* the module has taken this many over */
-  bool uses_own_header;    /* see dladdr_shims.h */
+  bool keeps_local_names;  /* as with GRAFT_SESSION_KEEP_LOCAL_NAMES */
 };
+
+/* A pointer that the link keeps for the backend, NULL at first. It can be set before the link's
+ * backend is decided, to hold options. */
+static inline void **link_backend_state(graft_link *link, const struct backend *backend) {
+  return &link->backend_states[backend_index(backend)];
+}
 
 /* inputs.c */
 bool inputs_read_member(struct link *link, const char *path, struct bytes *bytes);

@@ -2,6 +2,7 @@
 #include "arch/x86_64/host/bpf/compile.h"
 #include "backend/bpf/load.h"
 #include "backend/bpf/maps/maps.h"
+#include "backend/bpf/space.h"
 #include "base/options.h"
 #include "session/session.h"
 
@@ -10,6 +11,8 @@
 enum {
   MAX_CPUS = 4096
 };
+
+extern const struct backend bpf_backend;
 
 /* Exports are built from the graph after this. With the places of compiled code in them, whatever
  * names a native address works for BPF too. */
@@ -61,9 +64,11 @@ static bool link_bpf(graft_link *link) {
                      "%s: a BPF module has addresses of its own, so it cannot be published",
                      link->name);
   link->module->flags &= ~GRAFT_LINK_AS_EXECUTABLE;
-  struct vm *vm = vm_new(&link->session->heap, &link->session->bpf_spaces, &graph->error);
+  const struct vm_request *request = *link_backend_state(link, &bpf_backend);
+  struct vm *vm = vm_new(&link->session->heap, session_backend_state(link->session, &bpf_backend),
+                         &graph->error);
   link->module->state = vm;
-  if (!vm || !vm_link(vm, &link->link, link->bpf ? link->bpf : &defaults))
+  if (!vm || !vm_link(vm, &link->link, request ? request : &defaults))
     return false;
   if (link->entry != GRAFT_NONE && !(vm->entry = function_named(vm, link->entry_name)))
     return error_set(&graph->error, GRAFT_ERROR_USAGE, "%s: the entry '%s' is not a BPF function",
@@ -84,7 +89,28 @@ static void *pointer_to(const graft_module *module, const struct export *entry) 
   return is_data ? vm_memory(vm, entry->address) : NULL;
 }
 
-const struct backend bpf_backend = {.link = link_bpf, .destroy = destroy, .pointer_to = pointer_to};
+static bool accepts(const graft_link *link) {
+  return link->link.graph.arch == &arch_bpf;
+}
+
+/* An interpreted function keeps its BPF address, which has 32 bits. */
+static bool is_machine_code(const graft_link *link, const struct export *function) {
+  return link->module->allocation.region && function->address > UINT32_MAX;
+}
+
+static void end_session(graft_session *session) {
+  space_pool_free(session_backend_state(session, &bpf_backend));
+}
+
+const struct backend bpf_backend = {
+    .accepts = accepts,
+    .link = link_bpf,
+    .destroy = destroy,
+    .pointer_to = pointer_to,
+    .is_machine_code = is_machine_code,
+    .session_state_size = sizeof(struct space_pool),
+    .end_session = end_session,
+};
 
 /* ---- Adding to a link ---- */
 
@@ -97,9 +123,10 @@ static struct vm_request *request_of(graft_link *link, const char *complaint) {
     complaint = "a link's BPF options cannot change while it runs";
   if (complaint)
     error_set(error, GRAFT_ERROR_USAGE, "%s", complaint);
-  if (!*error && !link->bpf)
-    link->bpf = arena_array(&link->arena, 1, sizeof *link->bpf, 0);
-  return *error ? NULL : link->bpf;
+  void **request = link_backend_state(link, &bpf_backend);
+  if (!*error && !*request)
+    *request = arena_array(&link->arena, 1, sizeof(struct vm_request), 0);
+  return *error ? NULL : *request;
 }
 
 bool graft_bpf_configure(graft_link *link, const graft_bpf_options *options) {

@@ -6,6 +6,8 @@
 #include <graft/image.h>
 #include <inttypes.h>
 
+extern const struct backend image_backend;
+
 /* A module's state. */
 struct image {
   graft_image layout;
@@ -122,7 +124,7 @@ static bool image_link(graft_link *link) {
     }
   }
   struct image_target self = {
-      .options = link->image_options,
+      .options = *link_backend_state(link, &image_backend),
       .image = heap_alloc_zeroed(&link->session->heap, sizeof(struct image), error),
       .heap = &link->session->heap,
   };
@@ -139,16 +141,9 @@ static void image_destroy(graft_module *module) {
   heap_free(&module->session->heap, image, sizeof *image);
 }
 
-static void *image_pointer_to(const graft_module *module, const struct export *entry) {
-  (void)module;
-  (void)entry;
-  return NULL;
-}
-
 const struct backend image_backend = {
     .link = image_link,
     .destroy = image_destroy,
-    .pointer_to = image_pointer_to,
 };
 
 bool graft_link_as_image(graft_link *link, const graft_image_options *options) {
@@ -162,8 +157,10 @@ bool graft_link_as_image(graft_link *link, const graft_image_options *options) {
   graft_image_options ours;
   if (!options_read(&ours, sizeof ours, options, "graft_image_options", error))
     return false;
-  link->image_options = arena_copy(&link->arena, &ours, sizeof ours);
-  return link->image_options != NULL;
+  void *copy = arena_copy(&link->arena, &ours, sizeof ours);
+  *link_backend_state(link, &image_backend) = copy;
+  link->backend = &image_backend;
+  return copy != NULL;
 }
 
 bool graft_image_get(const graft_module *module, graft_image *image) {

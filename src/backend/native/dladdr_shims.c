@@ -1,5 +1,7 @@
 #include "backend/native/dladdr_shims.h"
 
+#include "backend/native/native.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/uio.h>
@@ -7,16 +9,18 @@
 static const char header_name[] = "__ehdr_start";
 static const char dynamic_name[] = "_DYNAMIC";
 
-/* Until it is placed it passes for the start of the code, which is as near. */
-void dladdr_shims_define(graft_link *link, const struct import *import) {
+/* Until it has an address, the symbol is defined as the start of the module's code. That tells
+ * lowering that a 32-bit field will reach it. */
+bool dladdr_shims_define(graft_link *link, struct import *import) {
   if (import->is_defined ||
       (strcmp(import->name.text, header_name) != 0 && strcmp(import->name.text, dynamic_name) != 0))
-    return;
+    return false;
   struct symbol *symbol = &link->link.graph.symbols.items[import->symbol];
   symbol->kind = GRAFT_SYMBOL_BOUNDARY;
   symbol->place = SECTION_INIT;
   symbol->flags |= SYMBOL_SYNTHETIC;
-  link->uses_own_header = true;
+  native_link_of(link)->uses_own_header = true;
+  return true;
 }
 
 static void place(graft_graph *graph, const char *name, uint64_t address) {
@@ -29,6 +33,8 @@ static void place(graft_graph *graph, const char *name, uint64_t address) {
 }
 
 void dladdr_shims_place(graft_link *link) {
+  if (!native_link_of(link)->uses_own_header)
+    return;
   struct library_addresses library = memory_library(&link->module->allocation);
   place(&link->link.graph, header_name, library.header);
   place(&link->link.graph, dynamic_name, library.dynamic);
@@ -37,7 +43,7 @@ void dladdr_shims_place(graft_link *link) {
 int dladdr_shims_dladdr1(const void *address, Dl_info *info, void **extra, int flags,
                          graft_module **handle) {
   graft_location location = {.size = sizeof location};
-  int is_known = dladdr1(address, info, extra, flags);
+  int is_known = loader_describe(address, info, extra, flags);
   if (is_known && graft_symbolize((*handle)->session, address, &location)) {
     info->dli_fname = location.module->name;
     info->dli_sname = location.symbol;

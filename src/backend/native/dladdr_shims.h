@@ -6,12 +6,12 @@
 #ifndef GRAFT_BACKEND_NATIVE_DLADDR_SHIMS_H
 #define GRAFT_BACKEND_NATIVE_DLADDR_SHIMS_H
 
+#include "runtime/loader_calls.h"
 #include "session/session.h"
 
-#include <dlfcn.h>
-
-/* Defines the import if it is __ehdr_start or _DYNAMIC. Its address comes once there is memory. */
-void dladdr_shims_define(graft_link *link, const struct import *import);
+/* Defines the import, and returns true, if it is __ehdr_start or _DYNAMIC. dladdr_shims_place gives
+ * it its address, once the module has memory. */
+bool dladdr_shims_define(graft_link *link, struct import *import);
 void dladdr_shims_place(graft_link *link);
 
 /* Linked code calls these in place of libc's. `handle` holds the calling module. */

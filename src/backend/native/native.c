@@ -1,141 +1,27 @@
-/* The backend for code that runs on this process's own processor. */
+#include "backend/native/native.h"
+
 #include "backend/native/dladdr_shims.h"
-#include "backend/native/shims.h"
+#include "backend/native/search_order.h"
 #include "backend/native/thread_destructors.h"
 #include "backend/native/thread_locals.h"
-#include "feature/darwin_abi/darwin.h"
-#include "feature/executable/executable.h"
-#include "feature/reload/reload.h"
 #include "graph/describe.h"
-#include "runtime/libraries.h"
 #include "runtime/memory/unwind.h"
-#include "runtime/startup.h"
-#include "session/scope.h"
 
-/* Only for a module that has something to run, or to be finalised. */
-struct native_state {
-  struct startup startup;
-};
+/* ---- Linking ---- */
 
-/* The order is the dynamic loader's: where the process has a definition, such as its own copy of
- * `stdout` or its own malloc, the link's libraries are using that one too. */
-static bool find_outside_session(const graft_link *link, struct import *import) {
-  bool may_use_process = !(link->session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS);
-  bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
-  /* A hidden reference that may stay null is not for a library to answer. */
-  if ((import->flags & GRAFT_SYMBOL_WEAK) && (import->flags & GRAFT_SYMBOL_HIDDEN))
-    return false;
-  /* An executable's libraries come before libc, which natively is the last on the line. */
-  for (uint32_t i = 0; is_executable && i < link->link.inputs.count; i++) {
-    void *library = link->link.inputs.items[i].library;
-    if (library && library_defines(library, import->name.text))
-      return library_find(library, import->name, &import->address);
-  }
-  /* The session's memory of an answer would only last until the executable takes over. */
-  if (may_use_process &&
-      (is_executable ? library_find(NULL, import->name, &import->address)
-                     : scope_find_in_process(link->session, import->name, &import->address)))
-    return true;
-  VECTOR_FOR_EACH (library, &link->libraries)
-    if (library_find(*library, import->name, &import->address))
-      return true;
-  /* A fallback may be the host's choice of libgcc. */
-  return may_use_process && link->fallbacks_used == link->fallbacks.count &&
-         !(import->flags & GRAFT_SYMBOL_WEAK) &&
-         library_find_compiler_helper(import->name, &import->address);
+struct native_module *native_module_for(graft_link *link) {
+  graft_module *module = link->module;
+  if (module->state)
+    return module->state;
+  struct native_module *state =
+      heap_alloc_zeroed(&link->session->heap, sizeof *state, &link->link.graph.error);
+  if (state)
+    list_init(&state->thread_destructors);
+  return module->state = state;
 }
 
-static bool find_by_name(const graft_link *link, struct import *import) {
-  return shims_find(link, import) || find_outside_session(link, import);
-}
-
-static bool follow_binding(const graft_link *link, struct darwin_binding binding,
-                           struct import *import) {
-  if (binding.shim) {
-    import->address = (uintptr_t)binding.shim;
-    return true;
-  }
-  struct name own_name = import->name;
-  import->name = name_of(binding.host_name);
-  bool is_found = find_by_name(link, import);
-  import->name = own_name;
-  return is_found;
-}
-
-static bool is_in_named_library(const graft_link *link, struct import *import) {
-  VECTOR_FOR_EACH (input, &link->link.inputs)
-    if (input->library && library_find(input->library, import->name, &import->address) &&
-        !darwin_is_in_glibc(import->address))
-      return true;
-  return false;
-}
-
-/* Code built for macOS gets glibc through the table alone, and other libraries by name. */
-static bool find_under_abi(const graft_link *link, struct import *import) {
-  struct darwin_binding binding;
-  if (import->flags & SYMBOL_DARWIN) {
-    bool may_use_process = !(link->session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS);
-    if (darwin_find(import->name, &binding) && (may_use_process || !binding.shim))
-      return follow_binding(link, binding, import);
-    if (darwin_libc_has(import->name.text))
-      return is_in_named_library(link, import);
-    if (find_by_name(link, import))
-      return !darwin_is_in_glibc(import->address);
-  } else if (find_by_name(link, import)) {
-    return true;
-  }
-  return link->link.graph.has_macho && darwin_find_compiler_support(import->name.text, &binding) &&
-         follow_binding(link, binding, import);
-}
-
-/* These look in a table that only an executable's or a library's start-up code can register. */
-static bool check_transactions(graft_graph *graph, const struct import *import) {
-  if (!after_prefix(import->name.text, "_ITM_getTMClone"))
-    return true;
-  error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
-            "'%s': graft does not support indirect calls in transactions (-fgnu-tm)",
-            import->name.text);
-  return error_hint(&graph->error, "call the function directly, or put it in a shared library");
-}
-
-/* Natively every program and library has its own, from libgcc.a, so all code expects it nearby. */
-static bool copy_cpu_model(graft_graph *graph, struct import *import) {
-  enum {
-    CPU_MODEL_BYTES = 16
-  };
-  graft_block block = graph_add_block(
-      graph, SECTION_RODATA, (const uint8_t *)(uintptr_t)import->address, CPU_MODEL_BYTES, 2);
-  graft_symbol copy = block == GRAFT_NONE ? GRAFT_NONE : graph_add_anonymous(graph, block, 0);
-  if (copy == GRAFT_NONE)
-    return false;
-  graph_define_at(graph, import->symbol, copy);
-  graph->symbols.items[import->symbol].flags |= SYMBOL_SYNTHETIC;
-  import->found = false;
-  return true;
-}
-
-static bool import_symbol(void *context, graft_graph *graph, struct import *import) {
-  graft_link *link = context;
-  graft_module *provider = NULL;
-  if (link->plan && reload_import(link, import))
-    return true;
-  if (import->flags & GRAFT_SYMBOL_THREAD_LOCAL)
-    return thread_locals_import(link, import);
-  if (shims_find_for_thread_locals(import))
-    return true;
-  if (!import->is_retry && !scope_find(link->module, import, &provider, &graph->error))
-    return false;
-  if (!import->found)
-    import->found = find_under_abi(link, import);
-  if (!import->found)
-    dladdr_shims_define(link, import);
-  else if (import->name.length == strlen("__cpu_model") &&
-           !strcmp(import->name.text, "__cpu_model"))
-    return copy_cpu_model(graph, import);
-  return check_transactions(graph, import);
-}
-
-/* Blames the edge whose need is hardest to meet, and shows the other if two conflict. */
+/* No free addresses let every 32-bit field reach its target. Names the edge that sets the upper
+ * bound and, if the two bounds cannot both hold, the edge that sets the lower one. */
 static bool explain_placement(graft_graph *graph, const struct reach *reach) {
   graft_error_free(graph->error);
   graph->error = NULL;
@@ -187,8 +73,7 @@ static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
       .owner = link->module,
   };
   if (memory_allocate(&link->session->memory, &request, &link->module->allocation, &graph->error)) {
-    if (link->uses_own_header)
-      dladdr_shims_place(link);
+    dladdr_shims_place(link);
     return true;
   }
   bool is_constrained = reach->highest != UINT64_MAX;
@@ -199,70 +84,92 @@ static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
 static bool keep_startup(graft_link *link) {
   graft_graph *graph = &link->link.graph;
   graft_symbol dso_handle = link->link.dso_handle;
-  if (dso_handle == GRAFT_NONE && !link->module->executable && !startup_is_needed(graph))
+  if (dso_handle == GRAFT_NONE && !native_is_program(link->module) && !startup_is_needed(graph))
     return true;
-  struct native_state *state =
-      heap_alloc_zeroed(&link->session->heap, sizeof *state, &graph->error);
+  struct native_module *state = native_module_for(link);
   if (!state)
     return false;
-  link->module->state = state;
   startup_describe(&state->startup, graph);
   if (dso_handle != GRAFT_NONE)
     state->startup.dso_handle = (void *)(uintptr_t)graph->addresses[dso_handle];
   return true;
 }
 
+static bool run_link(graft_link *link, struct target *target) {
+  FOR_EACH_FEATURE_WITH (run, feature, &link->features)
+    return feature->run(link, target);
+  return link_run(&link->link, target);
+}
+
+static bool native_accepts(const graft_link *link) {
+  return link->link.graph.arch == &arch_x86_64;
+}
+
 static bool native_link(graft_link *link) {
   graft_module *module = link->module;
   graft_graph *graph = &link->link.graph;
-  struct target target = {
-      .context = link,
-      .import = import_symbol,
-      .allocate = allocate,
-      .place_thread_data = thread_locals_place,
-      .open_fallback = inputs_open_fallback,
-      .handle_value = (uintptr_t)module,
-  };
-  bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
-  return (is_executable ? executable_link(link, &target) : link_run(&link->link, &target)) &&
-         thread_locals_check_image(link) &&
+  struct native_link *native = arena_alloc(&link->arena, sizeof *native);
+  if (!native)
+    return false;
+  *link_backend_state(link, &native_backend) = native;
+  *native = (struct native_link){.target = {
+                                     .context = link,
+                                     .import = native_import,
+                                     .allocate = allocate,
+                                     .place_thread_data = thread_locals_place,
+                                     .open_fallback = inputs_open_fallback,
+                                     .handle_value = (uintptr_t)module,
+                                 }};
+  return run_link(link, &native->target) && thread_locals_check_image(link) &&
          memory_seal(&link->session->memory, &module->allocation, &graph->error) &&
          unwind_register(graph, &link->link.layout, &module->allocation) && keep_startup(link);
 }
 
+/* ---- Starting and ending ---- */
+
+static bool resolve_ifuncs(graft_module *module, graft_error **error) {
+  return startup_resolve_ifuncs(&native_module_of(module)->startup, &module->session->memory,
+                                &module->allocation, error);
+}
+
+/* The module's destructors run when `owner` is unloaded. A program never is, so libc keeps them. */
+static bool register_destructors(graft_module *module, graft_module *owner, graft_error **error) {
+  struct exit_handlers *handlers =
+      native_is_program(owner) ? NULL : &native_module_of(owner)->exit_handlers;
+  return startup_register_destructors(&native_module_of(module)->startup, handlers, error);
+}
+
 static bool native_start(graft_module *module, int argc, char **argv, graft_error **error) {
-  struct native_state *state = module->state;
+  struct native_module *state = module->state;
   if (!state)
     return true;
-  if ((module->executable && !executable_take_over(module, error)) ||
-      !startup_resolve_ifuncs(&state->startup, &module->session->memory, &module->allocation,
-                              error))
+  FOR_EACH_FEATURE_WITH (start, feature, &module->features)
+    if (!feature->start(module, error))
+      return false;
+  if (!resolve_ifuncs(module, error))
     return false;
-  /* Libraries start before the program and end after it, but its .preinit_array comes first. */
-  if (module->executable) {
+  /* A program's libraries start before it and end after it, but its .preinit_array comes first. */
+  if (native_is_program(module)) {
     startup_run_preinit(&state->startup, argc, argv);
-    executable_construct_libraries(module, argc, argv);
+    FOR_EACH_FEATURE_WITH (construct_libraries, feature, &module->features)
+      feature->construct_libraries(module, argc, argv);
   }
-  if (!startup_register_destructors(&state->startup,
-                                    module->executable ? NULL : &module->exit_handlers, error))
+  if (!register_destructors(module, module, error))
     return false;
-  if (!module->executable)
+  if (!native_is_program(module))
     startup_run_preinit(&state->startup, argc, argv);
   startup_run_constructors(&state->startup, argc, argv);
   return true;
 }
 
 bool native_prepare_start(graft_module *module, graft_module *owner, graft_error **error) {
-  struct native_state *state = module->state;
-  struct exit_handlers *handlers = owner->executable ? NULL : &owner->exit_handlers;
-  return !state || (startup_resolve_ifuncs(&state->startup, &module->session->memory,
-                                           &module->allocation, error) &&
-                    startup_register_destructors(&state->startup, handlers, error));
+  return !module->state ||
+         (resolve_ifuncs(module, error) && register_destructors(module, owner, error));
 }
 
 void native_construct(graft_module *module) {
   static char *no_arguments[] = {"", NULL};
-  const struct native_state *state = module->state;
+  const struct native_module *state = module->state;
   if (!state)
     return;
   startup_run_preinit(&state->startup, 1, no_arguments);
@@ -270,21 +177,23 @@ void native_construct(graft_module *module) {
 }
 
 static void native_unload(graft_module *module) {
-  thread_destructors_run(module);
+  if (module->state)
+    thread_destructors_run(module);
 }
 
 static void native_destroy(graft_module *module) {
-  struct native_state *state = module->state;
-  if (state) {
-    /* A static object's destructor may construct a thread-local, which holds and releases. */
-    module_hold(module);
-    do
-      startup_finalize(&state->startup, &module->exit_handlers);
-    while (thread_destructors_run(module));
-    heap_free(&module->session->heap, state, sizeof *state);
-  }
+  struct native_module *state = module->state;
+  if (!state)
+    return;
+  /* A static object's destructor may construct a thread-local, whose destructor holds the module
+   * and releases it. This hold keeps that release from destroying the module a second time. */
+  module_hold(module);
+  do
+    startup_finalize(&state->startup, &state->exit_handlers);
+  while (thread_destructors_run(module));
   thread_locals_free(module);
-  executable_free(module->executable);
+  heap_free(&module->session->heap, state, sizeof *state);
+  module->state = NULL;
 }
 
 static void *native_pointer_to(const graft_module *module, const struct export *entry) {
@@ -293,10 +202,21 @@ static void *native_pointer_to(const graft_module *module, const struct export *
   return (void *)(uintptr_t)entry->address;
 }
 
+/* A symbol's size comes from its object, so it may pass the end of the code. */
+static bool native_is_machine_code(const graft_link *link, const struct export *function) {
+  const struct segment *code = &link->link.layout.segments[GRAFT_CODE];
+  return range_fits(function->address - code->address, function->size, code->size);
+}
+
 const struct backend native_backend = {
+    .accepts = native_accepts,
     .link = native_link,
     .start = native_start,
     .unload = native_unload,
     .destroy = native_destroy,
     .pointer_to = native_pointer_to,
+    .is_machine_code = native_is_machine_code,
+    .runs_in_place = true,
+    .session_state_size = sizeof(struct native_session),
+    .end_session = thread_locals_forget,
 };

@@ -3,13 +3,12 @@
 #include "backend/native/shims.h"
 
 #include "backend/native/dladdr_shims.h"
+#include "backend/native/native.h"
 #include "backend/native/thread_destructors.h"
-#include "feature/executable/executable.h"
 #include "runtime/libraries.h"
 #include "runtime/tls/tls.h"
 #include "session/scope.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): glibc's own names */
@@ -22,13 +21,13 @@ void __stack_chk_fail(void);
 static int shim_cxa_atexit(void (*handler)(void *), void *argument, void *dso_handle,
                            graft_module **handle) {
   (void)dso_handle;
-  return exit_handlers_add(&(*handle)->exit_handlers, handler, argument) ? 0 : -1;
+  return exit_handlers_add(&native_module_of(*handle)->exit_handlers, handler, argument) ? 0 : -1;
 }
 
 /* An executable is never unloaded, so glibc can keep its handlers. */
 static int shim_atexit(void (*handler)(void *), graft_module **handle) {
-  return (*handle)->executable ? __cxa_atexit(handler, NULL, (void *)handle)
-                               : shim_cxa_atexit(handler, NULL, NULL, handle);
+  return native_is_program(*handle) ? __cxa_atexit(handler, NULL, (void *)handle)
+                                    : shim_cxa_atexit(handler, NULL, NULL, handle);
 }
 
 /* The handler wants the exit status, so it cannot run sooner, and its module stays until then. */
@@ -39,14 +38,6 @@ static int shim_on_exit(void (*handler)(int, void *), void *argument, graft_modu
   return result;
 }
 
-static bool is_whole_process(void *library) {
-  if (library == RTLD_DEFAULT)
-    return true;
-  void *program = dlopen(NULL, RTLD_LAZY);
-  dlclose(program);
-  return library == program;
-}
-
 /* The calling module comes first, as an executable would; then what its link could see. */
 static void *find_for_module(graft_module *module, const char *symbol, bool skip_own) {
   void *own = skip_own ? NULL : graft_lookup(module, symbol);
@@ -54,7 +45,7 @@ static void *find_for_module(graft_module *module, const char *symbol, bool skip
     return own;
   void *shared = scope_lookup(module->session, name_of(symbol), module);
   /* An executable's libraries have their places in the global scope. */
-  if (shared || module->executable)
+  if (shared || native_is_program(module))
     return shared;
   /* The list is newest first, and the oldest library wins. */
   uint64_t found = 0;
@@ -66,23 +57,30 @@ static void *find_for_module(graft_module *module, const char *symbol, bool skip
   return (void *)(uintptr_t)found;
 }
 
-static void *shim_dlsym(void *library, const char *symbol, graft_module **handle) {
-  if (library != RTLD_NEXT && !is_whole_process(library))
-    return executable_displaced(*handle, library, symbol, dlsym(library, symbol));
-  void *address = find_for_module(*handle, symbol, library == RTLD_NEXT);
-  if (address)
-    dlerror(); /* success clears an earlier failure */
-  else
-    address = dlsym(RTLD_DEFAULT, symbol);
-  return library == RTLD_NEXT ? executable_displaced(*handle, library, symbol, address) : address;
+static void *adjust(const graft_module *module, void *library, const char *symbol, void *address) {
+  FOR_EACH_FEATURE_WITH (adjust_dlsym, feature, &module->features)
+    address = feature->adjust_dlsym(module, library, symbol, address);
+  return address;
 }
 
-/* The real one knows the caller as graft, whose next library may be the wrong one. */
+static void *shim_dlsym(void *library, const char *symbol, graft_module **handle) {
+  enum loader_scope scope = loader_scope_of(library);
+  if (scope == LOADER_SCOPE_LIBRARY)
+    return adjust(*handle, library, symbol, loader_find(library, symbol, NULL));
+  void *address = find_for_module(*handle, symbol, scope == LOADER_SCOPE_NEXT);
+  if (address)
+    loader_clear_error();
+  else
+    address = loader_find(NULL, symbol, NULL);
+  return scope == LOADER_SCOPE_NEXT ? adjust(*handle, library, symbol, address) : address;
+}
+
+/* libc's would take graft for the caller, and start RTLD_NEXT after the library that holds graft.
+ */
 static void *shim_dlvsym(void *library, const char *symbol, const char *version,
                          graft_module **handle) {
-  void *address = dlvsym(library == RTLD_NEXT ? RTLD_DEFAULT : library, symbol, version);
-  return library == RTLD_DEFAULT ? address
-                                 : executable_displaced(*handle, library, symbol, address);
+  void *address = loader_find(library, symbol, version);
+  return library ? adjust(*handle, library, symbol, address) : address;
 }
 
 typedef void any_function(void);
@@ -119,7 +117,7 @@ static const struct shim thread_local_shims[] = {
     {"_tlv_atexit", (any_function *)thread_destructors_add, 3},
 };
 
-static const struct shim executable_shim = {"dlopen", (any_function *)executable_dlopen, 3};
+/* A program uses libc's own, since it is never unloaded. */
 static const struct shim library_shim = {"__cxa_atexit", (any_function *)shim_cxa_atexit, 4};
 
 static bool find_among(const struct shim *shims, size_t count, struct import *import) {
@@ -136,15 +134,20 @@ static bool find_among(const struct shim *shims, size_t count, struct import *im
   return false;
 }
 
-bool shims_find(const graft_link *link, struct import *import) {
-  bool is_executable = link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
-  bool may_use_process = !(link->session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS);
-  return find_among(general_shims, COUNT_OF(general_shims), import) ||
-         (may_use_process && find_among(loader_shims, COUNT_OF(loader_shims), import)) ||
-         find_among(is_executable ? &executable_shim : &library_shim, 1, import);
+bool shims_find(graft_link *link, struct import *import) {
+  if (find_among(general_shims, COUNT_OF(general_shims), import))
+    return true;
+  if (session_uses_process(link->session) &&
+      find_among(loader_shims, COUNT_OF(loader_shims), import))
+    return true;
+  FOR_EACH_FEATURE_WITH (find_shim, feature, &link->features)
+    if (feature->find_shim(import))
+      return import->found = true;
+  return !native_is_program(link->module) && find_among(&library_shim, 1, import);
 }
 
-bool shims_find_for_thread_locals(struct import *import) {
+bool shims_find_for_thread_locals(graft_link *link, struct import *import) {
+  (void)link;
   return import->name.text[0] == '_' &&
          find_among(thread_local_shims, COUNT_OF(thread_local_shims), import);
 }

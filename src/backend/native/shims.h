@@ -5,10 +5,10 @@
 
 #include "session/session.h"
 
-/* Answers the import if it names one of them. */
-bool shims_find(const graft_link *link, struct import *import);
+/* Binds the import, and returns true, if it names one of them. */
+bool shims_find(graft_link *link, struct import *import);
 
 /* The same for those that no other definition could stand in for, not even the host's. */
-bool shims_find_for_thread_locals(struct import *import);
+bool shims_find_for_thread_locals(graft_link *link, struct import *import);
 
 #endif

@@ -5,6 +5,8 @@
  * them up. */
 #include "backend/native/thread_destructors.h"
 
+#include "backend/native/native.h"
+
 #include <stdlib.h>
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): glibc's and the C++ ABI's names */
@@ -69,14 +71,14 @@ int thread_destructors_add(void (*destroy)(void *), void *object, graft_module *
   module_hold(module);
   list_insert_before(&thread.pending, &destructor->in_thread);
   session_lock(module->session);
-  list_insert_before(&module->thread_destructors, &destructor->in_module);
+  list_insert_before(&native_module_of(module)->thread_destructors, &destructor->in_module);
   session_unlock(module->session);
   return 0;
 }
 
 static struct destructor *take_newest_for(graft_module *module) {
   struct destructor *found = NULL;
-  struct list *end = &module->thread_destructors;
+  struct list *end = &native_module_of(module)->thread_destructors;
   session_lock(module->session);
   for (struct list *item = end->previous; item != end && !found; item = item->previous)
     if (CONTAINER_OF(item, struct destructor, in_module)->thread == thread.id)

@@ -1,6 +1,6 @@
 #include "backend/native/thread_locals.h"
 
-#include "feature/executable/executable.h"
+#include "backend/native/native.h"
 #include "graph/describe.h"
 #include "runtime/libraries.h"
 #include "runtime/tls/tls.h"
@@ -23,12 +23,22 @@ struct thread_locals {
   struct name_node *foreigns;
 };
 
+/* NULL if the module has none. */
+static struct thread_locals *existing_state(const graft_module *module) {
+  return module->state ? native_module_of(module)->thread_locals : NULL;
+}
+
 static struct thread_locals *thread_locals_of(graft_link *link) {
-  graft_module *module = link->module;
-  if (!module->thread_locals)
+  struct native_module *module = native_module_for(link);
+  if (module && !module->thread_locals)
     module->thread_locals = heap_alloc_zeroed(&link->session->heap, sizeof *module->thread_locals,
                                               &link->link.graph.error);
-  return module->thread_locals;
+  return module ? module->thread_locals : NULL;
+}
+
+static struct name_map *process_cache(const graft_session *session) {
+  struct native_session *state = session_backend_state(session, &native_backend);
+  return &state->process_thread_locals;
 }
 
 /* ---- Errors ---- */
@@ -111,24 +121,24 @@ static void free_foreigns(struct heap *heap, struct name_node *node) {
   }
 }
 
-static void answer(struct import *import, const struct tls_foreign *variable) {
+static void bind_to(struct import *import, const struct tls_foreign *variable) {
   import->found = true;
   import->tls = variable->area;
   import->address = variable->offset;
 }
 
-static bool recall(graft_session *session, struct import *import) {
+static bool find_cached(graft_session *session, struct import *import) {
   session_lock(session);
-  struct name_node *node = name_map_find(&session->process_thread_locals, import->name);
+  struct name_node *node = name_map_find(process_cache(session), import->name);
   const struct foreign *known = node ? CONTAINER_OF(node, struct foreign, node) : NULL;
   if (known && (known->variable.area.is_static || !import->needs_static_tls))
-    answer(import, &known->variable);
+    bind_to(import, &known->variable);
   session_unlock(session);
   return import->found;
 }
 
 static bool give_to_session(graft_session *session, struct foreign *foreign) {
-  struct name_map *map = &session->process_thread_locals;
+  struct name_map *map = process_cache(session);
   session_lock(session);
   bool is_taken =
       !name_map_find(map, foreign->node.name) && name_map_reserve(map, &session->heap, 1, NULL);
@@ -174,7 +184,7 @@ static bool ask_loader(graft_link *link, struct import *import, uint32_t library
                              &variable.image);
   if (!variable.stub)
     return true;
-  answer(import, &variable);
+  bind_to(import, &variable);
   return keep(link, import->name, &variable, library_count == 0);
 }
 
@@ -199,14 +209,15 @@ bool thread_locals_import(graft_link *link, struct import *import) {
     return false;
   if (provider)
     return import_from_module(link, import, provider);
-  bool may_use_process = !(link->session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS);
-  if (may_use_process && !recall(link->session, import) && !ask_loader(link, import, 0))
+  bool may_use_process = session_uses_process(link->session);
+  if (may_use_process && !find_cached(link->session, import) && !ask_loader(link, import, 0))
     return false;
   if (import->found || !link->libraries.count)
     return true;
   if (!ask_loader(link, import, link->libraries.count))
     return false;
-  /* This has to come second, since it uses the variable. */
+  /* dlsym of a thread-local allocates it in this thread, after which glibc will not give it a fixed
+   * offset. So this check must follow ask_loader. */
   import->found = import->found && (may_use_process || is_in_libraries(link, import->name));
   return true;
 }
@@ -240,10 +251,8 @@ bool thread_locals_allocate(graft_link *link, struct layout *layout) {
 }
 
 static bool exports_thread_locals(const graft_graph *graph) {
-  const unsigned exported = GRAFT_SYMBOL_THREAD_LOCAL | GRAFT_SYMBOL_GLOBAL;
   VECTOR_FOR_EACH (symbol, &graph->symbols)
-    if ((symbol->flags & (exported | GRAFT_SYMBOL_HIDDEN)) == exported &&
-        symbol->kind == GRAFT_SYMBOL_DEFINED)
+    if ((symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) && symbol_is_exported(graph, symbol))
       return true;
   return false;
 }
@@ -259,9 +268,9 @@ static bool make_area(graft_link *link, struct thread_locals *own) {
   graft_error **error = &link->link.graph.error;
   struct tls_image image = own->image;
   bool is_shared = false;
-  if ((link->link.flags & GRAFT_LINK_AS_EXECUTABLE) &&
-      !executable_share_thread_locals(link, &image, &is_shared))
-    return false;
+  FOR_EACH_FEATURE_WITH (share_thread_locals, feature, &link->features)
+    if (!feature->share_thread_locals(link, &image, &is_shared))
+      return false;
   if (link->link.lowering.needs_static_tls || is_shared)
     return tls_static_new(&image, &own->area, error) ||
            (lacks_room(&link->link.graph) &&
@@ -277,14 +286,14 @@ static bool make_area(graft_link *link, struct thread_locals *own) {
 
 bool thread_locals_place(void *context, graft_graph *graph) {
   graft_link *link = context;
-  struct thread_locals *own = link->module->thread_locals;
+  struct thread_locals *own = existing_state(link->module);
   own->has_area = make_area(link, own);
   graph->own_tls = own->area;
   return own->has_area;
 }
 
 bool thread_locals_check_image(graft_link *link) {
-  const struct thread_locals *own = link->module->thread_locals;
+  const struct thread_locals *own = existing_state(link->module);
   if (!own || !own->area.is_static || !own->image.content.size || !link->link.passes.count ||
       memcmp(thread_locals_address(link->module, 0), own->image.content.data,
              own->image.content.size) == 0)
@@ -294,7 +303,8 @@ bool thread_locals_check_image(graft_link *link) {
 }
 
 struct tls_area thread_locals_area(const graft_module *module) {
-  return module->thread_locals ? module->thread_locals->area : (struct tls_area){0};
+  const struct thread_locals *own = existing_state(module);
+  return own ? own->area : (struct tls_area){0};
 }
 
 void *thread_locals_address(const graft_module *module, uint64_t offset) {
@@ -302,7 +312,7 @@ void *thread_locals_address(const graft_module *module, uint64_t offset) {
 }
 
 void thread_locals_free(graft_module *module) {
-  struct thread_locals *own = module->thread_locals;
+  struct thread_locals *own = existing_state(module);
   struct heap *heap = &module->session->heap;
   if (!own)
     return;
@@ -317,5 +327,5 @@ void thread_locals_free(graft_module *module) {
 }
 
 void thread_locals_forget(graft_session *session) {
-  free_foreigns(&session->heap, name_map_free(&session->process_thread_locals, &session->heap));
+  free_foreigns(&session->heap, name_map_free(process_cache(session), &session->heap));
 }

@@ -4,7 +4,7 @@
 
 #include "session/session.h"
 
-/* Answers the import of a thread-local. */
+/* Binds the import of a thread-local: to a published module's, the process's or a library's. */
 bool thread_locals_import(graft_link *link, struct import *import);
 
 /* Provides the working memory of the thread data, which becomes the area's image. */

@@ -13,17 +13,19 @@
 
 static struct executable *executable_of(graft_link *link) {
   graft_error **error = &link->link.graph.error;
-  if (link->executable)
-    return link->executable;
-  struct executable *executable = heap_alloc(&link->session->heap, sizeof *executable, error);
+  struct executable *executable = feature_state(&link->features, &executable_feature);
+  if (executable)
+    return executable;
+  executable = heap_alloc(&link->session->heap, sizeof *executable, error);
   if (executable)
     *executable = (struct executable){.arena = {.heap = &link->session->heap, .error = error},
                                       .deferred.patches.arena = &executable->arena,
                                       .publishing = PTHREAD_MUTEX_INITIALIZER};
-  return link->executable = executable;
+  feature_attach(&link->features, &executable_feature, executable);
+  return executable;
 }
 
-void executable_free(struct executable *executable) {
+static void executable_free(struct executable *executable) {
   if (!executable)
     return;
   struct heap *heap = executable->arena.heap;
@@ -33,7 +35,9 @@ void executable_free(struct executable *executable) {
 
 /* ---- Linking ---- */
 
-void *executable_open_library(graft_link *link, const char *name) {
+/* Opens a shared library whose constructors wait for the program, and makes the link define what
+ * the library needs. */
+static void *executable_open_library(graft_link *link, const char *name) {
   struct executable *executable = executable_of(link);
   if (!executable)
     return NULL;
@@ -53,16 +57,11 @@ void *executable_open_library(graft_link *link, const char *name) {
   return library;
 }
 
-static bool is_visible(const struct symbol *symbol) {
-  return symbol->kind == GRAFT_SYMBOL_DEFINED &&
-         (symbol->flags & (GRAFT_SYMBOL_GLOBAL | GRAFT_SYMBOL_HIDDEN)) == GRAFT_SYMBOL_GLOBAL;
-}
-
 /* The link's symbol of that name, if it would be exported. */
 static struct symbol *find_visible(graft_graph *graph, const char *name) {
   graft_symbol index = graph_find_global(graph, name);
   struct symbol *symbol = index == GRAFT_NONE ? NULL : &graph->symbols.items[index];
-  return symbol && is_visible(symbol) ? symbol : NULL;
+  return symbol && symbol_is_exported(graph, symbol) ? symbol : NULL;
 }
 
 static void keep_if_defined(void *graph, const char *name) {
@@ -92,8 +91,7 @@ static bool list_thread_locals(graft_graph *graph, struct tls_image *image) {
   VECTOR(struct stub_symbol) exports = {0};
   for (graft_symbol i = 0; i < graph->symbols.count; i++) {
     const struct symbol *symbol = &graph->symbols.items[i];
-    if (!(symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) || !is_visible(symbol) ||
-        !is_usable_target(graph, symbol))
+    if (!(symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) || !symbol_is_exported(graph, symbol))
       continue;
     struct stub_symbol entry = {symbol->name, graph->addresses[i], symbol->size,
                                 ELF64_ST_INFO(STB_GLOBAL, STT_TLS), .is_defined = true};
@@ -105,9 +103,11 @@ static bool list_thread_locals(graft_graph *graph, struct tls_image *image) {
   return true;
 }
 
-bool executable_share_thread_locals(graft_link *link, struct tls_image *image, bool *is_shared) {
+/* A library may refer to the thread-locals now, or one that is opened later might. */
+static bool executable_share_thread_locals(graft_link *link, struct tls_image *image,
+                                           bool *is_shared) {
   struct sharing sharing = {.graph = &link->link.graph};
-  bool opens_libraries = link->executable->deferred.uses_loader ||
+  bool opens_libraries = executable_of(link)->deferred.uses_loader ||
                          graph_find_global(sharing.graph, "dlopen") != GRAFT_NONE;
   if (opens_libraries && !list_thread_locals(sharing.graph, image))
     return false;
@@ -195,8 +195,7 @@ static bool keep_overrides(struct executable *executable, graft_graph *graph) {
 /* A library may need what is hidden, or what a later library defines. */
 static bool keep_needs(struct executable *executable, graft_graph *graph) {
   VECTOR_FOR_EACH (need, &executable->deferred.needs) {
-    const struct symbol *visible = find_visible(graph, need->name);
-    if (visible && !(visible->flags & SYMBOL_SYNTHETIC))
+    if (find_visible(graph, need->name))
       continue;
     if (need->is_thread_local)
       return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
@@ -239,7 +238,8 @@ static void yield_commons_to_libraries(graft_link *link) {
   }
 }
 
-bool executable_link(graft_link *link, struct target *target) {
+/* Runs the link, and keeps in the module what starting it will need. */
+static bool executable_link(graft_link *link, struct target *target) {
   graft_graph *graph = &link->link.graph;
   struct executable *executable = executable_of(link);
   if (!executable || ((link->link.flags & GRAFT_LINK_GC_SECTIONS) &&
@@ -256,8 +256,8 @@ bool executable_link(graft_link *link, struct target *target) {
   if (!keep_preempted(executable, &link->link) || !keep_needs(executable, graph) ||
       !keep_overrides(executable, graph))
     return false;
-  link->module->executable = executable;
-  link->executable = NULL;
+  feature_attach(&link->module->features, &executable_feature, executable);
+  feature_attach(&link->features, &executable_feature, NULL);
   return true;
 }
 
@@ -271,7 +271,7 @@ struct program_symbol executable_symbol(const struct exports *exports, const str
 
 static bool find_in_program(void *context, const char *text, struct program_symbol *symbol) {
   const graft_module *module = context;
-  const struct executable *executable = module->executable;
+  const struct executable *executable = executable_in(module);
   struct name name = name_of(text);
   const struct export *entry = exports_find(module->exports, name);
   if (entry) {
@@ -288,7 +288,7 @@ static bool find_in_program(void *context, const char *text, struct program_symb
 }
 
 struct preemption executable_preemption(graft_module *module) {
-  struct executable *executable = module->executable;
+  struct executable *executable = executable_in(module);
   struct tls_area tls = thread_locals_area(module);
   return (struct preemption){
       .find = find_in_program,
@@ -304,7 +304,7 @@ struct preemption executable_preemption(graft_module *module) {
 
 /* This follows the patches, since the data may point to what has moved or been replaced. */
 static bool copy_adopted_data(graft_module *module, graft_error **error) {
-  VECTOR_FOR_EACH (moved, &module->executable->moved) {
+  VECTOR_FOR_EACH (moved, &executable_in(module)->moved) {
     if (moved->is_function || !moved->size)
       continue;
     if (!moved->is_constant)
@@ -316,8 +316,9 @@ static bool copy_adopted_data(graft_module *module, graft_error **error) {
   return true;
 }
 
-bool executable_take_over(graft_module *module, graft_error **error) {
-  struct executable *executable = module->executable;
+/* Carries out the copy relocations, and points the loaded libraries at the module, for good. */
+static bool executable_take_over(graft_module *module, graft_error **error) {
+  struct executable *executable = executable_in(module);
   executable->arena.error = error;
   executable->at_start = executable_preemption(module);
   /* libc must not be left to give its last message to a new free. One call reads it, one frees it.
@@ -335,6 +336,39 @@ bool executable_take_over(graft_module *module, graft_error **error) {
   executable->arena.error = NULL;
   process_executable = executable;
   scope_forget_process(module->session);
+  module->is_permanent = true;
   module_hold(module);
   return true;
 }
+
+/* ---- Hooks ---- */
+
+static bool find_shim(struct import *import) {
+  if (strcmp(import->name.text, "dlopen") != 0)
+    return false;
+  import->address = (uintptr_t)executable_dlopen;
+  import->handle_argument = 3;
+  return true;
+}
+
+static void end_link(graft_link *link) {
+  executable_free(feature_state(&link->features, &executable_feature));
+}
+
+static void destroy(graft_module *module) {
+  executable_free(executable_in(module));
+}
+
+const struct feature executable_feature = {
+    .name = "executable mode",
+    .link_flags = GRAFT_LINK_AS_EXECUTABLE,
+    .open_library = executable_open_library,
+    .end_link = end_link,
+    .run = executable_link,
+    .find_shim = find_shim,
+    .share_thread_locals = executable_share_thread_locals,
+    .destroy = destroy,
+    .start = executable_take_over,
+    .construct_libraries = executable_construct_libraries,
+    .adjust_dlsym = executable_displaced,
+};

@@ -12,7 +12,7 @@ const struct executable *process_executable;
 /* A stub in the global scope defines the exports; the thread-locals are there already. Where a
  * library ahead of it has the same name, that library's symbol is redirected. */
 static bool publish_exports(graft_module *module, struct arena *scratch) {
-  struct executable *executable = module->executable;
+  struct executable *executable = executable_in(module);
   const struct exports *exports = module->exports;
   struct program_symbol *symbols = arena_array(scratch, exports->count + 1, sizeof *symbols, 0);
   struct stub_symbol *entries = arena_array(scratch, exports->count + 1, sizeof *entries, 0);
@@ -41,7 +41,7 @@ static bool publish_exports(graft_module *module, struct arena *scratch) {
 
 /* If this fails, a library that needs the program does not open, and says which symbol it lacks. */
 static void publish_once(graft_module *module) {
-  struct executable *executable = module->executable;
+  struct executable *executable = executable_in(module);
   fork_block();
   pthread_mutex_lock(&executable->publishing);
   if (!executable->is_published) {
@@ -55,9 +55,9 @@ static void publish_once(graft_module *module) {
 }
 
 void executable_construct_libraries(graft_module *module, int argc, char **argv) {
-  if (module->executable->deferred.uses_loader)
+  if (executable_in(module)->deferred.uses_loader)
     publish_once(module);
-  deferred_init_construct(&module->executable->deferred, argc, argv);
+  deferred_init_construct(&executable_in(module)->deferred, argc, argv);
 }
 
 void *executable_dlopen(const char *name, int mode, graft_module **handle) {
@@ -108,9 +108,9 @@ static void *address_of(const struct displaced *old) {
 
 void *executable_displaced(const graft_module *module, void *library, const char *name,
                            void *address) {
-  if (!module->executable || !address)
+  if (!address)
     return address;
-  struct query query = {.executable = module->executable, .name = name};
+  struct query query = {.executable = executable_in(module), .name = name};
   struct link_map *map = NULL;
   if (library == RTLD_NEXT) {
     if (!exports_find(module->exports, name_of(name)))

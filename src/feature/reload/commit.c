@@ -6,6 +6,7 @@
  * No thread can see one function new and a later one old, or new code before its variables are
  * initialised. */
 #include "arch/x86_64/redirect.h"
+#include "backend/native/native.h"
 #include "feature/reload/plan.h"
 #include "session/dependencies.h"
 
@@ -112,7 +113,7 @@ static void place_item(const struct plan *plan, struct item *item, graft_symbol 
   if (symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL)
     item->tls = symbol->kind == GRAFT_SYMBOL_IMPORTED ? graph->tls_areas.items[symbol->place]
                                                       : graph->own_tls;
-  plan->link->module->generation->is_pinned |= symbol->kind == GRAFT_SYMBOL_DEFINED;
+  generation_of(plan->link->module)->is_pinned |= symbol->kind == GRAFT_SYMBOL_DEFINED;
   /* Later links and loaded libraries read the first generation's exports. */
   const struct exports *exports = plan->program->first.module->exports;
   struct export *entry = (struct export *)exports_find(exports, item->node.name);
@@ -133,7 +134,7 @@ static void record_version(const struct plan *plan, const struct version *versio
                                min_u64(size.most, item->size.most)};
   }
   if (version->fate != FATE_KEPT || version->kind != ITEM_VARIABLE)
-    set_source(item, plan->link->module->generation);
+    set_source(item, generation_of(plan->link->module));
   item->size = size;
   item->users = version->users;
   item->flags = version->flags;
@@ -178,7 +179,7 @@ static void record_part(const struct plan *plan, struct part *part) {
 
 /* Call with the lock held. */
 static void record(struct plan *plan) {
-  struct generation *generation = plan->link->module->generation;
+  struct generation *generation = generation_of(plan->link->module);
   VECTOR_FOR_EACH (item, &plan->new_items)
     name_map_insert(&plan->program->items, &(*item)->node);
   plan->new_items.count = 0;
@@ -245,7 +246,7 @@ static bool commit_reload(struct plan *plan) {
 }
 
 bool reload_commit(graft_link *link) {
-  struct plan *plan = link->plan;
+  struct plan *plan = plan_of(link);
   return list_fixtures(plan) && reserve(plan) &&
          (plan->is_reload ? commit_reload(plan) : commit_first(plan));
 }

@@ -21,7 +21,7 @@ static bool is_dropped(const struct plan *plan, const struct item *item) {
 }
 
 bool reload_import(graft_link *link, struct import *import) {
-  struct plan *plan = link->plan;
+  struct plan *plan = plan_of(link);
   const struct item *item = program_find_item(plan->program, import->name);
   if (!item || ((item->flags & SYMBOL_SYNTHETIC) && (import->flags & SYMBOL_DARWIN)))
     return false;

@@ -1,4 +1,5 @@
 /* Setting up the first link of a reloadable module, and each reload. */
+#include "backend/native/native.h"
 #include "base/options.h"
 #include "feature/reload/plan.h"
 #include "format/archive.h"
@@ -8,10 +9,11 @@
 #include <stdlib.h>
 
 static struct plan *plan_new(graft_link *link, struct program *program) {
-  link->plan = arena_alloc(&link->arena, sizeof *link->plan);
-  if (link->plan)
-    *link->plan = (struct plan){.link = link, .graph = &link->link.graph, .program = program};
-  return link->plan;
+  struct plan *plan = arena_alloc(&link->arena, sizeof *plan);
+  if (plan)
+    *plan = (struct plan){.link = link, .graph = &link->link.graph, .program = program};
+  feature_attach(&link->features, &reload_feature, plan);
+  return plan;
 }
 
 /* ---- The pass ---- */
@@ -34,7 +36,7 @@ static bool share_dso_handle(struct plan *plan) {
 
 static bool make_reloadable(graft_graph *graph, void *context) {
   struct plan *plan = context;
-  if (graph->arch != &arch_x86_64 || plan->link->image_options)
+  if (graph->arch != &arch_x86_64 || plan->link->backend != &native_backend)
     return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
                      "%s: only x86-64 code that runs in this process can be reloaded",
                      plan->link->name);
@@ -106,14 +108,14 @@ static bool remember_sources(struct plan *plan) {
 
 bool reload_prepare(graft_link *link) {
   graft_graph *graph = &link->link.graph;
-  if (!link->plan) {
+  if (!plan_of(link)) {
     struct program *program = program_new(link->module, &graph->error);
     if (!program || !plan_new(link, program))
       return false;
-  } else if (!generation_new(link->plan->program, link->module, &graph->error)) {
+  } else if (!generation_new(plan_of(link)->program, link->module, &graph->error)) {
     return false;
   }
-  struct plan *plan = link->plan;
+  struct plan *plan = plan_of(link);
   struct name_table seen = {0};
   plan->program->serial++;
   VECTOR_FOR_EACH (input, &link->link.inputs) {
@@ -126,12 +128,15 @@ bool reload_prepare(graft_link *link) {
   /* A later version may need what nothing needs now, and may want thread-locals at any offset. */
   link->link.flags &= ~(uint64_t)GRAFT_LINK_GC_SECTIONS;
   link->link.lowering.prefers_static_tls = true;
+  link->keeps_local_names = true;
   return (plan->is_reload || remember_sources(plan)) &&
          graft_link_add_pass(link, GRAFT_PRE_PRUNE, make_reloadable, plan);
 }
 
 void reload_end(graft_link *link) {
-  struct plan *plan = link->plan;
+  struct plan *plan = plan_of(link);
+  if (!plan)
+    return;
   VECTOR_FOR_EACH (item, &plan->new_items)
     item_free(plan->program, *item);
   VECTOR_FOR_EACH (part, &plan->parts) {
@@ -143,10 +148,21 @@ void reload_end(graft_link *link) {
     plan->program->is_busy = false;
 }
 
+const struct feature reload_feature = {
+    .name = "hot reload",
+    .link_flags = GRAFT_LINK_RELOADABLE,
+    .prepare = reload_prepare,
+    .commit = reload_commit,
+    .end_link = reload_end,
+    .claim_import = reload_import,
+    .lookup = reload_lookup,
+    .destroy = reload_destroy,
+};
+
 /* ---- The public calls ---- */
 
 static bool program_defines(struct link *link, const char *name) {
-  const struct plan *plan = ((const graft_link *)link->context)->plan;
+  const struct plan *plan = plan_of(link->context);
   const struct item *item = program_find_item(plan->program, name_of(name));
   return item && !item->is_withdrawn && !is_being_replaced(plan, item);
 }
@@ -201,7 +217,7 @@ bool graft_reload(graft_module *module, const char *name, const void *bytes, siz
   graft_link *link = graft_reload_new(module, NULL, error);
   if (!link)
     return false;
-  const struct program *program = link->plan->program;
+  const struct program *program = plan_of(link)->program;
   if (!name && program->units_by_name.count == 1)
     name = CONTAINER_OF(program->units.next, struct unit, in_program)->name;
   if (name)

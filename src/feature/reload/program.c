@@ -14,31 +14,33 @@ struct program *program_new(graft_module *module, graft_error **error) {
       (struct program){.first = {.program = program, .module = module}, .arena = {.heap = heap}};
   list_init(&program->generations);
   list_init(&program->units);
-  module->generation = &program->first;
+  feature_attach(&module->features, &reload_feature, &program->first);
   return program;
 }
 
 struct generation *generation_new(struct program *program, graft_module *module,
                                   graft_error **error) {
-  module->generation = heap_alloc(program_heap(program), sizeof *module->generation, error);
-  if (module->generation)
-    *module->generation = (struct generation){.program = program, .module = module};
-  return module->generation;
+  struct generation *generation = heap_alloc(program_heap(program), sizeof *generation, error);
+  if (generation)
+    *generation = (struct generation){.program = program, .module = module};
+  feature_attach(&module->features, &reload_feature, generation);
+  module->parent = program->first.module;
+  return generation;
 }
 
 struct program *program_take(graft_module *module, graft_error **error) {
   if (!module) {
     error_set(error, GRAFT_ERROR_USAGE, "a reload needs a module, and got NULL");
-  } else if (!module->generation) {
+  } else if (!generation_of(module)) {
     error_set(error, GRAFT_ERROR_USAGE, "%s is not reloadable", module->name);
     error_hint(error, "link it with GRAFT_LINK_RELOADABLE");
   } else if (!module->is_started) {
     error_set(error, GRAFT_ERROR_USAGE, "%s has not been started", module->name);
     error_hint(error, "call graft_start first");
-  } else if (atomic_exchange(&module->generation->program->is_busy, true)) {
+  } else if (atomic_exchange(&generation_of(module)->program->is_busy, true)) {
     error_set(error, GRAFT_ERROR_IN_USE, "%s is being reloaded already", module->name);
   } else {
-    return module->generation->program;
+    return generation_of(module)->program;
   }
   return NULL;
 }
@@ -91,15 +93,10 @@ void unit_free(struct program *program, struct unit *unit) {
   heap_free(program_heap(program), unit, sizeof *unit + unit->node.name.length + 1);
 }
 
-graft_module *reload_root(const graft_module *module) {
-  return module->generation->program->first.module;
-}
-
 void *reload_lookup(const graft_module *module, const char *symbol) {
-  const unsigned scope = GRAFT_SYMBOL_GLOBAL | GRAFT_SYMBOL_HIDDEN | SYMBOL_SYNTHETIC;
   session_lock(module->session);
-  const struct item *item = program_find_item(module->generation->program, name_of(symbol));
-  bool is_found = item && !item->is_withdrawn && (item->flags & scope) == GRAFT_SYMBOL_GLOBAL;
+  const struct item *item = program_find_item(generation_of(module)->program, name_of(symbol));
+  bool is_found = item && !item->is_withdrawn && flags_allow_export(item->flags);
   bool is_thread_local = is_found && (item->flags & GRAFT_SYMBOL_THREAD_LOCAL);
   struct tls_index place = {is_found ? item->tls.key : 0, is_found ? item->address : 0};
   session_unlock(module->session);
@@ -109,14 +106,14 @@ void *reload_lookup(const graft_module *module, const char *symbol) {
 /* ---- Freeing ---- */
 
 static struct generation *generation_at(const struct list *link) {
-  return CONTAINER_OF(link, graft_module, in_session)->generation;
+  return generation_of(CONTAINER_OF(link, graft_module, in_session));
 }
 
 static void discard(struct generation *generation) {
   graft_module *module = generation->module;
   session_lock(module->session);
   list_remove(&module->in_session);
-  module->generation = NULL;
+  feature_attach(&module->features, &reload_feature, NULL);
   module->is_unloaded = true;
   session_unlock(module->session);
   heap_free(&module->session->heap, generation, sizeof *generation);
@@ -125,9 +122,9 @@ static void discard(struct generation *generation) {
 
 void reload_destroy(graft_module *module) {
   struct heap *heap = &module->session->heap;
-  struct program *program = module->generation->program;
-  if (module->generation != &program->first) { /* its link failed */
-    heap_free(heap, module->generation, sizeof *module->generation);
+  struct program *program = generation_of(module)->program;
+  if (generation_of(module) != &program->first) { /* its link failed */
+    heap_free(heap, generation_of(module), sizeof(struct generation));
     return;
   }
   while (!list_is_empty(&program->generations))
@@ -142,7 +139,7 @@ void reload_destroy(graft_module *module) {
     unit_free(program, CONTAINER_OF(node, struct unit, node));
   }
   arena_free(&program->arena);
-  module->generation = NULL;
+  feature_attach(&module->features, &reload_feature, NULL);
   heap_free(heap, program, sizeof *program);
 }
 
@@ -161,10 +158,9 @@ __attribute__((no_sanitize("thread"))) static void note_pointers_in(const struct
     if (word < lowest || word >= highest)
       continue;
     session_lock(session);
-    graft_module *owner = memory_owner(&session->memory, word);
-    if (owner && owner->serial && owner->generation &&
-        owner->generation->program == variable->source->program)
-      owner->generation->is_pointed_to = true;
+    graft_module *owner = module_holding(session, word);
+    if (owner && generation_of(owner) && generation_of(owner)->program == variable->source->program)
+      generation_of(owner)->is_pointed_to = true;
     session_unlock(session);
   }
 }

@@ -1,8 +1,19 @@
-/* Where the rest of the session meets hot reload. reload/program.h tells how that works. */
+/* The hooks of hot reload. reload/program.h tells how that works. */
 #ifndef GRAFT_FEATURE_RELOAD_RELOAD_H
 #define GRAFT_FEATURE_RELOAD_RELOAD_H
 
 #include "session/session.h"
+
+extern const struct feature reload_feature;
+
+static inline struct plan *plan_of(const graft_link *link) {
+  return feature_state(&link->features, &reload_feature);
+}
+
+/* NULL unless the module is reloadable, or a reload made it. */
+static inline struct generation *generation_of(const graft_module *module) {
+  return feature_state(&module->features, &reload_feature);
+}
 
 /* ---- For a link with GRAFT_LINK_RELOADABLE, which a reload has too ---- */
 
@@ -19,9 +30,6 @@ bool reload_commit(graft_link *link);
 void reload_end(graft_link *link);
 
 /* ---- For a module that has a generation ---- */
-
-/* The module that the host knows it as. */
-graft_module *reload_root(const graft_module *module);
 
 void *reload_lookup(const graft_module *module, const char *symbol);
 

@@ -1,0 +1,113 @@
+# The library's optional parts. Turning one off takes its sources out of `library_sources`, and
+# tells src/registry.c through a GRAFT_WITH_ macro. The library still exports the part's public
+# calls: each gets a generated stand-in that fails by name.
+
+option(GRAFT_MINIMAL "Turn off every optional part of the library that is not asked for" OFF)
+
+set(registry_definitions "")
+set(stand_ins "")
+set(graft_is_complete ON)
+
+file(GLOB public_headers CONFIGURE_DEPENDS include/graft/*.h)
+set(public_declarations "")
+set(public_includes "")
+foreach(header ${public_headers})
+  file(READ ${header} text)
+  string(REGEX MATCHALL "\nGRAFT_API [^;]*" declarations "${text}")
+  list(APPEND public_declarations ${declarations})
+  cmake_path(GET header FILENAME name)
+  string(APPEND public_includes "#include <graft/${name}>\n")
+endforeach()
+
+# Sets `result` to a definition of the declared call that reports failure as the call's kind does.
+function(stand_in_for result declaration name option)
+  string(REGEX REPLACE "^\nGRAFT_API " "" signature "${declaration}")
+  set(body "")
+  if(signature MATCHES "graft_error \\*\\*error")
+    string(APPEND body "  error_reset(error);\n  fail_not_built(error, \"${name}\", \"${option}\");\n")
+  elseif(signature MATCHES "\\(graft_link \\*link")
+    string(APPEND body "  if (link)\n"
+      "    fail_not_built(&link->link.graph.error, \"${name}\", \"${option}\");\n")
+  endif()
+  if(signature MATCHES "^int ")
+    string(APPEND body "  return -ENOSYS;\n")
+  elseif(NOT signature MATCHES "^void [^*]")
+    string(APPEND body "  return 0;\n")
+  endif()
+  set(${result} "\n${signature} {\n${body}}\n" PARENT_SCOPE)
+endfunction()
+
+# optional_part(NAME DESCRIPTION SOURCES [NEEDS_NAME]) adds the option GRAFT_NAME. SOURCES is a
+# regular expression for paths under src/.
+macro(optional_part name description pattern)
+  set(GRAFT_${name} "" CACHE STRING "Build ${description}: ON or OFF. Empty follows GRAFT_MINIMAL.")
+  set(with_${name} 1)
+  if(GRAFT_${name} STREQUAL "" AND GRAFT_MINIMAL OR NOT GRAFT_${name} STREQUAL "" AND NOT GRAFT_${name})
+    set(with_${name} 0)
+  endif()
+  foreach(need ${ARGN})
+    if(GRAFT_${name} AND NOT with_${need})
+      message(FATAL_ERROR "GRAFT_${name} needs GRAFT_${need}")
+    elseif(NOT with_${need})
+      set(with_${name} 0)
+    endif()
+  endforeach()
+  list(APPEND registry_definitions GRAFT_WITH_${name}=${with_${name}})
+  if(NOT with_${name})
+    set(graft_is_complete OFF)
+    leave_out(GRAFT_${name} "${pattern}")
+  endif()
+endmacro()
+
+function(leave_out option pattern)
+  set(omitted_text "")
+  foreach(source ${library_sources})
+    file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR}/src ${source})
+    if(path MATCHES "^(${pattern})")
+      list(REMOVE_ITEM library_sources ${source})
+      file(READ ${source} text)
+      string(APPEND omitted_text "${text}")
+    endif()
+  endforeach()
+  foreach(declaration ${public_declarations})
+    string(REGEX MATCH "(graft_[a-z0-9_]+)\\(" name "${declaration}")
+    set(name ${CMAKE_MATCH_1})
+    # Only a definition starts in the first column.
+    if(omitted_text MATCHES "\n([a-z][a-z0-9_ ]*[ *]+)?${name}\\(")
+      stand_in_for(definition "${declaration}" ${name} ${option})
+      string(APPEND stand_ins "${definition}")
+    endif()
+  endforeach()
+  set(library_sources ${library_sources} PARENT_SCOPE)
+  set(stand_ins "${stand_ins}" PARENT_SCOPE)
+endfunction()
+
+# The folder of src/arch for the processor that the library will run on.
+string(REGEX REPLACE "^(AMD64|amd64)$" x86_64 host_processor ${CMAKE_SYSTEM_PROCESSOR})
+string(REGEX REPLACE "^(ARM64|arm64)$" aarch64 host_processor ${host_processor})
+if(NOT IS_DIRECTORY ${PROJECT_SOURCE_DIR}/src/arch/${host_processor}/host)
+  message(FATAL_ERROR "graft cannot run on ${CMAKE_SYSTEM_PROCESSOR} processors")
+endif()
+file(GLOB foreign_processors RELATIVE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/arch/*)
+list(FILTER foreign_processors EXCLUDE REGEX "^arch/(${host_processor}|bpf|.*\\.[ch])$")
+list(APPEND foreign_processors arch/none) # an empty alternation would match every path
+list(JOIN foreign_processors "|" foreign_processors)
+list(FILTER library_sources EXCLUDE REGEX "/src/(${foreign_processors})/host/")
+
+optional_part(EXECUTABLE "executable mode" "feature/executable/|arch/[^/]*/host/dlsym")
+optional_part(RELOAD "hot reload" "feature/reload/")
+optional_part(DEBUG "support for GDB and perf" "feature/debug/|format/elf/(dwarf|symbol_file)[.]")
+optional_part(MACHO "the Mach-O reader" "format/macho/|arch/[^/]*/macho")
+optional_part(DARWIN_ABI "macOS's C library on this system's" "feature/darwin_abi/" MACHO)
+optional_part(BPF "everything for BPF"
+  "arch/bpf/|arch/[^/]*/host/bpf/|backend/(bpf|relocatable)[^/]*/|format/btf/")
+optional_part(FOREIGN_PROCESSORS "images for other processors" "(${foreign_processors})/")
+
+set_source_files_properties(src/registry.c PROPERTIES COMPILE_DEFINITIONS "${registry_definitions}")
+if(stand_ins)
+  set(stand_in_source ${PROJECT_BINARY_DIR}/stand_ins.c)
+  file(CONFIGURE OUTPUT ${stand_in_source} @ONLY CONTENT
+    "/* Generated by cmake/Features.cmake. */\n#include \"session/session.h\"\n\n#include <errno.h>\n@public_includes@@stand_ins@")
+  set_source_files_properties(${stand_in_source} PROPERTIES COMPILE_OPTIONS -Wno-unused-parameter)
+  list(APPEND library_sources ${stand_in_source})
+endif()

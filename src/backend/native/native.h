@@ -1,0 +1,52 @@
+/* The backend for code that runs on this process's own processor. */
+#ifndef GRAFT_BACKEND_NATIVE_NATIVE_H
+#define GRAFT_BACKEND_NATIVE_NATIVE_H
+
+#include "runtime/startup.h"
+#include "session/session.h"
+
+extern const struct backend native_backend;
+
+/* A module's `state`. Most modules need none: only one with something to run at its start or end,
+ * with a __dso_handle, or with thread-locals. */
+struct native_module {
+  struct startup startup;
+  struct exit_handlers exit_handlers;
+  struct thread_locals *thread_locals; /* NULL if it has none, and uses no library's */
+  struct list thread_destructors;      /* that threads still owe it; under the session's lock */
+};
+
+/* The backend's part of a session, under the session's lock. */
+struct native_session {
+  struct name_map process_thread_locals; /* that earlier links found */
+};
+
+/* The backend's part of a link. */
+struct native_link {
+  struct target target;
+  bool uses_own_header; /* see dladdr_shims.h */
+};
+
+static inline struct native_link *native_link_of(graft_link *link) {
+  return *link_backend_state(link, &native_backend);
+}
+
+/* The state of the link's module, which this makes if need be. NULL on failure. */
+struct native_module *native_module_for(graft_link *link);
+
+/* Only for a module that has state, as any does that calls a shim with its __dso_handle. */
+static inline struct native_module *native_module_of(const graft_module *module) {
+  return module->state;
+}
+
+/* Whether the module is the process's program, rather than something like a library. */
+static inline bool native_is_program(const graft_module *module) {
+  return module->flags & GRAFT_LINK_AS_EXECUTABLE;
+}
+
+/* Starts a child module in two steps. The first runs no constructor, and leaves the destructors to
+ * `owner`. The second cannot fail. */
+bool native_prepare_start(graft_module *module, graft_module *owner, graft_error **error);
+void native_construct(graft_module *module);
+
+#endif

@@ -1,0 +1,163 @@
+/* Where a native link looks for the symbols that its own objects do not define. Two tables give
+ * the order: `search_order` for the whole search, and `host_order` for its last part, which a
+ * feature may wrap to translate another system's names. */
+#include "backend/native/search_order.h"
+
+#include "backend/native/dladdr_shims.h"
+#include "backend/native/shims.h"
+#include "backend/native/thread_locals.h"
+#include "runtime/libraries.h"
+#include "session/scope.h"
+
+/* One place to look. Returns true to end the search: it has set import->found, or failed the link,
+ * or knows that no later place may supply the symbol. */
+typedef bool search_step(graft_link *link, struct import *import);
+
+/* ---- The host: its process, and the link's shared libraries ---- */
+
+static bool is_program(const graft_link *link) {
+  return link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
+}
+
+/* Natively a hidden reference never binds to a shared library. A weak one then stays null. */
+static bool stop_at_hidden_weak(graft_link *link, struct import *import) {
+  (void)link;
+  return (import->flags & GRAFT_SYMBOL_WEAK) && (import->flags & GRAFT_SYMBOL_HIDDEN);
+}
+
+/* The libraries that a program names come before libc, which natively is the last on the line. */
+static bool find_in_program_libraries(graft_link *link, struct import *import) {
+  for (uint32_t i = 0; is_program(link) && i < link->link.inputs.count; i++) {
+    void *library = link->link.inputs.items[i].library;
+    if (library && library_defines(library, import->name.text)) {
+      import->found = library_find(library, import->name, &import->address);
+      return true;
+    }
+  }
+  return false;
+}
+
+/* This precedes the link's libraries, as in the dynamic loader: where the process has a definition,
+ * such as its own copy of `stdout` or its own malloc, those libraries use that one too. */
+static bool find_in_process(graft_link *link, struct import *import) {
+  if (!session_uses_process(link->session))
+    return false;
+  /* A program skips the session's dlsym cache: starting it changes what dlsym returns. */
+  import->found = is_program(link)
+                      ? library_find(NULL, import->name, &import->address)
+                      : scope_find_in_process(link->session, import->name, &import->address);
+  return import->found;
+}
+
+static bool find_in_libraries(graft_link *link, struct import *import) {
+  VECTOR_FOR_EACH (library, &link->libraries)
+    if (library_find(*library, import->name, &import->address))
+      return import->found = true;
+  return false;
+}
+
+/* This waits until every fallback is open, since one of them may be the host's choice of libgcc. */
+static bool find_compiler_helper(graft_link *link, struct import *import) {
+  import->found = session_uses_process(link->session) &&
+                  link->fallbacks_used == link->fallbacks.count &&
+                  !(import->flags & GRAFT_SYMBOL_WEAK) &&
+                  library_find_compiler_helper(import->name, &import->address);
+  return import->found;
+}
+
+static search_step *const host_order[] = {
+    shims_find,                /* graft's own atexit, dlsym and the like */
+    stop_at_hidden_weak,       /* which no library may define */
+    find_in_program_libraries, /* only with GRAFT_LINK_AS_EXECUTABLE */
+    find_in_process,           /* the global scope */
+    find_in_libraries,         /* the link's, and the fallbacks that are open */
+    find_compiler_helper,      /* libgcc */
+};
+
+static bool find_by_name(graft_link *link, struct import *import) {
+  for (size_t i = 0; i < COUNT_OF(host_order); i++)
+    if (host_order[i](link, import))
+      break;
+  return import->found;
+}
+
+/* ---- The whole search ---- */
+
+static bool ask_features(graft_link *link, struct import *import) {
+  FOR_EACH_FEATURE_WITH (claim_import, feature, &link->features)
+    if (feature->claim_import(link, import))
+      return true;
+  return false;
+}
+
+static bool find_thread_local(graft_link *link, struct import *import) {
+  if (!(import->flags & GRAFT_SYMBOL_THREAD_LOCAL))
+    return false;
+  thread_locals_import(link, import);
+  return true;
+}
+
+static bool find_in_session(graft_link *link, struct import *import) {
+  graft_module *provider;
+  return !import->is_retry &&
+         (!scope_find(link->module, import, &provider, &link->link.graph.error) || import->found);
+}
+
+static bool find_in_host(graft_link *link, struct import *import) {
+  FOR_EACH_FEATURE_WITH (find_in_host, feature, &link->features) {
+    import->found = feature->find_in_host(link, import, find_by_name);
+    return import->found || link->link.graph.error;
+  }
+  return find_by_name(link, import);
+}
+
+static search_step *const search_order[] = {
+    ask_features,                 /* the running program, for a reload */
+    find_thread_local,            /* which has its own order, in thread_locals.c */
+    shims_find_for_thread_locals, /* __tls_get_addr, which not even the host may replace */
+    find_in_session,              /* graft_define, published modules, the host's resolver */
+    find_in_host,                 /* host_order */
+    dladdr_shims_define,          /* __ehdr_start and _DYNAMIC */
+};
+
+/* ---- Names that need more than an address ---- */
+
+/* These look in a table that only an executable's or a library's start-up code can register. */
+static bool refuse_transactional_clone(graft_graph *graph, const struct import *import) {
+  error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
+            "'%s': graft does not support indirect calls in transactions (-fgnu-tm)",
+            import->name.text);
+  return error_hint(&graph->error, "call the function directly, or put it in a shared library");
+}
+
+/* Natively every program and library has its own __cpu_model, from libgcc.a, so all code reaches it
+ * with a 32-bit offset. The module gets a copy. */
+static bool copy_cpu_model(graft_graph *graph, struct import *import) {
+  enum {
+    CPU_MODEL_BYTES = 16
+  };
+  graft_block block = graph_add_block(
+      graph, SECTION_RODATA, (const uint8_t *)(uintptr_t)import->address, CPU_MODEL_BYTES, 2);
+  graft_symbol copy = block == GRAFT_NONE ? GRAFT_NONE : graph_add_anonymous(graph, block, 0);
+  if (copy == GRAFT_NONE)
+    return false;
+  graph_define_at(graph, import->symbol, copy);
+  graph->symbols.items[import->symbol].flags |= SYMBOL_SYNTHETIC;
+  import->found = false;
+  return true;
+}
+
+bool native_import(void *context, graft_graph *graph, struct import *import) {
+  size_t step = 0;
+  while (step < COUNT_OF(search_order) && !search_order[step](context, import))
+    step++;
+  if (graph->error)
+    return false;
+  bool is_claimed = step == 0;
+  if (is_claimed || import->name.text[0] != '_')
+    return true;
+  if (import->found && !strcmp(import->name.text, "__cpu_model"))
+    return copy_cpu_model(graph, import);
+  return !after_prefix(import->name.text, "_ITM_getTMClone") ||
+         refuse_transactional_clone(graph, import);
+}
