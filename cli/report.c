@@ -9,15 +9,6 @@
 
 static bool is_run;
 
-/* The library's hints name its own flags. */
-static const struct {
-  const char *library, *command;
-} rewordings[] = {
-    {"GRAFT_LINK_ALLOW_EXEC_STACK", "--exec-stack"},
-    {" (GRAFT_INPUT_HOST_ABI)", ""},
-    {"directory to LD_LIBRARY_PATH", "directory with -rpath DIR"},
-};
-
 void report_as_run(void) {
   is_run = true;
 }
@@ -135,21 +126,25 @@ __attribute__((format(printf, 1, 0))) static void print_list(const char *format,
   free(message);
 }
 
-/* Copies what starts at `text` in the command's words, and returns how much that was. */
-static size_t reword(FILE *out, const char *text) {
-  size_t quoted = starts_with(text, "'_Z") ? strcspn(text + 1, "'@\n") : 0;
-  if (quoted) {
-    fprintf(out, "'%s", demangle(copy_text(text + 1, quoted)));
-    return quoted + 1;
+/* A part of the library's message in the command's words: demangled, or as an option. */
+static void reword(FILE *out, uint64_t kind, const char *text) {
+  size_t before_version = strcspn(text, "@");
+  switch (kind) {
+  case GRAFT_PART_NAME:
+    fprintf(out, "%s%s", demangle(copy_text(text, before_version)), text + before_version);
+    break;
+  case GRAFT_PART_ALLOW_EXEC_STACK:
+    fputs("--exec-stack", out);
+    break;
+  case GRAFT_PART_HOST_ABI:
+    fputs("--abi=host", out);
+    break;
+  case GRAFT_PART_LIBRARY_PATH:
+    fputs("with -rpath DIR", out);
+    break;
+  default:
+    fputs(text, out);
   }
-  for (size_t i = 0; i < COUNT_OF(rewordings); i++) {
-    if (starts_with(text, rewordings[i].library)) {
-      fputs(rewordings[i].command, out);
-      return strlen(rewordings[i].library);
-    }
-  }
-  fputc(*text, out);
-  return 1;
 }
 
 void report_error(const graft_error *error) {
@@ -158,8 +153,15 @@ void report_error(const graft_error *error) {
   FILE *out = open_memstream(&message, &length);
   if (!out)
     exit_out_of_memory();
-  for (const char *text = graft_error_message(error); *text;)
-    text += reword(out, text);
+  const char *text = graft_error_message(error);
+  size_t done = 0;
+  graft_error_part part = {.size = sizeof part};
+  for (size_t i = 0; graft_error_get_part(error, i, &part); i++) {
+    fwrite(text + done, 1, part.offset - done, out);
+    reword(out, part.kind, copy_text(text + part.offset, part.length));
+    done = part.offset + part.length;
+  }
+  fputs(text + done, out);
   if (fclose(out) != 0)
     exit_out_of_memory();
   print_message(message);

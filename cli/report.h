@@ -5,7 +5,7 @@
 
 #include "support.h"
 
-#include <graft/graft.h>
+#include <graft/error.h>
 
 enum exit_status {
   STATUS_FAILED = 1,

@@ -49,16 +49,6 @@ void undo_restart(void) {
   environ += ADDED_VARIABLES;
 }
 
-/* The number after the last `words` in `text`: names from the inputs come before the hints. */
-static uint64_t number_after(const char *text, const char *words) {
-  uint64_t number = 0;
-  while ((text = strstr(text, words))) {
-    text += strlen(words);
-    number = strtoull(text, NULL, 10);
-  }
-  return number;
-}
-
 /* An empty entry would stand for the working directory. */
 static const char *library_path(void) {
   const char *own = getenv("LD_LIBRARY_PATH");
@@ -123,14 +113,14 @@ static bool has_memory_for_room(void) {
 
 /* Returns, to let the error be reported, if it cannot help. */
 static void make_room_for_thread_locals(struct command *command, const graft_error *error) {
-  if (graft_error_kind_of(error) != GRAFT_ERROR_STATIC_TLS)
+  uint64_t bytes;
+  uint64_t alignment;
+  if (!graft_error_get_static_tls(error, &bytes, &alignment))
     return;
-  uint64_t bytes = number_after(graft_error_message(error), TUNABLE);
-  uint64_t alignment = number_after(graft_error_message(error), "thread-local aligned to ");
   granted.bytes += bytes;
   if (alignment > granted.alignment)
     granted.alignment = alignment;
-  if (bytes && has_memory_for_room())
+  if (has_memory_for_room())
     restart(command, NULL);
 }
 

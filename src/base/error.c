@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include "base/options.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +12,9 @@ struct graft_error {
   graft_error_kind kind;
   size_t length;
   char *message;
+  graft_error_part *parts;
+  size_t part_count;
+  uint64_t tls_bytes, tls_alignment;
 };
 
 /* Reporting that memory ran out must not need any. */
@@ -39,19 +44,20 @@ bool is_control_character(const char *string, size_t at) {
   return text[at] < 0x20 || text[at] == 0x7f;
 }
 
-static void append_escaped(graft_error **error, const char *prefix, const char *text) {
+static void append_escaped(graft_error **error, const char *text, size_t from, size_t to) {
   enum {
     ESCAPE_LENGTH = 4
   };
+  if (!is_writable(error))
+    return;
   graft_error *self = *error;
-  char *message =
-      realloc(self->message, self->length + strlen(prefix) + ESCAPE_LENGTH * strlen(text) + 1);
+  char *message = realloc(self->message, self->length + ESCAPE_LENGTH * (to - from) + 1);
   if (!message) {
     replace_with_no_memory(error);
     return;
   }
-  char *end = stpcpy(message + self->length, prefix);
-  for (size_t i = 0; text[i]; i++) {
+  char *end = message + self->length;
+  for (size_t i = from; i < to; i++) {
     if (is_control_character(text, i))
       end += snprintf(end, ESCAPE_LENGTH + 1, "\\x%02x", (unsigned char)text[i]);
     else
@@ -62,16 +68,67 @@ static void append_escaped(graft_error **error, const char *prefix, const char *
   self->length = (size_t)(end - message);
 }
 
-__attribute__((format(printf, 3, 0))) static void append(graft_error **error, const char *prefix,
-                                                         const char *format, va_list arguments) {
+static void append_part(graft_error **error, graft_error_part_kind kind, const char *text,
+                        size_t from, size_t to) {
+  size_t offset = is_writable(error) ? (*error)->length : 0;
+  append_escaped(error, text, from, to);
   if (!is_writable(error))
     return;
-  char *text;
-  if (vasprintf(&text, format, arguments) < 0) {
+  graft_error *self = *error;
+  graft_error_part *parts = realloc(self->parts, (self->part_count + 1) * sizeof *parts);
+  if (!parts) {
     replace_with_no_memory(error);
     return;
   }
-  append_escaped(error, prefix, text);
+  parts[self->part_count++] =
+      (graft_error_part){.offset = offset, .length = self->length - offset, .kind = kind};
+  self->parts = parts;
+}
+
+static void start_hint(graft_error **error) {
+  static const char indented[] = "   ";
+  append_escaped(error, indented, 0, strlen(indented));
+  if (is_writable(error))
+    (*error)->message[(*error)->length - strlen(indented)] = '\n';
+}
+
+/* The length of the text that the format makes up to `end`, or -1. */
+__attribute__((format(printf, 1, 0))) static int length_before(const char *format, const char *end,
+                                                               va_list arguments) {
+  char *start = strndup(format, (size_t)(end - format));
+  va_list copy;
+  va_copy(copy, arguments);
+  int length = start ? vsnprintf(NULL, 0, start, copy) : -1;
+  va_end(copy);
+  free(start);
+  return length;
+}
+
+/* Each '%s' of the format, in those quotes, becomes a GRAFT_PART_NAME. */
+__attribute__((format(printf, 2, 0))) static void append(graft_error **error, const char *format,
+                                                         va_list arguments) {
+  if (!is_writable(error))
+    return;
+  char *text;
+  va_list copy;
+  va_copy(copy, arguments);
+  int length = vasprintf(&text, format, copy);
+  va_end(copy);
+  if (length < 0) {
+    replace_with_no_memory(error);
+    return;
+  }
+  size_t done = 0;
+  for (const char *quote = format; (quote = strstr(quote, "'%s'")); quote += strlen("'%s'")) {
+    int start = length_before(format, quote + strlen("'"), arguments);
+    int end = length_before(format, quote + strlen("'%s"), arguments);
+    if (start < 0 || end < 0)
+      break;
+    append_escaped(error, text, done, (size_t)start);
+    append_part(error, GRAFT_PART_NAME, text, (size_t)start, (size_t)end);
+    done = (size_t)end;
+  }
+  append_escaped(error, text, done, (size_t)length);
   free(text);
 }
 
@@ -91,7 +148,7 @@ bool error_set(graft_error **error, graft_error_kind kind, const char *format, .
     return false;
   va_list arguments;
   va_start(arguments, format);
-  append(error, "", format, arguments);
+  append(error, format, arguments);
   va_end(arguments);
   return false;
 }
@@ -102,21 +159,21 @@ bool error_from_errno(graft_error **error, const char *format, ...) {
     return false;
   va_list arguments;
   va_start(arguments, format);
-  append(error, "", format, arguments);
+  append(error, format, arguments);
   va_end(arguments);
   return error_append(error, ": %s", strerrordesc_np(cause));
 }
 
 __attribute__((format(printf, 2, 0))) bool
 error_append_list(graft_error **error, const char *format, va_list arguments) {
-  append(error, "", format, arguments);
+  append(error, format, arguments);
   return false;
 }
 
 bool error_append(graft_error **error, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  append(error, "", format, arguments);
+  append(error, format, arguments);
   va_end(arguments);
   return false;
 }
@@ -124,9 +181,22 @@ bool error_append(graft_error **error, const char *format, ...) {
 bool error_hint(graft_error **error, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  append(error, "\n  ", format, arguments);
+  start_hint(error);
+  append(error, format, arguments);
   va_end(arguments);
   return false;
+}
+
+bool error_append_part(graft_error **error, graft_error_part_kind kind, const char *text) {
+  append_part(error, kind, text, 0, strlen(text));
+  return false;
+}
+
+void error_note_static_tls(graft_error **error, uint64_t bytes, uint64_t alignment) {
+  if (!is_writable(error))
+    return;
+  (*error)->tls_bytes = bytes;
+  (*error)->tls_alignment = alignment;
 }
 
 bool error_move(graft_error **error, graft_error *from) {
@@ -145,9 +215,25 @@ graft_error_kind graft_error_kind_of(const graft_error *error) {
   return error ? error->kind : GRAFT_ERROR_NONE;
 }
 
+bool graft_error_get_part(const graft_error *error, size_t index, graft_error_part *part) {
+  if (!error || index >= error->part_count)
+    return false;
+  options_write(part, &error->parts[index], sizeof *part);
+  return true;
+}
+
+bool graft_error_get_static_tls(const graft_error *error, uint64_t *bytes, uint64_t *alignment) {
+  if (graft_error_kind_of(error) != GRAFT_ERROR_STATIC_TLS || !error->tls_bytes)
+    return false;
+  *bytes = error->tls_bytes;
+  *alignment = error->tls_alignment;
+  return true;
+}
+
 void graft_error_free(graft_error *error) {
   if (!error || error == &no_memory)
     return;
   free(error->message);
+  free(error->parts);
   free(error);
 }

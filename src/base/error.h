@@ -2,7 +2,7 @@
 #ifndef GRAFT_BASE_ERROR_H
 #define GRAFT_BASE_ERROR_H
 
-#include <graft/graft.h>
+#include <graft/error.h>
 #include <stdarg.h>
 
 #define PRINTF_LIKE(format_index)                                                                  \
@@ -20,6 +20,13 @@ PRINTF_LIKE(3) bool error_set(graft_error **error, graft_error_kind kind, const 
 PRINTF_LIKE(2) bool error_append(graft_error **error, const char *format, ...);
 PRINTF_LIKE(2) bool error_hint(graft_error **error, const char *format, ...);
 bool error_append_list(graft_error **error, const char *format, va_list arguments);
+
+/* Appends words that a host may replace with its own. A name needs no such call: whatever a format
+ * above writes as '%s', in those quotes, is a GRAFT_PART_NAME. */
+bool error_append_part(graft_error **error, graft_error_part_kind kind, const char *text);
+
+/* Keeps the answer of graft_error_get_static_tls. */
+void error_note_static_tls(graft_error **error, uint64_t bytes, uint64_t alignment);
 
 /* A GRAFT_ERROR_SYSTEM that ends with the meaning of errno. */
 PRINTF_LIKE(2) bool error_from_errno(graft_error **error, const char *format, ...);

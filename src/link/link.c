@@ -79,9 +79,10 @@ static bool check_stack_request(struct link *link) {
     return true;
   graph_fail_in(graph, GRAFT_ERROR_UNSUPPORTED, graph->exec_stack_object,
                 "asks for an executable stack");
-  return error_hint(&graph->error,
-                    "if it takes no nested function's address, assemble it with "
-                    "-Wa,--noexecstack; or allow it with GRAFT_LINK_ALLOW_EXEC_STACK");
+  error_hint(&graph->error, "if it takes no nested function's address, assemble it with "
+                            "-Wa,--noexecstack; or allow it with ");
+  return error_append_part(&graph->error, GRAFT_PART_ALLOW_EXEC_STACK,
+                           "GRAFT_LINK_ALLOW_EXEC_STACK");
 }
 
 static bool run_passes(struct link *link, graft_pass_point point) {

@@ -84,10 +84,11 @@ static bool report(graft_graph *graph) {
     error_hint(&graph->error, "and %u more", total - SYMBOLS_SHOWN);
   error_hint(&graph->error, "add the object or library that defines %s",
              total == 1 ? "it" : "them");
-  if (has_darwin_import)
+  if (has_darwin_import) {
     error_hint(&graph->error, "Mach-O for macOS gets only the part of libc that graft translates; "
-                              "if it was compiled against this system's headers, link it "
-                              "with --abi=host (GRAFT_INPUT_HOST_ABI)");
+                              "if it was compiled against this system's headers, link it with ");
+    error_append_part(&graph->error, GRAFT_PART_HOST_ABI, "--abi=host (GRAFT_INPUT_HOST_ABI)");
+  }
   return false;
 }
 

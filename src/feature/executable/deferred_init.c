@@ -199,8 +199,10 @@ static bool load(struct opening *opening, const char *name, struct stub *stub) {
     const char *cause = after_prefix(message, STUB_REFUSAL);
     error_set(error, graft_error_kind_of(failure), "cannot load the shared library %s: %s", name,
               cause ? cause : message);
-    if (cause && strstr(cause, "cannot open shared object file"))
-      error_hint(error, "add that library's directory to LD_LIBRARY_PATH");
+    if (cause && strstr(cause, "cannot open shared object file")) {
+      error_hint(error, "add that library's directory ");
+      error_append_part(error, GRAFT_PART_LIBRARY_PATH, "to LD_LIBRARY_PATH");
+    }
     opening->obstacle = cause ? blamed_path(opening->weakened.arena, cause) : NULL;
   }
   graft_error_free(failure);

@@ -77,9 +77,11 @@ bool tls_ran_out_of_room(const graft_error *error) {
 }
 
 void tls_hint_at_room(graft_error **error, uint64_t size, uint64_t alignment) {
+  uint64_t room = total_bytes + size + alignment + SPARE_BYTES;
+  error_note_static_tls(error, room, alignment);
   error_hint(error,
              "or start the process with GLIBC_TUNABLES=glibc.rtld.optional_static_tls=%" PRIu64,
-             total_bytes + size + alignment + SPARE_BYTES);
+             room);
   if (alignment > THREAD_POINTER_ALIGNMENT)
     error_hint(error, "and give the host itself a thread-local aligned to %" PRIu64, alignment);
 }
