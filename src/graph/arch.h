@@ -1,14 +1,65 @@
-/* What the linker needs from a processor. */
+/* What the linker needs from a processor: a table of edge kinds, templates of the code that the
+ * linker writes itself, and a few small functions. The loops that use them are in src/link.
+ *
+ * The formulas use the psABIs' letters: S is the address of the edge's target, A the addend, P the
+ * address of the field, and GOT the start of the module's global offset table. */
 #ifndef GRAFT_GRAPH_ARCH_H
 #define GRAFT_GRAPH_ARCH_H
 
 #include "graph/graph.h"
 
+/* The value that an edge puts in its field. Page(x) is x with its low 12 bits cleared. */
+enum edge_formula {
+  FORMULA_NONE,
+  FORMULA_ADDRESS,        /* S + A */
+  FORMULA_DELTA,          /* S + A - P */
+  FORMULA_PAGE_DELTA,     /* Page(S + A) - Page(P) */
+  FORMULA_BACK_DELTA,     /* P - S + A */
+  FORMULA_DIFFERENCE,     /* S + A - the target of the Subtrahend edge before it */
+  FORMULA_FROM_GOT,       /* S + A - GOT */
+  FORMULA_FROM_GOT_PAGE,  /* S + A - Page(GOT) */
+  FORMULA_SIZE,           /* the target's size + A */
+  FORMULA_TP_OFFSET,      /* a thread-local's offset from the thread pointer + A */
+  FORMULA_TLS_OFFSET,     /* its offset in its module's thread-locals + A */
+  FORMULA_TLS_KEY,        /* the key under which threads find those thread-locals */
+  FORMULA_TLS_DESCRIPTOR, /* two words: a TLSDESC function and its argument */
+  FORMULA_TLV_DESCRIPTOR, /* three words: Mach-O's accessor function, a key and an offset */
+};
+
+/* How the value must fit in the edge kind's number of `bits`. */
+enum edge_range {
+  RANGE_UNCHECKED,
+  RANGE_SIGNED,
+  RANGE_UNSIGNED,
+  RANGE_EITHER,
+};
+
+/* What the linker can make for a symbol. All but the stubs are in the GOT. */
+enum entry_kind {
+  ENTRY_NONE,
+  ENTRY_GOT_SLOT,       /* the symbol's address */
+  ENTRY_STUB,           /* a PLT entry: code that jumps through that slot */
+  ENTRY_TP_SLOT,        /* initial-exec TLS: FORMULA_TP_OFFSET */
+  ENTRY_TLS_INDEX,      /* general-dynamic TLS: a key and an offset, for __tls_get_addr */
+  ENTRY_TLS_MODULE,     /* local-dynamic TLS: the same for offset zero of the module */
+  ENTRY_TLS_DESCRIPTOR, /* FORMULA_TLS_DESCRIPTOR */
+  ENTRY_TLV_SLOT,       /* the address of a FORMULA_TLV_DESCRIPTOR */
+  ENTRY_KIND_COUNT,
+};
+
 enum edge_trait {
-  EDGE_REQUEST = 1 << 0,    /* lowering replaces it, so it has no fixup */
-  EDGE_TLS = 1 << 1,        /* its target is a thread-local */
-  EDGE_STATIC_TLS = 1 << 2, /* and one at a fixed offset from the thread pointer */
-  EDGE_ANY_TARGET = 1 << 3, /* it does not care whether its target is a thread-local */
+  /* Lowering has nothing to do if the target is defined in the link and is not thread-local. */
+  EDGE_PLAIN = 1 << 0,
+  EDGE_REQUEST = 1 << 1,    /* lowering always replaces it, so it has no fixup */
+  EDGE_TLS = 1 << 2,        /* its target is a thread-local */
+  EDGE_STATIC_TLS = 1 << 3, /* and one at a fixed offset from the thread pointer */
+  EDGE_OWN_TLS = 1 << 4,    /* or one that this link defines */
+  EDGE_ANY_TARGET = 1 << 5, /* it does not care whether its target is a thread-local */
+  /* The field is too short for some addresses, and the module is placed so that it reaches. */
+  EDGE_SHORT = 1 << 6,
+  EDGE_RELAXABLE = 1 << 7,       /* it leads to a GOT slot or a stub, which it may bypass */
+  EDGE_ADDEND_IN_ENTRY = 1 << 8, /* a request whose entry is for S + A, and not for S */
+  EDGE_ALIGNED = 1 << 9,         /* the bits that `shift` drops must be zero */
 };
 
 struct edge_kind {
@@ -16,8 +67,23 @@ struct edge_kind {
   const char *relocation; /* the ELF name, for messages */
   uint8_t width;          /* of the field, in bytes */
   uint8_t bytes_before;   /* that the fixup also reads or writes */
-  uint8_t traits;         /* edge_trait bits */
+  uint16_t traits;        /* edge_trait bits */
+
+  uint8_t formula;  /* an edge_formula */
+  uint8_t range;    /* an edge_range */
+  uint8_t bits;     /* of the value, before any shift */
+  uint8_t shift;    /* how many low bits of the value the field leaves out */
+  uint8_t encoding; /* zero for a little-endian integer; otherwise the processor's own number */
+
+  /* Lowering leads the edge to an `entry` for its target, and changes its kind to `becomes`. A
+   * stub is used only if the target is outside the link. For an EDGE_RELAXABLE kind, `becomes` is
+   * the kind that has the same fixup and is never relaxed. */
+  uint8_t entry; /* an entry_kind */
+  uint8_t becomes;
 };
+
+/* Puts a value that is in the kind's range into an instruction. False if it does not fit. */
+typedef bool (*edge_encoder)(const struct edge_kind *kind, uint8_t *field, uint64_t value);
 
 enum {
   EDGE_KIND_COUNT = 128
@@ -29,29 +95,44 @@ struct edge_ref {
   uint32_t index;
 };
 
-/* The addresses [lowest, highest) within which a module must lie for its short references to
+/* Code that the linker writes itself. Its edges lead to the operands that add_code is given. */
+struct code_template {
+  const void *code;
+  uint8_t size;
+  uint8_t alignment_log2;
+  uint8_t edge_count;
+  struct template_edge {
+    uint8_t offset;
+    uint8_t kind;
+    uint8_t operand;
+    int8_t addend;
+  } edges[5];
+};
+
+/* The addresses [lowest, highest) within which a module must lie for its EDGE_SHORT edges to
  * reach, and the edges that set those bounds. */
 struct reach {
   uint64_t lowest, highest;
   struct edge_ref lowest_edge, highest_edge;
 };
 
-/* Imports that a module linked as the executable has taken over, because it could reach them from
- * no place: data was given a block to be copied into, and a function a stub to be its address. */
+/* An import that the module, linked as the executable, defines in place of its library: a variable
+ * by a copy relocation, or a function by a canonical PLT entry. See link/copy_relocations.c. */
 struct preempted_import {
   graft_symbol symbol; /* now defined in the link */
-  uint64_t original;   /* its address outside */
+  uint64_t original;   /* its address in the library */
 };
 
 /* What lowering is told, and what it learns for the later steps. */
 struct lowering {
-  /* Set if imports may be adopted. Gives an import's size and flags, or fails the link. */
+  /* Set if imports may be preempted. Gives an import's size and flags, or fails the link. */
   bool (*describe_import)(graft_graph *graph, graft_symbol symbol, uint64_t *size,
                           bool *is_function, bool *is_constant);
 
   bool has_bad_target; /* a live edge leads to an undefined, discarded or pruned symbol */
   bool needs_static_tls;
   bool prefers_static_tls;
+  bool needs_adjacent_segments; /* a field that reaches 1 MiB or less leads to another segment */
   struct reach reach;
   VECTOR(struct edge_ref) relaxable;
   graft_symbol first_entry; /* the symbols of slots and stubs start here */
@@ -64,20 +145,38 @@ struct arch {
   graft_machine machine;
   const struct edge_kind *edge_kinds; /* EDGE_KIND_COUNT of them */
 
-  /* May be NULL. Defines `symbol` as a thunk that puts the address of `value` in the numbered
-   * argument, from 1 to 6, and jumps to `function`. */
-  bool (*bind_argument)(graft_graph *graph, graft_symbol symbol, uint64_t function,
-                        unsigned argument, graft_symbol value);
-
-  /* Visits every live edge once: makes the GOT and stubs, and fills in `lowering`. */
+  /* Visits every live edge once: makes the GOT and stubs, and fills in `lowering`. This is
+   * lower_edges of link/lower.h, unless the processor has no GOT. */
   bool (*lower)(graft_graph *graph, struct lowering *lowering);
 
-  /* Bypasses the slots and stubs whose targets turned out to be in range. May be NULL. */
+  /* May be NULL. Bypasses the slots and stubs whose targets turned out to be in range. It is an
+   * instance of the loop in link/relax.h. */
   bool (*relax)(graft_graph *graph, struct lowering *lowering);
 
-  /* Applies a block's edges to the copy of its content at `memory`. */
+  /* Applies a block's edges to the copy of its content at `memory`. It is an instance of the loop
+   * in link/fixup.h. */
   bool (*fix_up)(graft_graph *graph, graft_block block, uint8_t *memory,
                  const struct tls_runtime *tls);
+
+  /* ---- The rest is needed only by those three loops. ---- */
+
+  edge_encoder encode;
+
+  uint8_t branch_kind; /* the edge kind of a direct call */
+  int8_t pc_addend;    /* the addend with which that call lands exactly on its target */
+  /* Whether the edge's field is the operand of a direct call or jump. */
+  bool (*is_branch)(const graft_graph *graph, struct edge_ref ref);
+
+  /* The edge kinds, for words of the GOT, that have these formulas. */
+  struct {
+    uint8_t tp_offset, offset, key, descriptor, tlv_descriptor;
+  } tls_kinds;
+
+  struct code_template stub;               /* jumps through the slot that is operand 0 */
+  struct code_template prologue, epilogue; /* of the functions in .init and .fini */
+  /* For each of the first six arguments: code that puts the address of operand 0 in that argument,
+   * and jumps to operand 1. */
+  const struct code_template *argument_binders;
 };
 
 extern const struct arch arch_x86_64;

@@ -1,4 +1,5 @@
 /* Binding the symbols that the link's own objects leave undefined. */
+#include "link/lower.h"
 #include "link/steps.h"
 
 /* For each symbol, whether an edge wants it at a fixed offset from the thread pointer. */
@@ -19,9 +20,8 @@ static bool bind(struct link *link, const struct import *import) {
   graft_graph *graph = &link->graph;
   if (import->handle_argument) {
     graft_symbol handle = define_dso_handle(link);
-    return handle != GRAFT_NONE &&
-           graph->arch->bind_argument(graph, import->symbol, import->address,
-                                      import->handle_argument, handle);
+    return handle != GRAFT_NONE && define_argument_binder(graph, import->symbol, import->address,
+                                                          import->handle_argument, handle);
   }
   struct symbol *symbol = &graph->symbols.items[import->symbol];
   symbol->kind = GRAFT_SYMBOL_IMPORTED;

@@ -6,15 +6,15 @@
 #include <inttypes.h>
 
 static const struct edge_kind edge_kinds[EDGE_KIND_COUNT] = {
-    [GRAFT_EDGE_KEEP_ALIVE] = {"KeepAlive", "R_BPF_NONE", 0, 0, EDGE_ANY_TARGET},
-    [GRAFT_EDGE_POINTER64] = {"Pointer64", "R_BPF_64_ABS64", 8, 0, 0},
-    [GRAFT_EDGE_POINTER32] = {"Pointer32", "R_BPF_64_ABS32", 4, 0, 0},
-    [GRAFT_EDGE_SUBTRAHEND] = {"Subtrahend", NULL, 0, 0, 0},
-    [GRAFT_BPF_LOAD64] = {"Load64", "R_BPF_64_64", 16, 0, 0},
-    [GRAFT_BPF_BRANCH32] = {"Branch32", "R_BPF_64_32", 8, 0, 0},
-    [GRAFT_BPF_BRANCH16] = {"Branch16", NULL, 8, 0, 0},
-    [GRAFT_BPF_INDEX_TABLE] = {"IndexTable", NULL, 8, 0, 0},
-    [GRAFT_BPF_INDEX_ENTRY] = {"IndexEntry", NULL, 4, 0, 0},
+    [GRAFT_EDGE_KEEP_ALIVE] = {"KeepAlive", "R_BPF_NONE", .traits = EDGE_ANY_TARGET},
+    [GRAFT_EDGE_POINTER64] = {"Pointer64", "R_BPF_64_ABS64", .width = 8},
+    [GRAFT_EDGE_POINTER32] = {"Pointer32", "R_BPF_64_ABS32", .width = 4},
+    [GRAFT_EDGE_SUBTRAHEND] = {"Subtrahend", NULL, .width = 0},
+    [GRAFT_BPF_LOAD64] = {"Load64", "R_BPF_64_64", .width = 16},
+    [GRAFT_BPF_BRANCH32] = {"Branch32", "R_BPF_64_32", .width = 8},
+    [GRAFT_BPF_BRANCH16] = {"Branch16", NULL, .width = 8},
+    [GRAFT_BPF_INDEX_TABLE] = {"IndexTable", NULL, .width = 8},
+    [GRAFT_BPF_INDEX_ENTRY] = {"IndexEntry", NULL, .width = 4},
 };
 
 /* There are far fewer symbols than edges. */

@@ -1,13 +1,11 @@
 #include "arch/x86_64/redirect.h"
 
 #include "arch/x86_64/x86_64.h"
+#include "link/lower.h"
 
 graft_symbol x86_add_entry(graft_graph *graph, graft_symbol body, graft_symbol *slot) {
-  struct entries entries = {.graph = graph, .lowering = &(struct lowering){0}};
-  graft_symbol stub = x86_add_stub(&entries, SECTION_DATA, body, 0);
-  if (stub != GRAFT_NONE)
-    *slot = block_edges(graph, &graph->blocks.items[graph->symbols.items[stub].place])->target;
-  return stub;
+  *slot = add_pointer(graph, SECTION_DATA, body, 0);
+  return add_code(graph, SECTION_STUBS, &graph->arch->stub, slot);
 }
 
 graft_symbol x86_add_selector(graft_graph *graph, graft_symbol gate, graft_symbol body,

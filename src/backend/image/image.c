@@ -39,7 +39,8 @@ static bool check_self_sufficient(graft_graph *graph) {
       if (block->section == SECTION_IFUNC_SLOTS)
         return graph_fail_at(graph, GRAFT_ERROR_UNSUPPORTED, target->place, target->value,
                              "an image cannot have an ifunc, since nothing would run its resolver");
-      if (edges[i].kind == GRAFT_X86_TLS_DESCRIPTOR || edges[i].kind == GRAFT_X86_TLV_DESCRIPTOR) {
+      enum edge_formula formula = graph->arch->edge_kinds[edges[i].kind].formula;
+      if (formula == FORMULA_TLS_DESCRIPTOR || formula == FORMULA_TLV_DESCRIPTOR) {
         error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
                   "an image has no function for the descriptor of the thread-local '%s'",
                   graph_symbol_label(graph, edges[i].target));

@@ -1,0 +1,279 @@
+/* Lowering: the one walk over every live edge before addresses are known.
+ *
+ * It leads each edge that needs a GOT slot or a stub to one, as the processor's table of edge kinds
+ * says. On the way it notes what the later steps need: which edges may be relaxed, where the module
+ * can be placed, and whether its thread-locals must be static. */
+#include "link/lower.h"
+
+#include "graph/describe.h"
+
+struct walk {
+  struct entries entries;
+  const struct edge_kind *kinds;
+  VECTOR(struct edge_ref) short_edges; /* that lead outside the link */
+};
+
+static bool is_inside(const struct symbol *symbol) {
+  return symbol->kind == GRAFT_SYMBOL_DEFINED || symbol->kind == GRAFT_SYMBOL_BOUNDARY;
+}
+
+static bool retarget(struct walk *walk, struct edge_ref ref, unsigned kind, graft_symbol target) {
+  graft_graph *graph = walk->entries.graph;
+  if (target == GRAFT_NONE)
+    return false;
+  struct edge *edge = edge_at(graph, ref);
+  edge->kind = kind;
+  edge->target = target;
+  if (!(walk->kinds[kind].traits & EDGE_RELAXABLE))
+    return true;
+  if (edge->addend == graph->arch->pc_addend)
+    return VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref);
+  /* Any other addend picks a part of the slot or stub, which its target would not have. */
+  edge->kind = walk->kinds[kind].becomes;
+  return true;
+}
+
+static bool lower_request(struct walk *walk, struct edge_ref ref, const struct edge_kind *kind) {
+  struct edge *edge = edge_at(walk->entries.graph, ref);
+  if (kind->entry == ENTRY_NONE)
+    return retarget(walk, ref, kind->becomes, edge->target);
+  int64_t addend = 0;
+  if (kind->traits & EDGE_ADDEND_IN_ENTRY) {
+    addend = edge->addend;
+    edge->addend = 0;
+  }
+  graft_symbol entry = entry_for(&walk->entries, kind->entry, edge->target, addend);
+  return retarget(walk, ref, kind->becomes, entry);
+}
+
+static bool lead_to_stub(struct walk *walk, struct edge_ref ref, unsigned becomes) {
+  graft_graph *graph = walk->entries.graph;
+  struct edge *edge = edge_at(graph, ref);
+  int64_t addend = 0;
+  /* `call f+8` must land 8 bytes into f, not 8 bytes into f's stub. */
+  if (edge->addend != graph->arch->pc_addend && graph->arch->is_branch(graph, ref)) {
+    addend = (int64_t)((uint64_t)edge->addend - (uint64_t)graph->arch->pc_addend);
+    edge->addend = (int64_t)graph->arch->pc_addend;
+  }
+  return retarget(walk, ref, becomes, entry_for(&walk->entries, ENTRY_STUB, edge->target, addend));
+}
+
+static void note_short_edge_inside(struct walk *walk, struct edge_ref ref,
+                                   const struct edge_kind *kind) {
+  enum {
+    BITS_OF_ONE_MIB = 21
+  };
+  const graft_graph *graph = walk->entries.graph;
+  struct lowering *lowering = walk->entries.lowering;
+  if (kind->formula == FORMULA_ADDRESS)
+    require_low_addresses(graph, &lowering->reach, ref);
+  else if (kind->bits <= BITS_OF_ONE_MIB)
+    lowering->needs_adjacent_segments = true;
+}
+
+static bool lower_short_edge_to_outside(struct walk *walk, struct edge_ref ref,
+                                        const struct edge_kind *kind) {
+  graft_graph *graph = walk->entries.graph;
+  /* Older assemblers write a call with the relocation for a plain distance. */
+  if (kind->formula == FORMULA_DELTA && graph->arch->is_branch(graph, ref))
+    return lead_to_stub(walk, ref, walk->kinds[graph->arch->branch_kind].becomes);
+  /* The unwinder only calls a personality routine, so a stub will do for its address. */
+  if (graph->blocks.items[ref.block].section == SECTION_EH_FRAME) {
+    note_short_edge_inside(walk, ref, kind);
+    return lead_to_stub(walk, ref, edge_at(graph, ref)->kind);
+  }
+  return VECTOR_PUSH(graph->arena, &walk->short_edges, ref);
+}
+
+static bool refuse(graft_graph *graph, struct edge_ref ref, const char *why, const char *remedy) {
+  const struct edge *edge = edge_at(graph, ref);
+  graph_fail_at(graph, GRAFT_ERROR_UNSUPPORTED, ref.block, edge->offset, "%s refers to '%s', %s",
+                edge_label(graph, ref), graph_symbol_label(graph, edge->target), why);
+  return error_hint(&graph->error, "%s", remedy);
+}
+
+static bool check_target(graft_graph *graph, struct edge_ref ref, const struct edge_kind *kind,
+                         const struct symbol *target) {
+  bool is_tls = target->flags & GRAFT_SYMBOL_THREAD_LOCAL;
+  if (!(kind->traits & EDGE_ANY_TARGET) && is_tls != !!(kind->traits & EDGE_TLS))
+    return refuse(graph, ref, is_tls ? "which is thread-local" : "which is not thread-local",
+                  "declare it the same way where it is defined and where it is used");
+  if (target->kind != GRAFT_SYMBOL_IMPORTED)
+    return true;
+  if (kind->traits & EDGE_OWN_TLS)
+    return refuse(graph, ref, "which is another module's thread-local",
+                  "declare it with default visibility and no tls_model");
+  if (kind->formula == FORMULA_SIZE && !target->size)
+    return refuse(graph, ref, "whose size is not known outside its own link",
+                  "link the object that defines it");
+  return true;
+}
+
+__attribute__((noinline)) static bool lower_edge(struct walk *walk, struct edge_ref ref) {
+  graft_graph *graph = walk->entries.graph;
+  struct lowering *lowering = walk->entries.lowering;
+  const struct edge *edge = edge_at(graph, ref);
+  const struct edge_kind *kind = &walk->kinds[edge->kind];
+  const struct symbol *target = &graph->symbols.items[edge->target];
+  if (!is_usable_target(graph, target)) {
+    lowering->has_bad_target = true;
+    return true;
+  }
+  if (!check_target(graph, ref, kind, target))
+    return false;
+  if ((kind->traits & EDGE_TLS) && target->kind != GRAFT_SYMBOL_IMPORTED) {
+    lowering->needs_static_tls |= (kind->traits & EDGE_STATIC_TLS) != 0;
+    lowering->prefers_static_tls |= kind->entry == ENTRY_TLS_DESCRIPTOR;
+  }
+
+  if (kind->traits & EDGE_REQUEST)
+    return lower_request(walk, ref, kind);
+  if (kind->entry == ENTRY_STUB)
+    return is_inside(target) || lead_to_stub(walk, ref, kind->becomes);
+  if (!(kind->traits & EDGE_SHORT))
+    return true;
+  if (!is_inside(target))
+    return lower_short_edge_to_outside(walk, ref, kind);
+  note_short_edge_inside(walk, ref, kind);
+  return true;
+}
+
+/* An ifunc's address is that of a stub. The stub's slot holds the resolver until the module starts,
+ * and then the function that the resolver chose. */
+static bool lower_ifuncs(struct entries *entries) {
+  graft_graph *graph = entries->graph;
+  for (graft_symbol i = 0; i < entries->symbol_count; i++) {
+    struct symbol symbol = graph->symbols.items[i];
+    if (!(symbol.flags & SYMBOL_IFUNC) || !is_live_definition(graph, &symbol))
+      continue;
+    graft_symbol resolver = graph_add_anonymous(graph, symbol.place, symbol.value);
+    graft_symbol stub = add_canonical_stub(entries, SECTION_IFUNC_SLOTS, resolver);
+    if (stub == GRAFT_NONE)
+      return false;
+    graph_define_at(graph, i, stub);
+  }
+  return true;
+}
+
+/* ---- The fast path ----
+ *
+ * Nearly every edge is of an EDGE_PLAIN kind and leads to a plain symbol: one that is in a live
+ * block and is not thread-local. Two table look-ups then show that lower_edge would do nothing. */
+
+/* For each symbol, EDGE_PLAIN if it is plain, and otherwise zero. */
+static const uint8_t *find_plain_symbols(graft_graph *graph) {
+  uint8_t *plain = arena_alloc(graph->arena, graph->symbols.count);
+  if (!plain)
+    return NULL;
+  const struct symbol *symbols = graph->symbols.items;
+  bool is_all_live = !graph->has_dead_blocks;
+  for (size_t i = 0, count = graph->symbols.count; i < count; i++) {
+    const struct symbol *symbol = &symbols[i];
+    prefetch_ahead(symbol);
+    plain[i] = symbol->kind == GRAFT_SYMBOL_DEFINED &&
+               !(symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) &&
+               (is_all_live || is_usable_target(graph, symbol));
+  }
+  return plain;
+}
+
+static inline bool needs_work(const struct edge *edge, const struct edge_kind *kinds,
+                              const uint8_t *plain) {
+  return !(plain[edge->target] & kinds[edge->kind].traits);
+}
+
+/* Most other edges are calls and loads whose stub or GOT slot an earlier edge has had made. */
+static inline bool lower_or_reuse(struct walk *walk, struct edge_ref ref) {
+  graft_graph *graph = walk->entries.graph;
+  struct edge *edge = edge_at(graph, ref);
+  const struct edge_kind *kind = &walk->kinds[edge->kind];
+  const graft_symbol *made = walk->entries.made[kind->entry];
+  if (made && kind->entry <= ENTRY_STUB && edge->addend == graph->arch->pc_addend &&
+      made[edge->target] != GRAFT_NONE) {
+    edge->kind = kind->becomes;
+    edge->target = made[edge->target];
+    return !(walk->kinds[kind->becomes].traits & EDGE_RELAXABLE) ||
+           VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref);
+  }
+  return lower_edge(walk, ref);
+}
+
+/* The edges that need work are scattered, so a branch on each would be mispredicted. This lists a
+ * batch of them first, with no branch. */
+__attribute__((noinline)) static bool lower_large_block(struct walk *walk, graft_block block,
+                                                        const uint8_t *plain) {
+  enum {
+    BATCH = 256
+  };
+  const graft_graph *graph = walk->entries.graph;
+  const struct edge_kind *kinds = walk->kinds;
+  uint32_t edge_count = graph->blocks.items[block].edge_count;
+  for (size_t first = 0; first < edge_count; first += BATCH) {
+    const struct edge *edges = block_edges(graph, &graph->blocks.items[block]);
+    size_t end = min_u64(first + BATCH, edge_count);
+    uint32_t work[BATCH];
+    size_t count = 0;
+#pragma GCC unroll 4
+    for (size_t i = first; i < end; i++) {
+      prefetch_ahead(&edges[i]);
+      work[count] = (uint32_t)i;
+      count += needs_work(&edges[i], kinds, plain);
+    }
+    for (size_t i = 0; i < count; i++)
+      if (!lower_or_reuse(walk, (struct edge_ref){block, work[i]}))
+        return false;
+  }
+  return true;
+}
+
+/* `plain` is NULL without GRAFT_FAST_PATHS. */
+static inline bool lower_block(struct walk *walk, graft_block block, const uint8_t *plain) {
+  enum {
+    FEW_EDGES = 8
+  };
+  const graft_graph *graph = walk->entries.graph;
+  uint32_t edge_count = graph->blocks.items[block].edge_count;
+  if (GRAFT_FAST_PATHS && edge_count > FEW_EDGES)
+    return lower_large_block(walk, block, plain);
+  for (struct edge_ref ref = {block, 0}; ref.index < edge_count; ref.index++) {
+    if (GRAFT_FAST_PATHS && !needs_work(edge_at(graph, ref), walk->kinds, plain))
+      continue;
+    if (!(GRAFT_FAST_PATHS ? lower_or_reuse(walk, ref) : lower_edge(walk, ref)))
+      return false;
+  }
+  return true;
+}
+
+bool lower_edges(graft_graph *graph, struct lowering *lowering) {
+  struct walk walk = {{graph, lowering, graph->symbols.count, .tls_module = GRAFT_NONE},
+                      .kinds = graph->arch->edge_kinds};
+  uint32_t block_count = graph->blocks.count;
+  lowering->first_entry = graph->symbols.count;
+  if (graph->has_ifuncs && !lower_ifuncs(&walk.entries))
+    return false;
+  const uint8_t *plain = GRAFT_FAST_PATHS ? find_plain_symbols(graph) : NULL;
+  if (GRAFT_FAST_PATHS && !plain)
+    return false;
+  /* In position-independent code, about one edge in ten goes through the GOT or a stub. */
+  if (!VECTOR_RESERVE(graph->arena, &lowering->relaxable, graph->edges.count / 10))
+    return false;
+
+  bool has_fragments[SECTION_FINI + 1] = {false};
+  for (graft_block i = 0; i < block_count; i++) {
+    const struct block *block = &graph->blocks.items[i];
+    prefetch_ahead(block);
+    if (block->flags & BLOCK_DEAD)
+      continue;
+    if (block->section <= SECTION_FINI)
+      has_fragments[block->section] = true;
+    if (!lower_block(&walk, i, plain))
+      return false;
+  }
+  if (lowering->has_bad_target)
+    return true;
+  for (graft_section section = SECTION_INIT; section <= SECTION_FINI; section++)
+    if (has_fragments[section] && !frame_fragments(graph, section))
+      return false;
+  return !walk.short_edges.count ||
+         plan_reach(&walk.entries, walk.short_edges.items, walk.short_edges.count);
+}

@@ -1,0 +1,64 @@
+/* Lowering, and the blocks that the linker makes itself: GOT slots, stubs and other code.
+ *
+ * Each function that makes a block returns a symbol at its start, or GRAFT_NONE on failure. */
+#ifndef GRAFT_LINK_LOWER_H
+#define GRAFT_LINK_LOWER_H
+
+#include "graph/arch.h"
+
+/* lower.c. The `lower` of every processor that has a GOT. */
+bool lower_edges(graft_graph *graph, struct lowering *lowering);
+
+/* ---- entries.c ---- */
+
+/* Adds a copy of the template. It fails if an operand that it uses is GRAFT_NONE. */
+graft_symbol add_code(graft_graph *graph, graft_section section, const struct code_template *code,
+                      const graft_symbol *operands);
+
+/* Adds a word that holds the address of `target`, plus `addend`. */
+graft_symbol add_pointer(graft_graph *graph, graft_section section, graft_symbol target,
+                         int64_t addend);
+
+/* Defines `symbol` as code that puts the address of `value` in the numbered argument, from 1 to 6,
+ * and jumps to `function`. */
+bool define_argument_binder(graft_graph *graph, graft_symbol symbol, uint64_t function,
+                            unsigned argument, graft_symbol value);
+
+/* Makes one function of the fragments in SECTION_INIT or SECTION_FINI. */
+bool frame_fragments(graft_graph *graph, graft_section section);
+
+/* Where `table` keeps the symbol that was made for a target, an addend and a `tag` of the caller's.
+ * It holds GRAFT_NONE at first, and moves when the table grows. NULL on failure. */
+graft_symbol *remembered_symbol(graft_graph *graph, struct name_table *table, uint32_t tag,
+                                graft_symbol target, int64_t addend);
+
+/* The entries that one link has made so far. */
+struct entries {
+  graft_graph *graph;
+  struct lowering *lowering;
+  uint32_t symbol_count;                /* symbols from here on are the linker's own */
+  graft_symbol *made[ENTRY_KIND_COUNT]; /* by target; each is allocated when first needed */
+  graft_symbol tls_module;              /* the one ENTRY_TLS_MODULE, or GRAFT_NONE */
+  struct name_table with_addends;       /* the few entries for a target plus an addend */
+};
+
+/* Finds or makes the entry for `target` + `addend`. */
+graft_symbol entry_for(struct entries *entries, enum entry_kind kind, graft_symbol target,
+                       int64_t addend);
+
+/* Adds a stub that serves as a function's address. Its slot is new, and is in `slot_section`. */
+graft_symbol add_canonical_stub(struct entries *entries, graft_section slot_section,
+                                graft_symbol target);
+
+/* ---- reach.c ---- */
+
+/* Narrows `reach` for an EDGE_SHORT edge that holds the absolute address of part of the module. */
+void require_low_addresses(const graft_graph *graph, struct reach *reach, struct edge_ref cause);
+
+/* Sets lowering->reach. `edges` are the EDGE_SHORT ones that lead outside the link. */
+bool plan_reach(struct entries *entries, const struct edge_ref *edges, uint32_t count);
+
+/* copy_relocations.c. Defines, in the link, the imports that those edges lead to. */
+bool preempt_imports(struct entries *entries, const struct edge_ref *edges, uint32_t edge_count);
+
+#endif
