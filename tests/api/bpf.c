@@ -161,7 +161,8 @@ static void data_is_copied_in_and_out(void **state) {
     memset(data, 9, size);
     size_t room = 1;
     uint64_t result = 0;
-    graft_bpf_run_options options = {sizeof options, {0}, data, size, &first, &room};
+    graft_bpf_run_options options = {sizeof options, .data = data, .data_size = size,
+                                     .output = &first, .output_size = &room};
     assert_true(graft_bpf_run(must_find_program(module, "last"), &options, &result, NULL));
     assert_int_equal(result, 9);
     assert_int_equal(data[size - 1], 9);

@@ -377,7 +377,8 @@ static struct outcome run_program(graft_session *session, graft_bpf_options opti
   graft_module *module = link_program(session, options);
   struct outcome outcome = {.data = "The input \xf0\xf1\xf2\xf3"};
   size_t size = sizeof outcome.data;
-  graft_bpf_run_options input = {sizeof input, {0}, outcome.data, size, outcome.data, &size};
+  graft_bpf_run_options input = {sizeof input, .data = outcome.data, .data_size = size,
+                                 .output = outcome.data, .output_size = &size};
   graft_error *error;
   if (!graft_bpf_run(must_find_program(module, "main"), &input, &outcome.result, &error))
     strncpy(outcome.trap, graft_error_message(error), sizeof outcome.trap - 1);
