@@ -46,7 +46,7 @@ static void print_frame(int number, const char *address, bool is_return) {
   Dl_info library = {0};
   const char *file = "?";
   if (graft_symbolize(session, address - is_return, &place)) {
-    file = graft_module_name(place.module);
+    file = place.object ? place.object : graft_module_name(place.module);
     place.offset += is_return;
   } else if (dladdr(address - is_return, &library)) {
     /* dladdr calls the executable argv[0], which is the program's by now. */

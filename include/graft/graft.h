@@ -177,6 +177,10 @@ enum graft_input_flag {
    * the other inputs and the process. It is passed over if it does not exist. A resolver may add
    * one to the link that is asking it. */
   GRAFT_INPUT_FALLBACK = 1 << 2,
+  /* As ld's --as-needed: a shared library file is loaded only if it defines a symbol that the
+   * inputs before it need, and not weakly. With GRAFT_INPUT_FALLBACK it is tried in its place, and
+   * again among the fallbacks. Other kinds of input ignore this flag. */
+  GRAFT_INPUT_AS_NEEDED = 1 << 3,
 };
 
 /* Starts a link of many inputs. Any thread; the link itself belongs to one thread at a time.
@@ -243,6 +247,9 @@ typedef struct graft_location {
   graft_module *module;
   const char *symbol; /* lives as long as the module; NULL if no known symbol covers the address */
   size_t offset;      /* from the start of the symbol */
+  /* The input whose code is there, such as "libz.a(crc32.o)". It lives as long as the module, and
+   * is NULL without GRAFT_SESSION_KEEP_LOCAL_NAMES, for data, and for code that the linker made. */
+  const char *object;
 } graft_location;
 
 /* Finds the module and symbol at `address`; false if it is in no module. Set location->size first.

@@ -179,12 +179,16 @@ struct graft_graph {
    * may leave them together. The linked bytes are the same. */
   bool allows_coarse_blocks;
 
+  bool allows_duplicates;  /* the first strong definition of a name wins */
+  struct renames *renames; /* see renames.h; usually NULL */
+
   /* Set by whoever adds such a thing, so that ordinary links skip the step that handles it. */
   bool has_discardable_blocks; /* or blocks whose owner is discardable */
   bool has_dead_blocks;
   bool has_commons;
   bool has_ifuncs;
   bool has_macho;
+  bool has_versions; /* a global's name has an @ */
   bool has_both_abis;
   graft_object exec_stack_object; /* the first that asks for one */
 };

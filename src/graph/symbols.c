@@ -41,6 +41,8 @@ static bool merge_definitions(graft_graph *graph, const struct name_entry *entry
       present->place = SECTION_BSS;
     return true;
   }
+  if (graph->allows_duplicates)
+    return true;
   if (present->kind == GRAFT_SYMBOL_ABSOLUTE && other->kind == GRAFT_SYMBOL_ABSOLUTE &&
       present->value == other->value)
     return true;

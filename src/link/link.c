@@ -33,7 +33,7 @@ static bool reserve_for_inputs(struct link *link) {
   graft_graph *graph = &link->graph;
   uint64_t bytes = 0;
   VECTOR_FOR_EACH (input, &link->inputs)
-    bytes += input->bytes.size;
+    bytes += input->open_when_reached ? 0 : input->bytes.size;
   if (bytes < SMALL || graph->arena->heap->limit)
     return true;
   bytes = min_u64(bytes, LARGEST_GUESS);
@@ -46,6 +46,8 @@ static bool read_input(struct link *link, uint32_t position) {
   struct input *input = &link->inputs.items[position];
   if (input->library)
     return true;
+  if (input->open_when_reached)
+    return input->open_when_reached(link, input);
   if (!macho_select_slice(&link->graph, input->name, &input->bytes))
     return false;
   if (archive_has_magic(input->bytes))

@@ -5,6 +5,8 @@
 
 #include "link/target.h"
 
+struct link;
+
 struct input {
   const char *name;
   struct bytes bytes;
@@ -15,6 +17,10 @@ struct input {
    * being searched for what it defines. */
   void *library;
   bool (*library_defines)(void *library, const char *symbol);
+
+  /* Set for a shared library that is opened only when reading reaches it, if at all. Until then
+   * `bytes` is its file. */
+  bool (*open_when_reached)(struct link *link, struct input *input);
 };
 
 struct pass {

@@ -4,6 +4,7 @@
 #include "format/format.h"
 #include "os/files.h"
 #include "runtime/libraries.h"
+#include "session/as_needed.h"
 #include "session/session.h"
 
 #include <sys/stat.h>
@@ -35,8 +36,8 @@ bool inputs_read_member(struct link *inner, const char *path, struct bytes *byte
 
 /* Checks a call's arguments, and returns the link's own copy of the name. */
 static const char *begin_input(graft_link *link, const char *name, uint64_t flags) {
-  const uint64_t known_flags =
-      GRAFT_INPUT_WHOLE_ARCHIVE | GRAFT_INPUT_HOST_ABI | GRAFT_INPUT_FALLBACK;
+  const uint64_t known_flags = GRAFT_INPUT_WHOLE_ARCHIVE | GRAFT_INPUT_HOST_ABI |
+                               GRAFT_INPUT_FALLBACK | GRAFT_INPUT_AS_NEEDED;
   if (!link)
     return NULL;
   if (!name || (link->module && !(flags & GRAFT_INPUT_FALLBACK)))
@@ -97,16 +98,50 @@ bool graft_link_add_library(graft_link *link, const char *name, uint64_t flags) 
   return add_library(link, name);
 }
 
+static bool open_if_needed(struct link *inner, struct input *input) {
+  graft_link *link = inner->context;
+  struct bytes file = input->bytes;
+  input->bytes = (struct bytes){0};
+  if ((input->flags & GRAFT_INPUT_AS_NEEDED) && !library_is_needed(inner, file))
+    return !*error_of(link);
+  input->library_defines = library_defines;
+  input->library = open_library(link, input->name, true, error_of(link));
+  return input->library != NULL;
+}
+
+/* The order of opening decides which library's definitions win. So once one library waits to see
+ * whether it is needed, all later ones wait too. */
+static bool add_library_file(graft_link *link, struct input input) {
+  input.name = as_path(link, input.name);
+  link->has_as_needed_library |= (input.flags & GRAFT_INPUT_AS_NEEDED) != 0;
+  if (!input.name || !link->has_as_needed_library)
+    return add_library(link, input.name);
+  input.open_when_reached = open_if_needed;
+  return VECTOR_PUSH(&link->arena, &link->link.inputs, input);
+}
+
+/* A library that is as-needed too is also tried in its place among the inputs. */
+static bool add_fallback_file(graft_link *link, struct input input) {
+  if (!VECTOR_PUSH(&link->arena, &link->fallbacks,
+                   (struct fallback){input.name, true, input.flags}))
+    return false;
+  if (!(input.flags & GRAFT_INPUT_AS_NEEDED) || link->module || access(input.name, F_OK) != 0)
+    return true;
+  if (!read_file(link, input.name, &input.bytes))
+    return false;
+  return !format_is_shared_library(input.bytes) || add_library_file(link, input);
+}
+
 bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
   struct input input = {begin_input(link, path, flags), .flags = flags, .is_file = true};
   if (!input.name)
     return false;
   if (flags & GRAFT_INPUT_FALLBACK)
-    return VECTOR_PUSH(&link->arena, &link->fallbacks, (struct fallback){input.name, true, flags});
+    return add_fallback_file(link, input);
   if (!read_file(link, path, &input.bytes))
     return false;
   if (format_is_shared_library(input.bytes))
-    return add_library(link, as_path(link, input.name));
+    return add_library_file(link, input);
   file_populate(input.bytes);
   return VECTOR_PUSH(&link->arena, &link->link.inputs, input);
 }
@@ -121,8 +156,11 @@ static bool open_fallback_file(graft_link *link, struct fallback fallback,
   if (!read_file(link, path, &input.bytes))
     return false;
   if (format_is_shared_library(input.bytes)) {
+    bool is_as_needed = fallback.flags & GRAFT_INPUT_AS_NEEDED;
+    if (is_as_needed && !library_is_needed(&link->link, input.bytes))
+      return !*error_of(link);
     path = as_path(link, path);
-    return path && open_library(link, path, false, error_of(link));
+    return path && open_library(link, path, is_as_needed, error_of(link));
   }
   if (!archive_has_magic(input.bytes))
     return error_set(error_of(link), GRAFT_ERROR_USAGE,

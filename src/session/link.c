@@ -1,6 +1,7 @@
 /* A link's life, from graft_link_new to its module. */
 #include "base/options.h"
 #include "link/stopwatch.h"
+#include "session/object_map.h"
 #include "session/session.h"
 
 /* Scratch memory beyond this goes back to the system after each link. */
@@ -161,6 +162,11 @@ static bool complete_module(graft_link *link) {
   module->exports = exports_build(graph, &link->session->heap, link->keeps_local_names);
   if (!module->exports)
     return false;
+  if (link->keeps_local_names) {
+    module->object_map = object_map_build(graph, &link->session->heap);
+    if (!module->object_map)
+      return false;
+  }
   FOR_EACH_FEATURE_WITH (linked, feature, &link->features)
     if (!feature->linked(link))
       return false;

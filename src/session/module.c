@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "runtime/libraries.h"
 #include "session/dependencies.h"
+#include "session/object_map.h"
 #include "session/scope.h"
 
 static size_t module_size(const char *name) {
@@ -77,6 +78,7 @@ static struct dependency *destroy(graft_module *module, struct dependency *other
     feature->destroy(module);
   memory_free(&session->memory, &module->allocation);
   exports_free(module->exports, &session->heap);
+  object_map_free(module->object_map, &session->heap);
   struct dependency **end = &module->dependencies;
   while (*end)
     end = &(*end)->next;
@@ -274,6 +276,8 @@ bool graft_symbolize(graft_session *session, const void *address, graft_location
   graft_module *holder = module_holding(session, (uintptr_t)address);
   graft_location ours = {.module = hosts_handle(holder)};
   const struct export *entry = holder ? exports_at(holder->exports, (uintptr_t)address) : NULL;
+  if (holder)
+    ours.object = object_map_find(holder->object_map, (uintptr_t)address);
   if (entry) {
     ours.symbol = export_name(holder->exports, entry);
     ours.offset = (uintptr_t)address - entry->address;

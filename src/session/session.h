@@ -64,6 +64,7 @@ struct graft_module {
   graft_session *session;
   const struct backend *backend;
   struct exports *exports;
+  struct object_map *object_map; /* NULL unless it keeps local names */
   struct dependency *dependencies;
   uint64_t entry;
   uint32_t flags;    /* graft_link_flag bits */
@@ -139,7 +140,8 @@ struct graft_link {
   VECTOR(struct fallback) fallbacks;
   uint32_t fallbacks_used;
   uint32_t libraries_kept; /* the module has taken this many over */
-  bool keeps_local_names;  /* as with GRAFT_SESSION_KEEP_LOCAL_NAMES */
+  bool has_as_needed_library;
+  bool keeps_local_names; /* as with GRAFT_SESSION_KEEP_LOCAL_NAMES */
 };
 
 /* A pointer that the link keeps for the backend, NULL at first. It can be set before the link's

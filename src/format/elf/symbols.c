@@ -2,6 +2,7 @@
 #include "format/elf/elf.h"
 
 #include "graph/describe.h"
+#include "graph/renames.h"
 
 static const uint16_t flags_of_type[16] = {
     [STT_FUNC] = GRAFT_SYMBOL_FUNCTION,
@@ -151,7 +152,7 @@ static bool measure_name(struct elf_reader *reader, uint32_t index, struct name 
     return elf_malformed(reader, "the name of symbol %u is out of range", index);
   size_t length = (size_t)(strchrnul(text, '@') - text);
   if (UNLIKELY(text[length])) {
-    reader->has_versions = true;
+    reader->has_versions = reader->graph->has_versions = true;
     if (text[length + 1] == '@')
       text = arena_string(reader->graph->arena, text, length);
     else
@@ -160,6 +161,13 @@ static bool measure_name(struct elf_reader *reader, uint32_t index, struct name 
   if (text)
     *name = name_sized(text, length);
   return text != NULL;
+}
+
+static void rename_references(const struct elf_reader *reader, uint32_t first, uint32_t count,
+                              struct name *names) {
+  for (uint32_t i = 0; i < count; i++)
+    if (elf_symbol(reader, first + i).st_shndx == SHN_UNDEF)
+      names[i] = graph_rename_reference(reader->graph, names[i]);
 }
 
 /* Most globals of a large link are plain references to what is defined or needed already, and
@@ -223,6 +231,8 @@ static bool read_globals(struct elf_reader *reader) {
         return false;
       names_prefetch(&reader->graph->names, names[i]);
     }
+    if (UNLIKELY(reader->graph->renames))
+      rename_references(reader, first, count, names);
     if (reader->object > 0) /* the first object's names are new */
       graph_prefetch_globals(reader->graph, names, count);
     for (uint32_t i = 0; i < count; i++) {

@@ -1,5 +1,6 @@
 /* From Mach-O's names to the graph's. A C name `x` is `_x` in Mach-O, and `x` in the graph. */
 #include "format/macho/reader.h"
+#include "graph/renames.h"
 
 const char *macho_global_name(struct arena *arena, const char *name) {
   return name[0] == '_' ? name + 1 : arena_format(arena, "asm:%s", name);
@@ -45,5 +46,7 @@ graft_symbol macho_add_external(struct macho_reader *reader, struct symbol symbo
       return graph_add_global(reader->graph, symbol, reader->object);
   }
   symbol.name = macho_global_name(reader->graph->arena, name);
+  if (UNLIKELY(reader->graph->renames) && symbol.name && symbol.kind == GRAFT_SYMBOL_UNDEFINED)
+    symbol.name = graph_rename_reference(reader->graph, name_of(symbol.name)).text;
   return symbol.name ? graph_add_global(reader->graph, symbol, reader->object) : GRAFT_NONE;
 }

@@ -1,0 +1,46 @@
+/* An executable that is linked without -rdynamic exports only the names that its shared libraries
+ * know. This hides the rest. */
+#include "feature/executable/state.h"
+
+#include <graft/symbols.h>
+
+struct sharing {
+  graft_graph *graph;
+  bool *is_shared; /* for each symbol */
+};
+
+static void note_reference(void *context, const char *name) {
+  const struct sharing *sharing = context;
+  graft_symbol symbol = graph_find_global(sharing->graph, name);
+  if (symbol != GRAFT_NONE)
+    sharing->is_shared[symbol] = true;
+}
+
+static bool note_definitions(const struct loaded *object, void *context) {
+  uint32_t count = loaded_symbol_count(object);
+  for (const Elf64_Sym *symbol = object->symbols; symbol < object->symbols + count; symbol++)
+    if (symbol->st_shndx != SHN_UNDEF)
+      note_reference(context, loaded_name(object, symbol));
+  return true;
+}
+
+bool graft_graph_hide_unshared(graft_graph *graph, bool (*keeps)(void *context, const char *symbol),
+                               void *context) {
+  if (graph->stage != GRAFT_PRE_PRUNE)
+    return error_set(&graph->error, GRAFT_ERROR_USAGE, "%s needs to be called at GRAFT_PRE_PRUNE",
+                     __func__);
+  struct sharing sharing = {graph, arena_array(graph->arena, graph->symbols.count + 1, 1, 0)};
+  if (!sharing.is_shared)
+    return false;
+  preempt_for_each_name(note_reference, &sharing);
+  loaded_for_each(note_definitions, &sharing);
+  VECTOR_FOR_EACH (entry, &graph->names.entries) {
+    if (entry->symbol == GRAFT_NONE || sharing.is_shared[entry->symbol])
+      continue;
+    struct symbol *symbol = &graph->symbols.items[entry->symbol];
+    bool is_defined = symbol->kind == GRAFT_SYMBOL_DEFINED || symbol->kind == GRAFT_SYMBOL_ABSOLUTE;
+    if (is_defined && !(keeps && keeps(context, symbol->name)))
+      symbol->flags |= GRAFT_SYMBOL_HIDDEN;
+  }
+  return !graph->error;
+}
