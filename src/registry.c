@@ -3,6 +3,8 @@
  * cmake/Features.cmake, and no other source sees them. */
 #include "backend/native/native.h"
 #include "format/elf/machine.h"
+#include "format/format.h"
+#include "format/macho/machine.h"
 
 /* ---- Processors and formats ---- */
 
@@ -12,6 +14,23 @@ const struct elf_machine *const elf_machines[] = {
     &elf_x86_64,
 #if GRAFT_WITH_BPF
     &elf_bpf,
+#endif
+    NULL,
+};
+
+#if GRAFT_WITH_MACHO
+extern const struct macho_machine macho_x86_64;
+
+const struct macho_machine *const macho_machines[] = {
+    &macho_x86_64,
+    NULL,
+};
+#endif
+
+const struct object_format *const object_formats[] = {
+    &format_elf,
+#if GRAFT_WITH_MACHO
+    &format_macho,
 #endif
     NULL,
 };
@@ -62,7 +81,7 @@ extern const struct feature darwin_abi_feature;
 /* Bound by name alone, macOS's `open` would link and then misread its flags. */
 static bool refuse_darwin_imports(graft_link *link, struct import *import,
                                   bool (*find_by_name)(graft_link *, struct import *)) {
-  if (!(import->flags & SYMBOL_DARWIN))
+  if (abi_of_flags(import->flags) != ABI_DARWIN)
     return find_by_name(link, import);
   const char *what =
       arena_format(&link->arena, "the Darwin ABI, which '%s' needs,", import->name.text);

@@ -83,6 +83,6 @@ bool vector_grow(struct arena *arena, void *items, uint32_t count, uint32_t *cap
 #define VECTOR_FOR_EACH(item, vector)                                                              \
   for (__typeof__(*(vector)->items) *item = (vector)->items,                                       \
                                     *item##_end = item ? item + (vector)->count : item;            \
-       item != item##_end; prefetch_ahead(item++))
+       item != item##_end; item++)
 
 #endif

@@ -45,6 +45,12 @@ static inline bool bytes_start_with(struct bytes whole, const char *prefix, size
   return whole.size >= length && memcmp(whole.data, prefix, length) == 0;
 }
 
+/* The length of a string that may fill its `size` bytes without a NUL. */
+static inline size_t bounded_length(const char *text, size_t size) {
+  const char *end = memchr(text, '\0', size);
+  return end ? (size_t)(end - text) : size;
+}
+
 /* The loads and stores check nothing: use them inside a range that has been checked. */
 static inline uint16_t load16(const void *from) {
   uint16_t value;
@@ -95,7 +101,7 @@ PREFETCHER prefetch_up_to(struct bytes bytes, size_t most) {
     __builtin_prefetch(bytes.data + at);
 }
 
-/* Some time before such a loop, for the part that it is too late for. */
+/* Fetches the start of an array, which prefetch_ahead skips. Call it some time before the loop. */
 PREFETCHER prefetch_start(struct bytes bytes) {
   prefetch_up_to(bytes, PREFETCH_DISTANCE);
 }

@@ -95,7 +95,9 @@ static void start_hint(graft_error **error) {
 /* The length of the text that the format makes up to `end`, or -1. */
 __attribute__((format(printf, 1, 0))) static int length_before(const char *format, const char *end,
                                                                va_list arguments) {
-  char *start = strndup(format, (size_t)(end - format));
+  char *start = calloc((size_t)(end - format) + 1, 1);
+  if (start)
+    memcpy(start, format, (size_t)(end - format));
   va_list copy;
   va_copy(copy, arguments);
   int length = start ? vsnprintf(NULL, 0, start, copy) : -1;
@@ -109,15 +111,18 @@ __attribute__((format(printf, 2, 0))) static void append(graft_error **error, co
                                                          va_list arguments) {
   if (!is_writable(error))
     return;
-  char *text;
   va_list copy;
   va_copy(copy, arguments);
-  int length = vasprintf(&text, format, copy);
+  int length = vsnprintf(NULL, 0, format, copy);
   va_end(copy);
-  if (length < 0) {
+  char *text = length < 0 ? NULL : malloc((size_t)length + 1);
+  if (!text) {
     replace_with_no_memory(error);
     return;
   }
+  va_copy(copy, arguments);
+  vsnprintf(text, (size_t)length + 1, format, copy);
+  va_end(copy);
   size_t done = 0;
   for (const char *quote = format; (quote = strstr(quote, "'%s'")); quote += strlen("'%s'")) {
     int start = length_before(format, quote + strlen("'"), arguments);
@@ -161,7 +166,7 @@ bool error_from_errno(graft_error **error, const char *format, ...) {
   va_start(arguments, format);
   append(error, format, arguments);
   va_end(arguments);
-  return error_append(error, ": %s", strerrordesc_np(cause));
+  return error_append(error, ": %s", strerror(cause));
 }
 
 __attribute__((format(printf, 2, 0))) bool

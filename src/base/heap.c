@@ -4,7 +4,6 @@
 #include "base/error.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 /* Never overshoots, or one thread's refused request would make another's fail. */
 static bool add_within_limit(struct heap *heap, size_t size, size_t *before) {
@@ -36,21 +35,6 @@ void heap_refund(struct heap *heap, size_t size) {
   atomic_fetch_sub_explicit(&heap->used, size, memory_order_relaxed);
 }
 
-/* Faulting small pages in would cost a large link more than all of its own work. */
-static void *map_huge_pages(size_t size) {
-  size = align_up(size, PAGE_BYTES);
-  uint8_t *start = mmap(NULL, size + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED)
-    return NULL;
-  size_t skipped = align_up((uintptr_t)start, HUGE_PAGE_BYTES) - (uintptr_t)start;
-  if (skipped)
-    munmap(start, skipped);
-  munmap(start + skipped + size, HUGE_PAGE_BYTES - skipped);
-  madvise(start + skipped, size, MADV_HUGEPAGE);
-  return start + skipped;
-}
-
 void *heap_alloc(struct heap *heap, size_t size, graft_error **error) {
   if (!heap_charge(heap, size, error))
     return NULL;
@@ -58,7 +42,7 @@ void *heap_alloc(struct heap *heap, size_t size, graft_error **error) {
   if (heap->allocate)
     memory = heap->allocate(heap->context, size);
   else
-    memory = size < HUGE_PAGE_BYTES ? malloc(size) : map_huge_pages(size);
+    memory = size < HUGE_PAGE_BYTES ? malloc(size) : heap_map_huge_pages(size);
   if (!memory) {
     heap_refund(heap, size);
     error_no_memory(error);
@@ -73,15 +57,6 @@ void *heap_alloc_zeroed(struct heap *heap, size_t size, graft_error **error) {
   return memory;
 }
 
-void heap_prefault(void *memory, size_t size) {
-  enum {
-    SMALLEST_MAPPED_BY_MALLOC = 128 << 10
-  };
-  size_t before = (uintptr_t)memory % PAGE_BYTES;
-  if (size >= SMALLEST_MAPPED_BY_MALLOC)
-    madvise((uint8_t *)memory - before, before + size, MADV_POPULATE_WRITE);
-}
-
 void heap_free(struct heap *heap, void *memory, size_t size) {
   if (!memory)
     return;
@@ -91,5 +66,5 @@ void heap_free(struct heap *heap, void *memory, size_t size) {
   else if (size < HUGE_PAGE_BYTES)
     free(memory);
   else
-    munmap(memory, size);
+    heap_unmap_huge_pages(memory, size);
 }

@@ -22,14 +22,20 @@ struct heap {
 
 void *heap_alloc(struct heap *heap, size_t size, graft_error **error);
 void *heap_alloc_zeroed(struct heap *heap, size_t size, graft_error **error);
-
-/* For memory that is about to be filled, and likely to be fresh from the system. */
-void heap_prefault(void *memory, size_t size);
 /* `size` is the one that was asked for. Accepts NULL. */
 void heap_free(struct heap *heap, void *memory, size_t size);
 
 /* Accounts for memory that the caller maps itself. */
 bool heap_charge(struct heap *heap, size_t size, graft_error **error);
 void heap_refund(struct heap *heap, size_t size);
+
+/* ---- Defined in os/, since base/ makes no system calls ---- */
+
+/* Zeroed memory that starts at a huge page's boundary, or NULL. */
+void *heap_map_huge_pages(size_t size);
+void heap_unmap_huge_pages(void *memory, size_t size);
+
+/* Faults in, with one call, memory that is about to be filled and may be fresh from the system. */
+void heap_prefault(void *memory, size_t size);
 
 #endif

@@ -5,7 +5,7 @@
 #include "base/bytes.h"
 
 struct name {
-  const char *text; /* borrowed, and NUL-terminated */
+  const char *text; /* borrowed; NUL-terminated, unless it is a literal's bytes */
   uint32_t length;
   uint32_t hash;
 };
@@ -27,7 +27,8 @@ static inline uint32_t name_hash(const char *text, size_t length, uint64_t key) 
   } else if (length >= 4) {
     hash = name_mix((uint64_t)load32(text) << 8 | length, load32(text + length - 4) ^ key);
   } else if (length > 0) {
-    hash = name_mix(load16(text), load16(text + length - 1) ^ key);
+    const uint8_t *byte = (const uint8_t *)text;
+    hash = name_mix(byte[0] | byte[length / 2] << 8, (uint64_t)byte[length - 1] ^ key) ^ length;
   }
   return (uint32_t)name_mix(hash, length);
 }

@@ -114,8 +114,8 @@ bool archive_member_at(const struct archive *archive, uint64_t offset,
 }
 
 bool archive_count_member(const struct archive *archive, const struct archive_member *member,
-                          uint64_t *allowance) {
-  return archive->is_thin || spend(allowance, member->content.size) ||
+                          uint64_t *budget) {
+  return archive->is_thin || spend(budget, member->content.size) ||
          fail(archive, "the index leads to members that overlap", MAGIC_SIZE);
 }
 
@@ -164,7 +164,7 @@ struct archive_symbol *archive_read_index(const struct archive *archive, uint32_
   size_t names_start = archive->index_is_bsd ? (2 * entries + 2) * word : (entries + 1) * word;
   struct cursor names = {archive->index, names_start, false};
   struct archive_symbol *symbols = arena_alloc(archive->graph->arena, entries * sizeof *symbols);
-  uint64_t allowance = allowance_for_names(archive->bytes.size);
+  uint64_t budget = name_budget(archive->bytes.size);
   for (uint64_t i = 0; symbols && i < entries; i++) {
     if (archive->index_is_bsd)
       names.offset = names_start + min_u64(read_word(archive, &words), archive->index.size);
@@ -174,8 +174,8 @@ struct archive_symbol *archive_read_index(const struct archive *archive, uint32_
       fail_index(archive);
       return NULL;
     }
-    if (!spend(&allowance, names.offset - name_start)) {
-      fail(archive, NAMES_OUT_OF_PROPORTION ", in the index", MAGIC_SIZE);
+    if (!spend(&budget, names.offset - name_start)) {
+      fail(archive, NAMES_OVER_BUDGET ", in the index", MAGIC_SIZE);
       return NULL;
     }
   }

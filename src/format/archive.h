@@ -33,9 +33,9 @@ bool archive_open(struct archive *archive, graft_graph *graph, const char *name,
                   struct bytes bytes);
 bool archive_member_at(const struct archive *archive, uint64_t offset,
                        struct archive_member *member);
-/* Takes a member's size from an allowance (see proportion.h), and fails if that runs out. */
+/* Takes a member's size from a budget (see size_budget.h), and fails if that runs out. */
 bool archive_count_member(const struct archive *archive, const struct archive_member *member,
-                          uint64_t *allowance);
+                          uint64_t *budget);
 
 /* The index, in its own order. NULL on failure. */
 struct archive_symbol *archive_read_index(const struct archive *archive, uint32_t *count);

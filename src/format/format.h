@@ -1,8 +1,43 @@
-/* From an object's bytes to the graph, whatever its format. */
+/* From an input's bytes to the graph, whatever its format. */
 #ifndef GRAFT_FORMAT_FORMAT_H
 #define GRAFT_FORMAT_FORMAT_H
 
 #include "graph/graph.h"
+
+/* What the linker needs from a format of object files. The calls from `global_name` on may be NULL.
+ */
+struct object_format {
+  bool (*has_magic)(struct bytes bytes);
+  /* Reads graph->objects.items[object], and sets its `format` and its `abi`. */
+  bool (*read)(graft_graph *graph, graft_object object);
+  /* The processor that the object is for, or NULL if this build does not link it. */
+  const struct arch *(*processor_of)(struct bytes bytes);
+
+  /* The graph's name for a global, where the format spells it otherwise. NULL on failure. */
+  const char *(*global_name)(struct arena *arena, const char *name);
+  /* Enters the names that the object gives initialised data, to which a common would give way. */
+  bool (*list_data)(struct bytes bytes, struct arena *arena, struct name_table *names);
+
+  /* A universal file holds a slice, which is an object or an archive, for each of several
+   * processors. This narrows `bytes` to the slice for `arch`. If that is NULL, the host's slice is
+   * preferred, and then any that this build links. */
+  bool (*is_universal)(struct bytes bytes);
+  bool (*select_slice)(graft_graph *graph, const char *name, const struct arch *arch,
+                       struct bytes *bytes);
+
+  /* What its objects are bound under, unless they are added with GRAFT_INPUT_HOST_ABI. */
+  uint8_t abi;
+  const char *abi_hint; /* ends the error when an import of that ABI stays undefined */
+};
+
+/* The formats of this build, ending with NULL. The registry defines it. */
+extern const struct object_format *const object_formats[];
+extern const struct object_format format_elf, format_macho;
+
+/* Values of object.abi, after ABI_HOST. */
+enum {
+  ABI_DARWIN = ABI_HOST + 1
+};
 
 /* For messages about an object whose processor this build does not link. */
 struct processor_name {
@@ -13,6 +48,15 @@ struct processor_name {
 
 /* Ends with a NULL name. Defined in src/arch. */
 extern const struct processor_name processor_names[];
+
+/* NULL if the bytes are not an object in any format of this build. */
+const struct object_format *format_of(struct bytes bytes);
+
+/* The format whose universal file this is, or NULL if it is none. */
+const struct object_format *format_of_universal(struct bytes bytes);
+
+/* The hint for undefined imports of that ABI, or NULL. */
+const char *format_abi_hint(unsigned abi);
 
 /* Adds the object to graph->objects and reads it. */
 bool format_read_object(graft_graph *graph, struct object object);

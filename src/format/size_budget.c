@@ -1,6 +1,7 @@
 #include "format/size_budget.h"
 
-/* If every whole stretch holds a NUL, each string is shorter than two of them: 64 times 16. */
+/* If each stretch of 512 bytes holds a NUL, no string reaches 1,024 bytes. A record has at least
+ * 16, so the names cannot add up to 64 times the file's size, and need not be measured. */
 static bool may_have_long_strings(struct bytes strings) {
   enum {
     STRETCH = 512
@@ -13,13 +14,13 @@ static bool may_have_long_strings(struct bytes strings) {
 
 bool names_fit_size_budget(struct named_records records, size_t file_size) {
   struct bytes strings = records.strings;
-  uint64_t allowance = allowance_for_names(file_size);
+  uint64_t budget = name_budget(file_size);
   if (!may_have_long_strings(strings))
     return true;
   for (size_t i = 0; i < records.count; i++) {
     uint32_t offset = load32(records.first + i * records.record_size);
     if (offset < strings.size &&
-        !spend(&allowance, strnlen((const char *)strings.data + offset, strings.size - offset)))
+        !spend(&budget, bounded_length((const char *)strings.data + offset, strings.size - offset)))
       return false;
   }
   return true;

@@ -1,5 +1,5 @@
 /* Sections, blocks and edges. */
-#include "graph/graph.h"
+#include "graph/builder.h"
 
 static const struct section standard_sections[STANDARD_SECTION_COUNT] = {
     [SECTION_INIT] = {".init", .protection = GRAFT_CODE},
@@ -49,8 +49,8 @@ bool graph_init(graft_graph *graph, struct arena *arena) {
   return true;
 }
 
-static graft_section widen_protection(graft_graph *graph, graft_section index,
-                                      graft_protection wanted) {
+static graft_section join_protection(graft_graph *graph, graft_section index,
+                                     graft_protection wanted) {
   static const char *const words[] = {"code", "constants", "writable data", "thread-locals"};
   struct section *section = &graph->sections.items[index];
   graft_protection present = section->protection;
@@ -77,7 +77,7 @@ graft_section graph_section(graft_graph *graph, const char *name, graft_protecti
     return GRAFT_NONE;
   struct name_entry *entry = &graph->names.entries.items[index];
   if (entry->section != GRAFT_NONE)
-    return widen_protection(graph, entry->section, protection);
+    return join_protection(graph, entry->section, protection);
   if (!VECTOR_PUSH(graph->arena, &graph->sections,
                    (struct section){name, .protection = protection}))
     return GRAFT_NONE;
@@ -86,9 +86,10 @@ graft_section graph_section(graft_graph *graph, const char *name, graft_protecti
 
 graft_block graph_add_block(graft_graph *graph, graft_section section, const uint8_t *content,
                             uint64_t size, unsigned alignment_log2) {
-  if (!VECTOR_RESERVE(graph->arena, &graph->blocks, 1))
+  struct block *block = builder_add_blocks(graph, 1);
+  if (!block)
     return GRAFT_NONE;
-  graph->blocks.items[graph->blocks.count] = (struct block){
+  *block = (struct block){
       .content = content,
       .input_name = graph->sections.items[section].name,
       .size = size,
@@ -97,7 +98,7 @@ graft_block graph_add_block(graft_graph *graph, graft_section section, const uin
       .owner = GRAFT_NONE,
       .alignment_log2 = (uint8_t)alignment_log2,
   };
-  return graph->blocks.count++;
+  return graph->blocks.count - 1;
 }
 
 uint8_t *graph_edit_content(graft_graph *graph, graft_block index) {
@@ -131,16 +132,17 @@ static bool move_edges_to_end(graft_graph *graph, struct block *block) {
 
 bool graph_add_edge(graft_graph *graph, graft_block index, struct edge edge) {
   struct block *block = &graph->blocks.items[index];
-  bool has_own_room = block->flags & BLOCK_HAS_EDGE_ROOM;
-  if (block->edge_count == 0)
-    block->first_edge = graph->edges.count;
-  if (!has_own_room && block->first_edge + block->edge_count == graph->edges.count) {
-    if (!VECTOR_PUSH(graph->arena, &graph->edges, edge))
+  if (builder_edges_are_last(graph, block)) {
+    struct edge *room = builder_edge_room(graph, 1);
+    if (!room)
       return false;
-    block->edge_count++;
+    *room = edge;
+    builder_commit_edges(graph, block, 1);
     return true;
   }
-  if ((!has_own_room || is_power_of_two(block->edge_count)) && !move_edges_to_end(graph, block))
+  bool has_own_room = block->flags & BLOCK_HAS_EDGE_ROOM;
+  bool is_full = !has_own_room || !block->edge_count || is_power_of_two(block->edge_count);
+  if (is_full && !move_edges_to_end(graph, block))
     return false;
   block_edges(graph, block)[block->edge_count++] = edge;
   return true;

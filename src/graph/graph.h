@@ -23,9 +23,15 @@
 #define MAX_IMAGE_BYTES ((uint64_t)1 << 40)
 #define MAX_ALIGNMENT_LOG2 30
 
-enum object_format {
-  FORMAT_ELF,
-  FORMAT_MACHO
+/* Formats and ABIs are small numbers, and format/format.h has the others.
+ *
+ * One name can mean different functions to code that was built for different systems. So an object
+ * has an ABI, and each of its imports is bound under that. */
+enum {
+  FORMAT_ELF = 0,
+  FORMAT_MACHO,
+  ABI_HOST = 0,
+  ABI_COUNT = 4,
 };
 
 struct object {
@@ -39,8 +45,9 @@ struct object {
    */
   graft_block *section_blocks;
   graft_symbol *symbols;
-  uint8_t format;        /* an object_format */
-  bool wants_darwin_abi; /* if it is Mach-O */
+  uint8_t format;
+  uint8_t abi;
+  bool has_host_abi; /* it was added with GRAFT_INPUT_HOST_ABI */
 };
 
 /* Sections that every graph has, at these indices. Within a protection they are laid out in this
@@ -51,7 +58,7 @@ enum standard_section {
   SECTION_STUBS,
   SECTION_TEXT,
   SECTION_GOT,
-  SECTION_IFUNC_SLOTS, /* each holds a resolver until the module starts, then its answer */
+  SECTION_IFUNC_SLOTS, /* each holds a resolver until the module starts, then its result */
   SECTION_PREINIT_ARRAY,
   SECTION_INIT_ARRAY,
   SECTION_FINI_ARRAY,
@@ -82,7 +89,7 @@ enum block_flag {
   BLOCK_DEAD = 1 << 0,
   BLOCK_RETAINED = 1 << 1,      /* live even when pruning from roots */
   BLOCK_DISCARDABLE = 1 << 2,   /* live only if needed, even when not pruning from roots */
-  BLOCK_FDE = 1 << 3,           /* unwind records, as format/elf/eh_frame.h describes */
+  BLOCK_FDE = 1 << 3,           /* unwind records, as graph/unwind.h describes */
   BLOCK_KEEPS_PHASE = 1 << 4,   /* its address must equal input_offset, modulo the alignment */
   BLOCK_OWNS_CONTENT = 1 << 5,  /* content is a writable copy in the arena */
   BLOCK_HAS_EDGE_ROOM = 1 << 6, /* its run of edges has room up to the next power of two */
@@ -118,9 +125,15 @@ enum symbol_flag {
   SYMBOL_ONE_COPY = 1 << 9,   /* data that gives way to a definition outside the link */
   SYMBOL_DISCARDED = 1 << 10, /* an undefined local whose section is not in the link */
   SYMBOL_SYNTHETIC = 1 << 11, /* defined by the linker, and never exported */
-  SYMBOL_DARWIN = 1 << 12,    /* an external that is to be bound under Darwin's ABI */
-  SYMBOL_BOTH_ABIS = 1 << 13, /* an external that Darwin's code and this system's both use */
+  SYMBOL_ABI_SHIFT = 12,
+  SYMBOL_ABI_BITS = (ABI_COUNT - 1) << SYMBOL_ABI_SHIFT, /* that an external is bound under */
+  SYMBOL_DARWIN = 1 << SYMBOL_ABI_SHIFT,                 /* superseded by abi_of_flags */
+  SYMBOL_MANY_ABIS = 1 << 14, /* an external that objects of different ABIs use */
 };
+
+static inline unsigned abi_of_flags(unsigned symbol_flags) {
+  return (symbol_flags & SYMBOL_ABI_BITS) >> SYMBOL_ABI_SHIFT;
+}
 
 /* kind        place                value
  * UNDEFINED   -                    -
@@ -175,8 +188,8 @@ struct graft_graph {
   struct tls_area own_tls;
   uint64_t *addresses; /* of each symbol, from allocation on */
 
-  /* No pass, reload or pruning from roots will tell one function's block from the next, so a reader
-   * may leave them together. The linked bytes are the same. */
+  /* Set unless a pass, dead stripping or reload needs a block for each function. A reader may then
+   * leave a section whole instead of splitting it at its symbols. The linked bytes are the same. */
   bool allows_coarse_blocks;
 
   bool allows_duplicates;  /* the first strong definition of a name wins */
@@ -187,9 +200,10 @@ struct graft_graph {
   bool has_dead_blocks;
   bool has_commons;
   bool has_ifuncs;
-  bool has_macho;
-  bool has_versions; /* a global's name has an @ */
-  bool has_both_abis;
+  bool has_versions;              /* a global's name has an @ */
+  bool has_many_abis;             /* some symbol has SYMBOL_MANY_ABIS */
+  uint8_t foreign_abis;           /* a bit for each ABI that an object has, other than the host's */
+  uint8_t formats;                /* a bit for each format that an object has */
   graft_object exec_stack_object; /* the first that asks for one */
 };
 
@@ -255,19 +269,6 @@ static inline void graph_define_at(graft_graph *graph, graft_symbol symbol, graf
  * `name` is an index in graph->names. Returns the link's symbol for that name. */
 graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol symbol,
                                 graft_object object);
-
-/* As above, for a reader's loop: the global has been built just past the end of graph->symbols, and
- * both that array and the names have room for it. */
-static inline graft_symbol graph_enter_next_global(graft_graph *graph, struct name name,
-                                                   graft_object object) {
-  const struct symbol *symbol = &graph->symbols.items[graph->symbols.count];
-  uint32_t index = names_enter_reserved(&graph->names, name);
-  struct name_entry *entry = &graph->names.entries.items[index];
-  if (entry->symbol != GRAFT_NONE || symbol_is_wanted(symbol))
-    return graph_merge_global(graph, index, *symbol, object);
-  entry->object = object;
-  return entry->symbol = graph->symbols.count++;
-}
 
 /* Finding a known global takes a slot, an entry, and then a text and a symbol, each of which may
  * miss the cache. Call this for a batch of names whose slots are on their way. */

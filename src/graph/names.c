@@ -24,11 +24,14 @@ bool names_reserve(struct name_table *table, struct arena *arena, size_t extra) 
   if (!VECTOR_RESERVE(arena, &table->entries, extra))
     return false;
   size_t names = table->entries.count + extra;
-  return 2 * names <= (size_t)table->mask + 1 || grow_slots(table, arena, names);
+  if (2 * names > (size_t)table->mask + 1 && !grow_slots(table, arena, names))
+    return false;
+  table->limit = (uint32_t)min_u64(table->entries.capacity, ((size_t)table->mask + 1) / 2);
+  return true;
 }
 
 uint32_t names_enter(struct name_table *table, struct arena *arena, struct name name) {
-  return names_reserve(table, arena, 1) ? names_enter_reserved(table, name) : GRAFT_NONE;
+  return names_enter_inline(table, arena, name);
 }
 
 uint32_t names_find(const struct name_table *table, struct name name) {

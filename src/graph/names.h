@@ -12,7 +12,7 @@ struct name_entry {
   struct name name;
   graft_symbol symbol;   /* the global */
   graft_object object;   /* that defines the global or, until one does, first needed it */
-  uint32_t offer;        /* the archive index entry that would define it */
+  uint32_t lazy_symbol;  /* the archive index entry that would define it; see link/search.c */
   graft_object group;    /* that won the COMDAT group */
   graft_section section; /* of that name */
 };
@@ -26,6 +26,7 @@ struct name_table {
   VECTOR(struct name_entry) entries;
   struct name_slot *slots;
   uint32_t mask;
+  uint32_t limit; /* on the count of entries, until the table grows */
 };
 
 bool names_reserve(struct name_table *table, struct arena *arena, size_t extra);
@@ -37,7 +38,8 @@ PREFETCHER names_prefetch(const struct name_table *table, struct name name) {
   __builtin_prefetch(&table->slots[name.hash & table->mask]);
 }
 
-/* The name's entry if that is in its first slot, and otherwise any. The table must have one. */
+/* For prefetching: the name's entry if that is in the first slot tried, and otherwise some other
+ * entry. The table must not be empty. */
 static inline const struct name_entry *names_guess(const struct name_table *table,
                                                    struct name name) {
   uint32_t entry = table->slots[name.hash & table->mask].entry;
@@ -54,13 +56,15 @@ static inline struct name_slot *names_slot(const struct name_table *table, struc
   }
 }
 
-/* As names_enter, once names_reserve has made room. */
-static inline uint32_t names_enter_reserved(struct name_table *table, struct name name) {
+/* names_enter, for a reader's loop. */
+static inline uint32_t names_enter_inline(struct name_table *table, struct arena *arena,
+                                          struct name name) {
+  if (UNLIKELY(table->entries.count == table->limit) && !names_reserve(table, arena, 1))
+    return GRAFT_NONE;
   struct name_slot *slot = names_slot(table, name);
   if (!slot->entry) {
-    struct name_entry *entry = &table->entries.items[table->entries.count++];
-    prefetch_ahead(entry);
-    *entry = (struct name_entry){name, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE};
+    table->entries.items[table->entries.count++] =
+        (struct name_entry){name, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE};
     *slot = (struct name_slot){name.hash, table->entries.count};
   }
   return slot->entry - 1;

@@ -1,18 +1,20 @@
 /* Symbols, and the rules by which those of one name become one. */
+#include "graph/builder.h"
 #include "graph/describe.h"
 
 bool graph_reserve_symbols(graft_graph *graph, size_t extra) {
   if (extra > MAX_SYMBOLS - graph->symbols.count)
     return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
                      "the link has more than %u symbols, which is graft's limit", MAX_SYMBOLS);
-  return VECTOR_RESERVE(graph->arena, &graph->symbols, extra);
+  if (!VECTOR_RESERVE(graph->arena, &graph->symbols, extra))
+    return false;
+  /* So that a check for room is also a check of the limit. */
+  graph->symbols.capacity = (uint32_t)min_u64(graph->symbols.capacity, MAX_SYMBOLS);
+  return true;
 }
 
 graft_symbol graph_add_local(graft_graph *graph, struct symbol symbol) {
-  if (!graph_reserve_symbols(graph, 1))
-    return GRAFT_NONE;
-  graph->symbols.items[graph->symbols.count] = symbol;
-  return graph->symbols.count++;
+  return builder_add_local(graph, symbol);
 }
 
 enum strength {
@@ -51,20 +53,20 @@ static bool merge_definitions(graft_graph *graph, const struct name_entry *entry
   return error_hint(&graph->error, "remove one definition, or make it static or weak");
 }
 
-/* Notes when an external is used under a second ABI. One that is bound under Darwin's already must
- * stay so for its users, and gives its name up to a new symbol. */
+/* Notes when an external is used under a second ABI, for link/abis.c to sort out. If it is already
+ * bound under a foreign ABI, it stays so for its users and gives its name up to a new symbol. */
 static void compare_abis(graft_graph *graph, struct name_entry *entry,
                          const struct symbol *symbol) {
   struct symbol *present = &graph->symbols.items[entry->symbol];
-  if (strength_of(present) != REFERENCE || !((present->flags ^ symbol->flags) & SYMBOL_DARWIN))
+  if (strength_of(present) != REFERENCE || !((present->flags ^ symbol->flags) & SYMBOL_ABI_BITS))
     return;
-  if (present->kind == GRAFT_SYMBOL_IMPORTED && (present->flags & SYMBOL_DARWIN)) {
+  if (present->kind == GRAFT_SYMBOL_IMPORTED && (present->flags & SYMBOL_ABI_BITS)) {
     present->flags &= ~GRAFT_SYMBOL_GLOBAL;
     entry->symbol = GRAFT_NONE;
     return;
   }
-  present->flags = (present->flags & ~SYMBOL_DARWIN) | SYMBOL_BOTH_ABIS;
-  graph->has_both_abis = true;
+  present->flags = (present->flags & ~SYMBOL_ABI_BITS) | SYMBOL_MANY_ABIS;
+  graph->has_many_abis = true;
 }
 
 graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol symbol,
@@ -77,7 +79,7 @@ graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol
   symbol.flags |= GRAFT_SYMBOL_GLOBAL;
   bool became_wanted = symbol_is_wanted(&symbol);
 
-  if (UNLIKELY(graph->has_macho) && entry->symbol != GRAFT_NONE &&
+  if (UNLIKELY(graph->foreign_abis) && entry->symbol != GRAFT_NONE &&
       symbol.kind == GRAFT_SYMBOL_UNDEFINED)
     compare_abis(graph, entry, &symbol);
 

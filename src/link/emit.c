@@ -1,6 +1,6 @@
 /* Copying content to its place and fixing it up, a block at a time while it is in the cache. */
-#include "format/elf/eh_frame.h"
 #include "graph/describe.h"
+#include "graph/unwind.h"
 #include "link/steps.h"
 
 /* Working memory may have been another module's. Padding may keep what it holds, except where a

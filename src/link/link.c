@@ -1,8 +1,8 @@
 /* The pipeline. */
 #include "format/archive.h"
 #include "format/format.h"
-#include "format/macho/macho.h"
 #include "graph/describe.h"
+#include "link/slices.h"
 #include "link/steps.h"
 #include "link/stopwatch.h"
 
@@ -48,18 +48,17 @@ static bool read_input(struct link *link, uint32_t position) {
     return true;
   if (input->open_when_reached)
     return input->open_when_reached(link, input);
-  if (!macho_select_slice(&link->graph, input->name, &input->bytes))
+  if (!link_select_slice(link, input))
     return false;
   if (archive_has_magic(input->bytes))
     return search_archive(link, input, position);
-  return format_read_object(&link->graph,
-                            (struct object){
-                                .name = input->name,
-                                .bytes = input->bytes,
-                                .pulled_for = GRAFT_NONE,
-                                .pulled_by = GRAFT_NONE,
-                                .wants_darwin_abi = !(input->flags & GRAFT_INPUT_HOST_ABI),
-                            });
+  return format_read_object(&link->graph, (struct object){
+                                              .name = input->name,
+                                              .bytes = input->bytes,
+                                              .pulled_for = GRAFT_NONE,
+                                              .pulled_by = GRAFT_NONE,
+                                              .has_host_abi = input->flags & GRAFT_INPUT_HOST_ABI,
+                                          });
 }
 
 bool link_read(struct link *link) {

@@ -128,7 +128,7 @@ bool resolve_symbols(struct link *link, bool may_open_fallbacks) {
   if ((may_open_fallbacks && follows_passes && !search_archives_again(link)) ||
       !resolve_new_symbols(link) || (may_open_fallbacks && !open_fallbacks_until_resolved(link)))
     return false;
-  if (graph->has_both_abis && (!separate_darwin_imports(graph) || !resolve_new_symbols(link)))
+  if (graph->has_many_abis && (!separate_foreign_imports(graph) || !resolve_new_symbols(link)))
     return false;
   return !graph->has_commons || allocate_commons(graph);
 }

@@ -6,9 +6,7 @@
  * here a heap holds only the needed entries, in the order in which the sweeps would meet them.
  * Unlike ld, graft then goes back to earlier archives for whatever is still needed. */
 #include "format/archive.h"
-#include "format/elf/elf.h"
 #include "format/format.h"
-#include "format/macho/macho.h"
 #include "link/steps.h"
 
 enum {
@@ -19,25 +17,27 @@ struct source {
   struct archive archive;
   uint64_t flags;
   uint8_t *was_read;        /* a bit for each MEMBER_SPACING bytes */
-  uint64_t allowance;       /* for the members that are read, and those that are only looked into */
+  uint64_t budget;          /* for the members that are read, and those that are only looked into */
   struct name_table **data; /* NULL until a common is met; then a place for each MEMBER_SPACING */
 };
 
-/* One entry of an index. */
-struct offer {
+/* One entry of an archive's index: a name that reading the member would define. */
+struct lazy_symbol {
   uint64_t member;
   uint32_t source;
   uint32_t name;
-  uint32_t rival; /* chains the index's other entries of that name, last first, to its first */
+  uint32_t same_name; /* another of this index's entries for the name, or GRAFT_NONE */
 };
 
 struct archive_search {
   VECTOR(struct source) sources;
-  VECTOR(struct offer) offers;
-  VECTOR(uint64_t) due;         /* a min-heap of sweep << 32 | offer */
+  VECTOR(struct lazy_symbol) lazy_symbols;
+  VECTOR(uint64_t) due;         /* a min-heap of sweep << 32 | lazy symbol */
   struct name_table paths;      /* that thin archives have led to */
   VECTOR(struct archive) files; /* by index in `paths`; only `bytes` is set unless it is nested */
-  uint32_t libraries_before; /* shared libraries among this many inputs come before the archive */
+  /* The shared libraries that come before the archive, as positions among the inputs. */
+  VECTOR(uint32_t) libraries;
+  uint32_t inputs_seen; /* in making that list */
 };
 
 static bool heap_push(struct link *link, uint64_t key) {
@@ -114,17 +114,18 @@ static bool read_member(struct link *link, const struct source *source,
   char *name = arena_alloc(link->graph.arena, archive_length + member->name.size + sizeof "()");
   if (!name)
     return false;
-  char *end = mempcpy(name, source->archive.name, archive_length);
-  *end++ = '(';
-  memcpy(mempcpy(end, member->name.data, member->name.size), ")", sizeof ")");
-  return format_read_object(&link->graph,
-                            (struct object){
-                                .name = name,
-                                .bytes = member->content,
-                                .pulled_for = pulled_for,
-                                .pulled_by = pulled_by,
-                                .wants_darwin_abi = !(source->flags & GRAFT_INPUT_HOST_ABI),
-                            });
+  char *in_brackets = name + archive_length + 1;
+  memcpy(name, source->archive.name, archive_length);
+  in_brackets[-1] = '(';
+  memcpy(in_brackets, member->name.data, member->name.size);
+  memcpy(in_brackets + member->name.size, ")", sizeof ")");
+  return format_read_object(&link->graph, (struct object){
+                                              .name = name,
+                                              .bytes = member->content,
+                                              .pulled_for = pulled_for,
+                                              .pulled_by = pulled_by,
+                                              .has_host_abi = source->flags & GRAFT_INPUT_HOST_ABI,
+                                          });
 }
 
 static bool read_whole_archive(struct link *link, const struct source *source) {
@@ -141,18 +142,28 @@ static bool read_whole_archive(struct link *link, const struct source *source) {
   return true;
 }
 
+static bool list_libraries_before(struct link *link, uint32_t position) {
+  struct archive_search *search = link->search;
+  for (; search->inputs_seen < position; search->inputs_seen++)
+    if (link->inputs.items[search->inputs_seen].library &&
+        !VECTOR_PUSH(link->graph.arena, &search->libraries, search->inputs_seen))
+      return false;
+  return true;
+}
+
 static bool is_in_earlier_library(struct link *link, const char *name) {
   if (link->is_defined_outside && link->is_defined_outside(link, name))
     return true;
-  for (uint32_t i = 0; i < link->search->libraries_before; i++) {
-    const struct input *input = &link->inputs.items[i];
-    if (input->library && input->library_defines(input->library, name))
+  VECTOR_FOR_EACH (position, &link->search->libraries) {
+    const struct input *input = &link->inputs.items[*position];
+    if (input->library_defines(input->library, name))
       return true;
   }
   return false;
 }
 
-/* The names that a member defines as data. They are kept, since it may offer many commons. */
+/* The names that a member defines as data. They are kept, since it may be tried for many commons.
+ */
 static const struct name_table *data_in(struct arena *arena, struct source *source, uint64_t offset,
                                         const struct archive_member *member) {
   if (!source->data)
@@ -164,46 +175,50 @@ static const struct name_table *data_in(struct arena *arena, struct source *sour
   if (*names)
     return *names;
   *names = arena_array(arena, 1, sizeof **names, 0);
-  bool is_listed = *names && archive_count_member(&source->archive, member, &source->allowance) &&
-                   elf_list_data(member->content, arena, *names);
-  return is_listed ? *names : NULL;
+  if (!*names || !archive_count_member(&source->archive, member, &source->budget))
+    return NULL;
+  const struct object_format *format = format_of(member->content);
+  if (format && format->list_data && !format->list_data(member->content, arena, *names))
+    return NULL;
+  return *names;
 }
 
-/* Reads the offer's member if its symbol is still needed. */
-static bool take_offer(struct link *link, uint32_t index) {
+/* Reads the lazy symbol's member if its symbol is still needed. */
+static bool extract_if_needed(struct link *link, uint32_t index) {
   const graft_graph *graph = &link->graph;
-  struct offer offer = link->search->offers.items[index];
-  struct source *source = &link->search->sources.items[offer.source];
-  const struct name_entry *entry = &graph->names.entries.items[offer.name];
+  struct lazy_symbol lazy = link->search->lazy_symbols.items[index];
+  struct source *source = &link->search->sources.items[lazy.source];
+  const struct name_entry *entry = &graph->names.entries.items[lazy.name];
   uint8_t kind = graph->symbols.items[entry->symbol].kind;
-  uint8_t *mark = &source->was_read[offer.member / MEMBER_SPACING / 8];
-  uint8_t bit = (uint8_t)(1 << offer.member / MEMBER_SPACING % 8);
+  uint8_t *mark = &source->was_read[lazy.member / MEMBER_SPACING / 8];
+  uint8_t bit = (uint8_t)(1 << lazy.member / MEMBER_SPACING % 8);
   if ((kind != GRAFT_SYMBOL_UNDEFINED && kind != SYMBOL_COMMON) || (*mark & bit) ||
       is_in_earlier_library(link, entry->name.text))
     return true;
   struct archive_member member;
-  if (!open_member(link, &source->archive, offer.member, &member))
+  if (!open_member(link, &source->archive, lazy.member, &member))
     return false;
   /* A common gives way to initialised data, such as Fortran's BLOCK DATA. */
   if (kind == SYMBOL_COMMON) {
-    const struct name_table *data = data_in(graph->arena, source, offer.member, &member);
+    const struct name_table *data = data_in(graph->arena, source, lazy.member, &member);
     if (!data || names_find(data, entry->name) == GRAFT_NONE)
       return data != NULL;
   }
   *mark |= bit;
-  return archive_count_member(&source->archive, &member, &source->allowance) &&
+  return archive_count_member(&source->archive, &member, &source->budget) &&
          read_member(link, source, &member, entry->symbol, entry->object);
 }
 
-/* Mach-O spells a C name with an underscore, and so does the index. Opening members costs, so in a
- * GNU index other names are passed over once a member has proved not to be Mach-O. A fallback is
- * seldom needed for more than a member or two, so there all of the rest are passed over. */
-static bool strip_macho_prefixes(struct link *link, const struct archive *archive,
-                                 struct archive_symbol *symbols, uint32_t count, bool is_fallback) {
+/* An index spells names as their members' format does, which may be with a leading underscore.
+ * Finding a member's format means opening it, which costs. So once a member of a GNU archive has
+ * proved to need no translation, only names with an underscore are looked into. A fallback is
+ * seldom needed for more than a member or two, so there none are. */
+static bool translate_names(struct link *link, const struct archive *archive,
+                            struct archive_symbol *symbols, uint32_t count, bool is_fallback) {
   uint64_t last_member = 0;
-  bool is_macho = true;
+  const char *(*global_name)(struct arena *, const char *) = NULL; /* of that member's format */
   for (uint32_t i = 0; i < count; i++) {
-    if (!is_macho && !archive->index_is_bsd) {
+    if (last_member && !global_name && !archive->index_is_bsd) {
       if (is_fallback)
         break;
       if (symbols[i].name[0] != '_')
@@ -214,9 +229,11 @@ static bool strip_macho_prefixes(struct link *link, const struct archive *archiv
       last_member = symbols[i].member;
       if (!open_member(link, archive, last_member, &member))
         return false;
-      is_macho = macho_has_magic(member.content);
+      const struct object_format *format = format_of(member.content);
+      format = format ? format : format_of_universal(member.content);
+      global_name = format ? format->global_name : NULL;
     }
-    if (is_macho && !(symbols[i].name = macho_global_name(link->graph.arena, symbols[i].name)))
+    if (global_name && !(symbols[i].name = global_name(link->graph.arena, symbols[i].name)))
       return false;
   }
   return true;
@@ -229,7 +246,7 @@ static bool has_versions(const struct archive_symbol *symbols, uint32_t count) {
   return false;
 }
 
-/* A member that defines name@@VERSION answers both name and name@VERSION. */
+/* A member that defines name@@VERSION satisfies both name and name@VERSION. */
 static bool spell_out_default_versions(struct arena *arena, struct archive_symbol **symbols,
                                        uint32_t *count) {
   if (!has_versions(*symbols, *count))
@@ -253,32 +270,32 @@ static bool spell_out_default_versions(struct arena *arena, struct archive_symbo
 }
 
 /* Enters the newest source's index, and schedules the entries that are needed already. */
-static bool add_offers(struct link *link, const struct archive *archive, uint64_t flags) {
+static bool add_lazy_symbols(struct link *link, const struct archive *archive, uint64_t flags) {
   graft_graph *graph = &link->graph;
   struct archive_search *search = link->search;
-  uint32_t first = search->offers.count;
+  uint32_t first = search->lazy_symbols.count;
   uint32_t count;
   struct archive_symbol *symbols = archive_read_index(archive, &count);
-  if (!symbols ||
-      !strip_macho_prefixes(link, archive, symbols, count, flags & GRAFT_INPUT_FALLBACK) ||
+  if (!symbols || !translate_names(link, archive, symbols, count, flags & GRAFT_INPUT_FALLBACK) ||
       !spell_out_default_versions(graph->arena, &symbols, &count) ||
       !names_reserve(&graph->names, graph->arena, count) ||
-      !VECTOR_RESERVE(graph->arena, &search->offers, count))
+      !VECTOR_RESERVE(graph->arena, &search->lazy_symbols, count))
     return false;
   for (uint32_t i = 0; i < count; i++) {
     uint32_t name = names_enter(&graph->names, graph->arena, name_of(symbols[i].name));
     struct name_entry *entry = &graph->names.entries.items[name];
-    uint32_t offer = search->offers.count++;
-    search->offers.items[offer] =
-        (struct offer){symbols[i].member, search->sources.count - 1, name, GRAFT_NONE};
-    if (entry->offer == GRAFT_NONE || entry->offer < first) {
-      entry->offer = offer;
+    uint32_t lazy = search->lazy_symbols.count++;
+    search->lazy_symbols.items[lazy] =
+        (struct lazy_symbol){symbols[i].member, search->sources.count - 1, name, GRAFT_NONE};
+    if (entry->lazy_symbol == GRAFT_NONE || entry->lazy_symbol < first) {
+      entry->lazy_symbol = lazy;
     } else {
-      search->offers.items[offer].rival = search->offers.items[entry->offer].rival;
-      search->offers.items[entry->offer].rival = offer;
+      search->lazy_symbols.items[lazy].same_name =
+          search->lazy_symbols.items[entry->lazy_symbol].same_name;
+      search->lazy_symbols.items[entry->lazy_symbol].same_name = lazy;
     }
     if (entry->symbol != GRAFT_NONE && symbol_is_wanted(&graph->symbols.items[entry->symbol]) &&
-        !heap_push(link, offer))
+        !heap_push(link, lazy))
       return false;
   }
   return true;
@@ -288,26 +305,27 @@ static bool add_offers(struct link *link, const struct archive *archive, uint64_
  * shares it, so all of its entries are tried. */
 static bool schedule(struct link *link, const struct name_entry *entry, uint64_t now) {
   bool is_common = link->graph.symbols.items[entry->symbol].kind == SYMBOL_COMMON;
-  for (uint32_t offer = entry->offer; offer != GRAFT_NONE;
-       offer = is_common ? link->search->offers.items[offer].rival : GRAFT_NONE) {
-    uint64_t sweep_number = (now >> 32) + (offer < (uint32_t)now);
-    if (!heap_push(link, sweep_number << 32 | offer))
+  for (uint32_t lazy = entry->lazy_symbol; lazy != GRAFT_NONE;
+       lazy = is_common ? link->search->lazy_symbols.items[lazy].same_name : GRAFT_NONE) {
+    uint64_t sweep_number = (now >> 32) + (lazy < (uint32_t)now);
+    if (!heap_push(link, sweep_number << 32 | lazy))
       return false;
   }
   return true;
 }
 
-static bool sweep(struct link *link, uint32_t first_offer) {
+static bool sweep(struct link *link, uint32_t first_lazy) {
   const graft_graph *graph = &link->graph;
   while (link->search->due.count) {
     uint64_t key = heap_pop(link->search);
     uint32_t position = (uint32_t)key;
     uint32_t seen = graph->wanted_names.count;
-    if (!take_offer(link, position))
+    if (!extract_if_needed(link, position))
       return false;
     for (; seen < graph->wanted_names.count; seen++) {
       const struct name_entry *entry = &graph->names.entries.items[graph->wanted_names.items[seen]];
-      if (entry->offer != GRAFT_NONE && entry->offer >= first_offer && !schedule(link, entry, key))
+      if (entry->lazy_symbol != GRAFT_NONE && entry->lazy_symbol >= first_lazy &&
+          !schedule(link, entry, key))
         return false;
     }
   }
@@ -316,7 +334,7 @@ static bool sweep(struct link *link, uint32_t first_offer) {
 
 bool search_archive(struct link *link, const struct input *input, uint32_t position) {
   graft_graph *graph = &link->graph;
-  struct source source = {.flags = input->flags, .allowance = 2 * input->bytes.size};
+  struct source source = {.flags = input->flags, .budget = 2 * input->bytes.size};
   if (!link->search)
     link->search = arena_array(graph->arena, 1, sizeof *link->search, 0);
   if (!link->search || !archive_open(&source.archive, graph, input->name, input->bytes))
@@ -331,26 +349,27 @@ bool search_archive(struct link *link, const struct input *input, uint32_t posit
   }
 
   source.was_read = arena_array(graph->arena, input->bytes.size / MEMBER_SPACING / 8 + 1, 1, 0);
-  if (!source.was_read || !VECTOR_PUSH(graph->arena, &link->search->sources, source))
+  if (!source.was_read || !VECTOR_PUSH(graph->arena, &link->search->sources, source) ||
+      !list_libraries_before(link, position))
     return false;
-  link->search->libraries_before = position;
-  uint32_t first_offer = link->search->offers.count;
-  return add_offers(link, &source.archive, source.flags) && sweep(link, first_offer);
+  uint32_t first_lazy = link->search->lazy_symbols.count;
+  return add_lazy_symbols(link, &source.archive, source.flags) && sweep(link, first_lazy);
 }
 
 bool search_archives_again(struct link *link) {
   const graft_graph *graph = &link->graph;
   if (!link->search)
     return true;
-  link->search->libraries_before = link->inputs.count;
+  if (!list_libraries_before(link, link->inputs.count))
+    return false;
   for (uint32_t i = 0; i < graph->wanted_names.count; i++) {
     const struct name_entry *entry = &graph->names.entries.items[graph->wanted_names.items[i]];
-    if (entry->offer == GRAFT_NONE || !symbol_is_wanted(&graph->symbols.items[entry->symbol]))
+    if (entry->lazy_symbol == GRAFT_NONE || !symbol_is_wanted(&graph->symbols.items[entry->symbol]))
       continue;
     if (!schedule(link, entry, 0))
       return false;
     while (link->search->due.count)
-      if (!take_offer(link, (uint32_t)heap_pop(link->search)))
+      if (!extract_if_needed(link, (uint32_t)heap_pop(link->search)))
         return false;
   }
   return true;

@@ -14,8 +14,9 @@ bool search_archives_again(struct link *link);
  * may ask the target for more libraries and read more objects. */
 bool resolve_symbols(struct link *link, bool may_open_fallbacks);
 
-/* two_abis.c. Gives Darwin objects externals of their own, where others use the same names. */
-bool separate_darwin_imports(graft_graph *graph);
+/* abis.c. Gives objects of a foreign ABI externals of their own, where others use the same names.
+ */
+bool separate_foreign_imports(graft_graph *graph);
 
 /* synthetic.c. Defines the symbol if its name is one that a linker provides. Names that a program
  * might use for something else count only as a `last_resort`. */

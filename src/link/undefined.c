@@ -1,4 +1,5 @@
 /* Reporting every missing symbol at once, each with who needs it. */
+#include "format/format.h"
 #include "graph/describe.h"
 #include "link/steps.h"
 
@@ -71,12 +72,12 @@ static bool report(graft_graph *graph) {
   error_set(&graph->error, GRAFT_ERROR_UNDEFINED, "%u undefined symbol%s:", total,
             total == 1 ? "" : "s");
 
-  bool has_darwin_import = false;
+  unsigned foreign_abi = ABI_HOST;
   for (uint32_t i = 0, shown = 0; i < graph->symbols.count && shown < SYMBOLS_SHOWN; i++) {
     const struct symbol *symbol = &graph->symbols.items[i];
     if (!needs[i].edges && !is_missing_root(symbol))
       continue;
-    has_darwin_import |= (symbol->flags & SYMBOL_DARWIN) != 0;
+    foreign_abi = foreign_abi ? foreign_abi : abi_of_flags(symbol->flags);
     error_hint(&graph->error, "'%s', needed by ", symbol->name);
     append_need(graph, &needs[i], shown++ < PLACES_SHOWN);
   }
@@ -84,11 +85,8 @@ static bool report(graft_graph *graph) {
     error_hint(&graph->error, "and %u more", total - SYMBOLS_SHOWN);
   error_hint(&graph->error, "add the object or library that defines %s",
              total == 1 ? "it" : "them");
-  if (has_darwin_import) {
-    error_hint(&graph->error, "Mach-O for macOS gets only the part of libc that graft translates; "
-                              "if it was compiled against this system's headers, link it with ");
-    error_append_part(&graph->error, GRAFT_PART_HOST_ABI, "--abi=host (GRAFT_INPUT_HOST_ABI)");
-  }
+  if (foreign_abi)
+    error_hint(&graph->error, "%s", format_abi_hint(foreign_abi));
   return false;
 }
 

@@ -1,5 +1,6 @@
 /* Binding the imports of a link that has Mach-O objects. */
 #include "feature/darwin_abi/darwin.h"
+#include "format/format.h"
 #include "runtime/libraries.h"
 #include "session/session.h"
 
@@ -29,7 +30,7 @@ static bool is_in_named_library(const graft_link *link, struct import *import) {
 /* Code built for macOS gets glibc through the table alone, and other libraries by name. */
 static bool find_in_host(graft_link *link, struct import *import, host_search *find_by_name) {
   struct darwin_binding binding;
-  if (import->flags & SYMBOL_DARWIN) {
+  if (abi_of_flags(import->flags) == ABI_DARWIN) {
     if (darwin_find(import->name, &binding) &&
         (session_uses_process(link->session) || !binding.shim))
       return follow_binding(link, binding, import, find_by_name);
@@ -40,7 +41,8 @@ static bool find_in_host(graft_link *link, struct import *import, host_search *f
   } else if (find_by_name(link, import)) {
     return true;
   }
-  return link->link.graph.has_macho && darwin_find_compiler_support(import->name.text, &binding) &&
+  return link->link.graph.formats & 1U << FORMAT_MACHO &&
+         darwin_find_compiler_support(import->name.text, &binding) &&
          follow_binding(link, binding, import, find_by_name);
 }
 

@@ -66,7 +66,7 @@ bool btf_index(struct btf *btf, struct arena *arena) {
       [BTF_ENUM64] = {0, 12},
   };
   size_t offset = 0;
-  uint64_t allowance = allowance_for_names(btf->types.size + btf->strings.size);
+  uint64_t allowance = name_budget(btf->types.size + btf->strings.size);
   while (range_fits(offset, TYPE_BYTES, btf->types.size)) {
     struct btf_type type = type_at(btf, offset);
     if (type.kind >= BTF_KIND_COUNT || !VECTOR_PUSH(arena, &btf->offsets, (uint32_t)offset))

@@ -2,10 +2,36 @@
  * blocks, symbols symbols, and relocations edges. */
 #include "format/elf/elf.h"
 
-#include "format/elf/eh_frame.h"
 #include "format/format.h"
 #include "format/size_budget.h"
 #include "graph/describe.h"
+
+static bool has_magic(struct bytes bytes) {
+  return bytes_start_with(bytes, ELFMAG, SELFMAG);
+}
+
+/* A position-independent executable has a shared library's type, and a flag that tells them apart.
+ */
+static bool is_marked_executable(struct bytes bytes, const Elf64_Ehdr *header) {
+  Elf64_Phdr segment = {0};
+  for (uint64_t i = 0; i < header->e_phnum && segment.p_type != PT_DYNAMIC; i++)
+    bytes_read(bytes, header->e_phoff + i * sizeof segment, &segment, sizeof segment);
+  struct bytes dynamic;
+  Elf64_Dyn entry;
+  if (segment.p_type != PT_DYNAMIC ||
+      !bytes_slice(bytes, segment.p_offset, segment.p_filesz, &dynamic))
+    return false;
+  for (size_t at = 0; bytes_read(dynamic, at, &entry, sizeof entry); at += sizeof entry)
+    if (entry.d_tag == DT_FLAGS_1)
+      return entry.d_val & DF_1_PIE;
+  return false;
+}
+
+bool format_is_shared_library(struct bytes bytes) {
+  Elf64_Ehdr header;
+  return has_magic(bytes) && bytes_read(bytes, 0, &header, sizeof header) &&
+         header.e_type == ET_DYN && !is_marked_executable(bytes, &header);
+}
 
 bool elf_malformed(struct elf_reader *reader, const char *format, ...) {
   graft_graph *graph = reader->graph;
@@ -41,6 +67,20 @@ const struct elf_machine *elf_machine_of(const struct arch *arch) {
   return *machine;
 }
 
+static const struct elf_machine *find_machine(unsigned number) {
+  const struct elf_machine *const *machine = elf_machines;
+  while (*machine && (*machine)->number != number)
+    machine++;
+  return *machine;
+}
+
+static const struct arch *processor_of(struct bytes bytes) {
+  Elf64_Ehdr header;
+  const struct elf_machine *machine =
+      bytes_read(bytes, 0, &header, sizeof header) ? find_machine(header.e_machine) : NULL;
+  return machine ? machine->arch : NULL;
+}
+
 /* Ends an error with "compile it for A, B or C". */
 static bool hint_at_machines(graft_graph *graph, const char *manner) {
   error_hint(&graph->error, "compile it for %s%s", manner, elf_machines[0]->arch->name);
@@ -74,18 +114,15 @@ static bool choose_machine(struct elf_reader *reader) {
     return refuse_class(reader, "32-bit", "64-bit ");
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB)
     return elf_malformed(reader, "its class or byte order is unknown");
-  if (format_is_shared_library(reader->bytes))
+  if (header.e_type == ET_DYN && format_is_shared_library(reader->bytes))
     return refuse(reader, "is a shared library, not a relocatable object",
                   "pass what the compiler writes with -c, or add the library as a file");
   if (header.e_type != ET_REL)
     return refuse(reader, "is an executable or a core file, not a relocatable object",
                   "pass what the compiler writes with -c");
-  const struct elf_machine *const *machine = elf_machines;
-  while (*machine && (*machine)->number != header.e_machine)
-    machine++;
-  if (!*machine)
+  reader->machine = find_machine(header.e_machine);
+  if (!reader->machine)
     return refuse_machine(reader, header.e_machine);
-  reader->machine = *machine;
   return arch_select(reader->graph, reader->machine->arch, reader->object);
 }
 
@@ -140,7 +177,8 @@ static bool read_symbol_table(struct elf_reader *reader, const Elf64_Shdr *heade
 bool elf_find_tables(struct elf_reader *reader) {
   if (!read_section_table(reader))
     return false;
-  /* The symbol table is near the end, and only an object with many sections has the other. */
+  /* The symbol table is near the end. Only an object with many sections has SHT_SYMTAB_SHNDX too.
+   */
   bool has_many = reader->section_count >= SHN_LORESERVE;
   for (uint32_t i = reader->section_count - 1; i && (!reader->symbol_table || has_many); i--) {
     uint32_t type = elf_section(reader, i).sh_type;
@@ -159,10 +197,10 @@ static bool check_names(struct elf_reader *reader) {
                                    sizeof(Elf64_Shdr), reader->section_names};
   struct named_records symbols = {reader->symbol_table, reader->symbol_count, sizeof(Elf64_Sym),
                                   reader->symbol_names};
-  reader->signature_allowance = allowance_for_names(reader->bytes.size);
+  reader->signature_budget = name_budget(reader->bytes.size);
   return (names_fit_size_budget(sections, reader->bytes.size) &&
           names_fit_size_budget(symbols, reader->bytes.size)) ||
-         elf_malformed(reader, NAMES_OUT_OF_PROPORTION);
+         elf_malformed(reader, NAMES_OVER_BUDGET);
 }
 
 /* .ctors and .dtors run in the opposite order to the arrays that they join. */
@@ -191,12 +229,12 @@ static bool finish_special_sections(struct elf_reader *reader) {
     if (!reverse_table(reader, *block))
       return false;
   VECTOR_FOR_EACH (block, &reader->eh_frames)
-    if (!eh_frame_split(reader->graph, *block))
+    if (!elf_split_eh_frame(reader->graph, *block))
       return false;
   return true;
 }
 
-bool elf_read(graft_graph *graph, graft_object object) {
+static bool read_object(graft_graph *graph, graft_object object) {
   struct elf_reader reader = {graph, object, .bytes = graph->objects.items[object].bytes};
   uint32_t relocation_sections[16];
   graft_block eh_frames[1];
@@ -217,10 +255,10 @@ bool elf_read(graft_graph *graph, graft_object object) {
   return elf_read_relocations(&reader) && finish_special_sections(&reader);
 }
 
-bool elf_list_data(struct bytes bytes, struct arena *arena, struct name_table *names) {
+/* Anything but a sound ELF object has none. False only with the arena's error. */
+static bool list_data(struct bytes bytes, struct arena *arena, struct name_table *names) {
   struct elf_reader reader = {.bytes = bytes};
-  if (!bytes_start_with(bytes, ELFMAG, SELFMAG) || !elf_find_tables(&reader) ||
-      !check_names(&reader))
+  if (!elf_find_tables(&reader) || !check_names(&reader))
     return true;
   for (uint32_t i = reader.first_global; i < reader.symbol_count; i++) {
     Elf64_Sym symbol = elf_symbol(&reader, i);
@@ -233,3 +271,11 @@ bool elf_list_data(struct bytes bytes, struct arena *arena, struct name_table *n
   }
   return true;
 }
+
+const struct object_format format_elf = {
+    .has_magic = has_magic,
+    .read = read_object,
+    .processor_of = processor_of,
+    .list_data = list_data,
+    .abi = ABI_HOST,
+};

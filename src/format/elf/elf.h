@@ -1,17 +1,9 @@
-/* Reading ELF relocatable objects. */
+/* What the parts of the ELF reader share. */
 #ifndef GRAFT_FORMAT_ELF_ELF_H
 #define GRAFT_FORMAT_ELF_ELF_H
 
 #include "format/elf/layout.h"
 #include "format/elf/machine.h"
-
-bool elf_read(graft_graph *graph, graft_object object);
-
-/* Enters the names that the object gives real data, rather than a common or a function. Anything
- * but a sound ELF object has none. False only with the arena's error. */
-bool elf_list_data(struct bytes bytes, struct arena *arena, struct name_table *names);
-
-/* ---- Shared by the parts of the reader ---- */
 
 struct elf_reader {
   graft_graph *graph;
@@ -26,15 +18,15 @@ struct elf_reader {
   const uint8_t *symbol_table;
   uint32_t symbol_count;
   uint32_t first_global;
-  bool has_versions; /* some global's name has an @ */
+  bool has_versions; /* some name has an @ */
   struct bytes symbol_names;
   struct bytes extended_indices;
 
   graft_block *blocks;   /* by section index; ELF_NO_BLOCK or ELF_DISCARDED if it has none */
   graft_symbol *symbols; /* by symbol index; GRAFT_NONE until elf_missing_symbol makes one */
   VECTOR(uint32_t) relocation_sections;
-  uint64_t relocation_bytes;    /* of those that apply to loaded sections */
-  uint64_t signature_allowance; /* for the names of groups; see size_budget.h */
+  uint64_t relocation_bytes; /* of those that apply to loaded sections */
+  uint64_t signature_budget; /* for the names of groups; see size_budget.h */
   bool has_thread_data;
   VECTOR(graft_block) eh_frames;
   VECTOR(graft_block) reversed_tables; /* .ctors and .dtors */
@@ -46,14 +38,12 @@ struct elf_reader {
 /* The indices must be in range. */
 static inline Elf64_Shdr elf_section(const struct elf_reader *reader, uint32_t index) {
   Elf64_Shdr header;
-  prefetch_ahead(reader->section_headers + index * sizeof header);
   memcpy(&header, reader->section_headers + index * sizeof header, sizeof header);
   return header;
 }
 
 static inline Elf64_Sym elf_symbol(const struct elf_reader *reader, uint32_t index) {
   const uint8_t *bytes = reader->symbol_table + index * sizeof(Elf64_Sym);
-  prefetch_ahead(bytes);
   /* Field by field, so that they stay in registers. */
   return (Elf64_Sym){load32(bytes),     bytes[4],          bytes[5],
                      load16(bytes + 6), load64(bytes + 8), load64(bytes + 16)};
@@ -85,6 +75,9 @@ bool elf_find_tables(struct elf_reader *reader);
 bool elf_read_sections(struct elf_reader *reader);
 bool elf_read_symbols(struct elf_reader *reader);
 bool elf_read_relocations(struct elf_reader *reader);
+
+/* Replaces the block of an .eh_frame section by a block for each CIE and each run of FDEs. */
+bool elf_split_eh_frame(graft_graph *graph, graft_block block);
 
 /* A relocation section's content as whole Elf64_Rela records. CREL is expanded into the arena. */
 bool elf_rela_records(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *records);

@@ -2,6 +2,7 @@
  * (machine.h) says what each type becomes. */
 #include "format/elf/elf.h"
 
+#include "graph/builder.h"
 #include "graph/describe.h"
 
 #include <inttypes.h>
@@ -69,12 +70,12 @@ __attribute__((noinline)) static bool convert_rela(struct elf_reader *reader, gr
 static bool read_rela(struct elf_reader *reader, struct bytes records, graft_block index) {
   graft_graph *graph = reader->graph;
   size_t count = records.size / sizeof(Elf64_Rela);
-  if (!VECTOR_RESERVE(graph->arena, &graph->edges, count))
+  struct edge *edges = builder_edge_room(graph, count);
+  if (!edges)
     return false;
   struct block *block = &graph->blocks.items[index];
-  struct elf_rela_batch rest = {records.data,    graph->edges.items + graph->edges.count,
-                                count,           block->size,
-                                reader->symbols, reader->symbol_count};
+  struct elf_rela_batch rest = {records.data, edges,           count,
+                                block->size,  reader->symbols, reader->symbol_count};
   prefetch_ahead(rest.edges);
   while (rest.count) {
     size_t done = GRAFT_FAST_PATHS ? reader->machine->convert_plain_rela(&rest) : 0;
@@ -86,9 +87,7 @@ static bool read_rela(struct elf_reader *reader, struct bytes records, graft_blo
     rest.edges += done + 1;
     rest.count -= done + 1;
   }
-  block->first_edge = graph->edges.count;
-  block->edge_count = (uint32_t)count;
-  graph->edges.count += (uint32_t)count;
+  builder_commit_edges(graph, block, (uint32_t)count);
   return true;
 }
 
@@ -153,6 +152,7 @@ bool elf_read_relocations(struct elf_reader *reader) {
   if (!VECTOR_RESERVE(reader->graph->arena, &reader->graph->edges, edges + edges / 8 + 8))
     return false;
   VECTOR_FOR_EACH (index, &reader->relocation_sections) {
+    prefetch_ahead(reader->section_headers + *index * sizeof(Elf64_Shdr));
     Elf64_Shdr header = elf_section(reader, *index);
     graft_block block = reader->blocks[header.sh_info];
     struct bytes records;

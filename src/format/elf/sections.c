@@ -3,6 +3,7 @@
 #include "format/elf/elf.h"
 
 #include "format/size_budget.h"
+#include "graph/builder.h"
 #include "graph/describe.h"
 
 #include <inttypes.h>
@@ -17,8 +18,8 @@ enum {
 static bool claim_group(struct elf_reader *reader, const char *signature, bool *is_ours) {
   graft_graph *graph = reader->graph;
   struct name measured = name_of(signature);
-  if (!spend(&reader->signature_allowance, measured.length))
-    return elf_malformed(reader, NAMES_OUT_OF_PROPORTION);
+  if (!spend(&reader->signature_budget, measured.length))
+    return elf_malformed(reader, NAMES_OVER_BUDGET);
   uint32_t name = names_enter(&graph->names, graph->arena, measured);
   if (name == GRAFT_NONE)
     return false;
@@ -210,8 +211,11 @@ static bool add_block(struct elf_reader *reader, uint32_t index, const Elf64_Shd
   if (section == GRAFT_NONE)
     return false;
   reader->blocks[index] = graph->blocks.count;
-  prefetch_ahead(&graph->blocks.items[graph->blocks.count]);
-  graph->blocks.items[graph->blocks.count++] = (struct block){
+  struct block *block = builder_add_blocks(graph, 1);
+  if (!block)
+    return false;
+  prefetch_ahead(block);
+  *block = (struct block){
       .content = content.data,
       .input_name = name,
       .size = header->sh_size,
@@ -256,7 +260,7 @@ static bool read_unloaded_section(struct elf_reader *reader, uint32_t index,
     }
     return VECTOR_PUSH(graph->arena, &reader->relocation_sections, index);
   }
-  if (type == SHT_GROUP) /* it comes before its members, so a loser's get no blocks */
+  if (type == SHT_GROUP) /* it precedes its members, so discarded ones get no blocks */
     return choose_group(reader, header);
   if ((header->sh_flags & SHF_EXECINSTR) && !strcmp(name, ".note.GNU-stack") &&
       graph->exec_stack_object == GRAFT_NONE)
@@ -292,8 +296,8 @@ static bool tie_to_linked_sections(struct elf_reader *reader) {
 }
 
 static inline bool count_content(struct elf_reader *reader, const Elf64_Shdr *header,
-                                 uint64_t *allowance) {
-  if (header->sh_type == SHT_NOBITS || LIKELY(spend(allowance, header->sh_size)))
+                                 uint64_t *budget) {
+  if (header->sh_type == SHT_NOBITS || LIKELY(spend(budget, header->sh_size)))
     return true;
   return elf_section_bytes(reader, header, &(struct bytes){0}) &&
          elf_malformed(reader, "its sections overlap");
@@ -302,15 +306,17 @@ static inline bool count_content(struct elf_reader *reader, const Elf64_Shdr *he
 bool elf_read_sections(struct elf_reader *reader) {
   graft_graph *graph = reader->graph;
   uint64_t all_flags = 0;
-  uint64_t allowance = reader->bytes.size;
-  /* Sections that are not loaded leave room for unwind records, and the rest is for stubs. */
+  uint64_t budget = reader->bytes.size;
+  /* A block for every section, loaded or not, and an eighth more: enough for unwind records and
+   * stubs too, in most objects. */
   if (!VECTOR_RESERVE(graph->arena, &graph->blocks,
                       reader->section_count + reader->section_count / 8 + 8) ||
       !VECTOR_RESERVE(graph->arena, &reader->relocation_sections, reader->section_count / 2))
     return false;
   for (uint32_t i = 1; i < reader->section_count; i++) {
+    prefetch_ahead(reader->section_headers + i * sizeof(Elf64_Shdr));
     Elf64_Shdr header = elf_section(reader, i);
-    if (!count_content(reader, &header, &allowance))
+    if (!count_content(reader, &header, &budget))
       return false;
     if (reader->blocks[i] == ELF_DISCARDED)
       continue;

@@ -1,6 +1,7 @@
 /* ELF symbols to the graph's. */
 #include "format/elf/elf.h"
 
+#include "graph/builder.h"
 #include "graph/describe.h"
 #include "graph/renames.h"
 
@@ -40,48 +41,47 @@ static inline bool locate(struct elf_reader *reader, uint32_t index, const Elf64
 }
 
 static bool read_local(struct elf_reader *reader, uint32_t index) {
-  graft_graph *graph = reader->graph;
   Elf64_Sym raw = elf_symbol(reader, index);
   unsigned type = ELF64_ST_TYPE(raw.st_info);
-  struct symbol *symbol = &graph->symbols.items[graph->symbols.count];
-  prefetch_ahead(symbol);
-  *symbol = (struct symbol){.name = elf_string(reader->symbol_names, raw.st_name)};
-  if (UNLIKELY(!symbol->name || ELF64_ST_BIND(raw.st_info) != STB_LOCAL))
+  struct symbol symbol = {.name = elf_string(reader->symbol_names, raw.st_name)};
+  if (UNLIKELY(!symbol.name || ELF64_ST_BIND(raw.st_info) != STB_LOCAL))
     return elf_malformed(reader, "symbol %u has a bad name, or is a global among the locals",
                          index);
   if (!raw.st_name || type == STT_SECTION)
-    symbol->name = NULL;
-  if (type != STT_FILE && !locate(reader, index, &raw, symbol))
+    symbol.name = NULL;
+  if (type != STT_FILE && !locate(reader, index, &raw, &symbol))
     return false;
-  reader->symbols[index] =
-      symbol->kind == GRAFT_SYMBOL_UNDEFINED ? GRAFT_NONE : graph->symbols.count++;
-  return true;
+  bool is_linked = symbol.kind != GRAFT_SYMBOL_UNDEFINED;
+  reader->symbols[index] = is_linked ? builder_add_local(reader->graph, symbol) : GRAFT_NONE;
+  return !is_linked || reader->symbols[index] != GRAFT_NONE;
 }
 
-/* Reads locals for as long as they are plain ones in a block, and returns the first that is not. */
-static uint32_t read_usual_locals(const struct elf_reader *reader, uint32_t first) {
+/* The fast path. Reads locals for as long as they are plain ones in a block, and returns the index
+ * of the first that is not. `room` has a place for each local from `first` on. */
+static uint32_t read_plain_locals(const struct elf_reader *reader, uint32_t first,
+                                  struct symbol *room) {
   const struct elf_reader tables = *reader; /* a copy, which no store below can alias */
   uint32_t section_count = (uint32_t)min_u64(tables.section_count, SHN_LORESERVE);
-  struct symbol *symbols = tables.graph->symbols.items;
   graft_symbol next = tables.graph->symbols.count;
   uint32_t index = first;
-  for (; index < tables.first_global; index++, next++) {
+  for (; index < tables.first_global; index++, next++, room++) {
+    prefetch_ahead(tables.symbol_table + index * sizeof(Elf64_Sym));
     Elf64_Sym raw = elf_symbol(&tables, index);
-    /* A local's binding is zero, which leaves the type. */
+    /* STB_LOCAL is zero, so a local's st_info is its type. */
     if (raw.st_info > STT_SECTION || raw.st_shndx >= section_count ||
         raw.st_name >= tables.symbol_names.size || tables.blocks[raw.st_shndx] >= ELF_DISCARDED)
       break;
     const char *name = (const char *)tables.symbol_names.data + raw.st_name;
-    prefetch_ahead(&symbols[next]);
-    symbols[next] = (struct symbol){raw.st_name && raw.st_info != STT_SECTION ? name : NULL,
-                                    raw.st_value,
-                                    raw.st_size,
-                                    tables.blocks[raw.st_shndx],
-                                    flags_of_type[raw.st_info],
-                                    GRAFT_SYMBOL_DEFINED};
+    prefetch_ahead(room);
+    *room = (struct symbol){raw.st_name && raw.st_info != STT_SECTION ? name : NULL,
+                            raw.st_value,
+                            raw.st_size,
+                            tables.blocks[raw.st_shndx],
+                            flags_of_type[raw.st_info],
+                            GRAFT_SYMBOL_DEFINED};
     tables.symbols[index] = next;
   }
-  tables.graph->symbols.count = next;
+  builder_commit_locals(tables.graph, index - first);
   return index;
 }
 
@@ -99,8 +99,12 @@ static void unname_mapping_symbols(graft_graph *graph, graft_symbol first) {
 static bool read_locals(struct elf_reader *reader) {
   graft_symbol first = reader->graph->symbols.count;
   for (uint32_t i = 1; i < reader->first_global; i++) {
-    if (GRAFT_FAST_PATHS && !reader->has_thread_data)
-      i = read_usual_locals(reader, i);
+    if (GRAFT_FAST_PATHS && !reader->has_thread_data) {
+      struct symbol *room = builder_local_room(reader->graph, reader->first_global - i);
+      if (!room)
+        return false;
+      i = read_plain_locals(reader, i, room);
+    }
     if (i < reader->first_global && !read_local(reader, i))
       return false;
   }
@@ -150,16 +154,13 @@ static bool measure_name(struct elf_reader *reader, uint32_t index, struct name 
   const char *text = elf_string(reader->symbol_names, elf_symbol(reader, index).st_name);
   if (UNLIKELY(!text))
     return elf_malformed(reader, "the name of symbol %u is out of range", index);
-  size_t length = (size_t)(strchrnul(text, '@') - text);
-  if (UNLIKELY(text[length])) {
-    reader->has_versions = reader->graph->has_versions = true;
-    if (text[length + 1] == '@')
-      text = arena_string(reader->graph->arena, text, length);
-    else
-      length = strlen(text);
-  }
+  const char *version = UNLIKELY(reader->has_versions) ? strchr(text, '@') : NULL;
+  if (version)
+    reader->graph->has_versions = true;
+  if (version && version[1] == '@')
+    text = arena_string(reader->graph->arena, text, (size_t)(version - text));
   if (text)
-    *name = name_sized(text, length);
+    *name = name_of(text);
   return text != NULL;
 }
 
@@ -170,14 +171,14 @@ static void rename_references(const struct elf_reader *reader, uint32_t first, u
       names[i] = graph_rename_reference(reader->graph, names[i]);
 }
 
-/* Most globals of a large link are plain references to what is defined or needed already, and
- * change nothing. Returns the symbol if this is one. */
-static inline graft_symbol find_referent(const struct elf_reader *reader, uint32_t index,
-                                         const struct name *name) {
+/* A fast path. Most globals of a large link are plain references to a symbol that is defined or
+ * strongly needed already, and so change nothing. Returns that symbol if this is one of them. */
+static inline graft_symbol find_known_symbol(const struct elf_reader *reader, uint32_t index,
+                                             const struct name *name) {
   const graft_graph *graph = reader->graph;
   Elf64_Sym raw = elf_symbol(reader, index);
   if (raw.st_shndx != SHN_UNDEF || raw.st_info != ELF64_ST_INFO(STB_GLOBAL, STT_NOTYPE) ||
-      raw.st_other != STV_DEFAULT || graph->has_macho)
+      raw.st_other != STV_DEFAULT || graph->foreign_abis)
     return GRAFT_NONE;
   uint32_t entry = names_slot(&graph->names, *name)->entry;
   graft_symbol known = entry ? graph->names.entries.items[entry - 1].symbol : GRAFT_NONE;
@@ -186,15 +187,14 @@ static inline graft_symbol find_referent(const struct elf_reader *reader, uint32
              : GRAFT_NONE;
 }
 
-/* A new name's symbol is built where it will stay, at the end of the array. */
 static inline bool read_global(struct elf_reader *reader, uint32_t index, const struct name *name) {
   graft_graph *graph = reader->graph;
   Elf64_Sym raw = elf_symbol(reader, index);
   unsigned binding = ELF64_ST_BIND(raw.st_info);
   unsigned visibility = ELF64_ST_VISIBILITY(raw.st_other);
-  struct symbol *symbol = &graph->symbols.items[graph->symbols.count];
-  prefetch_ahead(symbol);
-  *symbol = (struct symbol){.name = name->text, .flags = GRAFT_SYMBOL_GLOBAL};
+  struct symbol *symbol = &(struct symbol){.name = name->text, .flags = GRAFT_SYMBOL_GLOBAL};
+  prefetch_ahead(graph->symbols.items + graph->symbols.count);
+  prefetch_ahead(graph->names.entries.items + graph->names.entries.count);
   if (UNLIKELY(binding != STB_GLOBAL && binding != STB_WEAK && binding != STB_GNU_UNIQUE))
     return fail_symbol(reader, symbol, "is among the globals, with a binding that is not global");
   bool is_common =
@@ -212,7 +212,7 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, const 
     symbol->flags |=
         GRAFT_SYMBOL_WEAK | (wants_one_copy(reader, index, symbol) ? SYMBOL_ONE_COPY : 0);
 
-  reader->symbols[index] = graph_enter_next_global(graph, *name, reader->object);
+  reader->symbols[index] = builder_add_global(graph, *name, symbol, reader->object);
   return reader->symbols[index] != GRAFT_NONE;
 }
 
@@ -227,6 +227,7 @@ static bool read_globals(struct elf_reader *reader) {
     struct name names[BATCH];
     uint32_t count = (uint32_t)min_u64(reader->symbol_count - first, BATCH);
     for (uint32_t i = 0; i < count; i++) {
+      prefetch_ahead(reader->symbol_table + (first + i) * sizeof(Elf64_Sym));
       if (!measure_name(reader, first + i, &names[i]))
         return false;
       names_prefetch(&reader->graph->names, names[i]);
@@ -240,7 +241,8 @@ static bool read_globals(struct elf_reader *reader) {
       *symbol = GRAFT_NONE;
       if (UNLIKELY(is_private) && is_private(reader, first + i))
         continue;
-      *symbol = find_referent(reader, first + i, &names[i]);
+      if (GRAFT_FAST_PATHS)
+        *symbol = find_known_symbol(reader, first + i, &names[i]);
       if (*symbol == GRAFT_NONE && !read_global(reader, first + i, &names[i]))
         return false;
     }
@@ -271,12 +273,13 @@ bool elf_read_symbols(struct elf_reader *reader) {
   graft_graph *graph = reader->graph;
   uint32_t count = reader->symbol_count;
   reader->symbols = arena_alloc(graph->arena, (count + (size_t)1) * sizeof(graft_symbol));
-  /* The spare symbols spare the array a move when the first stubs are added. */
+  /* Reserve some extra symbols, so that adding the first stubs does not move the array. */
   size_t globals = count - reader->first_global;
   if (!reader->symbols || !graph_reserve_symbols(graph, count + min_u64(globals / 2 + 16, 4096)) ||
       !names_reserve(&graph->names, graph->arena, globals))
     return false;
   prefetch_all(reader->symbol_names);
+  reader->has_versions = count && memchr(reader->symbol_names.data, '@', reader->symbol_names.size);
   reader->symbols[0] = GRAFT_NONE;
   return read_locals(reader) && read_globals(reader) &&
          (!reader->has_versions || alias_default_versions(reader));

@@ -1,8 +1,7 @@
 /* Mach-O's __eh_frame holds the same records as ELF's, but its pointers to functions and LSDAs have
  * no relocations: they are finished PC-relative values, good for the object's own addresses. This
- * file parses the records just far enough to make those pointers edges, and on the same walk makes
- * the blocks that eh_frame.c makes for ELF. */
-#include "format/elf/eh_frame.h"
+ * file parses the records just far enough to make those pointers edges, and hands each record
+ * to the builder in graph/unwind.h. */
 #include "base/radix_sort.h"
 #include "format/macho/reader.h"
 
@@ -28,12 +27,10 @@ struct parser {
   struct macho_reader *reader;
   struct macho_section *section;
   struct macho_section *last_target; /* the section that the last pointer led to, or NULL */
-  uint32_t record;                   /* the offset of the one being parsed */
-  struct block blank;                /* the fields that all records' blocks share */
+  struct unwind_record record;       /* the one being parsed */
   uint8_t *copy;                     /* of the content, if it had to be changed */
-  struct macho_piece bounds[2];      /* of that record's block, which stands as the only piece */
-  graft_symbol run_cie;              /* of that block if it holds FDEs, or else GRAFT_NONE */
-  VECTOR(struct cie) cies;           /* by offset */
+  struct unwind_builder builder;
+  VECTOR(struct cie) cies; /* by offset */
 
   /* The relocations that are still to become edges, as offset << 32 | index, in order. */
   const uint64_t *next_relocation, *relocations_end;
@@ -41,7 +38,7 @@ struct parser {
 
 static bool fail(struct parser *parser, const char *why) {
   return MACHO_FAIL(parser->reader, MALFORMED, "%s+0x%x: damaged unwind record: %s",
-                    parser->section->name, parser->record, why);
+                    parser->section->name, parser->record.input_offset, why);
 }
 
 /* ---- The few relocations that there are ---- */
@@ -82,7 +79,7 @@ static bool sort_out_relocations(struct parser *parser) {
   size_t count = 0;
   for (uint32_t i = 0; i < section->relocation_count; i++) {
     struct relocation_info info = macho_relocation(section, i);
-    if (info.r_type != X86_64_RELOC_SUBTRACTOR)
+    if (!(macho_type(parser->reader, info)->traits & MACHO_SUBTRACTOR))
       singles[count++] = (uint64_t)info.r_address << 32 | i;
     else if (!apply_pair(parser, i++))
       return false;
@@ -105,9 +102,17 @@ static struct relocation_info take_relocation(struct parser *parser) {
 static inline bool relocate_before(struct parser *parser, uint64_t offset) {
   while (has_relocation_before(parser, offset)) {
     struct relocation_info info = take_relocation(parser);
-    if (info.r_address < parser->record + FDE_FUNCTION_FIELD)
+    uint32_t start = parser->record.input_offset;
+    struct edge edge;
+    if (info.r_address < start + FDE_FUNCTION_FIELD)
       return fail(parser, "a relocation lies in its header");
-    if (!macho_read_relocation(parser->reader, parser->section, info))
+    if (!macho_relocation_edge(parser->reader, parser->section, info, &edge))
+      return false;
+    edge.offset -= start;
+    if (!unwind_field_fits(parser->record, edge.offset, 1U << info.r_length))
+      return macho_fail_relocation(parser->reader, parser->section, info,
+                                   "has a field that crosses the end of its block");
+    if (!unwind_add_edge(&parser->builder, edge))
       return false;
   }
   return true;
@@ -167,32 +172,17 @@ static bool read_pointer(struct parser *parser, struct cursor *cursor, uint8_t e
     return true;
   struct macho_place place;
   struct macho_target target;
-  return follow(parser, offset, encoding, &place) &&
-         (!place.section ||
-          (macho_target_at(parser->reader, place, &target) &&
-           macho_add_edge(parser->reader->graph, parser->section->first_block,
-                          offset - parser->bounds[0].start, edge_kind_of(encoding), target)));
+  if (!follow(parser, offset, encoding, &place))
+    return false;
+  if (!place.section)
+    return true;
+  return macho_target_at(parser->reader, place, &target) &&
+         unwind_add_edge(&parser->builder,
+                         (struct edge){offset - parser->record.input_offset, edge_kind_of(encoding),
+                                       target.symbol, target.addend});
 }
 
 /* ---- Records ---- */
-
-/* Adds the record's block, with no edges so far. */
-static inline struct block *add_record(struct parser *parser, const struct cursor *cursor) {
-  graft_graph *graph = parser->reader->graph;
-  struct macho_section *section = parser->section;
-  if (!VECTOR_RESERVE(graph->arena, &graph->blocks, 1))
-    return NULL;
-  parser->bounds[0].start = parser->record;
-  parser->bounds[1].start = cursor->bytes.size;
-  section->first_block = graph->blocks.count++;
-  struct block *block = &graph->blocks.items[section->first_block];
-  prefetch_ahead(block);
-  *block = parser->blank;
-  block->content = section->content + parser->record;
-  block->size = cursor->bytes.size - parser->record;
-  block->input_offset = parser->record;
-  return block;
-}
 
 static bool read_augmentation(struct parser *parser, struct cursor *cursor, char letter,
                               struct cie *cie) {
@@ -206,6 +196,8 @@ static bool read_augmentation(struct parser *parser, struct cursor *cursor, char
     cie->function_encoding = (uint8_t)cursor_unsigned(cursor, 1);
     return true;
   case 'S': /* a signal frame */
+  case 'B': /* return addresses are signed with the B key */
+  case 'G': /* the stack is tagged */
     return true;
   default:
     return fail(parser, "its augmentation is unknown");
@@ -214,10 +206,7 @@ static bool read_augmentation(struct parser *parser, struct cursor *cursor, char
 
 static bool read_cie(struct parser *parser, struct cursor *cursor) {
   graft_graph *graph = parser->reader->graph;
-  parser->run_cie = GRAFT_NONE;
-  if (!add_record(parser, cursor))
-    return false;
-  struct cie cie = {parser->record, graph_add_anonymous(graph, parser->section->first_block, 0),
+  struct cie cie = {parser->record.input_offset, unwind_add_cie(&parser->builder, parser->record),
                     ABSPTR, OMITTED};
   if (cie.symbol == GRAFT_NONE)
     return false;
@@ -247,7 +236,7 @@ static const struct cie *find_cie(const struct parser *parser, uint32_t offset) 
 
 static inline bool find_function(struct parser *parser, uint8_t encoding,
                                  struct macho_place *place) {
-  uint32_t offset = parser->record + FDE_FUNCTION_FIELD;
+  uint32_t offset = parser->record.input_offset + FDE_FUNCTION_FIELD;
   if (!has_relocation_before(parser, offset + 1))
     return follow(parser, offset, encoding, place) &&
            (place->section || fail(parser, "it points at no function"));
@@ -256,38 +245,6 @@ static inline bool find_function(struct parser *parser, uint8_t encoding,
     return fail(parser, "its function's relocation does not suit its encoding");
   return macho_check_pointer(parser->reader, parser->section, info) &&
          macho_pointer_place(parser->reader, parser->section, info, place);
-}
-
-/* Puts the FDE in the last block if it can share that, and otherwise in one of its own. */
-static inline bool add_fde(struct parser *parser, const struct cursor *cursor,
-                           const struct cie *cie, struct macho_target function) {
-  graft_graph *graph = parser->reader->graph;
-  graft_block code = graph->symbols.items[function.symbol].place;
-  unsigned kind = edge_kind_of(cie->function_encoding);
-  if (parser->run_cie == cie->symbol && parser->bounds[1].start == parser->record) {
-    graft_block index = parser->section->first_block;
-    struct block *run = &graph->blocks.items[index];
-    if (run->owner == code && run->further_fdes < UINT16_MAX) {
-      run->further_fdes++;
-      parser->bounds[1].start = cursor->bytes.size;
-      run->size = cursor->bytes.size - run->input_offset;
-      return macho_add_edge(graph, index, parser->record - run->input_offset + FDE_FUNCTION_FIELD,
-                            kind, function);
-    }
-  }
-  struct block *block = add_record(parser, cursor);
-  if (!block || !VECTOR_RESERVE(graph->arena, &graph->edges, 2))
-    return false;
-  parser->run_cie = cie->symbol;
-  block->flags = BLOCK_FDE;
-  block->owner = code;
-  block->first_edge = graph->edges.count;
-  block->edge_count = 2;
-  struct edge *edges = block_edges(graph, block);
-  edges[0] = (struct edge){FDE_FUNCTION_FIELD, kind, function.symbol, function.addend};
-  edges[1] = (struct edge){FDE_CIE_FIELD, GRAFT_EDGE_BACK_DELTA32, cie->symbol, 0};
-  graph->edges.count += 2;
-  return true;
 }
 
 static inline bool read_fde(struct parser *parser, struct cursor *cursor, uint32_t cie_offset) {
@@ -311,8 +268,10 @@ static inline bool read_fde(struct parser *parser, struct cursor *cursor, uint32
   struct macho_target function;
   if (!find_function(parser, cie->function_encoding, &place) ||
       !macho_target_at(reader, place, &function) || !macho_note_function(reader, place, length) ||
-      !VECTOR_PUSH(graph->arena, &reader->described_functions, place.address) ||
-      !add_fde(parser, cursor, cie, function))
+      !VECTOR_PUSH(graph->arena, &reader->described_functions, place.address))
+    return false;
+  struct edge start = {0, edge_kind_of(cie->function_encoding), function.symbol, function.addend};
+  if (!unwind_add_fde(&parser->builder, parser->record, cie->symbol, start))
     return false;
   /* The size of its augmentation comes first. */
   return cie->lsda_encoding == OMITTED || !cursor_uleb(cursor) ||
@@ -321,17 +280,22 @@ static inline bool read_fde(struct parser *parser, struct cursor *cursor, uint32
 
 static bool read_records(struct parser *parser) {
   const struct macho_section *section = parser->section;
-  for (uint32_t length = 0; parser->record < section->size; parser->record += 4 + length) {
-    uint32_t left = (uint32_t)section->size - parser->record;
+  const graft_graph *graph = parser->reader->graph;
+  for (uint32_t offset = 0, length; offset < section->size; offset += 4 + length) {
+    uint32_t left = (uint32_t)section->size - offset;
+    parser->record.input_offset = offset;
     if (left < 4)
       return fail(parser, "it is truncated");
-    length = load32(section->content + parser->record);
+    length = load32(section->content + offset);
     if (length > left - 4 || (length && length < 4))
       return fail(parser, "it is truncated, or in the 64-bit form");
     if (!length) /* a terminator */
       continue;
-    prefetch_ahead(section->content + parser->record);
-    uint32_t id_offset = parser->record + FDE_CIE_FIELD;
+    parser->record.bytes = section->content + offset;
+    parser->record.size = 4 + length;
+    prefetch_ahead(parser->record.bytes);
+    prefetch_ahead(graph->blocks.items + graph->blocks.count);
+    uint32_t id_offset = offset + FDE_CIE_FIELD;
     uint32_t id = load32(section->content + id_offset);
     struct cursor cursor = {{section->content, id_offset + length}, id_offset + 4, false};
     if (!(id ? read_fde(parser, &cursor, id_offset - id) : read_cie(parser, &cursor)) ||
@@ -344,19 +308,8 @@ static bool read_records(struct parser *parser) {
 
 bool macho_read_eh_frame(struct macho_reader *reader) {
   struct macho_section *section = reader->eh_frame;
-  struct parser parser = {
-      .reader = reader,
-      .section = section,
-      .run_cie = GRAFT_NONE,
-      .blank = {.input_name = section->name,
-                .section = SECTION_EH_FRAME,
-                .object = reader->object,
-                .owner = GRAFT_NONE,
-                .input_section = (uint32_t)(section - reader->sections) + 1,
-                .alignment_log2 = 2},
-  };
-  section->pieces = parser.bounds;
-  bool is_read = sort_out_relocations(&parser) && read_records(&parser);
-  section->pieces = NULL;
-  return is_read;
+  struct parser parser = {.reader = reader, .section = section};
+  unwind_start(&parser.builder, reader->graph, reader->object, section->name,
+               (uint32_t)(section - reader->sections) + 1);
+  return sort_out_relocations(&parser) && read_records(&parser);
 }

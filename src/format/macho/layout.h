@@ -8,10 +8,7 @@
 #define MH_MAGIC_64 0xfeedfacfU
 
 enum {
-  CPU_TYPE_X86_64 = 0x01000007,
-  CPU_TYPE_ARM64 = 0x0100000c,
   CPU_SUBTYPE_BITS = 0x00ffffff,
-  CPU_SUBTYPE_X86_64_ALL = 3,
 
   MH_OBJECT = 1,
   MH_EXECUTE = 2,
@@ -119,19 +116,6 @@ enum nlist_description {
   N_WEAK_DEF = 0x0080,
   N_SYMBOL_RESOLVER = 0x0100,
   N_ALT_ENTRY = 0x0200,
-};
-
-enum relocation_type {
-  X86_64_RELOC_UNSIGNED,
-  X86_64_RELOC_SIGNED,
-  X86_64_RELOC_BRANCH,
-  X86_64_RELOC_GOT_LOAD,
-  X86_64_RELOC_GOT,
-  X86_64_RELOC_SUBTRACTOR,
-  X86_64_RELOC_SIGNED_1,
-  X86_64_RELOC_SIGNED_2,
-  X86_64_RELOC_SIGNED_4,
-  X86_64_RELOC_TLV,
 };
 
 struct relocation_info {

@@ -4,15 +4,14 @@
  * - Sections have addresses, as if the object were already linked. Symbols and section-relative
  *   relocations give those addresses, and addends sit in the fields.
  * - All functions share one section. If the header says MH_SUBSECTIONS_VIA_SYMBOLS, the assembler
- *   kept a relocation for every reference that crosses a symbol, so the section may be cut there.
+ *   kept a relocation for every reference that crosses a symbol, so the section may be split there.
  *   That stands in for -ffunction-sections, and weak definitions stand in for COMDAT groups.
  * - Three sections describe others and are not copied: __thread_vars, __eh_frame and
  *   __compact_unwind. The reader turns them into what an ELF object would have given. */
 #include "format/macho/reader.h"
 #include "format/size_budget.h"
-#include "graph/arch.h"
 
-bool macho_has_magic(struct bytes bytes) {
+static bool has_magic(struct bytes bytes) {
   if (bytes.size < sizeof(uint32_t))
     return false;
   uint32_t magic = load32(bytes.data);
@@ -20,9 +19,36 @@ bool macho_has_magic(struct bytes bytes) {
   return magic == MH_MAGIC_64 || magic == MH_MAGIC || swapped == MH_MAGIC_64 || swapped == MH_MAGIC;
 }
 
+static const struct macho_machine *find_machine(uint32_t cpu_type) {
+  const struct macho_machine *const *machine = macho_machines;
+  while (*machine && (*machine)->cpu_type != cpu_type)
+    machine++;
+  return *machine;
+}
+
+static const struct arch *processor_of(struct bytes bytes) {
+  struct mach_header header;
+  const struct macho_machine *machine =
+      bytes_read(bytes, 0, &header, sizeof header) ? find_machine(header.cputype) : NULL;
+  return machine ? machine->arch : NULL;
+}
+
+static const char *processor_name(uint32_t cpu_type) {
+  for (const struct processor_name *known = processor_names; cpu_type && known->name; known++)
+    if (known->macho_cpu_type == cpu_type)
+      return known->name;
+  return "another processor";
+}
+
+static bool suggest_target(graft_graph *graph, const struct macho_machine *machine) {
+  return error_hint(&graph->error, "compile it with -target %s-apple-macos", machine->name);
+}
+
 static bool refuse_processor(struct macho_reader *reader, const char *processor) {
-  (void)MACHO_FAIL(reader, UNSUPPORTED, "is Mach-O for %s, not x86-64", processor);
-  return error_hint(&reader->graph->error, "compile it with -target x86_64-apple-macos");
+  (void)MACHO_FAIL(reader, UNSUPPORTED, "is Mach-O for %s, not ", processor);
+  for (const struct macho_machine *const *machine = macho_machines; *machine; machine++)
+    error_append(&reader->graph->error, "%s%s", (*machine)->arch->name, machine[1] ? " or " : "");
+  return suggest_target(reader->graph, macho_machines[0]);
 }
 
 static bool refuse_file_type(struct macho_reader *reader, uint32_t type) {
@@ -39,13 +65,18 @@ static bool read_header(struct macho_reader *reader, struct mach_header *header)
     return refuse_processor(reader, "a 32-bit or big-endian processor");
   if (!bytes_read(reader->bytes, 0, header, sizeof *header))
     return MACHO_FAIL(reader, MALFORMED, "the Mach-O header is truncated");
-  if (header->cputype != CPU_TYPE_X86_64)
-    return refuse_processor(reader,
-                            header->cputype == CPU_TYPE_ARM64 ? "arm64" : "another processor");
+  const struct macho_machine *machine = reader->machine = find_machine(header->cputype);
+  if (!machine)
+    return refuse_processor(reader, processor_name(header->cputype));
+  if (machine->refused_subtype.refusal &&
+      machine->refused_subtype.number == (header->cpusubtype & CPU_SUBTYPE_BITS)) {
+    (void)MACHO_FAIL(reader, UNSUPPORTED, "%s", machine->refused_subtype.refusal);
+    return suggest_target(reader->graph, machine);
+  }
   if (header->filetype != MH_OBJECT)
     return refuse_file_type(reader, header->filetype);
   reader->has_subsections = header->flags & MH_SUBSECTIONS_VIA_SYMBOLS;
-  return arch_select(reader->graph, &arch_x86_64, reader->object);
+  return arch_select(reader->graph, machine->arch, reader->object);
 }
 
 static bool read_segment(struct macho_reader *reader, struct bytes command) {
@@ -62,13 +93,13 @@ static bool read_segment(struct macho_reader *reader, struct bytes command) {
   reader->sections = arena_alloc(reader->graph->arena, segment.nsects * sizeof *reader->sections);
   if (!reader->sections)
     return false;
-  uint64_t allowance = reader->bytes.size;
+  uint64_t budget = reader->bytes.size;
   for (uint32_t i = 0; i < segment.nsects; i++) {
     memcpy(&header, command.data + sizeof segment + i * sizeof header, sizeof header);
     if (!macho_read_section(reader, &header))
       return false;
     uint64_t content = reader->sections[i].content ? header.size : 0;
-    if (!spend(&allowance, content + header.nreloc * sizeof(struct relocation_info)))
+    if (!spend(&budget, content + header.nreloc * sizeof(struct relocation_info)))
       return MACHO_FAIL(reader, MALFORMED, "its sections overlap");
   }
   return true;
@@ -89,7 +120,7 @@ static bool read_symtab(struct macho_reader *reader, struct bytes command) {
     reader->strings.size--;
   struct named_records records = {nlists.data, symtab.nsyms, sizeof(struct nlist), reader->strings};
   return names_fit_size_budget(records, reader->bytes.size) ||
-         MACHO_FAIL(reader, MALFORMED, NAMES_OUT_OF_PROPORTION);
+         MACHO_FAIL(reader, MALFORMED, NAMES_OVER_BUDGET);
 }
 
 static bool read_command(struct macho_reader *reader, uint32_t type, struct bytes command) {
@@ -165,19 +196,34 @@ static bool read_all_relocations(struct macho_reader *reader) {
   return true;
 }
 
-bool macho_read(graft_graph *graph, graft_object object) {
+static bool read_object(graft_graph *graph, graft_object object) {
   struct macho_reader reader = {
       .graph = graph,
       .object = object,
       .bytes = graph->objects.items[object].bytes,
-      .is_darwin = graph->objects.items[object].wants_darwin_abi,
+      .abi = graph->objects.items[object].has_host_abi ? ABI_HOST : ABI_DARWIN,
   };
   struct mach_header header = {0};
   graph->objects.items[object].format = FORMAT_MACHO;
-  graph->has_macho = true;
+  graph->objects.items[object].abi = reader.abi;
+  if (reader.abi != ABI_HOST)
+    graph->foreign_abis |= 1U << reader.abi;
   return read_header(&reader, &header) && read_commands(&reader, &header) &&
          reserve_room(&reader) && macho_read_symbols(&reader) && read_all_relocations(&reader) &&
          (!reader.eh_frame || macho_read_eh_frame(&reader)) &&
          (!reader.compact_unwind || macho_read_compact_unwind(&reader)) &&
          macho_join_functions(&reader);
 }
+
+const struct object_format format_macho = {
+    .has_magic = has_magic,
+    .read = read_object,
+    .processor_of = processor_of,
+    .global_name = macho_global_name,
+    .is_universal = macho_is_universal,
+    .select_slice = macho_narrow_to_slice,
+    .abi = ABI_DARWIN,
+    .abi_hint = "Mach-O for macOS gets only the part of libc that graft translates; if it was "
+                "compiled against this system's headers, link it with --abi=host "
+                "(GRAFT_INPUT_HOST_ABI)",
+};

@@ -42,7 +42,7 @@ graft_symbol macho_add_external(struct macho_reader *reader, struct symbol symbo
     const char *section = start ? start : after_prefix(name, "section$end$");
     if (section && strchr(section, '$'))
       return add_boundary(reader, name, section, !start);
-    if (!reader->is_darwin && is_spelled_out_by_glibc(name))
+    if (reader->abi == ABI_HOST && is_spelled_out_by_glibc(name))
       return graph_add_global(reader->graph, symbol, reader->object);
   }
   symbol.name = macho_global_name(reader->graph->arena, name);

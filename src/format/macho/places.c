@@ -4,7 +4,9 @@
 
 bool macho_add_blocks(struct macho_reader *reader, struct macho_section *section) {
   graft_graph *graph = reader->graph;
-  if (!VECTOR_RESERVE(graph->arena, &graph->blocks, section->piece_count))
+  section->first_block = graph->blocks.count;
+  struct block *block = builder_add_blocks(graph, section->piece_count);
+  if (!block)
     return false;
   const struct block whole = {
       .content = section->content,
@@ -17,9 +19,6 @@ bool macho_add_blocks(struct macho_reader *reader, struct macho_section *section
       .alignment_log2 = section->alignment_log2,
       .flags = section->block_flags | (section->piece_count > 1 ? BLOCK_KEEPS_PHASE : 0),
   };
-  section->first_block = graph->blocks.count;
-  graph->blocks.count += section->piece_count;
-  struct block *block = &graph->blocks.items[section->first_block];
   const struct macho_piece *end = section->pieces + section->piece_count;
   for (const struct macho_piece *piece = section->pieces; piece < end; piece++, block++) {
     prefetch_ahead(block);
@@ -59,10 +58,10 @@ static bool keep_alive(graft_graph *graph, graft_block from, graft_block to) {
 
 bool macho_join_functions(struct macho_reader *reader) {
   graft_graph *graph = reader->graph;
-  if (!radix_sort(graph->arena, reader->cut_functions.items, reader->cut_functions.count, 32))
+  if (!radix_sort(graph->arena, reader->split_functions.items, reader->split_functions.count, 32))
     return false;
   graft_block block = 0; /* never goes back, though records may overlap */
-  VECTOR_FOR_EACH (function, &reader->cut_functions)
+  VECTOR_FOR_EACH (function, &reader->split_functions)
     for (block = (graft_block)max_u64(block, *function >> 32); block < (uint32_t)*function; block++)
       if (!keep_alive(graph, block, block + 1) || !keep_alive(graph, block + 1, block))
         return false;

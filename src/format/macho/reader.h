@@ -2,8 +2,9 @@
 #ifndef GRAFT_FORMAT_MACHO_READER_H
 #define GRAFT_FORMAT_MACHO_READER_H
 
+#include "format/format.h"
 #include "format/macho/layout.h"
-#include "format/macho/macho.h"
+#include "format/macho/machine.h"
 #include "graph/describe.h"
 
 enum macho_role {
@@ -14,7 +15,7 @@ enum macho_role {
   MACHO_COMPACT_UNWIND,
 };
 
-/* One of the blocks that a section was cut into. */
+/* One of the blocks that a section was split into. */
 struct macho_piece {
   uint64_t start;      /* its offset in the section */
   graft_symbol anchor; /* a local symbol at its start, or GRAFT_NONE so far */
@@ -45,7 +46,8 @@ struct macho_reader {
   graft_graph *graph;
   graft_object object;
   struct bytes bytes;
-  bool is_darwin;
+  const struct macho_machine *machine;
+  uint8_t abi;
   bool has_subsections;
 
   struct macho_section *sections;
@@ -59,7 +61,7 @@ struct macho_reader {
   uint32_t first_mangled; /* no nlist before this one has a C++ name */
 
   VECTOR(uint64_t) described_functions; /* the addresses at which the object's own FDEs start */
-  VECTOR(uint64_t) cut_functions;       /* those of several blocks, as first << 32 | last */
+  VECTOR(uint64_t) split_functions;     /* those of several blocks, as first << 32 | last */
 };
 
 /* An address in the object, and the section that it belongs to but need not lie in. */
@@ -90,33 +92,48 @@ static inline struct relocation_info macho_relocation(const struct macho_section
   return info;
 }
 
+static inline const struct macho_relocation_type *macho_type(const struct macho_reader *reader,
+                                                             struct relocation_info info) {
+  return &reader->machine->types[info.r_type];
+}
+
 /* NULL if there is no section of that number. */
 static inline struct macho_section *macho_section(const struct macho_reader *reader,
                                                   uint32_t number) {
   return number - 1 < reader->section_count ? &reader->sections[number - 1] : NULL;
 }
 
-/* ---- macho_sections.c ---- */
+/* ---- universal.c; struct object_format describes these ---- */
+
+bool macho_is_universal(struct bytes bytes);
+bool macho_narrow_to_slice(graft_graph *graph, const char *name, const struct arch *arch,
+                           struct bytes *bytes);
+
+/* ---- sections.c ---- */
 
 bool macho_read_section(struct macho_reader *reader, const struct section_header *header);
 
 /* Where the section called "SEGMENT,section" goes, if it holds no code. `name` is borrowed. */
 graft_section macho_output_section(graft_graph *graph, const char *name);
 
-/* ---- macho_symbols.c ---- */
+/* ---- symbols.c ---- */
 
-/* Cuts the linked sections into blocks, and enters the symbols. */
+/* Splits the linked sections into blocks, and enters the symbols. */
 bool macho_read_symbols(struct macho_reader *reader);
 
 /* The name as the file spells it, for messages. */
 const char *macho_nlist_name(const struct macho_reader *reader, uint32_t index);
 
-/* ---- macho_names.c ---- */
+/* ---- names.c ---- */
+
+/* The graph's name for a Mach-O global: its C name or, if it has no leading underscore and so no C
+ * name, one that no C name can equal. NULL on failure. */
+const char *macho_global_name(struct arena *arena, const char *name);
 
 /* Enters an undefined symbol, whose name is as the file spells it. */
 graft_symbol macho_add_external(struct macho_reader *reader, struct symbol symbol);
 
-/* ---- macho_places.c ---- */
+/* ---- places.c ---- */
 
 /* Adds a block for each of the section's pieces. */
 bool macho_add_blocks(struct macho_reader *reader, struct macho_section *section);
@@ -125,7 +142,7 @@ uint32_t macho_search_pieces(const struct macho_section *section, uint64_t offse
 
 /* The last piece that starts at or before `offset`. */
 static inline uint32_t macho_find_piece(struct macho_section *section, uint64_t offset) {
-  /* Tables mostly run in order of address, so try the last answer and the piece after it. */
+  /* Tables mostly run in order of address, so try the last result and the piece after it. */
   const struct macho_piece *near = section->pieces + section->last_piece;
   if (UNLIKELY(offset < near[0].start))
     section->last_piece = macho_search_pieces(section, offset);
@@ -139,48 +156,26 @@ static inline uint32_t macho_find_piece(struct macho_section *section, uint64_t 
  * after the section is measured from its first or last block. */
 static inline bool macho_target_at(struct macho_reader *reader, struct macho_place place,
                                    struct macho_target *target) {
-  graft_graph *graph = reader->graph;
   struct macho_section *section = place.section;
   uint64_t offset = place.address - section->address;
   uint32_t index = (int64_t)offset < 0 ? 0 : macho_find_piece(section, offset);
   struct macho_piece *piece = &section->pieces[index];
   if (piece->anchor == GRAFT_NONE) {
-    if (UNLIKELY(graph->symbols.count >= min_u64(graph->symbols.capacity, MAX_SYMBOLS)) &&
-        !graph_reserve_symbols(graph, 1))
+    piece->anchor = builder_add_local(
+        reader->graph, (struct symbol){.kind = GRAFT_SYMBOL_DEFINED,
+                                       .place = section->first_block + index,
+                                       .flags = section->symbol_flags & GRAFT_SYMBOL_THREAD_LOCAL});
+    if (UNLIKELY(piece->anchor == GRAFT_NONE))
       return false;
-    piece->anchor = graph->symbols.count++;
-    graph->symbols.items[piece->anchor] = (struct symbol){
-        .kind = GRAFT_SYMBOL_DEFINED,
-        .place = section->first_block + index,
-        .flags = section->symbol_flags & GRAFT_SYMBOL_THREAD_LOCAL,
-    };
   }
   *target = (struct macho_target){piece->anchor, (int64_t)(offset - piece->start)};
-  return true;
-}
-
-/* Whether the block's run of edges can grow where it is, at the end of the array. */
-static inline bool macho_edges_are_last(const graft_graph *graph, const struct block *block) {
-  return block->edge_count == 0 || (block->first_edge + block->edge_count == graph->edges.count &&
-                                    !(block->flags & BLOCK_HAS_EDGE_ROOM));
-}
-
-/* graph_add_edge, with its usual case inline. */
-static inline bool macho_add_edge(graft_graph *graph, graft_block index, uint32_t offset,
-                                  unsigned kind, struct macho_target target) {
-  struct edge edge = {offset, kind, target.symbol, target.addend};
-  struct block *block = &graph->blocks.items[index];
-  if (UNLIKELY(!macho_edges_are_last(graph, block) || graph->edges.count == graph->edges.capacity))
-    return graph_add_edge(graph, index, edge);
-  block->first_edge = graph->edges.count - block->edge_count++;
-  graph->edges.items[graph->edges.count++] = edge;
   return true;
 }
 
 /* The linked section with content at that address, or NULL. */
 struct macho_section *macho_section_at(const struct macho_reader *reader, uint64_t address);
 
-/* Notes the code that an unwind record covers, in case a symbol inside it has cut it up. */
+/* Notes the code that an unwind record covers, in case a symbol inside it has split it. */
 static inline bool macho_note_function(struct macho_reader *reader, struct macho_place start,
                                        uint32_t length) {
   struct macho_section *section = start.section;
@@ -189,7 +184,7 @@ static inline bool macho_note_function(struct macho_reader *reader, struct macho
   if (LIKELY(offset + length <= section->pieces[first + 1].start))
     return true;
   uint32_t last = macho_search_pieces(section, offset + length - 1);
-  return VECTOR_PUSH(reader->graph->arena, &reader->cut_functions,
+  return VECTOR_PUSH(reader->graph->arena, &reader->split_functions,
                      (uint64_t)(section->first_block + first) << 32 |
                          (section->first_block + last));
 }
@@ -197,18 +192,20 @@ static inline bool macho_note_function(struct macho_reader *reader, struct macho
 /* Makes the blocks of each such function live and die together, as their one record requires. */
 bool macho_join_functions(struct macho_reader *reader);
 
-/* ---- macho_relocation_table.c ---- */
+/* ---- relocation_table.c ---- */
 
 bool macho_read_relocations(struct macho_reader *reader, struct macho_section *section);
 
-/* ---- macho_relocations.c ---- */
+/* ---- relocations.c ---- */
 
-/* Adds the edges for the SUBTRACTOR at `index` and the relocation after it. */
-bool macho_read_pair(struct macho_reader *reader, struct macho_section *section, uint32_t index);
-
-/* Adds the edge for one relocation that is not part of a pair, to the piece that it lies in. */
+/* Adds the edges for the relocation at `index`, and for the next if the two are a pair. */
 bool macho_read_relocation(struct macho_reader *reader, struct macho_section *section,
-                           struct relocation_info info);
+                           uint32_t index);
+
+/* The edge for a relocation that is not part of a pair. Its offset counts from the section's start.
+ */
+bool macho_relocation_edge(struct macho_reader *reader, const struct macho_section *section,
+                           struct relocation_info info, struct edge *edge);
 
 /* Checks the relocation's type, form and indices, and that its field lies in the section. */
 bool macho_check_relocation(struct macho_reader *reader, const struct macho_section *section,
@@ -237,7 +234,7 @@ bool macho_pointer_target(struct macho_reader *reader, const struct macho_sectio
 bool macho_pointer_place(struct macho_reader *reader, const struct macho_section *section,
                          struct relocation_info info, struct macho_place *place);
 
-/* ---- macho_eh_frame.c and macho_compact_unwind.c, in this order ---- */
+/* ---- eh_frame.c and compact_unwind.c, in this order ---- */
 
 bool macho_read_eh_frame(struct macho_reader *reader);
 bool macho_read_compact_unwind(struct macho_reader *reader);

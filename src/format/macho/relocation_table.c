@@ -1,58 +1,51 @@
 /* Walking a section's relocations, which is where reading Mach-O spends its time.
  *
  * Assemblers write the table backwards, so reading it from its end fills one block at a time, and
- * nearly every entry has one of a few forms. A tight loop takes those. At anything else, damage
- * included, it stops and leaves that one entry to macho_relocations.c, which knows every rule. */
+ * nearly every entry has one of a few forms. A fast path takes those. At anything else, damage
+ * included, it stops and leaves that one entry to relocations.c, which knows every rule. */
 #include "format/macho/reader.h"
 
-/* A relocation_info as one word. Its last byte is its form. */
+/* A relocation_info as one word. */
 enum {
   NUMBER_SHIFT = 32,
   NUMBER_BITS = 0xffffff,
-  FORM_SHIFT = 56,
-  FORM_EXTERN = 1 << 3,
+  LAST_BYTE_SHIFT = 56,
+  IS_EXTERN = MACHO_LAST_BYTE(0, 0, 0, 1),
+  POINTER64 = MACHO_LAST_BYTE(MACHO_RELOC_UNSIGNED, 0, 3, 0),
 };
 
-#define FORM(type, pcrel, length) ((type) << 4 | (length) << 1 | (pcrel))
-#define POINTER_FORM FORM(X86_64_RELOC_UNSIGNED, 0, 3)
-
-/* The edge kind of each common form with a 32-bit PC-relative field, or zero. */
-static const uint8_t relative_kinds[256] = {
-    [FORM(X86_64_RELOC_SIGNED, 1, 2)] = GRAFT_EDGE_DELTA32,
-    [FORM(X86_64_RELOC_SIGNED, 1, 2) | FORM_EXTERN] = GRAFT_EDGE_DELTA32,
-    [FORM(X86_64_RELOC_BRANCH, 1, 2) | FORM_EXTERN] = GRAFT_X86_BRANCH32,
-    [FORM(X86_64_RELOC_GOT_LOAD, 1, 2) | FORM_EXTERN] = GRAFT_X86_GOT_LOAD32,
-};
-
-static bool ends_pair(const struct macho_section *section, uint32_t index) {
-  return index > 0 && macho_relocation(section, index - 1).r_type == X86_64_RELOC_SUBTRACTOR &&
-         macho_relocation(section, index).r_type == X86_64_RELOC_UNSIGNED;
+/* Whether the relocation completes the one before it, which is a SUBTRACTOR or an ADDEND. */
+static inline bool ends_pair(const struct macho_reader *reader, const struct macho_section *section,
+                             uint32_t index) {
+  return index > 0 && macho_type(reader, macho_relocation(section, index - 1))->traits &
+                          (MACHO_SUBTRACTOR | MACHO_ADDEND);
 }
 
-/* Fills in the edge's kind, target and addend. False if the relocation is not common. */
-static inline bool decode(const struct macho_reader *reader, const struct macho_section *section,
-                          uint32_t index, uint64_t word, const struct block *block,
-                          struct edge *edge) {
-  unsigned form = word >> FORM_SHIFT;
+/* Fills in the edge. False if the relocation is not a common one in this block. */
+static inline bool decode_common(const struct macho_reader *reader,
+                                 const struct macho_section *section, uint32_t index,
+                                 const struct block *block, struct edge *edge) {
+  uint64_t word = load64(section->relocations + index * sizeof word);
+  unsigned form = word >> LAST_BYTE_SHIFT;
   uint32_t number = word >> NUMBER_SHIFT & NUMBER_BITS;
   uint64_t offset = (uint32_t)((uint32_t)word - block->input_offset);
-  unsigned kind = relative_kinds[form];
+  unsigned kind = reader->machine->common_kinds[form];
   uint64_t addend;
   if (kind) {
     if (offset + 4 > block->size)
       return false;
     addend = (uint64_t)(int32_t)load32(block->content + offset) +
-             (form & FORM_EXTERN ? (uint64_t)-4 : section->address + (uint32_t)word);
+             (form & IS_EXTERN ? (uint64_t)-4 : section->address + (uint32_t)word);
   } else {
-    if ((form & ~FORM_EXTERN) != POINTER_FORM || offset + 8 > block->size ||
-        ends_pair(section, index))
+    if ((form & ~IS_EXTERN) != POINTER64 || offset + 8 > block->size ||
+        ends_pair(reader, section, index))
       return false;
     kind = GRAFT_EDGE_POINTER64;
     addend = load64(block->content + offset);
   }
 
   graft_symbol target;
-  if (form & FORM_EXTERN) {
+  if (form & IS_EXTERN) {
     target = number < reader->nlist_count ? reader->symbols[number] : GRAFT_NONE;
   } else {
     const struct macho_section *home = macho_section(reader, number);
@@ -65,46 +58,40 @@ static inline bool decode(const struct macho_reader *reader, const struct macho_
   return target != GRAFT_NONE;
 }
 
-/* Reads down from relocation `left` - 1 while they are common and in this block, whose edges are
- * the last so far. Returns how many are left. */
-__attribute__((always_inline)) static inline uint32_t
-read_common_run(const struct macho_reader *reader, const struct macho_section *section,
-                struct block *block, uint32_t left) {
+/* The fast path. Reads down from relocation *left - 1 for as long as decode_common succeeds. */
+static inline bool read_common_run(const struct macho_reader *reader,
+                                   const struct macho_section *section, struct block *block,
+                                   uint32_t *left) {
   graft_graph *graph = reader->graph;
-  struct edge *restrict first = graph->edges.items + graph->edges.count;
-  struct edge *edge = first;
-  while (left > 0 &&
-         decode(reader, section, left - 1,
-                load64(section->relocations + (left - 1) * sizeof(uint64_t)), block, edge))
-    left--, edge++;
-  block->first_edge = graph->edges.count - block->edge_count;
-  block->edge_count += (uint32_t)(edge - first);
-  graph->edges.count += (uint32_t)(edge - first);
-  return left;
+  if (!builder_edges_are_last(graph, block))
+    return true;
+  uint32_t index = *left;
+  struct edge *restrict edge = builder_edge_room(graph, index);
+  if (!edge)
+    return false;
+  while (index > 0 && decode_common(reader, section, index - 1, block, edge))
+    index--, edge++;
+  builder_commit_edges(graph, block, *left - index);
+  *left = index;
+  return true;
 }
 
 bool macho_read_relocations(struct macho_reader *reader, struct macho_section *section) {
-  graft_graph *graph = reader->graph;
-  const struct macho_piece *pieces = section->pieces;
-  uint32_t piece = 0; /* only moves on, so a table in any other order costs no more searching */
-  for (uint32_t left = section->relocation_count, before; left > 0;) {
-    for (uint32_t address = macho_relocation(section, left - 1).r_address;
-         address >= pieces[piece + 1].start;)
-      piece++;
-    struct block *block = &graph->blocks.items[section->first_block + piece];
-    if (!VECTOR_RESERVE(graph->arena, &graph->edges, left))
-      return false;
-    before = left;
-    if (macho_edges_are_last(graph, block))
-      left = read_common_run(reader, section, block, left);
-    if (left != before)
-      continue;
-
-    left -= ends_pair(section, left - 1) ? 2 : 1;
-    struct relocation_info info = macho_relocation(section, left);
-    section->last_piece = piece;
-    if (!(info.r_type == X86_64_RELOC_SUBTRACTOR ? macho_read_pair(reader, section, left)
-                                                 : macho_read_relocation(reader, section, info)))
+  uint32_t piece = 0; /* never goes back, so a table in another order costs no extra searching */
+  for (uint32_t left = section->relocation_count; left > 0;) {
+    if (GRAFT_FAST_PATHS) {
+      uint32_t before = left;
+      while (macho_relocation(section, left - 1).r_address >= section->pieces[piece + 1].start)
+        piece++;
+      struct block *block = &reader->graph->blocks.items[section->first_block + piece];
+      if (!read_common_run(reader, section, block, &left))
+        return false;
+      if (left != before)
+        continue;
+      section->last_piece = piece;
+    }
+    left -= ends_pair(reader, section, left - 1) ? 2 : 1;
+    if (!macho_read_relocation(reader, section, left))
       return false;
   }
   return true;

@@ -6,32 +6,11 @@
  *   absolute      added to the symbol            the target's address in the object
  *   PC-relative   added to the symbol            that address, less the end of the field
  *
- * SIGNED_1, 2 and 4 say that so many bytes of the instruction follow the field. The addend allows
- * for them already; they matter only for telling which block a section-relative target is in.
+ * An instruction with no room for an addend has none, or gets one from an ADDEND just before its
+ * relocation. The processor's table (machine.h) says which types are which.
  *
  * `a - b` is a SUBTRACTOR that names b, and then an UNSIGNED for the same field that names a. */
 #include "format/macho/reader.h"
-
-/* A relocation's r_pcrel, r_length and r_extern, as one bit in a set. */
-#define FORM(pcrel, length, is_extern) (1U << ((pcrel) | (length) << 1 | (is_extern) << 3))
-#define ANY_TARGET(pcrel, length) (FORM(pcrel, length, 0) | FORM(pcrel, length, 1))
-
-static const struct relocation_rule {
-  const char *name;
-  uint16_t forms; /* those that are allowed */
-  uint8_t bytes_after;
-} rules[16] = {
-    [X86_64_RELOC_UNSIGNED] = {"X86_64_RELOC_UNSIGNED", ANY_TARGET(0, 2) | ANY_TARGET(0, 3), 0},
-    [X86_64_RELOC_SUBTRACTOR] = {"X86_64_RELOC_SUBTRACTOR", ANY_TARGET(0, 2) | ANY_TARGET(0, 3), 0},
-    [X86_64_RELOC_SIGNED] = {"X86_64_RELOC_SIGNED", ANY_TARGET(1, 2), 0},
-    [X86_64_RELOC_SIGNED_1] = {"X86_64_RELOC_SIGNED_1", ANY_TARGET(1, 2), 1},
-    [X86_64_RELOC_SIGNED_2] = {"X86_64_RELOC_SIGNED_2", ANY_TARGET(1, 2), 2},
-    [X86_64_RELOC_SIGNED_4] = {"X86_64_RELOC_SIGNED_4", ANY_TARGET(1, 2), 4},
-    [X86_64_RELOC_BRANCH] = {"X86_64_RELOC_BRANCH", ANY_TARGET(1, 0) | ANY_TARGET(1, 2), 0},
-    [X86_64_RELOC_GOT_LOAD] = {"X86_64_RELOC_GOT_LOAD", FORM(1, 2, 1), 0},
-    [X86_64_RELOC_GOT] = {"X86_64_RELOC_GOT", FORM(1, 2, 1), 0},
-    [X86_64_RELOC_TLV] = {"X86_64_RELOC_TLV", FORM(1, 2, 1), 0},
-};
 
 static unsigned width_of(struct relocation_info info) {
   return 1U << info.r_length;
@@ -44,11 +23,13 @@ static int64_t plus(int64_t addend, uint64_t amount) {
 
 bool macho_fail_relocation(struct macho_reader *reader, const struct macho_section *section,
                            struct relocation_info info, const char *problem) {
-  const char *name = rules[info.r_type].name;
-  (void)MACHO_FAIL(reader, MALFORMED,
-                   "%s+0x%x: %s %s (r_type=%u r_pcrel=%u r_length=%u r_extern=%u r_symbolnum=%u",
-                   section->name, info.r_address, name ? name : "a relocation", problem,
-                   info.r_type, info.r_pcrel, info.r_length, info.r_extern, info.r_symbolnum);
+  const char *name = macho_type(reader, info)->name;
+  bool is_refused = macho_type(reader, info)->refusal;
+  graph_fail_in(reader->graph, is_refused ? GRAFT_ERROR_UNSUPPORTED : GRAFT_ERROR_MALFORMED,
+                reader->object,
+                "%s+0x%x: %s %s (r_type=%u r_pcrel=%u r_length=%u r_extern=%u r_symbolnum=%u",
+                section->name, info.r_address, name ? name : "a relocation", problem, info.r_type,
+                info.r_pcrel, info.r_length, info.r_extern, info.r_symbolnum);
   if (info.r_extern && info.r_symbolnum < reader->nlist_count)
     error_append(&reader->graph->error, " '%s'", macho_nlist_name(reader, info.r_symbolnum));
   return error_append(&reader->graph->error, ")");
@@ -58,9 +39,12 @@ bool macho_fail_relocation(struct macho_reader *reader, const struct macho_secti
 static inline const char *problem_with(const struct macho_reader *reader,
                                        const struct macho_section *section,
                                        struct relocation_info info) {
-  const struct relocation_rule *rule = &rules[info.r_type];
-  if (UNLIKELY(!(rule->forms & FORM(info.r_pcrel, info.r_length, info.r_extern))))
-    return rule->name ? "cannot have this form" : "has an unknown type";
+  const struct macho_relocation_type *type = macho_type(reader, info);
+  if (UNLIKELY(!(type->forms & MACHO_FORM(info.r_pcrel, info.r_length, info.r_extern)))) {
+    if (type->refusal)
+      return type->refusal;
+    return type->name ? "cannot have this form" : "has an unknown type";
+  }
   if (UNLIKELY((uint64_t)info.r_address + width_of(info) > section->size))
     return "lies outside its section";
   if (info.r_extern)
@@ -76,7 +60,7 @@ bool macho_check_relocation(struct macho_reader *reader, const struct macho_sect
 
 bool macho_check_pointer(struct macho_reader *reader, const struct macho_section *section,
                          struct relocation_info info) {
-  if (info.r_type != X86_64_RELOC_UNSIGNED || info.r_length != 3)
+  if (info.r_type != MACHO_RELOC_UNSIGNED || info.r_length != 3)
     return macho_fail_relocation(reader, section, info, "is not a 64-bit pointer");
   return macho_check_relocation(reader, section, info);
 }
@@ -88,12 +72,14 @@ bool macho_check_pair(struct macho_reader *reader, const struct macho_section *s
     return false;
   if (index + 1 < section->relocation_count) {
     struct relocation_info second = macho_relocation(section, index + 1);
-    if (second.r_type == X86_64_RELOC_UNSIGNED && second.r_address == first.r_address &&
+    if (second.r_type == MACHO_RELOC_UNSIGNED && second.r_address == first.r_address &&
         second.r_length == first.r_length)
       return macho_check_relocation(reader, section, second);
   }
-  return macho_fail_relocation(reader, section, first,
-                               "is not followed by an X86_64_RELOC_UNSIGNED for the same field");
+  const char *problem =
+      arena_format(reader->graph->arena, "is not followed by an %s for the same field",
+                   reader->machine->types[MACHO_RELOC_UNSIGNED].name);
+  return problem && macho_fail_relocation(reader, section, first, problem);
 }
 
 int64_t macho_field(const uint8_t *content, struct relocation_info info) {
@@ -160,21 +146,10 @@ static inline bool find_site(struct macho_reader *reader, struct macho_section *
                                "has a field that crosses the end of its block");
 }
 
-static inline unsigned edge_kind_of(struct relocation_info info) {
-  switch (info.r_type) {
-  case X86_64_RELOC_UNSIGNED:
-    return info.r_length == 3 ? GRAFT_EDGE_POINTER64 : GRAFT_EDGE_POINTER32;
-  case X86_64_RELOC_BRANCH:
-    return info.r_length == 2 ? GRAFT_X86_BRANCH32 : GRAFT_EDGE_DELTA8;
-  case X86_64_RELOC_GOT_LOAD:
-    return GRAFT_X86_GOT_LOAD32;
-  case X86_64_RELOC_GOT:
-    return GRAFT_X86_GOT_DELTA32;
-  case X86_64_RELOC_TLV:
-    return GRAFT_X86_TLV_LOAD32;
-  default:
-    return GRAFT_EDGE_DELTA32;
-  }
+static bool add_edge(graft_graph *graph, struct site site, unsigned kind,
+                     struct macho_target target) {
+  return graph_add_edge(graph, site.block,
+                        (struct edge){site.offset, kind, target.symbol, target.addend});
 }
 
 /* Nothing in the symbol table says that an external is a thread-local: only its uses do. */
@@ -183,28 +158,72 @@ static void note_thread_local_use(struct symbol *symbol) {
     symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
 }
 
-bool macho_read_relocation(struct macho_reader *reader, struct macho_section *section,
-                           struct relocation_info info) {
-  struct site site;
-  struct macho_target target;
+bool macho_relocation_edge(struct macho_reader *reader, const struct macho_section *section,
+                           struct relocation_info info, struct edge *edge) {
+  const struct macho_relocation_type *type = macho_type(reader, info);
   const char *problem = problem_with(reader, section, info);
-  if (UNLIKELY(problem))
-    return macho_fail_relocation(reader, section, info, problem);
-  if (!find_site(reader, section, info, &site))
-    return false;
-
-  int64_t value = macho_field(section->content, info);
-  uint64_t to_next_instruction = info.r_pcrel ? width_of(info) : 0;
-  if (info.r_pcrel && !info.r_extern) {
-    to_next_instruction += rules[info.r_type].bytes_after;
-    value = plus(value, section->address + info.r_address + to_next_instruction);
+  unsigned kind = type->kinds[info.r_length];
+  if (!problem && !kind)
+    problem = "cannot stand alone";
+  int64_t value = problem ? 0 : macho_field(section->content, info);
+  uint64_t to_next_instruction = 0;
+  if (type->traits & MACHO_NO_FIELD_ADDEND) {
+    if (!problem && info.r_length == 2 && reader->machine->check_instruction)
+      problem = reader->machine->check_instruction(info.r_type, (uint32_t)value, &kind);
+    value = 0;
+  } else if (info.r_pcrel) {
+    to_next_instruction = width_of(info);
+    if (!info.r_extern) {
+      to_next_instruction += type->bytes_after;
+      value = plus(value, section->address + info.r_address + to_next_instruction);
+    }
   }
+  if (UNLIKELY(problem)) {
+    macho_fail_relocation(reader, section, info, problem);
+    return false;
+  }
+
+  struct macho_target target;
   if (!find_target(reader, section, info, value, &target))
     return false;
-  if (info.r_type == X86_64_RELOC_TLV)
+  if (type->traits & MACHO_THREAD_LOCAL)
     note_thread_local_use(&reader->graph->symbols.items[target.symbol]);
-  target.addend = plus(target.addend, -to_next_instruction);
-  return macho_add_edge(reader->graph, site.block, site.offset, edge_kind_of(info), target);
+  *edge =
+      (struct edge){info.r_address, kind, target.symbol, plus(target.addend, -to_next_instruction)};
+  return true;
+}
+
+static bool read_single(struct macho_reader *reader, struct macho_section *section,
+                        struct relocation_info info, int64_t extra_addend) {
+  struct site site;
+  struct edge edge;
+  if (!macho_relocation_edge(reader, section, info, &edge) ||
+      !find_site(reader, section, info, &site))
+    return false;
+  edge.offset = site.offset;
+  edge.addend = plus(edge.addend, (uint64_t)extra_addend);
+  return graph_add_edge(reader->graph, site.block, edge);
+}
+
+/* An ADDEND has a signed 24-bit number where others have their symbol. */
+static bool read_with_addend(struct macho_reader *reader, struct macho_section *section,
+                             uint32_t index) {
+  enum {
+    SIGN_BIT = 1 << 23
+  };
+  struct relocation_info first = macho_relocation(section, index);
+  if (!(macho_type(reader, first)->forms &
+        MACHO_FORM(first.r_pcrel, first.r_length, first.r_extern)))
+    return macho_fail_relocation(reader, section, first, "cannot have this form");
+  if (index + 1 < section->relocation_count) {
+    struct relocation_info second = macho_relocation(section, index + 1);
+    if (second.r_address == first.r_address &&
+        macho_type(reader, second)->traits & MACHO_TAKES_ADDEND)
+      return read_single(reader, section, second,
+                         (int64_t)(first.r_symbolnum ^ SIGN_BIT) - SIGN_BIT);
+  }
+  return macho_fail_relocation(reader, section, first,
+                               "is not followed by a relocation of the same field that takes one");
 }
 
 /* The two sides of `a - b`, with the whole addend in `a`. The field holds one number, so where b is
@@ -238,7 +257,8 @@ static bool is_beside(const struct macho_reader *reader, graft_symbol index, str
          (reader->has_subsections || !(symbol->flags & GRAFT_SYMBOL_WEAK));
 }
 
-bool macho_read_pair(struct macho_reader *reader, struct macho_section *section, uint32_t index) {
+static bool read_difference(struct macho_reader *reader, struct macho_section *section,
+                            uint32_t index) {
   graft_graph *graph = reader->graph;
   struct relocation_info info = macho_relocation(section, index);
   struct macho_target a;
@@ -252,14 +272,23 @@ bool macho_read_pair(struct macho_reader *reader, struct macho_section *section,
   uint64_t distance;
   if (is_beside(reader, b.symbol, site, &distance)) {
     a.addend = plus(a.addend, distance);
-    return macho_add_edge(graph, site.block, site.offset,
-                          is_wide ? GRAFT_EDGE_DELTA64 : GRAFT_EDGE_DELTA32, a);
+    return add_edge(graph, site, is_wide ? GRAFT_EDGE_DELTA64 : GRAFT_EDGE_DELTA32, a);
   }
   if (!is_wide && is_beside(reader, a.symbol, site, &distance)) {
     b.addend = plus(a.addend, -distance);
-    return macho_add_edge(graph, site.block, site.offset, GRAFT_EDGE_BACK_DELTA32, b);
+    return add_edge(graph, site, GRAFT_EDGE_BACK_DELTA32, b);
   }
-  return macho_add_edge(graph, site.block, site.offset, GRAFT_EDGE_SUBTRAHEND, b) &&
-         macho_add_edge(graph, site.block, site.offset,
-                        is_wide ? GRAFT_EDGE_DIFFERENCE64 : GRAFT_EDGE_DIFFERENCE32, a);
+  return add_edge(graph, site, GRAFT_EDGE_SUBTRAHEND, b) &&
+         add_edge(graph, site, is_wide ? GRAFT_EDGE_DIFFERENCE64 : GRAFT_EDGE_DIFFERENCE32, a);
+}
+
+bool macho_read_relocation(struct macho_reader *reader, struct macho_section *section,
+                           uint32_t index) {
+  struct relocation_info info = macho_relocation(section, index);
+  unsigned traits = macho_type(reader, info)->traits;
+  if (traits & MACHO_SUBTRACTOR)
+    return read_difference(reader, section, index);
+  if (traits & MACHO_ADDEND)
+    return read_with_addend(reader, section, index);
+  return read_single(reader, section, info, 0);
 }

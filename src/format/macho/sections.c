@@ -140,7 +140,7 @@ static const char *full_name(struct arena *arena, const struct section_header *h
   char *name = arena_alloc(arena, 2 * MACHO_NAME_BYTES + sizeof ",");
   if (!name)
     return NULL;
-  size_t comma = strnlen(header->segname, MACHO_NAME_BYTES);
+  size_t comma = bounded_length(header->segname, MACHO_NAME_BYTES);
   memcpy(name, header->segname, MACHO_NAME_BYTES);
   name[comma] = ',';
   memcpy(name + comma + 1, header->sectname, MACHO_NAME_BYTES);

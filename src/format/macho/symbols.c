@@ -1,8 +1,9 @@
-/* Mach-O's symbols, and the blocks that they cut sections into.
+/* Mach-O's symbols, and the blocks that they split sections into.
  *
  * The symbol table is in order of name and gives no sizes. So the reader sorts each section's
  * symbols by address, and then walks them once: a symbol starts a block unless it is an alt_entry,
- * and it ends where the next one starts. A section stays whole if nothing could tell.
+ * and it ends where the next one starts. A section is split only when a pass, dead stripping or
+ * reload needs that, or when one of its symbols can be overridden.
  *
  * A thread-local `x` is a descriptor in __thread_vars, which points at the initial value
  * `x$tlv$init`. The linker makes its own descriptors, so here `x` becomes a name for that value. */
@@ -58,20 +59,23 @@ static bool wants_one_copy(struct macho_reader *reader, struct nlist entry, cons
   return !(entry.n_type & N_PEXT) && !after_prefix(name, "__ZT") && is_cxx(reader);
 }
 
-/* Where the next symbol is built. The graph has room for one for each nlist. */
-static struct symbol *next_symbol(const struct macho_reader *reader) {
-  return &reader->graph->symbols.items[reader->graph->symbols.count];
+/* A local's name in the graph, or NULL. On some processors the assembler starts each section with
+ * a label called ltmpN, which would otherwise stand for the first function in messages and maps. */
+static inline const char *local_name(const char *name) {
+  if (name[0] == '_')
+    return name + 1;
+  const char *number = after_prefix(name, "ltmp");
+  return !name[0] || (number && number[0] >= '0' && number[0] <= '9') ? NULL : name;
 }
 
-/* Gives the next symbol its name and its scope, and enters it. */
+/* Gives the symbol its name and its scope, and enters it. */
 __attribute__((always_inline)) static inline graft_symbol
-add_definition(struct macho_reader *reader, struct nlist entry) {
+add_definition(struct macho_reader *reader, struct nlist entry, struct symbol *symbol) {
   graft_graph *graph = reader->graph;
-  struct symbol *symbol = next_symbol(reader);
   const char *name = entry.n_strx ? (const char *)reader->strings.data + entry.n_strx : "";
   if (!(entry.n_type & N_EXT)) {
-    symbol->name = name[0] == '_' ? name + 1 : name[0] ? name : NULL;
-    return graph->symbols.count++;
+    symbol->name = local_name(name);
+    return builder_add_local(graph, *symbol);
   }
   symbol->flags |= GRAFT_SYMBOL_GLOBAL | (entry.n_type & N_PEXT ? GRAFT_SYMBOL_HIDDEN : 0);
   if (entry.n_desc & N_WEAK_DEF && symbol->kind != SYMBOL_COMMON) {
@@ -81,7 +85,7 @@ add_definition(struct macho_reader *reader, struct nlist entry) {
       symbol->flags |= SYMBOL_ONE_COPY;
   }
   symbol->name = LIKELY(name[0] == '_') ? name + 1 : macho_global_name(graph->arena, name);
-  return symbol->name ? graph_enter_next_global(graph, name_of(symbol->name), reader->object)
+  return symbol->name ? builder_add_global(graph, name_of(symbol->name), symbol, reader->object)
                       : GRAFT_NONE;
 }
 
@@ -103,8 +107,8 @@ static bool read_sectionless(struct macho_reader *reader, uint32_t index, struct
   graft_symbol *symbol = &reader->symbols[index];
   unsigned type = entry.n_type & N_TYPE;
   if (type == N_ABS) {
-    *next_symbol(reader) = (struct symbol){.kind = GRAFT_SYMBOL_ABSOLUTE, .value = entry.n_value};
-    *symbol = add_definition(reader, entry);
+    struct symbol absolute = {.kind = GRAFT_SYMBOL_ABSOLUTE, .value = entry.n_value};
+    *symbol = add_definition(reader, entry, &absolute);
   } else if (type == N_INDR) {
     return fail_symbol(reader, GRAFT_ERROR_UNSUPPORTED, index,
                        "is an alias of an external (N_INDR), which is not supported");
@@ -114,13 +118,13 @@ static bool read_sectionless(struct macho_reader *reader, uint32_t index, struct
     if (entry.n_value > MAX_IMAGE_BYTES)
       return fail_symbol(reader, GRAFT_ERROR_UNSUPPORTED, index, "is too large");
     reader->graph->has_commons = true;
-    *next_symbol(reader) = common_symbol(entry);
-    *symbol = add_definition(reader, entry);
+    struct symbol common = common_symbol(entry);
+    *symbol = add_definition(reader, entry, &common);
   } else {
     struct symbol external = {
         .name = macho_nlist_name(reader, index),
-        .flags = (reader->is_darwin ? SYMBOL_DARWIN : 0) |
-                 (entry.n_desc & N_WEAK_REF ? GRAFT_SYMBOL_WEAK : 0),
+        .flags =
+            reader->abi << SYMBOL_ABI_SHIFT | (entry.n_desc & N_WEAK_REF ? GRAFT_SYMBOL_WEAK : 0),
     };
     if (reader->thread_vars && strcmp(external.name, "__tlv_bootstrap") == 0)
       return true;
@@ -166,15 +170,15 @@ static inline bool locate(struct macho_reader *reader, const struct macho_place 
   return true;
 }
 
-/* Enters the symbols that are in no section, and deals the rest out to their sections. */
+/* Enters the symbols that are in no section, and groups the rest by section. */
 static bool collect_labels(struct macho_reader *reader, struct labels *by_section) {
   struct arena *arena = reader->graph->arena;
   struct macho_place *thread_values = reader->thread_vars ? read_descriptors(reader) : NULL;
   uint64_t *found = arena_alloc(arena, reader->nlist_count * (2 * sizeof *found + 1));
   if (!found || (reader->thread_vars && !thread_values))
     return false;
-  uint64_t *dealt = found + reader->nlist_count;
-  uint8_t *section_of = (uint8_t *)(dealt + reader->nlist_count);
+  uint64_t *grouped = found + reader->nlist_count;
+  uint8_t *section_of = (uint8_t *)(grouped + reader->nlist_count);
 
   uint32_t count = 0;
   for (uint32_t i = 0; i < reader->nlist_count; i++) {
@@ -198,8 +202,8 @@ static bool collect_labels(struct macho_reader *reader, struct labels *by_sectio
   }
 
   for (struct labels *labels = by_section; labels < by_section + reader->section_count; labels++) {
-    labels->items = dealt;
-    dealt += labels->count;
+    labels->items = grouped;
+    grouped += labels->count;
     labels->count = 0;
   }
   for (uint32_t i = 0; i < count; i++) {
@@ -209,16 +213,16 @@ static bool collect_labels(struct macho_reader *reader, struct labels *by_sectio
   return true;
 }
 
-/* ---- Cutting a section ---- */
+/* ---- Splitting a section ---- */
 
-/* The assembler resolves references across its own "L" labels, so they cut nothing. */
+/* The assembler resolves references across its own "L" labels, so they split nothing. */
 static inline bool starts_block(const struct macho_reader *reader, struct nlist entry) {
   return !(entry.n_desc & N_ALT_ENTRY) &&
          (entry.n_type & N_EXT || !entry.n_strx || reader->strings.data[entry.n_strx] != 'L');
 }
 
-static bool cut_section(struct macho_reader *reader, struct macho_section *section,
-                        const uint64_t *labels, uint32_t label_count) {
+static bool split_section(struct macho_reader *reader, struct macho_section *section,
+                          const uint64_t *labels, uint32_t label_count) {
   size_t most = (section->splits ? label_count : 0) + 2;
   struct macho_piece *pieces = arena_alloc(reader->graph->arena, most * sizeof *pieces);
   if (!pieces)
@@ -244,26 +248,26 @@ static inline bool define_in_piece(struct macho_reader *reader, const struct mac
   struct macho_piece *piece = &section->pieces[piece_index];
   graft_block block_index = section->first_block + piece_index;
   struct block *block = &graph->blocks.items[block_index];
-  bool has_loser = false;
-  bool has_winner = false;
+  bool has_overridden = false;
+  bool has_chosen = false;
   for (uint32_t i = 0, next = 0; i < count; i++) {
     uint64_t offset = label_offset(labels[i]);
     while (next < count && label_offset(labels[next]) == offset)
       next++;
     uint64_t end = next < count ? label_offset(labels[next]) : piece->start + block->size;
     struct nlist entry = macho_nlist(reader, label_index(labels[i]));
-    struct symbol *symbol = next_symbol(reader);
-    prefetch_ahead(symbol);
-    *symbol = (struct symbol){.kind = GRAFT_SYMBOL_DEFINED,
-                              .place = block_index,
-                              .value = offset - piece->start,
-                              .size = end - offset,
-                              .flags = section->symbol_flags};
+    prefetch_ahead(graph->symbols.items + graph->symbols.count);
+    prefetch_ahead(graph->names.entries.items + graph->names.entries.count);
+    struct symbol symbol = (struct symbol){.kind = GRAFT_SYMBOL_DEFINED,
+                                           .place = block_index,
+                                           .value = offset - piece->start,
+                                           .size = end - offset,
+                                           .flags = section->symbol_flags};
     if (UNLIKELY(entry.n_desc & N_SYMBOL_RESOLVER)) {
-      symbol->flags |= SYMBOL_IFUNC;
+      symbol.flags |= SYMBOL_IFUNC;
       graph->has_ifuncs = true;
     }
-    graft_symbol added = add_definition(reader, entry);
+    graft_symbol added = add_definition(reader, entry, &symbol);
     if (added == GRAFT_NONE)
       return false;
     reader->symbols[label_index(labels[i])] = added;
@@ -272,14 +276,14 @@ static inline bool define_in_piece(struct macho_reader *reader, const struct mac
       piece->anchor = added;
     const struct symbol *merged = &graph->symbols.items[added];
     if (merged->kind != GRAFT_SYMBOL_DEFINED || merged->place != block_index) {
-      has_loser = true;
+      has_overridden = true;
       continue;
     }
-    has_winner |= entry.n_type & N_EXT;
+    has_chosen |= entry.n_type & N_EXT;
     if (entry.n_desc & (N_NO_DEAD_STRIP | REFERENCED_DYNAMICALLY))
       block->flags |= BLOCK_RETAINED;
   }
-  if (has_loser && !has_winner && section->splits && !(block->flags & BLOCK_RETAINED)) {
+  if (has_overridden && !has_chosen && section->splits && !(block->flags & BLOCK_RETAINED)) {
     block->flags |= BLOCK_DISCARDABLE;
     graph->has_discardable_blocks = true;
   }
@@ -311,11 +315,11 @@ bool macho_read_symbols(struct macho_reader *reader) {
   for (uint32_t i = 0; i < reader->section_count; i++) {
     struct macho_section *section = &reader->sections[i];
     struct labels labels = by_section[i];
-    if (reader->graph->allows_coarse_blocks && !labels.may_move)
+    if (GRAFT_FAST_PATHS && reader->graph->allows_coarse_blocks && !labels.may_move)
       section->splits = false;
     if (section->role == MACHO_LINKED &&
         !(radix_sort(arena, labels.items, labels.count, INDEX_BITS) &&
-          cut_section(reader, section, labels.items, labels.count) &&
+          split_section(reader, section, labels.items, labels.count) &&
           define_labels(reader, section, labels)))
       return false;
   }

@@ -1,6 +1,5 @@
 /* A universal file is a big-endian table of slices, one object or archive for each processor. */
-#include "format/macho/layout.h"
-#include "format/macho/macho.h"
+#include "format/macho/reader.h"
 
 #define FAT_MAGIC 0xcafebabeU
 #define FAT_MAGIC_64 0xcafebabfU
@@ -24,29 +23,45 @@ static struct slice read_slice(struct cursor *table, size_t word) {
   return slice;
 }
 
-bool macho_select_slice(graft_graph *graph, const char *name, struct bytes *bytes) {
-  uint32_t magic = bytes->size >= sizeof magic ? __builtin_bswap32(load32(bytes->data)) : 0;
-  if (magic != FAT_MAGIC && magic != FAT_MAGIC_64)
-    return true;
+bool macho_is_universal(struct bytes bytes) {
+  uint32_t magic = bytes.size >= sizeof magic ? __builtin_bswap32(load32(bytes.data)) : 0;
+  return magic == FAT_MAGIC || magic == FAT_MAGIC_64;
+}
 
-  struct cursor table = {.bytes = *bytes, .offset = sizeof magic};
-  struct slice best = {0};
+/* Leaves *best alone if the processor has no slice. False if the table is truncated. */
+static bool find_slice(struct bytes bytes, const struct macho_machine *machine,
+                       struct slice *best) {
+  struct cursor table = {.bytes = bytes};
+  size_t word = read_big_endian(&table, 4) == FAT_MAGIC_64 ? 8 : 4;
   for (uint64_t left = read_big_endian(&table, 4); left && !table.overrun; left--) {
-    struct slice slice = read_slice(&table, magic == FAT_MAGIC_64 ? 8 : 4);
-    /* The generic slice runs everywhere; x86_64h needs a newer processor. */
-    if (slice.cputype == CPU_TYPE_X86_64 &&
-        (!best.cputype || slice.cpusubtype == CPU_SUBTYPE_X86_64_ALL))
-      best = slice;
+    struct slice slice = read_slice(&table, word);
+    /* Other subtypes need a newer processor, or another ABI. */
+    if (slice.cputype == machine->cpu_type &&
+        (!best->cputype || slice.cpusubtype == machine->generic_subtype))
+      *best = slice;
   }
-  if (table.overrun)
-    return error_set(&graph->error, GRAFT_ERROR_MALFORMED,
-                     "%s: the universal file's table of slices is truncated", name);
-  if (!best.cputype) {
-    error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED, "%s: the universal file has no x86-64 slice",
-              name);
-    return error_hint(&graph->error, "build it with -arch x86_64");
+  return !table.overrun;
+}
+
+bool macho_narrow_to_slice(graft_graph *graph, const char *name, const struct arch *arch,
+                           struct bytes *bytes) {
+  const struct macho_machine *wanted = NULL; /* the first that would have done */
+  for (const struct macho_machine *const *machine = macho_machines; *machine; machine++) {
+    struct slice slice = {0};
+    if (arch && (*machine)->arch != arch)
+      continue;
+    wanted = wanted ? wanted : *machine;
+    if (!find_slice(*bytes, *machine, &slice))
+      return error_set(&graph->error, GRAFT_ERROR_MALFORMED,
+                       "%s: the universal file's table of slices is truncated", name);
+    if (slice.cputype)
+      return bytes_slice(*bytes, slice.offset, slice.size, bytes) ||
+             error_set(&graph->error, GRAFT_ERROR_MALFORMED,
+                       "%s: the %s slice lies outside the universal file", name,
+                       (*machine)->arch->name);
   }
-  return bytes_slice(*bytes, best.offset, best.size, bytes) ||
-         error_set(&graph->error, GRAFT_ERROR_MALFORMED,
-                   "%s: the x86-64 slice lies outside the universal file", name);
+  arch = wanted ? wanted->arch : arch;
+  error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED, "%s: the universal file has no %s slice", name,
+            arch ? arch->name : "usable");
+  return wanted && error_hint(&graph->error, "build it with -arch %s", wanted->name);
 }
