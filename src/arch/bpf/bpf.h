@@ -101,6 +101,9 @@ enum atomic_operation {
 
 enum opcode {
   OP_LDDW = 0x18,
+  OP_LOAD64 = 0x79,
+  OP_ADD64_REGISTER = 0x0f,
+  OP_MOV64_REGISTER = 0xbf,
   OP_GOTO = 0x05,
   OP_GOTOL = 0x06,
   OP_GOTOX = 0x0d,
@@ -155,6 +158,12 @@ static inline bool is_relative(const struct instruction *instruction) {
     return instruction->src == CALL_LOCAL;
   return is_jump_class(instruction) && instruction->opcode != OP_GOTOX &&
          instruction->opcode != OP_CALLX && instruction->opcode != OP_EXIT;
+}
+
+/* Whether the next instruction can run after this one. */
+static inline bool falls_through(const struct instruction *instruction) {
+  uint8_t opcode = instruction->opcode;
+  return opcode != OP_EXIT && opcode != OP_GOTO && opcode != OP_GOTOL && opcode != OP_GOTOX;
 }
 
 static inline bool has_long_distance(const struct instruction *instruction) {

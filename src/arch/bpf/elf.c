@@ -5,18 +5,7 @@
 
 #include <inttypes.h>
 
-enum relocation_type {
-  BPF_NONE = 0,
-  BPF_64_64 = 1,
-  BPF_ABS64 = 2,
-  BPF_ABS32 = 3,
-  BPF_NODYLD32 = 4,
-  BPF_64_32 = 10,
-  BPF_LAST_OLD_GNU = 13,
-  BPF_GNU_64_16 = 256,
-};
-
-/* Each function keeps a copy of its section's name. */
+/* Bounds the memory of a loaded module, which copies this name for each function. */
 enum {
   LONGEST_SECTION_NAME = 1024
 };
@@ -55,6 +44,28 @@ static bool refuse_section(const struct bpf_reader *reader, const char *name, co
   return error_hint(&reader->graph->error, "%s", remedy);
 }
 
+/* libbpf goes by a section's name, and so assembly often gives `license` no flags. */
+static bool is_for_loader(const Elf64_Shdr *header, const char *name) {
+  return header->sh_type == SHT_PROGBITS && !header->sh_flags &&
+         header->sh_size <= MAX_CONTENT_BYTES && (*name != '.' || !strcmp(name, ".maps"));
+}
+
+static bool add_unloaded_block(struct elf_reader *elf, uint32_t index, const Elf64_Shdr *header,
+                               const char *name) {
+  graft_graph *graph = elf->graph;
+  struct bytes bytes;
+  graft_section section = graph_section(graph, name, GRAFT_CONSTANTS);
+  if (section == GRAFT_NONE || !elf_section_bytes(elf, header, &bytes))
+    return false;
+  graft_block block = graph_add_block(graph, section, bytes.data, bytes.size, 0);
+  if (block == GRAFT_NONE)
+    return false;
+  graph->blocks.items[block].object = elf->object;
+  graph->blocks.items[block].input_section = index;
+  elf->blocks[index] = block;
+  return true;
+}
+
 static bool classify_section(struct bpf_reader *reader, uint32_t index) {
   struct elf_reader *elf = reader->elf;
   struct bpf_section *section = &reader->sections[index];
@@ -64,15 +75,20 @@ static bool classify_section(struct bpf_reader *reader, uint32_t index) {
   if (section->is_tables)
     return header.sh_size <= MAX_CONTENT_BYTES ? elf_section_bytes(elf, &header, &section->bytes)
                                                : elf_malformed(elf, "'%s' is too large", name);
+  if (elf->blocks[index] == ELF_NO_BLOCK && is_for_loader(&header, name) &&
+      !add_unloaded_block(elf, index, &header, name))
+    return false;
   if (elf->blocks[index] >= ELF_DISCARDED)
     return true;
 
   struct block *block = &reader->graph->blocks.items[elf->blocks[index]];
   section->bytes = (struct bytes){block->content, block->content ? block->size : 0};
   section->is_code = header.sh_flags & SHF_EXECINSTR;
-  if (!strcmp(name, "maps"))
-    return refuse_section(reader, name, "declares maps in the way from before BTF",
-                          "declare them in SEC(\".maps\") with __uint and __type");
+  if (block->section == SECTION_EH_FRAME) { /* old LLVM wrote it, though nothing unwinds BPF */
+    block->size = 0;
+    elf->blocks[index] = ELF_DISCARDED;
+    return true;
+  }
   if (header.sh_flags & SHF_TLS)
     return refuse_section(reader, name, "holds thread-locals", "use a per-CPU map");
   if (block->size && block->section >= SECTION_PREINIT_ARRAY &&
@@ -105,21 +121,21 @@ static bool fail_relocation(const struct bpf_reader *reader,
 static bool decode_in_code(const struct bpf_reader *reader, struct bpf_relocation *relocation) {
   const struct bpf_section *section = &reader->sections[relocation->section];
   uint32_t type = relocation->type, offset = relocation->offset;
-  if (type == BPF_NODYLD32)
+  if (type == R_BPF_64_NODYLD32)
     return bpf_refuse_old_gnu(reader->elf);
   if (offset % INSTRUCTION_BYTES || section->is_relocated[offset / INSTRUCTION_BYTES]++)
     return fail_relocation(reader, relocation, GRAFT_ERROR_MALFORMED,
                            "is not on an instruction of its own");
   const uint8_t *field = section->bytes.data + offset;
   const struct instruction *in = instruction_at(field);
-  if (in->opcode == OP_LDDW && type == BPF_64_64 && section->bytes.size - offset >= 16) {
+  if (in->opcode == OP_LDDW && type == R_BPF_64_64 && section->bytes.size - offset >= 16) {
     relocation->kind = GRAFT_BPF_LOAD64;
     relocation->addend = (int64_t)wide_immediate(in);
-  } else if (in->opcode == OP_GOTOX && (type == BPF_64_64 || type == BPF_ABS64)) {
+  } else if (in->opcode == OP_GOTOX && (type == R_BPF_64_64 || type == R_BPF_64_ABS64)) {
     relocation->kind = GRAFT_BPF_INDEX_TABLE;
     relocation->addend = in->imm;
-  } else if (is_relative(in) &&
-             (type == BPF_64_64 || type == (has_long_distance(in) ? BPF_64_32 : BPF_GNU_64_16))) {
+  } else if (is_relative(in) && (type == R_BPF_64_64 ||
+                                 type == (has_long_distance(in) ? R_BPF_64_32 : R_BPF_GNU_64_16))) {
     relocation->kind = has_long_distance(in) ? GRAFT_BPF_BRANCH32 : GRAFT_BPF_BRANCH16;
     relocation->addend = distance_of(in) * INSTRUCTION_BYTES;
   } else {
@@ -129,16 +145,18 @@ static bool decode_in_code(const struct bpf_reader *reader, struct bpf_relocatio
   return true;
 }
 
+/* Before LLVM 13, data used the two types that are now for instructions alone. */
 static bool decode_in_data(const struct bpf_reader *reader, struct bpf_relocation *relocation) {
   struct bytes bytes = reader->sections[relocation->section].bytes;
   uint32_t type = relocation->type;
-  if (type != BPF_ABS64 && type != BPF_ABS32 && type != BPF_NODYLD32)
+  bool is_wide = type == R_BPF_64_ABS64 || type == R_BPF_64_64;
+  if (type == R_BPF_GNU_64_16)
     return fail_relocation(reader, relocation, GRAFT_ERROR_MALFORMED, "belongs on an instruction");
-  if (!range_fits(relocation->offset, type == BPF_ABS64 ? 8 : 4, bytes.size))
+  if (!range_fits(relocation->offset, is_wide ? 8 : 4, bytes.size))
     return fail_relocation(reader, relocation, GRAFT_ERROR_MALFORMED, "ends outside its section");
   const uint8_t *field = bytes.data + relocation->offset;
-  relocation->kind = type == BPF_ABS64 ? GRAFT_EDGE_POINTER64 : GRAFT_EDGE_POINTER32;
-  relocation->addend = type == BPF_ABS64 ? (int64_t)load64(field) : (int32_t)load32(field);
+  relocation->kind = is_wide ? GRAFT_EDGE_POINTER64 : GRAFT_EDGE_POINTER32;
+  relocation->addend = is_wide ? (int64_t)load64(field) : (int32_t)load32(field);
   return true;
 }
 
@@ -152,11 +170,13 @@ static bool decode(const struct bpf_reader *reader, const uint8_t *record,
   if (load64(record) >= section->bytes.size || relocation->symbol >= elf->symbol_count)
     return fail_relocation(reader, relocation, GRAFT_ERROR_MALFORMED,
                            "is outside its section, or its symbol does not exist");
-  if (type > BPF_NODYLD32 && type != BPF_64_32 && type != BPF_GNU_64_16)
-    return type <= BPF_LAST_OLD_GNU
+  if (reader->symbol_indices)
+    relocation->symbol = reader->symbol_indices[relocation->symbol];
+  if (type > R_BPF_64_NODYLD32 && type != R_BPF_64_32 && type != R_BPF_GNU_64_16)
+    return type <= R_BPF_LAST_OLD_GNU
                ? bpf_refuse_old_gnu(reader->elf)
                : fail_relocation(reader, relocation, GRAFT_ERROR_UNSUPPORTED, "is unknown");
-  if (type != BPF_NONE &&
+  if (type != R_BPF_NONE &&
       !(section->is_code ? decode_in_code(reader, relocation) : decode_in_data(reader, relocation)))
     return false;
   Elf64_Sym symbol = elf_symbol(elf, relocation->symbol);
@@ -196,7 +216,8 @@ static bool decode_section(const struct bpf_reader *reader, uint32_t index,
   return true;
 }
 
-/* A global may be another object's by now. Whatever else leads into a cut section means a place. */
+/* Whether the target is a place in this object's split sections. A reference to a global keeps its
+ * symbol instead, because another object's definition may win. */
 static bool leads_to_piece(const struct bpf_reader *reader,
                            const struct bpf_relocation *relocation) {
   const struct bpf_section *home = &reader->sections[relocation->target_section];
@@ -240,7 +261,7 @@ static bool add_relocation(struct bpf_reader *reader, const struct bpf_relocatio
 }
 
 __attribute__((noinline)) static bool
-add_hidden_branch(struct bpf_reader *reader, const struct piece *piece, uint32_t offset) {
+add_unrelocated_branch(struct bpf_reader *reader, const struct piece *piece, uint32_t offset) {
   const struct bpf_section *section = &reader->sections[piece->section];
   const struct instruction *in = instruction_at(section->bytes.data + piece->offset + offset);
   uint64_t target = piece->offset + offset + (uint64_t)distance_of(in) * INSTRUCTION_BYTES;
@@ -254,18 +275,22 @@ add_hidden_branch(struct bpf_reader *reader, const struct piece *piece, uint32_t
                          bpf_piece_at(reader, piece->section, target), target);
 }
 
-/* The jumps and calls that leave a function without a relocation. */
-static bool read_hidden_branches(struct bpf_reader *reader, const struct piece *piece) {
+/* Makes edges for the jumps and calls that leave a function without a relocation. */
+static bool read_unrelocated_branches(struct bpf_reader *reader, struct piece *piece) {
   const struct instruction *code =
       instruction_at(reader->sections[piece->section].bytes.data + piece->offset);
   const struct instruction *end = code + piece->size / INSTRUCTION_BYTES;
 #pragma GCC unroll 4
-  for (const struct instruction *in = code; in < end; in++)
-    if (UNLIKELY(is_jump_class(in)) &&
-        (uint64_t)(in - code + distance_of(in)) >= (uint64_t)(end - code) && is_relative(in) &&
-        !add_hidden_branch(reader, piece, (in - code) * INSTRUCTION_BYTES))
+  for (const struct instruction *in = code; in < end; in++) {
+    if (LIKELY(!is_jump_class(in)))
+      continue;
+    if (in->opcode == OP_GOTOX)
+      piece->computes_target |= in > code && class_of(in - 1) != CLASS_LDX;
+    else if ((uint64_t)(in - code + distance_of(in)) >= (uint64_t)(end - code) && is_relative(in) &&
+             !add_unrelocated_branch(reader, piece, (in - code) * INSTRUCTION_BYTES))
       return false;
-  return true;
+  }
+  return !piece->computes_target || bpf_check_position_dependent(reader, piece);
 }
 
 static bool add_edges(struct bpf_reader *reader, const struct bpf_relocations *relocations) {
@@ -276,17 +301,17 @@ static bool add_edges(struct bpf_reader *reader, const struct bpf_relocations *r
     if (!add_relocation(reader, relocation))
       return false;
   VECTOR_FOR_EACH (piece, &reader->pieces)
-    if (!(reader->sections[piece->section].is_code ? read_hidden_branches(reader, piece)
+    if (!(reader->sections[piece->section].is_code ? read_unrelocated_branches(reader, piece)
                                                    : bpf_read_table(reader, piece)))
       return false;
-  return true;
+  return bpf_check_tables(reader);
 }
 
 static bool read_contents(struct elf_reader *elf) {
   struct bpf_reader reader = {.elf = elf, .graph = elf->graph};
   struct bpf_relocations relocations = {0};
   reader.sections = arena_array(elf->graph->arena, elf->section_count, sizeof *reader.sections, 0);
-  if (!reader.sections || !bpf_check_dialect(elf))
+  if (!reader.sections || !bpf_check_dialect(elf) || !bpf_normalize_symbols(&reader))
     return false;
   for (uint32_t i = 1; i < elf->section_count; i++)
     if (!classify_section(&reader, i))
@@ -294,7 +319,7 @@ static bool read_contents(struct elf_reader *elf) {
   VECTOR_FOR_EACH (index, &elf->relocation_sections)
     if (!decode_section(&reader, *index, &relocations))
       return false;
-  if (!bpf_cut_sections(&reader, &relocations) || !elf_read_symbols(elf))
+  if (!bpf_split_sections(&reader, &relocations) || !elf_read_symbols(elf))
     return false;
   bpf_place_symbols(&reader);
   return add_edges(&reader, &relocations);

@@ -1,8 +1,9 @@
 /* Reading BPF objects.
  *
  * clang puts all functions in few sections, with no relocation on a call between static ones and
- * none in a jump table. So that functions can move and be stripped one by one, the reader cuts code
- * at each function and .jumptables at each table, and finds those hidden references for itself. */
+ * none in a jump table. So that functions can move and be stripped one by one, the reader splits
+ * code into a block for each function and .jumptables into a block for each table, and makes edges
+ * for the references that have no relocation. */
 #ifndef GRAFT_ARCH_BPF_ELF_H
 #define GRAFT_ARCH_BPF_ELF_H
 
@@ -13,11 +14,26 @@
 
 enum {
   EM_BPF = 247,
+};
+
+enum bpf_relocation_type {
+  R_BPF_NONE = 0,
   R_BPF_64_64 = 1,
+  R_BPF_64_ABS64 = 2,
+  R_BPF_64_ABS32 = 3,
+  R_BPF_64_NODYLD32 = 4,
+  R_BPF_64_32 = 10,
+  R_BPF_LAST_OLD_GNU = 13, /* binutils 2.40 numbered its own types up to here */
+  R_BPF_GNU_64_16 = 256,
 };
 
 /* The bytes of the first section of that name; none if there is no such section. */
 struct bytes elf_bpf_section(struct bytes object, const char *name);
+
+/* libbpf reads one value from each of these sections, so objects may repeat them. */
+static inline bool bpf_is_license_or_version(const char *section) {
+  return !strcmp(section, "license") || !strcmp(section, "version");
+}
 
 /* ---- Shared by the parts of the reader ---- */
 
@@ -27,7 +43,7 @@ enum table_use {
   TABLE_OF_DISTANCES, /* a gotox names it */
 };
 
-/* What lies between two cuts. */
+/* One function or one table: the part of a section that becomes a block. */
 struct piece {
   uint32_t section;
   uint32_t offset;
@@ -36,15 +52,18 @@ struct piece {
   graft_symbol symbol; /* a local at its start; GRAFT_NONE until one is needed */
   const char *name;    /* of a table */
 
+  bool computes_target; /* a function in which some gotox does not directly follow a load */
+
   /* Of a table. */
-  uint8_t use;    /* a table_use */
-  bool is_shared; /* by code that would read its entries differently */
-  struct piece *user;
-  uint32_t user_offset; /* of the instruction, in its section */
+  uint8_t use;       /* a table_use */
+  bool is_ambiguous; /* its users would give its entries different meanings */
+  bool has_many_users;
+  struct piece *user;   /* the first function that names it */
+  uint32_t user_offset; /* of that instruction, in its section */
 };
 
 struct bpf_section {
-  struct piece *pieces; /* in order; NULL if the section is not cut */
+  struct piece *pieces; /* in order; NULL if the section is not split */
   uint32_t piece_count;
   bool is_code, is_tables;
   struct bytes bytes;
@@ -56,6 +75,7 @@ struct bpf_reader {
   graft_graph *graph;
   struct bpf_section *sections;
   VECTOR(struct piece) pieces;
+  uint32_t *symbol_indices; /* NULL, or the index after sorting of each symbol of the file */
   const struct piece *last_relocated; /* relocations mostly come in order */
 };
 
@@ -79,12 +99,16 @@ struct bpf_relocations {
 bool bpf_check_dialect(struct elf_reader *elf);
 bool bpf_refuse_old_gnu(struct elf_reader *elf);
 
+/* Replaces the reader's symbol table with a corrected copy, where libbpf's rules for it differ from
+ * ELF's. */
+bool bpf_normalize_symbols(struct bpf_reader *reader);
+
 /* Makes a block for each piece. */
-bool bpf_cut_sections(struct bpf_reader *reader, const struct bpf_relocations *relocations);
+bool bpf_split_sections(struct bpf_reader *reader, const struct bpf_relocations *relocations);
 /* Moves the symbols that elf_read_symbols made to their pieces. */
 void bpf_place_symbols(struct bpf_reader *reader);
 
-/* The last piece of a cut section that starts at or before `offset`. */
+/* The last piece of a split section that starts at or before `offset`. */
 struct piece *bpf_piece_at(const struct bpf_reader *reader, uint32_t section, uint64_t offset);
 
 /* Adds an edge at `offset` in `block`, to `target_offset` in the section of `target`. */
@@ -96,5 +120,10 @@ bool bpf_use_table(struct bpf_reader *reader, struct piece *table,
                    const struct bpf_relocation *relocation);
 /* Turns the entries of a table that has no relocations into edges. */
 bool bpf_read_table(struct bpf_reader *reader, const struct piece *table);
+
+/* Once all edges are made, fails if a table leads astray. */
+bool bpf_check_tables(struct bpf_reader *reader);
+/* Fails if the function adds a table's address to its entries, as clang's -fPIC code does. */
+bool bpf_check_position_dependent(struct bpf_reader *reader, const struct piece *function);
 
 #endif

@@ -1,25 +1,24 @@
-/* Cutting a BPF object's code into functions, and its .jumptables into tables. */
+/* Splitting a BPF object's code into functions, and its .jumptables into tables. */
 #include "arch/bpf/elf.h"
 
 #include "base/sort.h"
 
-static bool add_cut(struct bpf_reader *reader, uint32_t section, uint64_t offset, uint64_t size,
-                    const char *name) {
+static bool add_piece(struct bpf_reader *reader, uint32_t section, uint64_t offset, uint64_t size,
+                      const char *name) {
   struct bytes bytes = reader->sections[section].bytes;
-  struct piece cut = {section, offset, min_u64(size, bytes.size), .symbol = GRAFT_NONE,
-                      .name = name};
-  return offset >= bytes.size || VECTOR_PUSH(reader->graph->arena, &reader->pieces, cut);
+  struct piece piece = {section, offset, min_u64(size, bytes.size), .symbol = GRAFT_NONE,
+                        .name = name};
+  return offset >= bytes.size || VECTOR_PUSH(reader->graph->arena, &reader->pieces, piece);
 }
 
-/* Assembly may run on from one function into the next. Then the two stay one block. */
-static bool can_cut_code(const struct bpf_section *section, uint64_t offset) {
+/* Assembly may fall through from one function into the next. Then the two stay one block. */
+static bool can_split_code(const struct bpf_section *section, uint64_t offset) {
   if (offset == 0 || offset % INSTRUCTION_BYTES || offset >= section->bytes.size)
     return false;
-  uint8_t opcode = section->bytes.data[offset - INSTRUCTION_BYTES];
-  return opcode == OP_EXIT || opcode == OP_GOTO || opcode == OP_GOTOL || opcode == OP_GOTOX;
+  return !falls_through(instruction_at(section->bytes.data + offset - INSTRUCTION_BYTES));
 }
 
-static bool cut_at_symbol(struct bpf_reader *reader, uint32_t index) {
+static bool split_at_symbol(struct bpf_reader *reader, uint32_t index) {
   const struct elf_reader *elf = reader->elf;
   Elf64_Sym symbol = elf_symbol(elf, index);
   uint32_t home = elf_symbol_section(elf, index, &symbol);
@@ -27,32 +26,37 @@ static bool cut_at_symbol(struct bpf_reader *reader, uint32_t index) {
     return true;
   const struct bpf_section *section = &reader->sections[home];
   if (section->is_tables)
-    return add_cut(reader, home, symbol.st_value, symbol.st_size,
-                   elf_string(elf->symbol_names, symbol.st_name));
-  if (section->is_code && ELF64_ST_TYPE(symbol.st_info) == STT_FUNC &&
-      can_cut_code(section, symbol.st_value))
-    return add_cut(reader, home, symbol.st_value, 0, NULL);
-  return true;
+    return add_piece(reader, home, symbol.st_value, symbol.st_size,
+                     elf_string(elf->symbol_names, symbol.st_name));
+  if (!section->is_code || ELF64_ST_TYPE(symbol.st_info) != STT_FUNC)
+    return true;
+  /* libbpf's linker keeps the code of an overridden weak function, with no symbol at its start. */
+  uint64_t end = symbol.st_value + symbol.st_size;
+  if (reader->symbol_indices && can_split_code(section, end) &&
+      !add_piece(reader, home, end, 0, NULL))
+    return false;
+  return !can_split_code(section, symbol.st_value) ||
+         add_piece(reader, home, symbol.st_value, 0, NULL);
 }
 
-static bool collect_cuts(struct bpf_reader *reader, const struct bpf_relocations *relocations) {
+static bool collect_pieces(struct bpf_reader *reader, const struct bpf_relocations *relocations) {
   for (uint32_t i = 1; i < reader->elf->section_count; i++)
     if ((reader->sections[i].is_code || reader->sections[i].is_tables) &&
-        !add_cut(reader, i, 0, 0, NULL))
+        !add_piece(reader, i, 0, 0, NULL))
       return false;
   for (uint32_t i = 1; i < reader->elf->symbol_count; i++)
-    if (!cut_at_symbol(reader, i))
+    if (!split_at_symbol(reader, i))
       return false;
   /* A table need not have a symbol. */
   VECTOR_FOR_EACH (relocation, &relocations->all)
     if (reader->sections[relocation->target_section].is_tables &&
-        !add_cut(reader, relocation->target_section, relocation->target_offset, 0, NULL))
+        !add_piece(reader, relocation->target_section, relocation->target_offset, 0, NULL))
       return false;
   return true;
 }
 
-/* Of the cuts at one place, the one that knows most comes first. */
-static int compare_cuts(const void *left, const void *right) {
+/* Among the pieces that start at one place, one with a size or a name comes first. */
+static int compare_pieces(const void *left, const void *right) {
   const struct piece *a = left, *b = right;
   if (a->section != b->section)
     return a->section < b->section ? -1 : 1;
@@ -63,17 +67,17 @@ static int compare_cuts(const void *left, const void *right) {
   return !a->name - !b->name;
 }
 
-/* Drops repeated cuts, and those inside a table of known size. */
-static void sort_cuts(struct bpf_reader *reader) {
-  struct piece *cuts = reader->pieces.items;
+/* Drops repeated pieces, and those that start inside a table of known size. */
+static void sort_pieces(struct bpf_reader *reader) {
+  struct piece *pieces = reader->pieces.items;
   if (!reader->pieces.count)
     return;
-  sort_items(cuts, reader->pieces.count, sizeof *cuts, compare_cuts);
-  struct piece *last = cuts;
-  VECTOR_FOR_EACH (cut, &reader->pieces)
-    if (cut->section != last->section || cut->offset - last->offset >= max_u64(last->size, 1))
-      *++last = *cut;
-  reader->pieces.count = last + 1 - cuts;
+  sort_items(pieces, reader->pieces.count, sizeof *pieces, compare_pieces);
+  struct piece *last = pieces;
+  VECTOR_FOR_EACH (piece, &reader->pieces)
+    if (piece->section != last->section || piece->offset - last->offset >= max_u64(last->size, 1))
+      *++last = *piece;
+  reader->pieces.count = last + 1 - pieces;
 }
 
 /* .jumptables is not marked as loaded, so the ELF reader has left it out. */
@@ -110,11 +114,11 @@ static bool make_block(struct bpf_reader *reader, struct piece *piece) {
   return true;
 }
 
-bool bpf_cut_sections(struct bpf_reader *reader, const struct bpf_relocations *relocations) {
+bool bpf_split_sections(struct bpf_reader *reader, const struct bpf_relocations *relocations) {
   if (!VECTOR_RESERVE(reader->graph->arena, &reader->pieces, reader->elf->symbol_count) ||
-      !collect_cuts(reader, relocations))
+      !collect_pieces(reader, relocations))
     return false;
-  sort_cuts(reader);
+  sort_pieces(reader);
   if (!VECTOR_RESERVE(reader->graph->arena, &reader->graph->blocks, reader->pieces.count))
     return false;
   VECTOR_FOR_EACH (piece, &reader->pieces) {

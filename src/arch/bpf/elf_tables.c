@@ -16,9 +16,11 @@ static bool refuse_table(const struct bpf_reader *reader, const struct piece *ta
                     "give each use a table of its own, or compile with -fno-jump-tables");
 }
 
-/* `.quad table + 0x10d` adds a local table's offset to the instruction itself. A small offset
- * spoils the opcode, which is caught; a multiple of 256 would only change the register. */
-static bool hides_offset(const struct bpf_reader *reader, const struct bpf_relocation *relocation) {
+/* Assembly writes a relocated gotox as `.quad table + 0x10d`. For a local table, the assembler adds
+ * the table's offset to those instruction bytes. Most offsets give another opcode, which the reader
+ * refuses, but a multiple of 256 would silently give a gotox of another register. */
+static bool may_change_register(const struct bpf_reader *reader,
+                                const struct bpf_relocation *relocation) {
   return relocation->type != R_BPF_64_64 && relocation->symbol < reader->elf->first_global &&
          reader->sections[relocation->target_section].bytes.size > 256;
 }
@@ -29,7 +31,7 @@ bool bpf_use_table(struct bpf_reader *reader, struct piece *table,
       relocation->kind == GRAFT_BPF_INDEX_TABLE ? TABLE_OF_DISTANCES : TABLE_OF_ADDRESSES;
   if (table->use != TABLE_UNUSED && table->use != use)
     return refuse_table(reader, table, "is used both for its address and by a gotox's index");
-  if (use == TABLE_OF_DISTANCES && hides_offset(reader, relocation))
+  if (use == TABLE_OF_DISTANCES && may_change_register(reader, relocation))
     return refuse_table(reader, table, "must be global for a .quad to name it");
   table->use = use;
   if (!reader->sections[relocation->section].is_code)
@@ -40,12 +42,14 @@ bool bpf_use_table(struct bpf_reader *reader, struct piece *table,
     table->user = user;
     table->user_offset = relocation->offset;
   }
-  table->is_shared |=
+  table->has_many_users |= user != table->user;
+  table->is_ambiguous |=
       use == TABLE_OF_DISTANCES ? user != table->user : user->section != table->user->section;
   return true;
 }
 
-/* An entry that can never be chosen may point just past its function. It belongs to that one. */
+/* The entry for an unreachable case may point just past its function. Its edge still leads to that
+ * function, and not to the next one. */
 static bool add_entry(struct bpf_reader *reader, const struct piece *table, uint32_t offset,
                       uint32_t kind, uint64_t label) {
   struct piece *target = table->user;
@@ -91,7 +95,7 @@ bool bpf_read_table(struct bpf_reader *reader, const struct piece *table) {
            refuse_table(reader, table, "has relocations for only some of its entries");
   if (!table->user)
     return refuse_table(reader, table, "has no relocations, and no code that says whose it is");
-  if (table->is_shared)
+  if (table->is_ambiguous)
     return refuse_table(reader, table,
                         has_distances ? "has no relocations, and is used from two functions"
                                       : "has no relocations, and is used from two code sections");

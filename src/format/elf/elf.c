@@ -164,8 +164,10 @@ static bool read_symbol_table(struct elf_reader *reader, const Elf64_Shdr *heade
   if (!elf_section_bytes(reader, header, &table))
     return false;
   uint64_t count = table.size / sizeof(Elf64_Sym);
+  /* A machine that reads its own symbols may accept a table that does not count its locals. */
+  bool must_count_locals = reader->machine && !reader->machine->read_contents;
   if (table.size % sizeof(Elf64_Sym) || count > INT32_MAX || header->sh_info > count ||
-      (count && !header->sh_info))
+      (count && !header->sh_info && must_count_locals))
     return elf_malformed(reader, "its symbol table's sizes disagree");
   prefetch_start(table);
   reader->symbol_table = table.data;
