@@ -11,44 +11,44 @@
 #include "arch/x86_64/x86_64.h"
 #include "feature/reload/plan.h"
 
-static bool add_gate(struct plan *plan) {
-  graft_block block = graph_add_block(plan->graph, SECTION_BSS, NULL, sizeof(struct gate), 3);
-  plan->gate = block == GRAFT_NONE ? GRAFT_NONE : graph_add_anonymous(plan->graph, block, 0);
-  return plan->gate != GRAFT_NONE;
+static bool add_cutover(struct plan *plan) {
+  graft_block block = graph_add_block(plan->graph, SECTION_BSS, NULL, sizeof(struct cutover), 3);
+  plan->cutover = block == GRAFT_NONE ? GRAFT_NONE : graph_add_anonymous(plan->graph, block, 0);
+  return plan->cutover != GRAFT_NONE;
 }
 
-static bool make_home(struct plan *plan, struct version *function) {
+static bool make_home(struct plan *plan, struct definition *function) {
   graft_graph *graph = plan->graph;
   /* A global's name goes to the stub. Its code keeps a copy, for debuggers and profilers. */
   if (function->flags & GRAFT_SYMBOL_GLOBAL) {
     struct symbol body = graph->symbols.items[function->symbol];
     body.flags &= GRAFT_SYMBOL_FUNCTION | SYMBOL_IFUNC;
-    function->body = graph_add_local(graph, body);
-    if (function->body == GRAFT_NONE)
+    function->content = graph_add_local(graph, body);
+    if (function->content == GRAFT_NONE)
       return false;
   }
   if (!is_inherited(function)) {
-    function->home = x86_add_entry(graph, function->body, &function->detour);
-    return function->home != GRAFT_NONE;
+    function->permanent = x86_add_entry(graph, function->content, &function->detour);
+    return function->permanent != GRAFT_NONE;
   }
-  function->home = graph_add_local(graph, (struct symbol){.name = function->name});
-  if (function->home == GRAFT_NONE || !plan_bind(plan, function->home, function->item))
+  function->permanent = graph_add_local(graph, (struct symbol){.name = function->name});
+  if (function->permanent == GRAFT_NONE || !plan_bind(plan, function->permanent, function->record))
     return false;
-  if (function->fate == FATE_YIELDS)
+  if (function->status == STATUS_OVERRIDDEN)
     return true;
-  uint64_t old_body = load64((const void *)(uintptr_t)function->item->slot);
-  function->detour = x86_add_selector(graph, plan->gate, function->body, old_body);
+  uint64_t old_body = load64((const void *)(uintptr_t)function->record->slot);
+  function->detour = x86_add_selector(graph, plan->cutover, function->content, old_body);
   return function->detour != GRAFT_NONE;
 }
 
-static bool may_call_newer_code(const struct plan *plan, const struct version *caller,
-                                const struct version *callee) {
-  const struct part *part = callee->part;
-  if (!caller || caller->part != part || !part->is_optimised || (callee->flags & GRAFT_SYMBOL_WEAK))
+static bool may_call_newer_code(const struct plan *plan, const struct definition *caller,
+                                const struct definition *callee) {
+  const struct unit_update *update = callee->update;
+  if (!caller || caller->update != update || !update->is_optimised || (callee->flags & GRAFT_SYMBOL_WEAK))
     return true;
   /* Aliases share their code, and only the first was scanned. */
-  const struct version *scanned = version_at(plan, callee->block, (int64_t)callee->offset);
-  return (callee->flags & GRAFT_SYMBOL_GLOBAL) && (!part->is_from_gcc || scanned->calls_outside);
+  const struct definition *scanned = definition_at(plan, callee->block, (int64_t)callee->offset);
+  return (callee->flags & GRAFT_SYMBOL_GLOBAL) && (!update->is_from_gcc || scanned->calls_outside);
 }
 
 static bool is_branch(const struct reference *reference) {
@@ -79,13 +79,13 @@ static bool is_about_the_code(const struct plan *plan, const struct reference *r
 
 static void route(struct plan *plan, const struct reference *reference) {
   graft_graph *graph = plan->graph;
-  const struct version *function = reference->to;
+  const struct definition *function = reference->to;
   struct edge *edge = edge_at(graph, reference->edge);
   /* Where the code could not be decoded, a call still shows in its edge. */
   bool is_to_start = reference->destination == (int64_t)function->offset ||
                      (reference->is_by_name && !reference->length && edge->addend == END_OF_FIELD);
   bool wants_address = is_to_start && !is_about_the_code(plan, reference);
-  if (function->fate == FATE_UNTRACKED) {
+  if (function->status == STATUS_UNTRACKED) {
     /* Such as a destructor for atexit. */
     plan->must_pin |= wants_address && !is_branch(reference) &&
                       graph->blocks.items[reference->edge.block].section != SECTION_INIT_ARRAY;
@@ -96,18 +96,18 @@ static void route(struct plan *plan, const struct reference *reference) {
   if (!uses_home && !reference->is_by_name)
     return;
   edge->addend += (int64_t)(graph->symbols.items[edge->target].value - function->offset);
-  edge->target = uses_home ? function->home : function->body;
+  edge->target = uses_home ? function->permanent : function->content;
 }
 
 bool route_functions(struct plan *plan) {
-  if (plan->is_reload && !add_gate(plan))
+  if (plan->is_reload && !add_cutover(plan))
     return false;
-  VECTOR_FOR_EACH (version, &plan->versions)
-    if (version->kind == ITEM_FUNCTION && version->fate != FATE_UNTRACKED &&
-        !make_home(plan, version))
+  VECTOR_FOR_EACH (definition, &plan->definitions)
+    if (definition->kind == KIND_FUNCTION && definition->status != STATUS_UNTRACKED &&
+        !make_home(plan, definition))
       return false;
   VECTOR_FOR_EACH (reference, &plan->references)
-    if (reference->to && reference->to->kind == ITEM_FUNCTION)
+    if (reference->to && reference->to->kind == KIND_FUNCTION)
       route(plan, reference);
   return true;
 }

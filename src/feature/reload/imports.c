@@ -2,63 +2,63 @@
  * can neither move nor go away while it does. */
 #include "feature/reload/plan.h"
 
-bool plan_bind(struct plan *plan, graft_symbol index, const struct item *item) {
+bool plan_bind(struct plan *plan, graft_symbol index, const struct record *record) {
   graft_graph *graph = plan->graph;
   struct symbol *symbol = &graph->symbols.items[index];
   symbol->kind = GRAFT_SYMBOL_IMPORTED;
-  symbol->value = item->address;
+  symbol->value = record->address;
   symbol->place = graph->tls_areas.count;
   symbol->flags &= ~(SYMBOL_IFUNC | SYMBOL_ONE_COPY | GRAFT_SYMBOL_THREAD_LOCAL);
-  symbol->flags |= item->flags & GRAFT_SYMBOL_THREAD_LOCAL;
-  return !(item->flags & GRAFT_SYMBOL_THREAD_LOCAL) ||
-         VECTOR_PUSH(graph->arena, &graph->tls_areas, item->tls);
+  symbol->flags |= record->flags & GRAFT_SYMBOL_THREAD_LOCAL;
+  return !(record->flags & GRAFT_SYMBOL_THREAD_LOCAL) ||
+         VECTOR_PUSH(graph->arena, &graph->tls_areas, record->tls);
 }
 
 /* Weak definitions stay: other units may have had copies of their own, which gave way. */
-static bool is_dropped(const struct plan *plan, const struct item *item) {
-  return item->is_withdrawn ||
-         (is_being_replaced(plan, item) && !(item->flags & GRAFT_SYMBOL_WEAK));
+static bool is_dropped(const struct plan *plan, const struct record *record) {
+  return record->is_removed ||
+         (is_being_replaced(plan, record) && !(record->flags & GRAFT_SYMBOL_WEAK));
 }
 
 bool reload_import(graft_link *link, struct import *import) {
   struct plan *plan = plan_of(link);
-  const struct item *item = program_find_item(plan->program, import->name);
-  if (!item || ((item->flags & SYMBOL_SYNTHETIC) && (import->flags & SYMBOL_DARWIN)))
+  const struct record *record = program_find_record(plan->program, import->name);
+  if (!record || ((record->flags & SYMBOL_SYNTHETIC) && (import->flags & SYMBOL_DARWIN)))
     return false;
-  if (import->is_defined && item->unit) /* match.c compares the two */
+  if (import->is_defined && record->unit) /* match.c compares the two */
     return true;
   /* A published module would find the name among its own first exports. */
-  if (is_dropped(plan, item))
+  if (is_dropped(plan, record))
     return plan->program->first.module->flags & GRAFT_LINK_PUBLISH;
   struct symbol *symbol = &plan->graph->symbols.items[import->symbol];
   symbol->flags &= ~(GRAFT_SYMBOL_THREAD_LOCAL | SYMBOL_ONE_COPY);
-  symbol->flags |= item->flags & GRAFT_SYMBOL_THREAD_LOCAL;
-  symbol->size = item->size.most;
+  symbol->flags |= record->flags & GRAFT_SYMBOL_THREAD_LOCAL;
+  symbol->size = record->size.most;
   import->found = true;
-  import->address = item->address;
-  import->tls = item->tls;
+  import->address = record->address;
+  import->tls = record->tls;
   return true;
 }
 
 /* ---- Noting ---- */
 
-/* The item behind a global that a part other than `user` has, or NULL. */
-static struct item *item_imported(const struct plan *plan, graft_symbol index,
-                                  const struct part *user) {
+/* The record behind a global that a update other than `user` has, or NULL. */
+static struct record *record_imported(const struct plan *plan, graft_symbol index,
+                                  const struct unit_update *user) {
   const struct symbol *symbol = &plan->graph->symbols.items[index];
-  const struct version *version = plan->version_of_symbol[index];
-  if (version)
-    return version->part != user || (version->flags & GRAFT_SYMBOL_WEAK) ? version->item : NULL;
+  const struct definition *definition = plan->definition_of_symbol[index];
+  if (definition)
+    return definition->update != user || (definition->flags & GRAFT_SYMBOL_WEAK) ? definition->record : NULL;
   if (symbol->kind != GRAFT_SYMBOL_IMPORTED || !symbol->name)
     return NULL;
-  struct item *item = program_find_item(plan->program, name_of(symbol->name));
-  return item && item->unit && item->address == symbol->value ? item : NULL;
+  struct record *record = program_find_record(plan->program, name_of(symbol->name));
+  return record && record->unit && record->address == symbol->value ? record : NULL;
 }
 
 /* `seen_by` has the last object that used each symbol. */
 static bool note_imports(struct plan *plan, graft_object object, graft_object *seen_by) {
   graft_graph *graph = plan->graph;
-  struct part *part = plan->part_of_object[object];
+  struct unit_update *update = plan->update_of_object[object];
   const struct block *blocks = graph->blocks.items + graph->objects.items[object].first_block;
   uint32_t first = plan->archive_imports.count;
   for (uint32_t i = 0; i < graph->objects.items[object].block_count; i++) {
@@ -67,71 +67,71 @@ static bool note_imports(struct plan *plan, graft_object object, graft_object *s
       if (target >= plan->symbol_count || seen_by[target] == object)
         continue;
       seen_by[target] = object;
-      struct item *item = item_imported(plan, target, part);
-      if (item && !VECTOR_PUSH(graph->arena, &plan->archive_imports, item))
+      struct record *record = record_imported(plan, target, update);
+      if (record && !VECTOR_PUSH(graph->arena, &plan->archive_imports, record))
         return false;
     }
   }
   size_t count = plan->archive_imports.count - first;
-  if (!part || !count)
+  if (!update || !count)
     return true;
-  /* They were a part's after all. */
+  /* They were a update's after all. */
   plan->archive_imports.count = first;
-  size_t bytes = count * sizeof *part->imports.items;
+  size_t bytes = count * sizeof *update->imports.items;
   void *copy = heap_alloc(program_heap(plan->program), bytes, &graph->error);
   if (copy)
-    part->imports = (struct item_array){
-        (struct item **)memcpy(copy, (void *)(plan->archive_imports.items + first), bytes), count};
+    update->imports = (struct record_array){
+        (struct record **)memcpy(copy, (void *)(plan->archive_imports.items + first), bytes), count};
   return copy != NULL;
 }
 
 /* ---- Checking ---- */
 
-/* Who would go on using the item's address, or NULL. */
-static const char *find_user(const struct plan *plan, const struct item *item) {
+/* Who would go on using the record's address, or NULL. */
+static const char *find_user(const struct plan *plan, const struct record *record) {
   const struct program *program = plan->program;
   for (struct list *at = program->units.next; at != &program->units; at = at->next) {
     const struct unit *unit = CONTAINER_OF(at, struct unit, in_program);
     for (size_t i = 0; unit->linked_in != program->serial && i < unit->imports.count; i++)
-      if (unit->imports.items[i] == item)
+      if (unit->imports.items[i] == record)
         return unit->name;
   }
-  return item->is_used_by_archive ? "a member of an archive" : NULL;
+  return record->is_used_by_archive ? "a member of an archive" : NULL;
 }
 
-static bool check_moved(struct plan *plan, const struct version *version) {
-  const struct item *item = version->item;
-  if (!item || is_inherited(version) || !item->unit || item->is_withdrawn ||
-      !(item->flags & GRAFT_SYMBOL_GLOBAL))
+static bool check_moved(struct plan *plan, const struct definition *definition) {
+  const struct record *record = definition->record;
+  if (!record || is_inherited(definition) || !record->unit || record->is_removed ||
+      !(record->flags & GRAFT_SYMBOL_GLOBAL))
     return true;
-  const char *user = find_user(plan, item);
+  const char *user = find_user(plan, record);
   graft_module *root = plan->program->first.module;
   session_lock(root->session);
   bool may_have_dependant =
-      !list_is_empty(&root->dependants) && exports_find(root->exports, item->node.name);
+      !list_is_empty(&root->dependants) && exports_find(root->exports, record->node.name);
   session_unlock(root->session);
   if (!user && !may_have_dependant)
     return true;
-  graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, version->part->object,
-                "'%s' changed so that it must move, but %s has its address", version->name,
+  graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, definition->update->object,
+                "'%s' changed so that it must move, but %s has its address", definition->name,
                 user ? user : "a module that depends on this one");
-  if (!user || item->is_used_by_archive)
+  if (!user || record->is_used_by_archive)
     return error_hint(&plan->graph->error, "restart the program");
   return error_hint(&plan->graph->error, "rebuild %s too, and reload them together", user);
 }
 
-static bool check_removed(struct plan *plan, const struct part *part) {
-  const struct list *items = &part->unit->items;
+static bool check_removed(struct plan *plan, const struct unit_update *update) {
+  const struct list *items = &update->unit->records;
   for (struct list *at = items->next; at != items; at = at->next) {
-    const struct item *item = CONTAINER_OF(at, struct item, in_unit);
-    if (item->matched_in == plan->program->serial || item->is_withdrawn ||
-        (item->flags & (GRAFT_SYMBOL_GLOBAL | GRAFT_SYMBOL_WEAK)) != GRAFT_SYMBOL_GLOBAL)
+    const struct record *record = CONTAINER_OF(at, struct record, in_unit);
+    if (record->matched_in == plan->program->serial || record->is_removed ||
+        (record->flags & (GRAFT_SYMBOL_GLOBAL | GRAFT_SYMBOL_WEAK)) != GRAFT_SYMBOL_GLOBAL)
       continue;
-    const char *user = find_user(plan, item);
+    const char *user = find_user(plan, record);
     if (!user)
       continue;
-    graph_fail_in(plan->graph, GRAFT_ERROR_UNDEFINED, part->object,
-                  "no longer defines '%s', which would be undefined in %s", item->text, user);
+    graph_fail_in(plan->graph, GRAFT_ERROR_UNDEFINED, update->object,
+                  "no longer defines '%s', which would be undefined in %s", record->text, user);
     return error_hint(&plan->graph->error, "put it back, or reload its users along with this");
   }
   return true;
@@ -146,11 +146,11 @@ bool check_imports(struct plan *plan) {
   for (graft_object i = 0; i < graph->objects.count; i++)
     if (!note_imports(plan, i, seen_by))
       return false;
-  VECTOR_FOR_EACH (version, &plan->versions)
-    if (!check_moved(plan, version))
+  VECTOR_FOR_EACH (definition, &plan->definitions)
+    if (!check_moved(plan, definition))
       return false;
-  VECTOR_FOR_EACH (part, &plan->parts)
-    if (!check_removed(plan, part))
+  VECTOR_FOR_EACH (update, &plan->updates)
+    if (!check_removed(plan, update))
       return false;
   return true;
 }

@@ -15,9 +15,9 @@ struct step {
 };
 
 struct verdict {
-  const struct version *added;       /* a new variable */
-  const struct version *constructed; /* one whose initialiser has run before */
-  bool touches_state;                /* it mentions any kept variable of the part */
+  const struct definition *added;       /* a new variable */
+  const struct definition *constructed; /* one whose initialiser has run before */
+  bool touches_state;                /* it mentions any kept variable of the update */
   bool has_effect;                   /* beyond setting up <iostream> */
 };
 
@@ -40,30 +40,30 @@ static bool refers_to(const struct plan *plan, const struct reference *reference
   return after_prefix(target_name(plan, reference), prefix) != NULL;
 }
 
-/* The variable of the same part that the reference mentions, or NULL. */
-static struct version *variable_of(const struct reference *reference) {
-  struct version *to = reference->to;
-  return to && to->kind == ITEM_VARIABLE && to->part == reference->from->part &&
+/* The variable of the same update that the reference mentions, or NULL. */
+static struct definition *variable_of(const struct reference *reference) {
+  struct definition *to = reference->to;
+  return to && to->kind == KIND_VARIABLE && to->update == reference->from->update &&
                  !is_guard_variable(to)
              ? to
              : NULL;
 }
 
-static struct step whole(const struct plan *plan, const struct version *function) {
+static struct step whole(const struct plan *plan, const struct definition *function) {
   const struct reference *first = plan->references.items + function->first_reference;
   return (struct step){first, first + function->reference_count};
 }
 
 static bool is_call_to_initialiser(const struct reference *reference) {
   return reference->to && reference->to != reference->from &&
-         reference->to->kind == ITEM_FUNCTION && is_generated_initialiser(reference->to->name);
+         reference->to->kind == KIND_FUNCTION && is_generated_initialiser(reference->to->name);
 }
 
 /* ---- Judging ---- */
 
 static void weigh(const struct plan *plan, struct step step, struct verdict *verdict) {
   for (const struct reference *reference = step.first; reference < step.end; reference++) {
-    struct version *variable = variable_of(reference);
+    struct definition *variable = variable_of(reference);
     verdict->has_effect |=
         !(variable && is_iostream_counter(variable)) && !is_call_to_initialiser(reference) &&
         !refers_to(plan, reference, "_ZNSt8ios_base4Init") &&
@@ -71,37 +71,37 @@ static void weigh(const struct plan *plan, struct step step, struct verdict *ver
     if (!variable || variable->is_constructed)
       continue;
     variable->is_constructed = true;
-    if (variable->fate == FATE_NEW) {
+    if (variable->status == STATUS_NEW) {
       verdict->added = variable;
     } else if (!is_iostream_counter(variable)) { /* which only counts, and may do so again */
       verdict->touches_state = true;
       /* A weak variable has a guard, which remembers. */
-      if (variable->item->is_constructed && !(variable->flags & GRAFT_SYMBOL_WEAK))
+      if (variable->record->is_constructed && !(variable->flags & GRAFT_SYMBOL_WEAK))
         verdict->constructed = variable;
     }
   }
 }
 
-static bool fail_mixed(struct plan *plan, const struct version *added) {
-  graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, added->part->object,
+static bool fail_mixed(struct plan *plan, const struct definition *added) {
+  graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, added->update->object,
                 "cannot initialise the new '%s' without running other initialisers again",
                 added->name);
-  if (added->part->is_optimised)
+  if (added->update->is_optimised)
     return error_hint(&plan->graph->error,
                       "compile %s with -O0, or make the variable a function's static",
-                      added->part->name);
+                      added->update->name);
   return error_hint(&plan->graph->error, "make the variable a function's static");
 }
 
-static bool judge(struct plan *plan, struct part *part, struct verdict verdict, bool *must_run) {
-  bool had_initialisers = part->unit->has_initialisers;
-  part->has_initialisers |= verdict.has_effect;
+static bool judge(struct plan *plan, struct unit_update *update, struct verdict verdict, bool *must_run) {
+  bool had_initialisers = update->unit->has_initialisers;
+  update->has_initialisers |= verdict.has_effect;
   /* An optimiser may have inlined a constructor so far that its variable is never mentioned. */
-  if (verdict.added && (verdict.constructed || (part->is_optimised && had_initialisers &&
+  if (verdict.added && (verdict.constructed || (update->is_optimised && had_initialisers &&
                                                 !(verdict.added->flags & GRAFT_SYMBOL_WEAK))))
     return fail_mixed(plan, verdict.added);
   *must_run = verdict.added || (verdict.has_effect && !had_initialisers && !verdict.touches_state);
-  *must_run |= part->is_new;
+  *must_run |= update->is_new;
   plan->has_initialisers_to_run |= *must_run;
   return true;
 }
@@ -160,7 +160,7 @@ static bool skip_statement(struct plan *plan, struct step step, uint64_t *at) {
     JUMP = 0xe9,
     JUMP_BYTES = 5
   };
-  const struct version *function = step.first->from;
+  const struct definition *function = step.first->from;
   uint8_t *code = graph_edit_content(plan->graph, function->block);
   uint64_t end = step.end[-1].offset + step.end[-1].length;
   if (!code)
@@ -179,7 +179,7 @@ static bool skip_statement(struct plan *plan, struct step step, uint64_t *at) {
   return true;
 }
 
-static bool disable(struct plan *plan, const struct version *function) {
+static bool disable(struct plan *plan, const struct definition *function) {
   enum {
     RETURN = 0xc3
   };
@@ -189,17 +189,17 @@ static bool disable(struct plan *plan, const struct version *function) {
   return code != NULL;
 }
 
-static bool select_statements(struct plan *plan, const struct version *function) {
+static bool select_statements(struct plan *plan, const struct definition *function) {
   struct step rest = whole(plan, function);
   uint64_t at = function->offset;
-  const struct version *added = NULL;
+  const struct definition *added = NULL;
   bool must_run = false;
   bool runs_any = false;
   for (const struct reference *end; (end = end_of_statement(plan, rest)); rest.first = end) {
     struct step statement = {rest.first, end};
     struct verdict verdict = {0};
     weigh(plan, statement, &verdict);
-    if (!judge(plan, function->part, verdict, &must_run) ||
+    if (!judge(plan, function->update, verdict, &must_run) ||
         (!must_run && !skip_statement(plan, statement, &at)))
       return false;
     added = verdict.added ? verdict.added : added;
@@ -208,7 +208,7 @@ static bool select_statements(struct plan *plan, const struct version *function)
   /* What is left handles exceptions, or is a statement with no end in sight. */
   struct verdict verdict = {0};
   weigh(plan, rest, &verdict);
-  if (!judge(plan, function->part, verdict, &must_run))
+  if (!judge(plan, function->update, verdict, &must_run))
     return false;
   if (verdict.constructed && added)
     return fail_mixed(plan, added);
@@ -217,17 +217,17 @@ static bool select_statements(struct plan *plan, const struct version *function)
 
 /* ---- Functions ---- */
 
-static bool select_function(struct plan *plan, const struct version *function) {
-  if (function->part->is_from_gcc && !function->part->is_optimised)
+static bool select_function(struct plan *plan, const struct definition *function) {
+  if (function->update->is_from_gcc && !function->update->is_optimised)
     return select_statements(plan, function);
   struct verdict verdict = {0};
   bool must_run = false;
   weigh(plan, whole(plan, function), &verdict);
-  return judge(plan, function->part, verdict, &must_run) && (must_run || disable(plan, function));
+  return judge(plan, function->update, verdict, &must_run) && (must_run || disable(plan, function));
 }
 
 /* An entry either does the work, or calls the functions that do. */
-static bool select_entry(struct plan *plan, const struct version *entry) {
+static bool select_entry(struct plan *plan, const struct definition *entry) {
   struct step all = whole(plan, entry);
   bool only_calls = true;
   for (const struct reference *reference = all.first; reference < all.end; reference++)
@@ -245,16 +245,16 @@ static bool select_entry(struct plan *plan, const struct version *entry) {
   for (const struct reference *call = all.first; call < all.end; call++)
     if (is_call_to_initialiser(call))
       weigh(plan, whole(plan, call->to), &verdict);
-  return judge(plan, entry->part, verdict, &must_run) && (must_run || disable(plan, entry));
+  return judge(plan, entry->update, verdict, &must_run) && (must_run || disable(plan, entry));
 }
 
 static bool select_table_entry(struct plan *plan, const struct reference *reference) {
   graft_graph *graph = plan->graph;
-  const struct version *function = reference->to;
+  const struct definition *function = reference->to;
   if (function && is_generated_initialiser(function->name))
     return select_entry(plan, function);
-  bool is_new = function && function->fate == FATE_NEW;
-  if (is_new || part_of_block(plan, reference->edge.block)->is_new) {
+  bool is_new = function && function->status == STATUS_NEW;
+  if (is_new || update_of_block(plan, reference->edge.block)->is_new) {
     plan->has_initialisers_to_run = true;
     return true;
   }
@@ -269,16 +269,16 @@ static bool select_table_entry(struct plan *plan, const struct reference *refere
 /* Each thread initialises all of a file's thread-locals at once, and notes that in one guard. */
 static bool check_thread_initialiser(struct plan *plan, const struct reference *reference,
                                      const bool *has_kept_guard) {
-  const struct version *variable = variable_of(reference);
-  if (!variable || variable->fate != FATE_NEW ||
+  const struct definition *variable = variable_of(reference);
+  if (!variable || variable->status != STATUS_NEW ||
       (variable->flags & (GRAFT_SYMBOL_THREAD_LOCAL | GRAFT_SYMBOL_WEAK)) !=
           GRAFT_SYMBOL_THREAD_LOCAL ||
-      !has_kept_guard[variable->part->object] || after_prefix(variable->name, "_ZZ") ||
+      !has_kept_guard[variable->update->object] || after_prefix(variable->name, "_ZZ") ||
       !(is_generated_initialiser(reference->from->name) ||
         after_prefix(reference->from->name, "__tls_init") ||
         after_prefix(reference->from->name, "_ZTH")))
     return true;
-  graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, variable->part->object,
+  graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, variable->update->object,
                 "cannot initialise the new thread-local '%s' in threads that have initialised the "
                 "file's others",
                 variable->name);
@@ -290,9 +290,9 @@ bool select_initialisers(struct plan *plan) {
   bool *has_kept_guard = arena_array(graph->arena, graph->objects.count + (size_t)1, 1, 0);
   if (!has_kept_guard)
     return false;
-  VECTOR_FOR_EACH (version, &plan->versions)
-    if (version->fate == FATE_KEPT && strcmp(version->name, "__tls_guard") == 0)
-      has_kept_guard[version->part->object] = true;
+  VECTOR_FOR_EACH (definition, &plan->definitions)
+    if (definition->status == STATUS_KEPT && strcmp(definition->name, "__tls_guard") == 0)
+      has_kept_guard[definition->update->object] = true;
   VECTOR_FOR_EACH (reference, &plan->references) {
     graft_section section = graph->blocks.items[reference->edge.block].section;
     bool is_in_table = section == SECTION_PREINIT_ARRAY || section == SECTION_INIT_ARRAY ||
@@ -304,8 +304,8 @@ bool select_initialisers(struct plan *plan) {
   /* Fragments of .init and .fini have no names to go by. */
   for (graft_block i = 0; i < plan->block_count; i++) {
     struct block *block = &graph->blocks.items[i];
-    const struct part *part = part_of_block(plan, i);
-    if (block->section <= SECTION_FINI && part && !part->is_new) {
+    const struct unit_update *update = update_of_block(plan, i);
+    if (block->section <= SECTION_FINI && update && !update->is_new) {
       block->flags = (block->flags & ~BLOCK_RETAINED) | BLOCK_DISCARDABLE;
       graph->has_discardable_blocks = true;
     }

@@ -28,7 +28,7 @@ static bool share_dso_handle(struct plan *plan) {
     return define_dso_handle(link) != GRAFT_NONE;
   if (own == GRAFT_NONE)
     return true;
-  const struct item handle = {.address = plan->program->dso_handle};
+  const struct record handle = {.address = plan->program->dso_handle};
   graft_symbol named = graph_find_global(graph, "__dso_handle");
   link->dso_handle = GRAFT_NONE;
   return plan_bind(plan, own, &handle) && (named == GRAFT_NONE || plan_bind(plan, named, &handle));
@@ -41,9 +41,9 @@ static bool make_reloadable(graft_graph *graph, void *context) {
                      "%s: only x86-64 code that runs in this process can be reloaded",
                      plan->link->name);
   /* clang-format off */
-  return survey_versions(plan) &&
+  return survey_definitions(plan) &&
          survey_references(plan) &&
-         match_versions(plan) &&
+         match_definitions(plan) &&
          check_imports(plan) &&
          select_initialisers(plan) &&
          name_variables(plan) &&
@@ -55,28 +55,28 @@ static bool make_reloadable(graft_graph *graph, void *context) {
 
 /* ---- Inputs ---- */
 
-static bool add_part(struct plan *plan, struct input *input, struct name_table *seen) {
+static bool add_update(struct plan *plan, struct input *input, struct name_table *seen) {
   graft_graph *graph = plan->graph;
   struct program *program = plan->program;
   uint32_t index = names_enter(seen, graph->arena, name_of(input->name));
-  if (index == GRAFT_NONE || !VECTOR_RESERVE(graph->arena, &plan->parts, 1))
+  if (index == GRAFT_NONE || !VECTOR_RESERVE(graph->arena, &plan->updates, 1))
     return false;
-  if (index < plan->parts.count) {
+  if (index < plan->updates.count) {
     error_set(&graph->error, GRAFT_ERROR_USAGE, "two objects are named %s", input->name);
     return error_hint(&graph->error, "a reloadable module tells its objects apart by name");
   }
-  struct part part = {.unit = program_find_unit(program, input->name), .name = input->name};
-  part.is_new = !part.unit;
-  if (part.is_new) {
-    part.unit = unit_new(program, input->name, &graph->error);
-    if (!part.unit)
+  struct unit_update update = {.unit = program_find_unit(program, input->name), .name = input->name};
+  update.is_new = !update.unit;
+  if (update.is_new) {
+    update.unit = unit_new(program, input->name, &graph->error);
+    if (!update.unit)
       return false;
-    part.unit->number = (uint32_t)program->units_by_name.count + plan->new_unit_count++;
-    part.unit->input_flags = input->flags;
+    update.unit->number = (uint32_t)program->units_by_name.count + plan->new_unit_count++;
+    update.unit->input_flags = input->flags;
   }
-  input->flags |= part.unit->input_flags & GRAFT_INPUT_HOST_ABI;
-  part.unit->linked_in = program->serial;
-  plan->parts.items[plan->parts.count++] = part;
+  input->flags |= update.unit->input_flags & GRAFT_INPUT_HOST_ABI;
+  update.unit->linked_in = program->serial;
+  plan->updates.items[plan->updates.count++] = update;
   return true;
 }
 
@@ -122,10 +122,10 @@ bool reload_prepare(graft_link *link) {
     if (input->library)
       continue;
     if (!macho_select_slice(graph, input->name, &input->bytes) ||
-        (!archive_has_magic(input->bytes) && !add_part(plan, input, &seen)))
+        (!archive_has_magic(input->bytes) && !add_update(plan, input, &seen)))
       return false;
   }
-  /* A later version may need what nothing needs now, and may want thread-locals at any offset. */
+  /* A later definition may need what nothing needs now, and may want thread-locals at any offset. */
   link->link.flags &= ~(uint64_t)GRAFT_LINK_GC_SECTIONS;
   link->link.lowering.prefers_static_tls = true;
   link->keeps_local_names = true;
@@ -137,12 +137,12 @@ void reload_end(graft_link *link) {
   struct plan *plan = plan_of(link);
   if (!plan)
     return;
-  VECTOR_FOR_EACH (item, &plan->new_items)
-    item_free(plan->program, *item);
-  VECTOR_FOR_EACH (part, &plan->parts) {
-    item_array_free(plan->program, &part->imports);
-    if (part->is_new)
-      unit_free(plan->program, part->unit);
+  VECTOR_FOR_EACH (record, &plan->new_records)
+    record_free(plan->program, *record);
+  VECTOR_FOR_EACH (update, &plan->updates) {
+    record_array_free(plan->program, &update->imports);
+    if (update->is_new)
+      unit_free(plan->program, update->unit);
   }
   if (plan->is_reload)
     plan->program->is_busy = false;
@@ -163,8 +163,8 @@ const struct feature reload_feature = {
 
 static bool program_defines(struct link *link, const char *name) {
   const struct plan *plan = plan_of(link->context);
-  const struct item *item = program_find_item(plan->program, name_of(name));
-  return item && !item->is_withdrawn && !is_being_replaced(plan, item);
+  const struct record *record = program_find_record(plan->program, name_of(name));
+  return record && !record->is_removed && !is_being_replaced(plan, record);
 }
 
 static bool set_up_reload(graft_link *link, struct program *program,

@@ -47,9 +47,9 @@ struct program *program_take(graft_module *module, graft_error **error) {
 
 /* ---- Items and units ---- */
 
-struct item *program_find_item(const struct program *program, struct name key) {
-  struct name_node *node = name_map_find(&program->items, key);
-  return node ? CONTAINER_OF(node, struct item, node) : NULL;
+struct record *program_find_record(const struct program *program, struct name key) {
+  struct name_node *node = name_map_find(&program->records, key);
+  return node ? CONTAINER_OF(node, struct record, node) : NULL;
 }
 
 struct unit *program_find_unit(const struct program *program, const char *name) {
@@ -57,18 +57,18 @@ struct unit *program_find_unit(const struct program *program, const char *name) 
   return node ? CONTAINER_OF(node, struct unit, node) : NULL;
 }
 
-struct item *item_new(struct program *program, struct name key, graft_error **error) {
-  struct item *item = heap_alloc(program_heap(program), sizeof *item + key.length + 1, error);
-  if (!item)
+struct record *record_new(struct program *program, struct name key, graft_error **error) {
+  struct record *record = heap_alloc(program_heap(program), sizeof *record + key.length + 1, error);
+  if (!record)
     return NULL;
-  *item = (struct item){.node.name = key, .is_withdrawn = true};
-  item->node.name.text = memcpy(item->text, key.text, key.length + 1);
-  list_init(&item->in_unit);
-  return item;
+  *record = (struct record){.node.name = key, .is_removed = true};
+  record->node.name.text = memcpy(record->text, key.text, key.length + 1);
+  list_init(&record->in_unit);
+  return record;
 }
 
-void item_free(struct program *program, struct item *item) {
-  heap_free(program_heap(program), item, sizeof *item + item->node.name.length + 1);
+void record_free(struct program *program, struct record *record) {
+  heap_free(program_heap(program), record, sizeof *record + record->node.name.length + 1);
 }
 
 struct unit *unit_new(struct program *program, const char *name, graft_error **error) {
@@ -79,26 +79,26 @@ struct unit *unit_new(struct program *program, const char *name, graft_error **e
   *unit = (struct unit){.node.name = key};
   unit->node.name.text = memcpy(unit->name, name, key.length + 1);
   list_init(&unit->in_program);
-  list_init(&unit->items);
+  list_init(&unit->records);
   return unit;
 }
 
-void item_array_free(struct program *program, struct item_array *array) {
+void record_array_free(struct program *program, struct record_array *array) {
   heap_free(program_heap(program), (void *)array->items, array->count * sizeof *array->items);
-  *array = (struct item_array){0};
+  *array = (struct record_array){0};
 }
 
 void unit_free(struct program *program, struct unit *unit) {
-  item_array_free(program, &unit->imports);
+  record_array_free(program, &unit->imports);
   heap_free(program_heap(program), unit, sizeof *unit + unit->node.name.length + 1);
 }
 
 void *reload_lookup(const graft_module *module, const char *symbol) {
   session_lock(module->session);
-  const struct item *item = program_find_item(generation_of(module)->program, name_of(symbol));
-  bool is_found = item && !item->is_withdrawn && flags_allow_export(item->flags);
-  bool is_thread_local = is_found && (item->flags & GRAFT_SYMBOL_THREAD_LOCAL);
-  struct tls_index place = {is_found ? item->tls.key : 0, is_found ? item->address : 0};
+  const struct record *record = program_find_record(generation_of(module)->program, name_of(symbol));
+  bool is_found = record && !record->is_removed && flags_allow_export(record->flags);
+  bool is_thread_local = is_found && (record->flags & GRAFT_SYMBOL_THREAD_LOCAL);
+  struct tls_index place = {is_found ? record->tls.key : 0, is_found ? record->address : 0};
   session_unlock(module->session);
   return is_thread_local ? tls_get_address(&place) : (void *)(uintptr_t)place.offset;
 }
@@ -129,9 +129,9 @@ void reload_destroy(graft_module *module) {
   }
   while (!list_is_empty(&program->generations))
     discard(generation_at(program->generations.previous));
-  for (struct name_node *node = name_map_free(&program->items, heap), *next; node; node = next) {
+  for (struct name_node *node = name_map_free(&program->records, heap), *next; node; node = next) {
     next = node->next;
-    item_free(program, CONTAINER_OF(node, struct item, node));
+    record_free(program, CONTAINER_OF(node, struct record, node));
   }
   for (struct name_node *node = name_map_free(&program->units_by_name, heap), *next; node;
        node = next) {
@@ -144,11 +144,11 @@ void reload_destroy(graft_module *module) {
 }
 
 static bool is_replaced(const struct generation *generation) {
-  return !generation->is_pinned && !generation->sourced_items;
+  return !generation->is_pinned && !generation->live_records;
 }
 
 /* Any word that looks like a pointer counts as one. Other threads may be writing the words. */
-__attribute__((no_sanitize("thread"))) static void note_pointers_in(const struct item *variable,
+__attribute__((no_sanitize("thread"))) static void note_pointers_in(const struct record *variable,
                                                                     graft_session *session,
                                                                     uint64_t lowest,
                                                                     uint64_t highest) {
@@ -179,11 +179,11 @@ static void find_pointers_to_replaced(struct program *program) {
     }
   }
   for (struct list *at = program->units.next; highest && at != &program->units; at = at->next) {
-    const struct list *items = &CONTAINER_OF(at, struct unit, in_program)->items;
+    const struct list *items = &CONTAINER_OF(at, struct unit, in_program)->records;
     for (struct list *link = items->next; link != items; link = link->next) {
-      const struct item *item = CONTAINER_OF(link, struct item, in_unit);
-      if (item->kind == ITEM_VARIABLE && !(item->flags & GRAFT_SYMBOL_THREAD_LOCAL))
-        note_pointers_in(item, program->first.module->session, lowest, highest);
+      const struct record *record = CONTAINER_OF(link, struct record, in_unit);
+      if (record->kind == KIND_VARIABLE && !(record->flags & GRAFT_SYMBOL_THREAD_LOCAL))
+        note_pointers_in(record, program->first.module->session, lowest, highest);
     }
   }
 }

@@ -5,7 +5,7 @@
  * module of its own: a *generation*. The program's table of *items* stands in for the rest, so a
  * reload costs the same however large the program is.
  *
- * An item keeps one address for good:
+ * A record keeps one address for good:
  * - A function's is a stub, which jumps through a slot to the newest code.
  * - A variable's is where it was first linked. Later generations use that storage.
  * - An exported constant's or a vtable's is a writable copy, which each reload overwrites.
@@ -17,11 +17,11 @@
 
 #include "feature/reload/reload.h"
 
-enum item_kind {
-  ITEM_FIXED, /* cannot be replaced: it is an archive's, or the linker's own */
-  ITEM_FUNCTION,
-  ITEM_VARIABLE,
-  ITEM_CONSTANT,
+enum record_kind {
+  KIND_FIXED, /* cannot be replaced: it is an archive's, or the linker's own */
+  KIND_FUNCTION,
+  KIND_VARIABLE,
+  KIND_CONSTANT,
 };
 
 /* The hashed names of the first few functions that use a static. */
@@ -35,7 +35,7 @@ struct size_range {
   uint64_t least, most;
 };
 
-struct item {
+struct record {
   struct name_node node; /* a global's name, or a key that starts with the unit's number */
   struct list in_unit;
   struct unit *unit;         /* NULL if it is fixed */
@@ -46,17 +46,17 @@ struct item {
   struct size_range size;
   struct tls_area tls;
   struct users users;
-  uint64_t matched_in; /* the serial of the last link that had a version of it */
+  uint64_t matched_in; /* the serial of the last link that had a definition of it */
   uint16_t flags;      /* the symbol's */
   uint8_t kind;
-  bool is_withdrawn; /* its unit no longer defines it */
+  bool is_removed; /* its unit no longer defines it */
   bool is_used_by_archive;
   bool is_constructed; /* its unit's initialisers refer to it */
   char text[];
 };
 
-struct item_array {
-  struct item **items;
+struct record_array {
+  struct record **items;
   size_t count;
 };
 
@@ -64,7 +64,7 @@ struct unit {
   struct name_node node;
   struct list in_program;
   struct list items;
-  struct item_array imports; /* what it uses of other units */
+  struct record_array imports; /* what it uses of other units */
   uint64_t input_flags;
   uint64_t linked_in; /* the serial of the last link that had it as an input */
   uint32_t number;
@@ -78,7 +78,7 @@ struct generation {
   struct {
     uint64_t address, size;
   } ranges[POOL_COUNT];
-  size_t sourced_items;
+  size_t live_records;
   bool is_pinned; /* it holds something that has a permanent address */
   bool is_pointed_to;
 };
@@ -111,15 +111,15 @@ struct generation *generation_new(struct program *program, graft_module *module,
 /* Sets is_busy, if the module is a program that has started and is not busy. */
 struct program *program_take(graft_module *module, graft_error **error);
 
-/* These find withdrawn items too. */
-struct item *program_find_item(const struct program *program, struct name key);
+/* These find removed items too. */
+struct record *program_find_record(const struct program *program, struct name key);
 struct unit *program_find_unit(const struct program *program, const char *name);
 
-/* New ones are not yet part of the program. */
-struct item *item_new(struct program *program, struct name key, graft_error **error);
-void item_free(struct program *program, struct item *item);
+/* New ones are not yet update of the program. */
+struct record *record_new(struct program *program, struct name key, graft_error **error);
+void record_free(struct program *program, struct record *record);
 struct unit *unit_new(struct program *program, const char *name, graft_error **error);
 void unit_free(struct program *program, struct unit *unit);
-void item_array_free(struct program *program, struct item_array *array);
+void record_array_free(struct program *program, struct record_array *array);
 
 #endif

@@ -1,4 +1,4 @@
-/* Finding out what each edge of a part refers to.
+/* Finding out what each edge of a update refers to.
  *
  * Relocations alone do not tell. Within one section the assembler resolves a call or a function's
  * address itself, and leaves none. And a static is named as its section plus an addend, which is
@@ -29,7 +29,7 @@ static bool starts_with_frame(struct bytes code) {
 }
 
 /* Adds the edge that the assembler left out, if the instruction refers to a function. */
-static bool recover_edge(struct scan *scan, const struct version *function, uint64_t start,
+static bool recover_edge(struct scan *scan, const struct definition *function, uint64_t start,
                          struct x86_instruction instruction) {
   graft_graph *graph = scan->plan->graph;
   uint64_t offset = start + instruction.field;
@@ -40,7 +40,7 @@ static bool recover_edge(struct scan *scan, const struct version *function, uint
   if ((is_within && (instruction.use == USE_JUMP || function->finds_got)) ||
       instruction.use == USE_ACCESS || instruction.use == USE_STORE)
     return true;
-  const struct version *callee = version_at(scan->plan, scan->block, destination);
+  const struct definition *callee = definition_at(scan->plan, scan->block, destination);
   if (!callee || (int64_t)callee->offset != destination)
     return true;
   graft_symbol place = graph_add_anonymous(graph, scan->block, callee->offset);
@@ -53,19 +53,19 @@ static bool recover_edge(struct scan *scan, const struct version *function, uint
                         (struct edge){(uint32_t)offset, kind, place, -(int64_t)instruction.width});
 }
 
-static bool scan_function(struct scan *scan, struct version *function) {
+static bool scan_function(struct scan *scan, struct definition *function) {
   const uint8_t *code = scan->plan->graph->blocks.items[scan->block].content;
   uint64_t end = function->offset + function->size.most;
   bool has_padding = false;
   if (!starts_with_frame((struct bytes){code + function->offset, function->size.most}) &&
       !after_prefix(function->name, "__clang_") && !after_prefix(function->name, "_ZT"))
-    function->part->is_optimised = true;
+    function->update->is_optimised = true;
   struct x86_instruction instruction;
   for (uint64_t at = function->offset; at < end; at += instruction.length) {
     if (!x86_decode((struct bytes){code + at, end - at}, &instruction)) {
       /* In Mach-O this is a jump table. In ELF, the rest may take a function's address unseen. */
       scan->plan->must_pin |=
-          scan->plan->graph->objects.items[function->part->object].format == FORMAT_ELF;
+          scan->plan->graph->objects.items[function->update->object].format == FORMAT_ELF;
       return true;
     }
     has_padding |= instruction.is_padding;
@@ -74,7 +74,7 @@ static bool scan_function(struct scan *scan, struct version *function) {
       continue;
     struct field *field = &scan->fields[at + instruction.field];
     /* Only an optimiser aligns a loop. */
-    function->part->is_optimised |= has_padding && instruction.use == USE_JUMP &&
+    function->update->is_optimised |= has_padding && instruction.use == USE_JUMP &&
                                     !field->has_edge && (code[at + instruction.length - 1] & 0x80);
     field->use = instruction.use;
     field->length = instruction.length - instruction.field;
@@ -93,14 +93,14 @@ static bool scan_code(struct scan *scan) {
   for (uint32_t i = 0; i < block->edge_count; i++) {
     const struct edge *edge = &block_edges(plan->graph, block)[i];
     scan->fields[edge->offset].has_edge = true;
-    struct version *function =
-        edge->kind == GRAFT_EDGE_DELTA64 ? version_at(plan, scan->block, edge->offset) : NULL;
+    struct definition *function =
+        edge->kind == GRAFT_EDGE_DELTA64 ? definition_at(plan, scan->block, edge->offset) : NULL;
     if (function)
       function->finds_got = true;
   }
   uint64_t scanned = 0;
-  for (struct version *function = first_version_in(plan, scan->block);
-       function < end_of_versions_in(plan, scan->block); function++) {
+  for (struct definition *function = first_definition_in(plan, scan->block);
+       function < end_of_definitions_in(plan, scan->block); function++) {
     if (function->offset < scanned || !function->size.most)
       continue;
     scanned = function->offset + function->size.most;
@@ -117,18 +117,18 @@ static struct reference describe(const struct scan *scan, uint32_t index) {
   const struct symbol *target = &plan->graph->symbols.items[edge->target];
   reference.offset = edge->offset;
   if (scan->fields) {
-    reference.from = version_at(plan, scan->block, edge->offset);
+    reference.from = definition_at(plan, scan->block, edge->offset);
     reference.use = scan->fields[edge->offset].use;
     reference.length = scan->fields[edge->offset].length;
   }
-  if (target->kind != GRAFT_SYMBOL_DEFINED || !part_of_block(plan, target->place))
+  if (target->kind != GRAFT_SYMBOL_DEFINED || !update_of_block(plan, target->place))
     return reference;
   reference.block = target->place;
   reference.destination = (int64_t)(target->value + (uint64_t)edge->addend + reference.length);
-  reference.to = edge->target < plan->symbol_count ? plan->version_of_symbol[edge->target] : NULL;
+  reference.to = edge->target < plan->symbol_count ? plan->definition_of_symbol[edge->target] : NULL;
   reference.is_by_name = reference.to != NULL;
   if (!reference.to)
-    reference.to = version_at(plan, reference.block, reference.destination);
+    reference.to = definition_at(plan, reference.block, reference.destination);
   return reference;
 }
 
@@ -138,7 +138,7 @@ static int compare_offsets(const void *left, const void *right) {
   return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-static void note_user(struct users *users, const struct version *function) {
+static void note_user(struct users *users, const struct definition *function) {
   /* A clone, such as f.isra.0, counts as f. */
   uint32_t hash = name_sized(function->name, strcspn(function->name, ".")).hash;
   for (uint32_t i = 0; i < users->count; i++)
@@ -149,19 +149,19 @@ static void note_user(struct users *users, const struct version *function) {
 }
 
 static void note_in_function(const struct reference *reference, uint32_t index) {
-  struct version *function = reference->from;
-  struct version *to = reference->to;
+  struct definition *function = reference->from;
+  struct definition *to = reference->to;
   if (!function->reference_count)
     function->first_reference = index;
   function->reference_count = index + 1 - function->first_reference;
-  if (to && to->kind == ITEM_VARIABLE)
+  if (to && to->kind == KIND_VARIABLE)
     note_user(&to->users, function);
   bool is_tail_call = reference->use == USE_JUMP && to != function;
   if (reference->use == USE_CALL || is_tail_call)
-    function->calls_outside |= !to || to->part != function->part;
+    function->calls_outside |= !to || to->update != function->update;
   /* C++ thunks end that way at any level. */
   if (is_tail_call && !after_prefix(function->name, "_ZT"))
-    function->part->is_optimised = true;
+    function->update->is_optimised = true;
 }
 
 static bool survey_block(struct plan *plan, graft_block index) {
@@ -189,7 +189,7 @@ bool survey_references(struct plan *plan) {
   if (!VECTOR_RESERVE(plan->graph->arena, &plan->references, 1))
     return false;
   for (graft_block i = 0; i < plan->block_count; i++)
-    if (part_of_block(plan, i) && !survey_block(plan, i))
+    if (update_of_block(plan, i) && !survey_block(plan, i))
       return false;
   return true;
 }

@@ -1,4 +1,4 @@
-/* Moving each version's symbol to its permanent address. */
+/* Moving each definition's symbol to its permanent address. */
 #include "feature/reload/plan.h"
 #include "runtime/tls/tls.h"
 
@@ -11,18 +11,18 @@ enum {
 
 /* ---- Constants ---- */
 
-static bool has_copy(const struct version *version) {
-  return version->kind == ITEM_CONSTANT && version->room &&
-         (version->fate == FATE_NEW || version->fate == FATE_KEPT);
+static bool has_copy(const struct definition *definition) {
+  return definition->kind == KIND_CONSTANT && definition->room &&
+         (definition->status == STATUS_NEW || definition->status == STATUS_KEPT);
 }
 
 /* A new constant lives in its copy, with room to grow. A kept one's is moved in at the switch. */
-static bool copy_constant(struct plan *plan, struct version *constant) {
+static bool copy_constant(struct plan *plan, struct definition *constant) {
   graft_graph *graph = plan->graph;
   const struct block original = graph->blocks.items[constant->block];
   uint64_t size = constant->size.most;
   uint64_t spare = is_class_table(constant->name) ? 8 : min_u64(size, MOST_DOUBLED) + SPARE_BYTES;
-  constant->room = constant->fate == FATE_KEPT ? constant->item->room : align_up(size + spare, 8);
+  constant->room = constant->status == STATUS_KEPT ? constant->record->room : align_up(size + spare, 8);
   graft_block copy = graph_add_block(graph, SECTION_DATA, NULL, constant->room,
                                      max_u64(original.alignment_log2, WIDEST_VECTOR_LOG2));
   uint8_t *content = copy == GRAFT_NONE ? NULL : graph_edit_content(graph, copy);
@@ -31,28 +31,28 @@ static bool copy_constant(struct plan *plan, struct version *constant) {
   if (original.content)
     memcpy(content, original.content + constant->offset, size);
   graph->blocks.items[copy].object = original.object;
-  constant->body = graph_add_anonymous(graph, copy, 0);
-  return constant->body != GRAFT_NONE;
+  constant->content = graph_add_anonymous(graph, copy, 0);
+  return constant->content != GRAFT_NONE;
 }
 
 static bool copy_edge(struct plan *plan, const struct reference *reference) {
   graft_graph *graph = plan->graph;
-  const struct version *first = version_at(plan, reference->edge.block, reference->offset);
-  const struct version *end = end_of_versions_in(plan, reference->edge.block);
-  for (const struct version *alias = first; alias && alias < end && alias->offset == first->offset;
+  const struct definition *first = definition_at(plan, reference->edge.block, reference->offset);
+  const struct definition *end = end_of_definitions_in(plan, reference->edge.block);
+  for (const struct definition *alias = first; alias && alias < end && alias->offset == first->offset;
        alias++) {
     struct edge edge = *edge_at(graph, reference->edge);
     edge.offset -= (uint32_t)alias->offset;
     if (has_copy(alias) && range_fits(edge.offset, sizeof(uint64_t), alias->size.most) &&
-        !graph_add_edge(graph, graph->symbols.items[alias->body].place, edge))
+        !graph_add_edge(graph, graph->symbols.items[alias->content].place, edge))
       return false;
   }
   return true;
 }
 
 static bool copy_constants(struct plan *plan) {
-  VECTOR_FOR_EACH (version, &plan->versions)
-    if (has_copy(version) && !copy_constant(plan, version))
+  VECTOR_FOR_EACH (definition, &plan->definitions)
+    if (has_copy(definition) && !copy_constant(plan, definition))
       return false;
   VECTOR_FOR_EACH (reference, &plan->references)
     if (!reference->from && !copy_edge(plan, reference))
@@ -62,14 +62,14 @@ static bool copy_constants(struct plan *plan) {
 
 /* ---- Variables ---- */
 
-static bool is_alone(const struct plan *plan, const struct version *variable) {
+static bool is_alone(const struct plan *plan, const struct definition *variable) {
   const struct block *block = &plan->graph->blocks.items[variable->block];
   return block->section < STANDARD_SECTION_COUNT && !variable->offset &&
          variable->size.most == block->size;
 }
 
-/* A later version may be aligned for vector instructions or, in Mach-O, have more padding. */
-static bool leave_room(struct plan *plan, struct version *variable) {
+/* A later definition may be aligned for vector instructions or, in Mach-O, have more padding. */
+static bool leave_room(struct plan *plan, struct definition *variable) {
   graft_graph *graph = plan->graph;
   struct block *block = &graph->blocks.items[variable->block];
   if (block->size >> VECTOR_ALIGNMENT_LOG2)
@@ -89,12 +89,12 @@ static bool leave_room(struct plan *plan, struct version *variable) {
   return true;
 }
 
-static bool check_alignment(struct plan *plan, const struct version *variable) {
+static bool check_alignment(struct plan *plan, const struct definition *variable) {
   const struct block *block = &plan->graph->blocks.items[variable->block];
   /* Less than this never faults, and a Mach-O block has the alignment of its whole section. */
   if (variable->size.most < 1 << VECTOR_ALIGNMENT_LOG2 ||
       plan->graph->objects.items[block->object].format != FORMAT_ELF ||
-      variable->item->address % ((uint64_t)1 << block->alignment_log2) == 0)
+      variable->record->address % ((uint64_t)1 << block->alignment_log2) == 0)
     return true;
   graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, block->object,
                 "'%s' now needs an alignment of %u bytes, which its address does not have",
@@ -102,21 +102,21 @@ static bool check_alignment(struct plan *plan, const struct version *variable) {
   return error_hint(&plan->graph->error, "rename it to start it afresh, or restart the program");
 }
 
-static bool settle(struct plan *plan, struct version *version) {
+static bool settle(struct plan *plan, struct definition *definition) {
   graft_graph *graph = plan->graph;
-  if (version->kind == ITEM_FUNCTION && !(version->flags & GRAFT_SYMBOL_GLOBAL))
+  if (definition->kind == KIND_FUNCTION && !(definition->flags & GRAFT_SYMBOL_GLOBAL))
     return true;
-  if (version->kind == ITEM_VARIABLE && is_alone(plan, version) &&
-      !(is_inherited(version) ? check_alignment(plan, version) : leave_room(plan, version)))
+  if (definition->kind == KIND_VARIABLE && is_alone(plan, definition) &&
+      !(is_inherited(definition) ? check_alignment(plan, definition) : leave_room(plan, definition)))
     return false;
-  if (is_inherited(version))
-    return plan_bind(plan, version->symbol, version->item);
-  if (version->kind == ITEM_FUNCTION) {
-    graph_define_at(graph, version->symbol, version->home);
-    graph->symbols.items[version->symbol].flags &= ~SYMBOL_IFUNC;
-  } else if (has_copy(version)) {
-    graph_define_at(graph, version->symbol, version->body);
-    graph->symbols.items[version->symbol].size = version->size.most;
+  if (is_inherited(definition))
+    return plan_bind(plan, definition->symbol, definition->record);
+  if (definition->kind == KIND_FUNCTION) {
+    graph_define_at(graph, definition->symbol, definition->permanent);
+    graph->symbols.items[definition->symbol].flags &= ~SYMBOL_IFUNC;
+  } else if (has_copy(definition)) {
+    graph_define_at(graph, definition->symbol, definition->content);
+    graph->symbols.items[definition->symbol].size = definition->size.most;
   }
   return true;
 }
@@ -124,9 +124,9 @@ static bool settle(struct plan *plan, struct version *version) {
 /* A block whose variables all have storage elsewhere is linked only if something still needs it. */
 static void drop_unused_storage(struct plan *plan, graft_block index) {
   bool is_unused = plan->runs[index].count;
-  for (const struct version *version = first_version_in(plan, index);
-       version < end_of_versions_in(plan, index); version++)
-    is_unused &= version->kind == ITEM_VARIABLE && is_inherited(version);
+  for (const struct definition *definition = first_definition_in(plan, index);
+       definition < end_of_definitions_in(plan, index); definition++)
+    is_unused &= definition->kind == KIND_VARIABLE && is_inherited(definition);
   if (is_unused) {
     plan->graph->blocks.items[index].flags |= BLOCK_DISCARDABLE;
     plan->graph->has_discardable_blocks = true;
@@ -172,7 +172,7 @@ static bool rebase(struct plan *plan, const struct reference *reference, graft_s
                     "needs '%s' beside thread-locals that were linked at another time",
                     graph_symbol_label(graph, edge->target));
       return error_hint(&graph->error, "compile %s with -O0 -ftls-model=global-dynamic",
-                        reference->from->part->name);
+                        reference->from->update->name);
     }
     graft_symbol offset = graph_add_local(graph, (struct symbol){
                                                      .name = target->name,
@@ -190,7 +190,7 @@ static bool rebase(struct plan *plan, const struct reference *reference, graft_s
  */
 static bool rebase_local_dynamic(struct plan *plan) {
   graft_graph *graph = plan->graph;
-  struct item base = {.flags = GRAFT_SYMBOL_THREAD_LOCAL};
+  struct record base = {.flags = GRAFT_SYMBOL_THREAD_LOCAL};
   bool is_needed = false;
   VECTOR_FOR_EACH (reference, &plan->references) {
     const struct tls_area *area = inherited_area(graph, edge_at(graph, reference->edge));
@@ -213,8 +213,8 @@ static bool rebase_local_dynamic(struct plan *plan) {
 bool settle_storage(struct plan *plan) {
   if (!copy_constants(plan))
     return false;
-  VECTOR_FOR_EACH (version, &plan->versions)
-    if (version->fate != FATE_UNTRACKED && !settle(plan, version))
+  VECTOR_FOR_EACH (definition, &plan->definitions)
+    if (definition->status != STATUS_UNTRACKED && !settle(plan, definition))
       return false;
   if (!plan->is_reload)
     return true;

@@ -1,4 +1,4 @@
-/* Finding the functions, variables and constants that the parts define. */
+/* Finding the functions, variables and constants that the updates define. */
 #include "feature/reload/plan.h"
 
 #include <stdlib.h>
@@ -9,16 +9,16 @@ static bool is_private_label(const char *name) {
          (after_prefix(name, "ltmp") && name[4] >= '0' && name[4] <= '9');
 }
 
-static enum item_kind kind_of(const graft_graph *graph, const struct symbol *symbol) {
+static enum record_kind kind_of(const graft_graph *graph, const struct symbol *symbol) {
   const struct block *block = &graph->blocks.items[symbol->place];
   switch (block_protection(graph, block)) {
   case GRAFT_CODE:
-    return symbol->flags & (GRAFT_SYMBOL_FUNCTION | GRAFT_SYMBOL_GLOBAL) ? ITEM_FUNCTION
-                                                                         : ITEM_FIXED;
+    return symbol->flags & (GRAFT_SYMBOL_FUNCTION | GRAFT_SYMBOL_GLOBAL) ? KIND_FUNCTION
+                                                                         : KIND_FIXED;
   case GRAFT_CONSTANTS:
-    return ITEM_CONSTANT;
+    return KIND_CONSTANT;
   default:
-    return ITEM_VARIABLE;
+    return KIND_VARIABLE;
   }
 }
 
@@ -50,38 +50,38 @@ static struct size_range size_of(const graft_graph *graph, const struct symbol *
   return (struct size_range){size - min_u64(padding, size), size};
 }
 
-static bool add_version(struct plan *plan, graft_symbol index) {
+static bool add_definition(struct plan *plan, graft_symbol index) {
   const graft_graph *graph = plan->graph;
   const struct symbol *symbol = &graph->symbols.items[index];
   if (symbol->kind != GRAFT_SYMBOL_DEFINED || !symbol->name || is_private_label(symbol->name))
     return true;
   const struct block *block = &graph->blocks.items[symbol->place];
-  struct part *part = part_of_block(plan, symbol->place);
-  enum item_kind kind = kind_of(graph, symbol);
-  if (!part || kind == ITEM_FIXED || symbol->value > block->size)
+  struct unit_update *update = update_of_block(plan, symbol->place);
+  enum record_kind kind = kind_of(graph, symbol);
+  if (!update || kind == KIND_FIXED || symbol->value > block->size)
     return true;
   struct size_range size = size_of(graph, symbol);
   bool is_common = strcmp(block->input_name, "COMMON") == 0;
-  return VECTOR_PUSH(graph->arena, &plan->versions,
-                     (struct version){
+  return VECTOR_PUSH(graph->arena, &plan->definitions,
+                     (struct definition){
                          .name = symbol->name,
-                         .part = part,
+                         .update = update,
                          .offset = symbol->value,
                          .size = size,
                          .room = size.most,
                          .symbol = index,
                          .block = symbol->place,
-                         .home = index,
-                         .body = index,
+                         .permanent = index,
+                         .content = index,
                          .flags = symbol->flags | (is_common ? GRAFT_SYMBOL_WEAK : 0),
                          .kind = kind,
                      });
 }
 
 /* Among aliases, the largest comes first, then a global, and then the first name. */
-static int compare_versions(const void *left, const void *right) {
-  const struct version *a = left;
-  const struct version *b = right;
+static int compare_definitions(const void *left, const void *right) {
+  const struct definition *a = left;
+  const struct definition *b = right;
   if (a->block != b->block)
     return a->block < b->block ? -1 : 1;
   if (a->offset != b->offset)
@@ -96,50 +96,50 @@ static int compare_versions(const void *left, const void *right) {
 /* Members of archives have names of their own, so only an input itself is found. */
 static bool find_objects(struct plan *plan) {
   const graft_graph *graph = plan->graph;
-  plan->part_of_object = (struct part **)arena_array(graph->arena, graph->objects.count + (size_t)1,
+  plan->update_of_object = (struct unit_update **)arena_array(graph->arena, graph->objects.count + (size_t)1,
                                                      sizeof(void *), 0);
-  if (!plan->part_of_object)
+  if (!plan->update_of_object)
     return false;
   graft_object object = 0;
-  VECTOR_FOR_EACH (part, &plan->parts) {
-    while (graph->objects.items[object].name != part->name)
+  VECTOR_FOR_EACH (update, &plan->updates) {
+    while (graph->objects.items[object].name != update->name)
       object++;
     struct bytes bytes = graph->objects.items[object].bytes;
-    part->object = object;
-    part->is_from_gcc = memmem(bytes.data, bytes.size, "GCC: (", strlen("GCC: (")) != NULL;
-    plan->part_of_object[object] = part;
+    update->object = object;
+    update->is_from_gcc = memmem(bytes.data, bytes.size, "GCC: (", strlen("GCC: (")) != NULL;
+    plan->update_of_object[object] = update;
   }
   return true;
 }
 
-bool survey_versions(struct plan *plan) {
+bool survey_definitions(struct plan *plan) {
   const graft_graph *graph = plan->graph;
   plan->block_count = graph->blocks.count;
   plan->symbol_count = graph->symbols.count;
   plan->runs = arena_array(graph->arena, plan->block_count + (size_t)1, sizeof *plan->runs, 0);
-  plan->version_of_symbol = (struct version **)arena_array(
+  plan->definition_of_symbol = (struct definition **)arena_array(
       graph->arena, plan->symbol_count + (size_t)1, sizeof(void *), 0);
-  if (!plan->runs || !plan->version_of_symbol || !find_objects(plan) ||
-      !VECTOR_RESERVE(graph->arena, &plan->versions, 1))
+  if (!plan->runs || !plan->definition_of_symbol || !find_objects(plan) ||
+      !VECTOR_RESERVE(graph->arena, &plan->definitions, 1))
     return false;
   for (graft_symbol i = 0; i < plan->symbol_count; i++)
-    if (!add_version(plan, i))
+    if (!add_definition(plan, i))
       return false;
-  qsort(plan->versions.items, plan->versions.count, sizeof(struct version), compare_versions);
-  VECTOR_FOR_EACH (version, &plan->versions) {
-    struct run *run = &plan->runs[version->block];
+  qsort(plan->definitions.items, plan->definitions.count, sizeof(struct definition), compare_definitions);
+  VECTOR_FOR_EACH (definition, &plan->definitions) {
+    struct run *run = &plan->runs[definition->block];
     if (!run->count++)
-      run->first = (uint32_t)(version - plan->versions.items);
-    plan->version_of_symbol[version->symbol] = version;
+      run->first = (uint32_t)(definition - plan->definitions.items);
+    plan->definition_of_symbol[definition->symbol] = definition;
   }
   return true;
 }
 
-/* The first of the block's versions that starts at or after `offset`. */
-static struct version *first_from(const struct plan *plan, graft_block block, uint64_t offset) {
-  struct version *low = first_version_in(plan, block);
-  for (struct version *high = end_of_versions_in(plan, block); low < high;) {
-    struct version *middle = low + (high - low) / 2;
+/* The first of the block's definitions that starts at or after `offset`. */
+static struct definition *first_from(const struct plan *plan, graft_block block, uint64_t offset) {
+  struct definition *low = first_definition_in(plan, block);
+  for (struct definition *high = end_of_definitions_in(plan, block); low < high;) {
+    struct definition *middle = low + (high - low) / 2;
     if (middle->offset < offset)
       low = middle + 1;
     else
@@ -148,10 +148,10 @@ static struct version *first_from(const struct plan *plan, graft_block block, ui
   return low;
 }
 
-struct version *version_at(const struct plan *plan, graft_block block, int64_t offset) {
-  struct version *after = first_from(plan, block, (uint64_t)offset + 1);
-  if (offset < 0 || after == first_version_in(plan, block))
+struct definition *definition_at(const struct plan *plan, graft_block block, int64_t offset) {
+  struct definition *after = first_from(plan, block, (uint64_t)offset + 1);
+  if (offset < 0 || after == first_definition_in(plan, block))
     return NULL;
-  struct version *version = first_from(plan, block, after[-1].offset);
-  return (uint64_t)offset - version->offset < max_u64(version->size.most, 1) ? version : NULL;
+  struct definition *definition = first_from(plan, block, after[-1].offset);
+  return (uint64_t)offset - definition->offset < max_u64(definition->size.most, 1) ? definition : NULL;
 }

@@ -8,13 +8,13 @@
  * be meant lie as they did before, relative to each other. Otherwise the reload is refused. */
 #include "feature/reload/plan.h"
 
-/* How the part's references use a static variable. */
+/* How the update's references use a static variable. */
 struct evidence {
   bool is_accessed; /* directly, at its start */
   bool has_parts;   /* it is accessed elsewhere, or its address is taken */
 };
 
-/* Where a version's storage is, relative to its place in the block. */
+/* Where a definition's storage is, relative to its place in the block. */
 struct shift {
   bool is_inherited;
   uint64_t distance;
@@ -23,20 +23,20 @@ struct shift {
 
 struct namer {
   struct plan *plan;
-  struct evidence *evidence; /* by version */
+  struct evidence *evidence; /* by definition */
   /* By block: one of the variables that may be arrays, and another that has shifted differently. */
   struct arrays {
-    const struct version *one, *other;
+    const struct definition *one, *other;
   } *arrays;
 };
 
-static struct shift shift_of(const struct version *version) {
-  if (!is_inherited(version))
+static struct shift shift_of(const struct definition *definition) {
+  if (!is_inherited(definition))
     return (struct shift){0};
-  return (struct shift){true, version->item->address - version->offset, version->item->tls.key};
+  return (struct shift){true, definition->record->address - definition->offset, definition->record->tls.key};
 }
 
-static bool shift_together(const struct version *a, const struct version *b) {
+static bool shift_together(const struct definition *a, const struct definition *b) {
   struct shift left = shift_of(a);
   struct shift right = shift_of(b);
   return left.is_inherited == right.is_inherited && left.distance == right.distance &&
@@ -48,11 +48,11 @@ static bool is_access(const struct reference *reference) {
 }
 
 /* A global is always referred to by name, so no anonymous reference can mean it. */
-static bool may_be_array(const struct namer *namer, const struct version *version) {
-  struct evidence evidence = namer->evidence[version - namer->plan->versions.items];
-  bool is_scalar = version->size.most <= 8 && evidence.is_accessed && !evidence.has_parts;
-  return version->kind == ITEM_VARIABLE && !(version->flags & GRAFT_SYMBOL_GLOBAL) && !is_scalar &&
-         !is_guard_variable(version) && !is_iostream_counter(version);
+static bool may_be_array(const struct namer *namer, const struct definition *definition) {
+  struct evidence evidence = namer->evidence[definition - namer->plan->definitions.items];
+  bool is_scalar = definition->size.most <= 8 && evidence.is_accessed && !evidence.has_parts;
+  return definition->kind == KIND_VARIABLE && !(definition->flags & GRAFT_SYMBOL_GLOBAL) && !is_scalar &&
+         !is_guard_variable(definition) && !is_iostream_counter(definition);
 }
 
 static void gather_evidence(struct namer *namer) {
@@ -60,44 +60,44 @@ static void gather_evidence(struct namer *namer) {
   VECTOR_FOR_EACH (reference, &plan->references) {
     if (!reference->to)
       continue;
-    struct evidence *evidence = &namer->evidence[reference->to - plan->versions.items];
+    struct evidence *evidence = &namer->evidence[reference->to - plan->definitions.items];
     if (is_access(reference) && reference->destination == (int64_t)reference->to->offset)
       evidence->is_accessed = true;
     else
       evidence->has_parts = true;
   }
-  VECTOR_FOR_EACH (version, &plan->versions) {
-    struct arrays *arrays = &namer->arrays[version->block];
-    if (!may_be_array(namer, version))
+  VECTOR_FOR_EACH (definition, &plan->definitions) {
+    struct arrays *arrays = &namer->arrays[definition->block];
+    if (!may_be_array(namer, definition))
       continue;
     if (!arrays->one)
-      arrays->one = version;
-    else if (!shift_together(arrays->one, version))
-      arrays->other = version;
+      arrays->one = definition;
+    else if (!shift_together(arrays->one, definition))
+      arrays->other = definition;
   }
 }
 
 static bool fail_unclear(struct plan *plan, const struct reference *reference,
-                         const struct version *one, const struct version *other) {
+                         const struct definition *one, const struct definition *other) {
   graph_fail_at(plan->graph, GRAFT_ERROR_INCOMPATIBLE, reference->edge.block, reference->offset,
                 "cannot tell whether this address belongs to '%s' or to '%s', now that the "
                 "variables of their section have changed",
                 one->name, other->name);
-  return error_hint(&plan->graph->error, "compile %s with -fdata-sections", one->part->name);
+  return error_hint(&plan->graph->error, "compile %s with -fdata-sections", one->update->name);
 }
 
 /* Sets *meant to a variable that shifts as the address must, or to NULL if it need not. */
 static bool find_addressed(const struct namer *namer, const struct reference *reference,
-                           const struct version **meant) {
+                           const struct definition **meant) {
   struct plan *plan = namer->plan;
-  const struct version *inside = reference->to;
-  const struct version *before = version_at(plan, reference->block, reference->destination - 1);
+  const struct definition *inside = reference->to;
+  const struct definition *before = definition_at(plan, reference->block, reference->destination - 1);
   if (inside && (inside->flags & GRAFT_SYMBOL_GLOBAL))
     inside = NULL;
   bool is_special = inside && (is_guard_variable(inside) || is_iostream_counter(inside)) &&
                     reference->destination == (int64_t)inside->offset;
   struct arrays rivals = {before && may_be_array(namer, before) ? before : NULL, NULL};
-  bool may_be_biased = reference->from && reference->from->part->is_optimised && !is_special;
+  bool may_be_biased = reference->from && reference->from->update->is_optimised && !is_special;
   if (may_be_biased || (!inside && !rivals.one))
     rivals = namer->arrays[reference->block];
   *meant = inside ? inside : rivals.one;
@@ -108,10 +108,10 @@ static bool find_addressed(const struct namer *namer, const struct reference *re
 }
 
 /* Code points past the head of a vtable, which for a class with no virtual functions is its end. */
-static const struct version *find_class_table(const struct plan *plan,
+static const struct definition *find_class_table(const struct plan *plan,
                                               const struct reference *reference) {
-  const struct version *before = version_at(plan, reference->block, reference->destination - 1);
-  const struct version *inside = reference->to;
+  const struct definition *before = definition_at(plan, reference->block, reference->destination - 1);
+  const struct definition *inside = reference->to;
   if (inside && is_class_table(inside->name) && !after_prefix(inside->name, "_ZTV") &&
       !after_prefix(inside->name, "_ZTC"))
     return inside;
@@ -128,7 +128,7 @@ static bool name_reference(const struct namer *namer, const struct reference *re
   struct edge *edge = edge_at(graph, reference->edge);
   const struct block *source = &graph->blocks.items[reference->edge.block];
   graft_protection protection = block_protection(graph, &graph->blocks.items[reference->block]);
-  const struct version *meant = reference->to;
+  const struct definition *meant = reference->to;
   if (protection == GRAFT_CODE || edge->kind == GRAFT_EDGE_KEEP_ALIVE)
     return true;
   /* Exception tables reach type information through cells of their own, which have no names. */
@@ -138,7 +138,7 @@ static bool name_reference(const struct namer *namer, const struct reference *re
     meant = find_class_table(plan, reference);
   else if (!is_access(reference) && !find_addressed(namer, reference, &meant))
     return false;
-  if (meant && meant->fate != FATE_UNTRACKED) {
+  if (meant && meant->status != STATUS_UNTRACKED) {
     edge->addend = (int64_t)((uint64_t)edge->addend + graph->symbols.items[edge->target].value -
                              meant->offset);
     edge->target = meant->symbol;
@@ -150,7 +150,7 @@ bool name_variables(struct plan *plan) {
   struct arena *arena = plan->graph->arena;
   struct namer namer = {
       plan,
-      arena_array(arena, plan->versions.count + (size_t)1, sizeof *namer.evidence, 0),
+      arena_array(arena, plan->definitions.count + (size_t)1, sizeof *namer.evidence, 0),
       arena_array(arena, plan->block_count + (size_t)1, sizeof *namer.arrays, 0),
   };
   if (!namer.evidence || !namer.arrays)
