@@ -158,6 +158,8 @@ struct arch {
   bool (*fix_up)(graft_graph *graph, graft_block block, uint8_t *memory,
                  const struct tls_runtime *tls);
 
+  const struct arch_reload *reload; /* NULL if its code cannot be reloaded; see arch_reload.h */
+
   /* ---- The rest is needed only by those three loops. ---- */
 
   edge_encoder encode;

@@ -28,10 +28,10 @@ static void agrees_with_objdump(void **state) {
     /* objdump joins fwait to the instruction after it. */
     if (!size || (bytes[0] == 0x9b && size > 1) || bytes[0] == 0x8f)
       continue;
-    struct x86_instruction instruction;
+    struct instruction instruction;
     if (!x86_decode((struct bytes){bytes, size}, &instruction) || instruction.length != size)
       fail_msg("wrong length: %s", line);
-    bool is_operand = instruction.width && instruction.use <= USE_STORE;
+    bool is_operand = instruction.is_relative && instruction.use <= USE_STORE;
     if (is_operand != (strstr(text, "(%rip)") != NULL))
       fail_msg("wrong operand: %s", line);
     if (x86_decode((struct bytes){bytes, size - 1}, &instruction))
@@ -45,7 +45,7 @@ static void agrees_with_objdump(void **state) {
 static void survives_nothing_but_prefixes(void **state) {
   (void)state;
   uint8_t prefixes[64];
-  struct x86_instruction instruction;
+  struct instruction instruction;
   memset(prefixes, 0x66, sizeof prefixes);
   assert_false(x86_decode((struct bytes){prefixes, sizeof prefixes}, &instruction));
 }

@@ -43,6 +43,7 @@ const struct arch arch_x86_64 = {
     .lower = lower_edges,
     .relax = x86_relax,
     .fix_up = x86_fix_up,
+    .reload = &x86_reload,
     .encode = x86_encode,
     .branch_kind = GRAFT_X86_BRANCH32,
     .pc_addend = END_OF_FIELD,

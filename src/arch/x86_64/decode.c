@@ -34,6 +34,9 @@ struct decoder {
   uint8_t bytes[2 * LONGEST_INSTRUCTION + 2]; /* padded, so that only the end needs a check */
   uint8_t at;
   unsigned opcode;
+  uint8_t rex, modrm;
+  uint8_t distance_bytes; /* 1 or 4 if it has a distance */
+  bool has_repeat_prefix; /* which makes an SSE instruction work on one float */
   bool has_short_operand, has_wide_operand, has_short_address;
 };
 
@@ -42,7 +45,9 @@ static void read_prefixes(struct decoder *decoder) {
     uint8_t prefix = decoder->bytes[decoder->at];
     decoder->has_short_operand |= prefix == 0x66;
     decoder->has_short_address |= prefix == 0x67;
+    decoder->has_repeat_prefix |= prefix == 0xf3;
     decoder->has_wide_operand = (prefix & 0xf8) == 0x48;
+    decoder->rex = (prefix & 0xf0) == 0x40 ? prefix : 0;
   }
 }
 
@@ -91,13 +96,14 @@ static enum operand_use use_of_memory_operand(unsigned opcode) {
 }
 
 /* Returns ModRM's middle field, which extends some opcodes. */
-static unsigned read_operand(struct decoder *decoder, struct x86_instruction *instruction) {
-  uint8_t modrm = decoder->bytes[decoder->at++];
+static unsigned read_operand(struct decoder *decoder, struct instruction *instruction) {
+  uint8_t modrm = decoder->modrm = decoder->bytes[decoder->at++];
   unsigned mode = modrm >> 6;
   unsigned base = modrm & 7;
   if (mode == 0 && base == 5) {
     instruction->field = decoder->at;
-    instruction->width = 4;
+    decoder->distance_bytes = 4;
+    instruction->access_bytes = decoder->has_repeat_prefix ? 4 : 8;
     instruction->use = use_of_memory_operand(decoder->opcode);
   }
   if (mode != 3 && base == 4)
@@ -133,23 +139,84 @@ static uint8_t immediate_bytes(const struct decoder *decoder, char shape, unsign
   }
 }
 
-bool x86_decode(struct bytes code, struct x86_instruction *instruction) {
-  struct decoder decoder = {0};
+static void describe_distance(const struct decoder *decoder, struct instruction *instruction) {
+  const uint8_t *field = decoder->bytes + instruction->field;
+  bool is_short = decoder->distance_bytes == 1;
+  bool is_branch = instruction->use == USE_CALL || instruction->use == USE_JUMP;
+  instruction->is_relative = true;
+  instruction->bias = instruction->length - instruction->field;
+  instruction->distance =
+      instruction->length + (int64_t)(is_short ? (int8_t)*field : (int32_t)load32(field));
+  instruction->edge_kind = is_short    ? GRAFT_EDGE_KEEP_ALIVE
+                           : is_branch ? GRAFT_X86_BRANCH32
+                                       : GRAFT_EDGE_DELTA32;
+}
+
+/* Arithmetic on %rsp sizes the frame, and older GCCs start an initialiser with comparisons. Neither
+ * says anything about the statement that follows. */
+static bool is_bookkeeping(const struct decoder *decoder, unsigned extension) {
+  enum {
+    COMPARE = 7,
+    RSP_AS_REGISTER = 0xc4
+  };
+  return (decoder->opcode == 0x81 || decoder->opcode == 0x83) &&
+         (extension == COMPARE || (decoder->modrm & 0xc7) == RSP_AS_REGISTER);
+}
+
+static bool decode(struct bytes code, struct decoder *decoder, struct instruction *instruction) {
   size_t available = min_u64(code.size, LONGEST_INSTRUCTION);
-  memcpy(decoder.bytes, code.data, available);
-  *instruction = (struct x86_instruction){0};
-  read_prefixes(&decoder);
-  char shape = read_opcode(&decoder);
+  *decoder = (struct decoder){0};
+  memcpy(decoder->bytes, code.data, available);
+  *instruction = (struct instruction){0};
+  read_prefixes(decoder);
+  char shape = read_opcode(decoder);
   bool has_modrm = shape == 'm' || shape == 'B' || shape == 'Z' || shape == 't';
-  unsigned extension = has_modrm ? read_operand(&decoder, instruction) : 0;
-  uint8_t immediate = immediate_bytes(&decoder, shape, extension);
+  unsigned extension = has_modrm ? read_operand(decoder, instruction) : 0;
+  uint8_t immediate = immediate_bytes(decoder, shape, extension);
+  instruction->length = decoder->at + immediate;
+  if (shape == 'x' || instruction->length > available)
+    return false;
   if (shape == 'r' || shape == 's') {
-    instruction->field = decoder.at;
-    instruction->width = immediate;
-    instruction->use = decoder.opcode == 0xe8 ? USE_CALL : USE_JUMP;
+    instruction->field = decoder->at;
+    instruction->use = decoder->opcode == 0xe8 ? USE_CALL : USE_JUMP;
+    decoder->distance_bytes = immediate;
+  } else if (immediate && !is_bookkeeping(decoder, extension)) {
+    memcpy(&instruction->immediate, decoder->bytes + decoder->at, immediate);
   }
-  instruction->is_indirect_call = decoder.opcode == 0xff && (extension == 2 || extension == 3);
-  instruction->is_padding = decoder.opcode == SECOND_MAP + 0x1f;
-  instruction->length = decoder.at + immediate;
-  return shape != 'x' && instruction->length <= available;
+  if (decoder->distance_bytes)
+    describe_distance(decoder, instruction);
+  instruction->is_indirect_call = decoder->opcode == 0xff && (extension == 2 || extension == 3);
+  instruction->is_padding = decoder->opcode == SECOND_MAP + 0x1f;
+  return true;
+}
+
+bool x86_decode(struct bytes code, struct instruction *instruction) {
+  struct decoder decoder;
+  return decode(code, &decoder, instruction);
+}
+
+/* Unoptimised code loads each argument into any register, and then moves it to its own. */
+size_t x86_find_first_argument(struct bytes code) {
+  enum {
+    RDI = 7,
+    REGISTERS = 16
+  };
+  size_t loaded_at[REGISTERS];
+  struct decoder decoder;
+  struct instruction instruction;
+  memset(loaded_at, 0xff, sizeof loaded_at);
+  for (size_t at = 0;
+       decode((struct bytes){code.data + at, code.size - at}, &decoder, &instruction);
+       at += instruction.length) {
+    unsigned reg = (decoder.modrm >> 3 & 7) | (decoder.rex & 4) << 1;
+    unsigned operand = (decoder.modrm & 7) | (decoder.rex & 1) << 3;
+    bool is_between_registers = decoder.modrm >> 6 == 3;
+    if (decoder.opcode == 0x8d || decoder.opcode == 0x8b) /* lea, or a load as from the GOT */
+      loaded_at[reg] = instruction.is_relative ? at : SIZE_MAX;
+    else if ((decoder.opcode & ~7U) == 0xb8) /* mov $address, %reg */
+      loaded_at[(decoder.opcode & 7) | (decoder.rex & 1) << 3] = at;
+    else if (is_between_registers)
+      loaded_at[operand] = decoder.opcode == 0x89 ? loaded_at[reg] : SIZE_MAX;
+  }
+  return loaded_at[RDI];
 }

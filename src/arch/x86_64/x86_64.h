@@ -18,4 +18,6 @@ bool x86_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
 /* relax.c */
 bool x86_relax(graft_graph *graph, struct lowering *lowering);
 
+extern const struct arch_reload x86_reload;
+
 #endif

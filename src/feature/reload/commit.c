@@ -1,11 +1,10 @@
 /* Making a linked generation the running one.
  *
  * A slot changes atomically, but a reload has many. So each is first pointed at a selector, which
- * goes to the old code while a cutover is shut. The cutover lets the reloading thread through early, to
- * run the new initialisers. Then one store opens it to all, and the slots get the new code itself.
- * No thread can see one function new and a later one old, or new code before its variables are
- * initialised. */
-#include "arch/x86_64/redirect.h"
+ * goes to the old code while a cutover is shut. The cutover lets the reloading thread through
+ * early, to run the new initialisers. Then one store opens it to all, and the slots get the new
+ * code itself. No thread can see one function new and a later one old, or new code before its
+ * variables are initialised. */
 #include "backend/native/native.h"
 #include "feature/reload/plan.h"
 #include "session/dependencies.h"
@@ -36,7 +35,8 @@ static bool list_fixed_symbols(struct plan *plan) {
     if (entry->symbol == GRAFT_NONE || !is_fixed(plan, entry->symbol))
       continue;
     struct record *record = plan_record(plan, entry->name);
-    if (!record || !VECTOR_PUSH(graph->arena, &plan->fixed_symbols, (struct fixed_symbol){entry->symbol, record}))
+    if (!record || !VECTOR_PUSH(graph->arena, &plan->fixed_symbols,
+                                (struct fixed_symbol){entry->symbol, record}))
       return false;
     record->matched_in = plan->program->serial;
   }
@@ -112,7 +112,7 @@ static void place_record(const struct plan *plan, struct record *record, graft_s
   record->tls = (struct tls_area){0};
   if (symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL)
     record->tls = symbol->kind == GRAFT_SYMBOL_IMPORTED ? graph->tls_areas.items[symbol->place]
-                                                      : graph->own_tls;
+                                                        : graph->own_tls;
   generation_of(plan->link->module)->is_pinned |= symbol->kind == GRAFT_SYMBOL_DEFINED;
   /* Later links and loaded libraries read the first generation's exports. */
   const struct exports *exports = plan->program->first.module->exports;
@@ -127,7 +127,8 @@ static void commit_definition(const struct plan *plan, const struct definition *
   if (definition->status != STATUS_KEPT) {
     place_record(plan, record, definition->permanent);
     record->room = definition->room;
-    record->slot = definition->kind == KIND_FUNCTION ? plan->graph->addresses[definition->detour] : 0;
+    record->slot =
+        definition->kind == KIND_FUNCTION ? plan->graph->addresses[definition->detour] : 0;
     record->is_constructed = false;
   } else if (definition->kind == KIND_VARIABLE) {
     size = (struct size_range){max_u64(size.least, record->size.least),
@@ -164,7 +165,8 @@ static void commit_unit(const struct plan *plan, struct unit_update *update) {
   struct unit *unit = update->unit;
   for (struct list *at = unit->records.next; at != &unit->records; at = at->next) {
     struct record *record = CONTAINER_OF(at, struct record, in_unit);
-    record->is_removed |= record->matched_in != program->serial && !(record->flags & GRAFT_SYMBOL_WEAK);
+    record->is_removed |=
+        record->matched_in != program->serial && !(record->flags & GRAFT_SYMBOL_WEAK);
   }
   struct record_array old_imports = unit->imports;
   unit->imports = update->imports;

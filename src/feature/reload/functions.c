@@ -7,9 +7,8 @@
  * - GCC keeps values in the registers that it knows the callee leaves alone (-fipa-ra). It knows of
  *   none if the callee calls outside the object.
  * Such a call stays within its generation. */
-#include "arch/x86_64/redirect.h"
-#include "arch/x86_64/x86_64.h"
 #include "feature/reload/plan.h"
+#include "link/lower.h"
 
 static bool add_cutover(struct plan *plan) {
   graft_block block = graph_add_block(plan->graph, SECTION_BSS, NULL, sizeof(struct cutover), 3);
@@ -28,7 +27,8 @@ static bool make_home(struct plan *plan, struct definition *function) {
       return false;
   }
   if (!is_inherited(function)) {
-    function->permanent = x86_add_entry(graph, function->content, &function->detour);
+    function->detour = add_pointer(graph, SECTION_DATA, function->content, 0);
+    function->permanent = plan->processor->add_stub(graph, function->detour);
     return function->permanent != GRAFT_NONE;
   }
   function->permanent = graph_add_local(graph, (struct symbol){.name = function->name});
@@ -37,14 +37,18 @@ static bool make_home(struct plan *plan, struct definition *function) {
   if (function->status == STATUS_OVERRIDDEN)
     return true;
   uint64_t old_body = load64((const void *)(uintptr_t)function->record->slot);
-  function->detour = x86_add_selector(graph, plan->cutover, function->content, old_body);
+  graft_symbol old_code =
+      graph_add_local(graph, (struct symbol){.kind = GRAFT_SYMBOL_IMPORTED, .value = old_body});
+  function->detour =
+      plan->processor->add_cutover_stub(graph, plan->cutover, function->content, old_code);
   return function->detour != GRAFT_NONE;
 }
 
 static bool may_call_newer_code(const struct plan *plan, const struct definition *caller,
                                 const struct definition *callee) {
   const struct unit_update *update = callee->update;
-  if (!caller || caller->update != update || !update->is_optimised || (callee->flags & GRAFT_SYMBOL_WEAK))
+  if (!caller || caller->update != update || !update->is_optimised ||
+      (callee->flags & GRAFT_SYMBOL_WEAK))
     return true;
   /* Aliases share their code, and only the first was scanned. */
   const struct definition *scanned = definition_at(plan, callee->block, (int64_t)callee->offset);
@@ -82,8 +86,9 @@ static void route(struct plan *plan, const struct reference *reference) {
   const struct definition *function = reference->to;
   struct edge *edge = edge_at(graph, reference->edge);
   /* Where the code could not be decoded, a call still shows in its edge. */
-  bool is_to_start = reference->destination == (int64_t)function->offset ||
-                     (reference->is_by_name && !reference->length && edge->addend == END_OF_FIELD);
+  bool is_to_start =
+      reference->destination == (int64_t)function->offset ||
+      (reference->is_by_name && !reference->is_decoded && edge->addend == graph->arch->pc_addend);
   bool wants_address = is_to_start && !is_about_the_code(plan, reference);
   if (function->status == STATUS_UNTRACKED) {
     /* Such as a destructor for atexit. */

@@ -44,11 +44,13 @@ bool reload_import(graft_link *link, struct import *import) {
 
 /* The record behind a global that a update other than `user` has, or NULL. */
 static struct record *record_imported(const struct plan *plan, graft_symbol index,
-                                  const struct unit_update *user) {
+                                      const struct unit_update *user) {
   const struct symbol *symbol = &plan->graph->symbols.items[index];
   const struct definition *definition = plan->definition_of_symbol[index];
   if (definition)
-    return definition->update != user || (definition->flags & GRAFT_SYMBOL_WEAK) ? definition->record : NULL;
+    return definition->update != user || (definition->flags & GRAFT_SYMBOL_WEAK)
+               ? definition->record
+               : NULL;
   if (symbol->kind != GRAFT_SYMBOL_IMPORTED || !symbol->name)
     return NULL;
   struct record *record = program_find_record(plan->program, name_of(symbol->name));
@@ -81,7 +83,8 @@ static bool note_imports(struct plan *plan, graft_object object, graft_object *s
   void *copy = heap_alloc(program_heap(plan->program), bytes, &graph->error);
   if (copy)
     update->imports = (struct record_array){
-        (struct record **)memcpy(copy, (void *)(plan->archive_imports.items + first), bytes), count};
+        (struct record **)memcpy(copy, (void *)(plan->archive_imports.items + first), bytes),
+        count};
   return copy != NULL;
 }
 

@@ -17,8 +17,8 @@ struct step {
 struct verdict {
   const struct definition *added;       /* a new variable */
   const struct definition *constructed; /* one whose initialiser has run before */
-  bool touches_state;                /* it mentions any kept variable of the update */
-  bool has_effect;                   /* beyond setting up <iostream> */
+  bool touches_state;                   /* it mentions any kept variable of the update */
+  bool has_effect;                      /* beyond setting up <iostream> */
 };
 
 bool is_generated_initialiser(const char *name) {
@@ -86,6 +86,11 @@ static bool fail_mixed(struct plan *plan, const struct definition *added) {
   graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, added->update->object,
                 "cannot initialise the new '%s' without running other initialisers again",
                 added->name);
+  if (!plan->processor->write_skip && added->update->is_from_gcc)
+    return error_hint(&plan->graph->error,
+                      "on %s, graft cannot take GCC's initialisers apart: make the variable a "
+                      "function's static",
+                      plan->graph->arch->name);
   if (added->update->is_optimised)
     return error_hint(&plan->graph->error,
                       "compile %s with -O0, or make the variable a function's static",
@@ -93,7 +98,8 @@ static bool fail_mixed(struct plan *plan, const struct definition *added) {
   return error_hint(&plan->graph->error, "make the variable a function's static");
 }
 
-static bool judge(struct plan *plan, struct unit_update *update, struct verdict verdict, bool *must_run) {
+static bool judge(struct plan *plan, struct unit_update *update, struct verdict verdict,
+                  bool *must_run) {
   bool had_initialisers = update->unit->has_initialisers;
   update->has_initialisers |= verdict.has_effect;
   /* An optimiser may have inlined a constructor so far that its variable is never mentioned. */
@@ -116,28 +122,67 @@ static bool is_special_member(const char *name, char letter) {
   return false;
 }
 
+/* The code from the end of the instruction that has reference `from`, or else from the start of
+ * the function, to the end of the one that has `to`. */
+static struct bytes code_between(const struct plan *plan, const struct reference *from,
+                                 const struct reference *to) {
+  uint64_t start = from ? from->instruction_end : to->from->offset;
+  const uint8_t *code = plan->graph->blocks.items[to->edge.block].content;
+  return (struct bytes){code + start,
+                        to->instruction_end > start ? to->instruction_end - start : 0};
+}
+
+/* Whether the call is to a constructor, with one of the file's variables as `this`. */
+static bool constructs_variable(const struct plan *plan, const struct reference *call) {
+  if (call->use != USE_CALL || !is_special_member(target_name(plan, call), 'C'))
+    return false;
+  const struct reference *start = whole(plan, call->from).first;
+  const struct reference *first = call;
+  while (first > start && first[-1].use != USE_CALL)
+    first--;
+  struct bytes code = code_between(plan, first > start ? first - 1 : NULL, call);
+  size_t load = plan->processor->find_first_argument(code);
+  if (load == SIZE_MAX)
+    return false;
+  while (first < call && first->offset < call->instruction_end - code.size + load)
+    first++;
+  return variable_of(first) && first->destination == (int64_t)first->to->offset;
+}
+
 /* Whether the reference is the last of a statement that initialises a variable, but for the
  * destructors of temporaries. `step` ends after it. */
 static bool completes_variable(const struct plan *plan, struct step step) {
   const struct reference *last = step.end - 1;
-  if (last->use == USE_STORE && variable_of(last)) {
-    for (const struct reference *earlier = step.first; earlier < last; earlier++)
-      if (earlier->to == last->to)
-        return false;
-    return true;
+  if (last->use != USE_STORE || !variable_of(last))
+    return constructs_variable(plan, last);
+  for (const struct reference *earlier = step.first; earlier < last; earlier++)
+    if (earlier->to == last->to)
+      return false;
+  return true;
+}
+
+/* If `rest` starts by registering the destructor of a variable that `statement` mentions, returns
+ * the end of that. The three arguments may be loaded in any order. */
+static const struct reference *skip_registration(const struct plan *plan, struct step statement,
+                                                 struct step rest) {
+  enum {
+    ATEXIT_ARGUMENTS = 3
+  };
+  const struct reference *call = rest.first + ATEXIT_ARGUMENTS;
+  if (rest.end - rest.first <= ATEXIT_ARGUMENTS || !refers_to(plan, call, "__cxa_atexit"))
+    return rest.first;
+  for (const struct reference *argument = rest.first; argument < call; argument++) {
+    bool is_mentioned = !variable_of(argument);
+    for (const struct reference *earlier = statement.first; earlier < statement.end; earlier++)
+      is_mentioned |= earlier->to == argument->to;
+    if (!is_mentioned || argument->use == USE_CALL)
+      return rest.first;
   }
-  /* `this` is loaded last, at most one move before the call. */
-  return last->use == USE_CALL && last > step.first && variable_of(last - 1) &&
-         last[-1].use == USE_ADDRESS && last->offset - last[-1].offset <= 8 &&
-         last[-1].destination == (int64_t)last[-1].to->offset &&
-         is_special_member(target_name(plan, last), 'C');
+  return call + 1;
 }
 
 /* The end of the statement that starts `rest`, or NULL if that cannot be seen. */
 static const struct reference *end_of_statement(const struct plan *plan, struct step rest) {
-  enum {
-    ATEXIT_ARGUMENTS = 3
-  };
   for (const struct reference *end = rest.first + 1; end <= rest.end; end++) {
     if (refers_to(plan, end - 1, "__cxa_atexit"))
       return end[-1].use == USE_CALL ? end : NULL;
@@ -145,48 +190,42 @@ static const struct reference *end_of_statement(const struct plan *plan, struct 
       continue;
     while (end < rest.end && end->use == USE_CALL && is_special_member(target_name(plan, end), 'D'))
       end++;
-    bool is_registered = rest.end - end > ATEXIT_ARGUMENTS &&
-                         refers_to(plan, end, "__dso_handle") &&
-                         refers_to(plan, end + ATEXIT_ARGUMENTS, "__cxa_atexit");
-    return is_registered ? end + ATEXIT_ARGUMENTS + 1 : end;
+    return skip_registration(plan, (struct step){rest.first, end}, (struct step){end, rest.end});
   }
   return NULL;
 }
 
-/* Puts a jump in place of the step's first instruction that has a field: those before it only load
- * registers. `*at` is an instruction no later than that one, and moves to the step's end. */
+/* Puts a jump in place of the step's first instruction that has a reference: those before it only
+ * load registers. `*at` is an instruction no later than that one, and moves to the step's end. */
 static bool skip_statement(struct plan *plan, struct step step, uint64_t *at) {
-  enum {
-    JUMP = 0xe9,
-    JUMP_BYTES = 5
-  };
   const struct definition *function = step.first->from;
   uint8_t *code = graph_edit_content(plan->graph, function->block);
-  uint64_t end = step.end[-1].offset + step.end[-1].length;
+  uint64_t end = step.end[-1].instruction_end;
   if (!code)
     return false;
-  struct x86_instruction instruction;
-  while (x86_decode((struct bytes){code + *at, end - *at}, &instruction) &&
+  struct instruction instruction;
+  while (*at < end &&
+         plan->processor->decode((struct bytes){code + *at, end - *at}, &instruction) &&
          *at + instruction.length <= step.first->offset)
     *at += instruction.length;
-  if (*at >= step.first->offset || *at + JUMP_BYTES > end)
+  if (*at >= end || *at > step.first->offset || !plan->processor->write_skip(code + *at, end - *at))
     return graph_fail_at(plan->graph, GRAFT_ERROR_UNSUPPORTED, function->block, *at,
                          "cannot skip this initialiser, which has run before");
-  code[*at] = JUMP;
-  store32(code + *at + 1, (uint32_t)(end - *at - JUMP_BYTES));
   edge_at(plan->graph, step.first->edge)->kind = GRAFT_EDGE_KEEP_ALIVE;
   *at = end;
   return true;
 }
 
 static bool disable(struct plan *plan, const struct definition *function) {
-  enum {
-    RETURN = 0xc3
-  };
+  struct bytes patch = plan->processor->return_code;
   uint8_t *code = graph_edit_content(plan->graph, function->block);
-  if (code && function->size.most)
-    code[function->offset] = RETURN;
-  return code != NULL;
+  if (!code || function->size.most < patch.size)
+    return code != NULL;
+  memcpy(code + function->offset, patch.data, patch.size);
+  struct step all = whole(plan, function);
+  for (; all.first < all.end && all.first->offset < function->offset + patch.size; all.first++)
+    edge_at(plan->graph, all.first->edge)->kind = GRAFT_EDGE_KEEP_ALIVE;
+  return true;
 }
 
 static bool select_statements(struct plan *plan, const struct definition *function) {
@@ -218,7 +257,8 @@ static bool select_statements(struct plan *plan, const struct definition *functi
 /* ---- Functions ---- */
 
 static bool select_function(struct plan *plan, const struct definition *function) {
-  if (function->update->is_from_gcc && !function->update->is_optimised)
+  if (function->update->is_from_gcc && !function->update->is_optimised &&
+      plan->processor->write_skip)
     return select_statements(plan, function);
   struct verdict verdict = {0};
   bool must_run = false;

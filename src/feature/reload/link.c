@@ -36,9 +36,10 @@ static bool share_dso_handle(struct plan *plan) {
 
 static bool make_reloadable(graft_graph *graph, void *context) {
   struct plan *plan = context;
-  if (graph->arch != &arch_x86_64 || plan->link->backend != &native_backend)
+  plan->processor = graph->arch->reload;
+  if (!plan->processor || plan->link->backend != &native_backend)
     return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
-                     "%s: only x86-64 code that runs in this process can be reloaded",
+                     "%s: only native code that runs in this process can be reloaded",
                      plan->link->name);
   /* clang-format off */
   return survey_definitions(plan) &&
@@ -65,7 +66,8 @@ static bool add_update(struct plan *plan, struct input *input, struct name_table
     error_set(&graph->error, GRAFT_ERROR_USAGE, "two objects are named %s", input->name);
     return error_hint(&graph->error, "a reloadable module tells its objects apart by name");
   }
-  struct unit_update update = {.unit = program_find_unit(program, input->name), .name = input->name};
+  struct unit_update update = {.unit = program_find_unit(program, input->name),
+                               .name = input->name};
   update.is_new = !update.unit;
   if (update.is_new) {
     update.unit = unit_new(program, input->name, &graph->error);
@@ -125,7 +127,8 @@ bool reload_prepare(graft_link *link) {
         (!archive_has_magic(input->bytes) && !add_update(plan, input, &seen)))
       return false;
   }
-  /* A later definition may need what nothing needs now, and may want thread-locals at any offset. */
+  /* A later definition may need what nothing needs now, and may want thread-locals at any offset.
+   */
   link->link.flags &= ~(uint64_t)GRAFT_LINK_GC_SECTIONS;
   link->link.lowering.prefers_static_tls = true;
   link->keeps_local_names = true;

@@ -20,7 +20,8 @@ static bool is_same_size(struct size_range a, struct size_range b) {
   return a.least <= b.most && b.least <= a.most;
 }
 
-static bool fail_resized(struct plan *plan, const struct definition *definition, const char *remedy) {
+static bool fail_resized(struct plan *plan, const struct definition *definition,
+                         const char *remedy) {
   graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, definition->update->object,
                 "the size of '%s' changed from %" PRIu64 " to %" PRIu64 " bytes", definition->name,
                 definition->record->size.most, definition->size.most);
@@ -61,14 +62,16 @@ static bool decide(struct plan *plan, struct definition *definition, struct reco
   definition->record = record;
   definition->status = STATUS_NEW;
   record->matched_in = plan->program->serial;
-  if (record->kind != definition->kind || ((record->flags ^ definition->flags) & GRAFT_SYMBOL_THREAD_LOCAL))
+  if (record->kind != definition->kind ||
+      ((record->flags ^ definition->flags) & GRAFT_SYMBOL_THREAD_LOCAL))
     return true;
   if (definition->kind == KIND_FUNCTION) {
     definition->status = STATUS_KEPT;
     return true;
   }
-  return record->is_removed || (definition->kind == KIND_VARIABLE ? decide_variable(plan, definition)
-                                                               : decide_constant(plan, definition));
+  return record->is_removed ||
+         (definition->kind == KIND_VARIABLE ? decide_variable(plan, definition)
+                                            : decide_constant(plan, definition));
 }
 
 /* ---- Globals ---- */
@@ -84,17 +87,20 @@ static bool fail_duplicate(struct plan *plan, graft_object object, const struct 
 }
 
 static bool stays_defined(const struct plan *plan, const struct record *record) {
-  return !record->is_removed && !(record->flags & SYMBOL_SYNTHETIC) && !is_being_replaced(plan, record);
+  return !record->is_removed && !(record->flags & SYMBOL_SYNTHETIC) &&
+         !is_being_replaced(plan, record);
 }
 
 /* Of two weak definitions the newer wins, so that editing an inline function takes effect. */
 static bool match_global(struct plan *plan, struct definition *definition) {
   struct record *record = plan_record(plan, name_of(definition->name));
-  if (!record || !stays_defined(plan, record) || (record->unit && (record->flags & GRAFT_SYMBOL_WEAK)))
+  if (!record || !stays_defined(plan, record) ||
+      (record->unit && (record->flags & GRAFT_SYMBOL_WEAK)))
     return decide(plan, definition, record);
   definition->record = record;
   definition->status = STATUS_OVERRIDDEN;
-  return (definition->flags & GRAFT_SYMBOL_WEAK) || fail_duplicate(plan, definition->update->object, record);
+  return (definition->flags & GRAFT_SYMBOL_WEAK) ||
+         fail_duplicate(plan, definition->update->object, record);
 }
 
 /* A member that a reload pulls from an archive may define what the program has. */
@@ -138,7 +144,8 @@ static bool is_numbered(const struct definition *definition) {
 }
 
 /* A rank of GRAFT_NONE gives the key of the stem itself. The text is NULL on failure. */
-static struct name static_key(struct plan *plan, const struct definition *definition, uint32_t rank) {
+static struct name static_key(struct plan *plan, const struct definition *definition,
+                              uint32_t rank) {
   struct arena *arena = plan->graph->arena;
   uint32_t unit = definition->update->unit->number;
   int length = (int)stem_length(definition->name);
@@ -219,7 +226,8 @@ static bool match_in_family(struct plan *plan, struct family *family, uint32_t i
     if (share_a_user(&(*record)->users, &definition->users) && candidates++ == position)
       match = *record;
   /* Inlining changes who uses a static. */
-  if (!candidates && definition->update->is_optimised && family->count == 1 && family->items.count == 1)
+  if (!candidates && definition->update->is_optimised && family->count == 1 &&
+      family->items.count == 1)
     return decide(plan, definition, family->items.items[0]);
   if (candidates && (candidates != peers || !match || match->matched_in == plan->program->serial))
     return fail_ambiguous(plan, definition);
@@ -276,7 +284,8 @@ static bool match_static(struct plan *plan, struct definition *definition, bool 
 /* ---- Guards ---- */
 
 /* The guard _ZGVx belongs to the variable _Zx. */
-static struct name guarded_key(struct plan *plan, const struct definition *definition, size_t prefix) {
+static struct name guarded_key(struct plan *plan, const struct definition *definition,
+                               size_t prefix) {
   const char *text = arena_format(plan->graph->arena, "%u %s", definition->update->unit->number,
                                   definition->name + prefix);
   return text ? name_of(text) : (struct name){0};
@@ -295,7 +304,8 @@ static bool renew_guards(struct plan *plan) {
       return false;
   }
   VECTOR_FOR_EACH (definition, &plan->definitions) {
-    if (!added.entries.count || definition->status != STATUS_KEPT || !after_prefix(definition->name, "_ZGV"))
+    if (!added.entries.count || definition->status != STATUS_KEPT ||
+        !after_prefix(definition->name, "_ZGV"))
       continue;
     struct name key = guarded_key(plan, definition, strlen("_ZGV"));
     if (!key.text)
@@ -312,7 +322,8 @@ static bool renew_guards(struct plan *plan) {
 static void find_immovable_constants(struct plan *plan) {
   const graft_graph *graph = plan->graph;
   VECTOR_FOR_EACH (definition, &plan->definitions) {
-    const char *section = graph->sections.items[graph->blocks.items[definition->block].section].name;
+    const char *section =
+        graph->sections.items[graph->blocks.items[definition->block].section].name;
     if (definition->kind == KIND_CONSTANT && section[0] != '.' && !strchr(section, ','))
       definition->room = 0; /* __start_ and __stop_ may enclose it */
   }
@@ -332,7 +343,7 @@ bool match_definitions(struct plan *plan) {
   VECTOR_FOR_EACH (definition, &plan->definitions) {
     bool has_family = false;
     if (definition->flags & GRAFT_SYMBOL_GLOBAL ? !match_global(plan, definition)
-                                             : !match_static(plan, definition, &has_family))
+                                                : !match_static(plan, definition, &has_family))
       return false;
     if (has_family && !VECTOR_PUSH(plan->graph->arena, &statics, definition))
       return false;

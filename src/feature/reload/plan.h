@@ -5,8 +5,8 @@
 #ifndef GRAFT_FEATURE_RELOAD_PLAN_H
 #define GRAFT_FEATURE_RELOAD_PLAN_H
 
-#include "arch/x86_64/decode.h"
 #include "feature/reload/program.h"
+#include "graph/arch_reload.h"
 #include "graph/describe.h"
 
 #include <graft/reload.h>
@@ -24,11 +24,11 @@ struct unit_update {
 };
 
 enum status {
-  STATUS_UNTRACKED, /* it belongs to this generation alone */
-  STATUS_NEW,       /* this generation gives it its permanent address */
-  STATUS_KEPT,      /* it takes the address that its record has */
-  STATUS_MIGRATED,  /* as new, but the host carries the value over */
-  STATUS_OVERRIDDEN,    /* it is weak, and the program has a better one */
+  STATUS_UNTRACKED,  /* it belongs to this generation alone */
+  STATUS_NEW,        /* this generation gives it its permanent address */
+  STATUS_KEPT,       /* it takes the address that its record has */
+  STATUS_MIGRATED,   /* as new, but the host carries the value over */
+  STATUS_OVERRIDDEN, /* it is weak, and the program has a better one */
 };
 
 /* A function, variable or constant that a update defines. */
@@ -42,8 +42,8 @@ struct definition {
   struct users users;
   graft_symbol symbol;
   graft_block block;
-  graft_symbol home;                         /* its permanent address */
-  graft_symbol body;                         /* a function's code, or a constant's new content */
+  graft_symbol permanent;                    /* its permanent address */
+  graft_symbol content;                      /* a function's code, or a constant's new content */
   graft_symbol detour;                       /* a new function's slot, or a kept one's selector */
   uint32_t first_reference, reference_count; /* from a function */
   uint16_t flags;                            /* the symbol's */
@@ -57,13 +57,15 @@ struct definition {
 /* An edge in a update. */
 struct reference {
   struct edge_ref edge;
-  uint32_t offset;      /* the edge's */
-  graft_block block;    /* of a update, that the edge leads into; or GRAFT_NONE */
-  int64_t destination;  /* in that block */
+  uint32_t offset;         /* the edge's */
+  graft_block block;       /* of a update, that the edge leads into; or GRAFT_NONE */
+  int64_t destination;     /* in that block */
   struct definition *from; /* the function that has it, or NULL */
   struct definition *to;   /* that it names, or else that its destination lies in; or NULL */
-  uint8_t use;          /* an operand_use */
-  uint8_t length;       /* from the field to the end of its instruction */
+  uint8_t use;             /* an operand_use */
+  uint32_t instruction_end;
+  bool is_decoded;
+  uint8_t bias; /* from the field to the end of its instruction */
   bool is_by_name;
 };
 
@@ -81,6 +83,7 @@ struct fixed_symbol {
 struct plan {
   graft_link *link;
   graft_graph *graph;
+  const struct arch_reload *processor;
   struct program *program;
   graft_reload_options options;
   bool is_reload;
@@ -89,8 +92,8 @@ struct plan {
   uint32_t new_unit_count;
 
   VECTOR(struct unit_update) updates;
-  VECTOR(struct definition) definitions;     /* by block and offset */
-  VECTOR(struct reference) references; /* by block and offset */
+  VECTOR(struct definition) definitions; /* by block and offset */
+  VECTOR(struct reference) references;   /* by block and offset */
   VECTOR(struct fixed_symbol) fixed_symbols;
   VECTOR(struct record *) new_records; /* that are not in the table yet */
   VECTOR(struct record *) archive_imports;

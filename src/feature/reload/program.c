@@ -95,7 +95,8 @@ void unit_free(struct program *program, struct unit *unit) {
 
 void *reload_lookup(const graft_module *module, const char *symbol) {
   session_lock(module->session);
-  const struct record *record = program_find_record(generation_of(module)->program, name_of(symbol));
+  const struct record *record =
+      program_find_record(generation_of(module)->program, name_of(symbol));
   bool is_found = record && !record->is_removed && flags_allow_export(record->flags);
   bool is_thread_local = is_found && (record->flags & GRAFT_SYMBOL_THREAD_LOCAL);
   struct tls_index place = {is_found ? record->tls.key : 0, is_found ? record->address : 0};

@@ -63,7 +63,7 @@ struct record_array {
 struct unit {
   struct name_node node;
   struct list in_program;
-  struct list items;
+  struct list records;
   struct record_array imports; /* what it uses of other units */
   uint64_t input_flags;
   uint64_t linked_in; /* the serial of the last link that had it as an input */
@@ -86,7 +86,7 @@ struct generation {
 struct program {
   struct generation first;
   struct list generations; /* the later ones' modules, oldest first, by their in_session */
-  struct name_map items;
+  struct name_map records;
   struct name_map units_by_name;
   struct list units;
   uint64_t serial; /* counts attempts to link */

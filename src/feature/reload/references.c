@@ -10,9 +10,11 @@
 
 /* What is known of the field that starts at one byte of code. */
 struct field {
-  uint8_t has_edge : 1;
-  uint8_t use : 3;    /* an operand_use */
-  uint8_t length : 4; /* to the end of the instruction; zero unless it is a distance */
+  bool has_edge : 1;
+  bool is_decoded : 1; /* it is an instruction's distance, and the rest is known */
+  uint8_t use : 3;     /* an operand_use */
+  uint8_t bias : 4;
+  uint8_t rest : 4; /* of the instruction, from the start of the field */
 };
 
 struct scan {
@@ -21,21 +23,11 @@ struct scan {
   struct field *fields; /* NULL unless the block is code */
 };
 
-static bool starts_with_frame(struct bytes code) {
-  static const char endbr64[] = "\xf3\x0f\x1e\xfa";
-  if (bytes_start_with(code, endbr64, 4))
-    bytes_slice(code, 4, code.size - 4, &code);
-  return bytes_start_with(code, "\x55\x48\x89\xe5", 4); /* push %rbp; mov %rsp, %rbp */
-}
-
 /* Adds the edge that the assembler left out, if the instruction refers to a function. */
 static bool recover_edge(struct scan *scan, const struct definition *function, uint64_t start,
-                         struct x86_instruction instruction) {
+                         struct instruction instruction) {
   graft_graph *graph = scan->plan->graph;
-  uint64_t offset = start + instruction.field;
-  const uint8_t *field = graph->blocks.items[scan->block].content + offset;
-  int64_t distance = instruction.width == 1 ? (int8_t)*field : (int32_t)load32(field);
-  int64_t destination = (int64_t)(start + instruction.length) + distance;
+  int64_t destination = (int64_t)start + instruction.distance;
   bool is_within = (uint64_t)destination - function->offset < function->size.most;
   if ((is_within && (instruction.use == USE_JUMP || function->finds_got)) ||
       instruction.use == USE_ACCESS || instruction.use == USE_STORE)
@@ -45,39 +37,47 @@ static bool recover_edge(struct scan *scan, const struct definition *function, u
     return true;
   graft_symbol place = graph_add_anonymous(graph, scan->block, callee->offset);
   /* A short jump cannot be redirected, but it still shows who calls whom. */
-  graft_edge_kind kind = instruction.width == 1           ? GRAFT_EDGE_KEEP_ALIVE
-                         : instruction.use == USE_ADDRESS ? GRAFT_EDGE_DELTA32
-                                                          : GRAFT_X86_BRANCH32;
-  return place != GRAFT_NONE &&
-         graph_add_edge(graph, scan->block,
-                        (struct edge){(uint32_t)offset, kind, place, -(int64_t)instruction.width});
+  struct edge edge = {(uint32_t)(start + instruction.field), instruction.edge_kind, place,
+                      -(int64_t)instruction.bias};
+  return place != GRAFT_NONE && graph_add_edge(graph, scan->block, edge);
+}
+
+static bool looks_unoptimised(const struct plan *plan, const struct definition *function,
+                              struct bytes code) {
+  /* Compilers write these helpers and thunks in the same way at any level. */
+  if (after_prefix(function->name, "__clang_") || after_prefix(function->name, "_ZT"))
+    return true;
+  return plan->processor->has_unoptimised_prologue &&
+         plan->processor->has_unoptimised_prologue(code);
 }
 
 static bool scan_function(struct scan *scan, struct definition *function) {
-  const uint8_t *code = scan->plan->graph->blocks.items[scan->block].content;
+  struct plan *plan = scan->plan;
+  const uint8_t *code = plan->graph->blocks.items[scan->block].content;
   uint64_t end = function->offset + function->size.most;
   bool has_padding = false;
-  if (!starts_with_frame((struct bytes){code + function->offset, function->size.most}) &&
-      !after_prefix(function->name, "__clang_") && !after_prefix(function->name, "_ZT"))
+  if (!looks_unoptimised(plan, function,
+                         (struct bytes){code + function->offset, function->size.most}))
     function->update->is_optimised = true;
-  struct x86_instruction instruction;
+  struct instruction instruction;
   for (uint64_t at = function->offset; at < end; at += instruction.length) {
-    if (!x86_decode((struct bytes){code + at, end - at}, &instruction)) {
+    if (!plan->processor->decode((struct bytes){code + at, end - at}, &instruction)) {
       /* In Mach-O this is a jump table. In ELF, the rest may take a function's address unseen. */
-      scan->plan->must_pin |=
-          scan->plan->graph->objects.items[function->update->object].format == FORMAT_ELF;
+      plan->must_pin |= plan->graph->objects.items[function->update->object].format == FORMAT_ELF;
       return true;
     }
     has_padding |= instruction.is_padding;
     function->calls_outside |= instruction.is_indirect_call;
-    if (!instruction.width)
+    if (!instruction.is_relative)
       continue;
     struct field *field = &scan->fields[at + instruction.field];
+    bool is_loop = instruction.use == USE_JUMP && !field->has_edge && instruction.distance <= 0;
     /* Only an optimiser aligns a loop. */
-    function->update->is_optimised |= has_padding && instruction.use == USE_JUMP &&
-                                    !field->has_edge && (code[at + instruction.length - 1] & 0x80);
+    function->update->is_optimised |= has_padding && is_loop;
+    field->is_decoded = true;
     field->use = instruction.use;
-    field->length = instruction.length - instruction.field;
+    field->bias = instruction.bias;
+    field->rest = instruction.length - instruction.field;
     if (!field->has_edge && !recover_edge(scan, function, at, instruction))
       return false;
   }
@@ -119,13 +119,16 @@ static struct reference describe(const struct scan *scan, uint32_t index) {
   if (scan->fields) {
     reference.from = definition_at(plan, scan->block, edge->offset);
     reference.use = scan->fields[edge->offset].use;
-    reference.length = scan->fields[edge->offset].length;
+    reference.is_decoded = scan->fields[edge->offset].is_decoded;
+    reference.bias = scan->fields[edge->offset].bias;
+    reference.instruction_end = edge->offset + scan->fields[edge->offset].rest;
   }
   if (target->kind != GRAFT_SYMBOL_DEFINED || !update_of_block(plan, target->place))
     return reference;
   reference.block = target->place;
-  reference.destination = (int64_t)(target->value + (uint64_t)edge->addend + reference.length);
-  reference.to = edge->target < plan->symbol_count ? plan->definition_of_symbol[edge->target] : NULL;
+  reference.destination = (int64_t)(target->value + (uint64_t)edge->addend + reference.bias);
+  reference.to =
+      edge->target < plan->symbol_count ? plan->definition_of_symbol[edge->target] : NULL;
   reference.is_by_name = reference.to != NULL;
   if (!reference.to)
     reference.to = definition_at(plan, reference.block, reference.destination);

@@ -22,7 +22,8 @@ static bool copy_constant(struct plan *plan, struct definition *constant) {
   const struct block original = graph->blocks.items[constant->block];
   uint64_t size = constant->size.most;
   uint64_t spare = is_class_table(constant->name) ? 8 : min_u64(size, MOST_DOUBLED) + SPARE_BYTES;
-  constant->room = constant->status == STATUS_KEPT ? constant->record->room : align_up(size + spare, 8);
+  constant->room =
+      constant->status == STATUS_KEPT ? constant->record->room : align_up(size + spare, 8);
   graft_block copy = graph_add_block(graph, SECTION_DATA, NULL, constant->room,
                                      max_u64(original.alignment_log2, WIDEST_VECTOR_LOG2));
   uint8_t *content = copy == GRAFT_NONE ? NULL : graph_edit_content(graph, copy);
@@ -39,8 +40,8 @@ static bool copy_edge(struct plan *plan, const struct reference *reference) {
   graft_graph *graph = plan->graph;
   const struct definition *first = definition_at(plan, reference->edge.block, reference->offset);
   const struct definition *end = end_of_definitions_in(plan, reference->edge.block);
-  for (const struct definition *alias = first; alias && alias < end && alias->offset == first->offset;
-       alias++) {
+  for (const struct definition *alias = first;
+       alias && alias < end && alias->offset == first->offset; alias++) {
     struct edge edge = *edge_at(graph, reference->edge);
     edge.offset -= (uint32_t)alias->offset;
     if (has_copy(alias) && range_fits(edge.offset, sizeof(uint64_t), alias->size.most) &&
@@ -107,7 +108,8 @@ static bool settle(struct plan *plan, struct definition *definition) {
   if (definition->kind == KIND_FUNCTION && !(definition->flags & GRAFT_SYMBOL_GLOBAL))
     return true;
   if (definition->kind == KIND_VARIABLE && is_alone(plan, definition) &&
-      !(is_inherited(definition) ? check_alignment(plan, definition) : leave_room(plan, definition)))
+      !(is_inherited(definition) ? check_alignment(plan, definition)
+                                 : leave_room(plan, definition)))
     return false;
   if (is_inherited(definition))
     return plan_bind(plan, definition->symbol, definition->record);
@@ -139,8 +141,9 @@ static void drop_unused_storage(struct plan *plan, graft_block index) {
  * for each. A generation's variables lie in several areas, so it needs another base. */
 
 static bool is_local_dynamic(const graft_graph *graph, const struct reference *reference) {
-  return reference->from && (edge_at(graph, reference->edge)->kind == GRAFT_X86_TLS_OFFSET32 ||
-                             edge_at(graph, reference->edge)->kind == GRAFT_X86_TLS_OFFSET64);
+  return reference->from &&
+         graph->arch->edge_kinds[edge_at(graph, reference->edge)->kind].formula ==
+             FORMULA_TLS_OFFSET;
 }
 
 /* The variable that the edge leads to if that is in an earlier generation's area, or NULL. */
@@ -151,29 +154,34 @@ static const struct tls_area *inherited_area(const graft_graph *graph, const str
              : NULL;
 }
 
+static bool fail_local_dynamic(graft_graph *graph, const struct reference *reference) {
+  graph_fail_at(graph, GRAFT_ERROR_STATIC_TLS, reference->edge.block, reference->offset,
+                "needs '%s' beside thread-locals that were linked at another time",
+                graph_symbol_label(graph, edge_at(graph, reference->edge)->target));
+  return error_hint(&graph->error, "compile %s with -O0 -ftls-model=global-dynamic",
+                    graph_object_name(graph, graph->blocks.items[reference->edge.block].object));
+}
+
 static bool rebase(struct plan *plan, const struct reference *reference, graft_symbol base,
                    struct tls_area area) {
   graft_graph *graph = plan->graph;
   struct edge *edge = edge_at(graph, reference->edge);
   const struct symbol *target = &graph->symbols.items[edge->target];
-  if (edge->kind == GRAFT_X86_TLS_LD32) {
-    edge->kind = GRAFT_X86_TLS_GD32;
+  uint8_t replacement = plan->processor->replace_local_dynamic(edge->kind);
+  if (graph->arch->edge_kinds[edge->kind].entry == ENTRY_TLS_MODULE) {
+    if (!replacement)
+      return fail_local_dynamic(graph, reference);
+    edge->kind = replacement;
     edge->target = base;
   } else if (target->name && strcmp(target->name, "_TLS_MODULE_BASE_") == 0) {
     edge->target = base;
-  } else if (is_local_dynamic(graph, reference) && area.is_static) {
-    edge->kind =
-        edge->kind == GRAFT_X86_TLS_OFFSET32 ? GRAFT_X86_TP_OFFSET32 : GRAFT_X86_TP_OFFSET64;
+  } else if (is_local_dynamic(graph, reference) && area.is_static && replacement) {
+    edge->kind = replacement;
     edge->addend -= area.tp_offset;
   } else if (is_local_dynamic(graph, reference)) {
     const struct tls_area *own = inherited_area(graph, edge);
-    if (!own || own->key != area.key) {
-      graph_fail_at(graph, GRAFT_ERROR_STATIC_TLS, reference->edge.block, reference->offset,
-                    "needs '%s' beside thread-locals that were linked at another time",
-                    graph_symbol_label(graph, edge->target));
-      return error_hint(&graph->error, "compile %s with -O0 -ftls-model=global-dynamic",
-                        reference->from->update->name);
-    }
+    if (!own || own->key != area.key)
+      return fail_local_dynamic(graph, reference);
     graft_symbol offset = graph_add_local(graph, (struct symbol){
                                                      .name = target->name,
                                                      .kind = GRAFT_SYMBOL_ABSOLUTE,

@@ -96,8 +96,8 @@ static int compare_definitions(const void *left, const void *right) {
 /* Members of archives have names of their own, so only an input itself is found. */
 static bool find_objects(struct plan *plan) {
   const graft_graph *graph = plan->graph;
-  plan->update_of_object = (struct unit_update **)arena_array(graph->arena, graph->objects.count + (size_t)1,
-                                                     sizeof(void *), 0);
+  plan->update_of_object = (struct unit_update **)arena_array(
+      graph->arena, graph->objects.count + (size_t)1, sizeof(void *), 0);
   if (!plan->update_of_object)
     return false;
   graft_object object = 0;
@@ -125,7 +125,8 @@ bool survey_definitions(struct plan *plan) {
   for (graft_symbol i = 0; i < plan->symbol_count; i++)
     if (!add_definition(plan, i))
       return false;
-  qsort(plan->definitions.items, plan->definitions.count, sizeof(struct definition), compare_definitions);
+  qsort(plan->definitions.items, plan->definitions.count, sizeof(struct definition),
+        compare_definitions);
   VECTOR_FOR_EACH (definition, &plan->definitions) {
     struct run *run = &plan->runs[definition->block];
     if (!run->count++)
@@ -153,5 +154,6 @@ struct definition *definition_at(const struct plan *plan, graft_block block, int
   if (offset < 0 || after == first_definition_in(plan, block))
     return NULL;
   struct definition *definition = first_from(plan, block, after[-1].offset);
-  return (uint64_t)offset - definition->offset < max_u64(definition->size.most, 1) ? definition : NULL;
+  return (uint64_t)offset - definition->offset < max_u64(definition->size.most, 1) ? definition
+                                                                                   : NULL;
 }

@@ -33,7 +33,8 @@ struct namer {
 static struct shift shift_of(const struct definition *definition) {
   if (!is_inherited(definition))
     return (struct shift){0};
-  return (struct shift){true, definition->record->address - definition->offset, definition->record->tls.key};
+  return (struct shift){true, definition->record->address - definition->offset,
+                        definition->record->tls.key};
 }
 
 static bool shift_together(const struct definition *a, const struct definition *b) {
@@ -50,9 +51,11 @@ static bool is_access(const struct reference *reference) {
 /* A global is always referred to by name, so no anonymous reference can mean it. */
 static bool may_be_array(const struct namer *namer, const struct definition *definition) {
   struct evidence evidence = namer->evidence[definition - namer->plan->definitions.items];
+  if (namer->plan->processor->has_section_anchors && definition->update->is_optimised)
+    return definition->kind == KIND_VARIABLE;
   bool is_scalar = definition->size.most <= 8 && evidence.is_accessed && !evidence.has_parts;
-  return definition->kind == KIND_VARIABLE && !(definition->flags & GRAFT_SYMBOL_GLOBAL) && !is_scalar &&
-         !is_guard_variable(definition) && !is_iostream_counter(definition);
+  return definition->kind == KIND_VARIABLE && !(definition->flags & GRAFT_SYMBOL_GLOBAL) &&
+         !is_scalar && !is_guard_variable(definition) && !is_iostream_counter(definition);
 }
 
 static void gather_evidence(struct namer *namer) {
@@ -91,10 +94,13 @@ static bool find_addressed(const struct namer *namer, const struct reference *re
                            const struct definition **meant) {
   struct plan *plan = namer->plan;
   const struct definition *inside = reference->to;
-  const struct definition *before = definition_at(plan, reference->block, reference->destination - 1);
-  if (inside && (inside->flags & GRAFT_SYMBOL_GLOBAL))
+  const struct definition *before =
+      definition_at(plan, reference->block, reference->destination - 1);
+  bool may_be_anchor = plan->processor->has_section_anchors;
+  if (inside && (inside->flags & GRAFT_SYMBOL_GLOBAL) && !may_be_anchor)
     inside = NULL;
-  bool is_special = inside && (is_guard_variable(inside) || is_iostream_counter(inside)) &&
+  bool is_special = inside && !may_be_anchor &&
+                    (is_guard_variable(inside) || is_iostream_counter(inside)) &&
                     reference->destination == (int64_t)inside->offset;
   struct arrays rivals = {before && may_be_array(namer, before) ? before : NULL, NULL};
   bool may_be_biased = reference->from && reference->from->update->is_optimised && !is_special;
@@ -109,8 +115,9 @@ static bool find_addressed(const struct namer *namer, const struct reference *re
 
 /* Code points past the head of a vtable, which for a class with no virtual functions is its end. */
 static const struct definition *find_class_table(const struct plan *plan,
-                                              const struct reference *reference) {
-  const struct definition *before = definition_at(plan, reference->block, reference->destination - 1);
+                                                 const struct reference *reference) {
+  const struct definition *before =
+      definition_at(plan, reference->block, reference->destination - 1);
   const struct definition *inside = reference->to;
   if (inside && is_class_table(inside->name) && !after_prefix(inside->name, "_ZTV") &&
       !after_prefix(inside->name, "_ZTC"))

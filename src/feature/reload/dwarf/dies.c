@@ -400,7 +400,8 @@ unsigned dwarf_next_unit(struct cursor *section, struct cursor *unit) {
   }
   if (section->overrun || !range_fits(section->offset, length, section->bytes.size))
     return 0;
-  *unit = (struct cursor){{section->bytes.data, section->offset + length}, .offset = section->offset};
+  *unit =
+      (struct cursor){{section->bytes.data, section->offset + length}, .offset = section->offset};
   section->offset += length;
   return width;
 }

@@ -53,13 +53,13 @@ struct die {
   /* A function's address, a member's offset in bits, an enumerator's value or a base type's
    * encoding. */
   uint64_t value;
-  uint64_t size;       /* in bytes; of a bit field, in bits; of a subrange, in elements */
-  uint32_t offset;     /* in .debug_info */
-  uint32_t parent;     /* always a lower index */
-  uint32_t end;        /* the index after its last descendant */
-  uint32_t type;       /* DW_AT_type */
-  uint32_t origin;     /* DW_AT_abstract_origin or DW_AT_specification */
-  uint32_t addr_base;  /* of its unit, in .debug_addr */
+  uint64_t size;        /* in bytes; of a bit field, in bits; of a subrange, in elements */
+  uint32_t offset;      /* in .debug_info */
+  uint32_t parent;      /* always a lower index */
+  uint32_t end;         /* the index after its last descendant */
+  uint32_t type;        /* DW_AT_type */
+  uint32_t origin;      /* DW_AT_abstract_origin or DW_AT_specification */
+  uint32_t addr_base;   /* of its unit, in .debug_addr */
   uint32_t vtable_slot; /* of a virtual function, from 1 */
   uint16_t tag;
   bool is_declaration : 1;
