@@ -1,6 +1,6 @@
-/* Locks that survive fork: the forking thread takes them all, so the child finds whatever they
- * guard in one piece. Hold one at a time, briefly, and never across a call to the dynamic loader or
- * to the host's code (its allocator excepted). */
+/* Locks that survive fork: the forking thread takes them all, so the child never finds
+ * what they guard half changed. Hold one at a time, briefly, and never across a call to the dynamic
+ * loader or to the host's code (its allocator excepted). */
 #ifndef GRAFT_OS_LOCK_H
 #define GRAFT_OS_LOCK_H
 
@@ -9,12 +9,24 @@
 #include <graft/graft.h>
 #include <pthread.h>
 
+struct lock;
+
+enum fork_moment {
+  FORK_ABOUT_TO_HAPPEN,
+  FORK_IN_CHILD,
+};
+
+/* Called with every lock held. It may only make system calls. */
+typedef void fork_watcher(struct lock *lock, enum fork_moment moment);
+
 struct lock {
   pthread_mutex_t mutex;
   struct list all;
+  fork_watcher *watcher; /* may be NULL */
 };
 
 bool lock_init(struct lock *lock, graft_error **error);
+bool lock_init_watching_forks(struct lock *lock, fork_watcher *watcher, graft_error **error);
 void lock_destroy(struct lock *lock);
 
 /* A lock that the whole process shares needs no lock_init. Pass it through lock_enlist, with no
@@ -33,8 +45,9 @@ static inline void lock_release(struct lock *lock) {
 /* Grows at each fork, in the parent and the child. It stands still while any lock is held. */
 uint64_t fork_count(void);
 
-/* Holds other threads' forks off, around a call that would leave glibc half-updated in the child.
- * Any number of threads can do so at once, and the calls nest. Hold no lock. */
+/* Makes other threads' forks wait, around a call that would leave libc half updated in the child.
+ * Any number of threads can do so at once, and the calls nest. Hold no lock. The thread cannot be
+ * cancelled in between. */
 void fork_block(void);
 void fork_unblock(void);
 

@@ -38,6 +38,9 @@ bool pages_move(void *from, void *to, size_t size);
 
 void pages_unmap(void *start, size_t size);
 
+/* Makes private, writable pages hold zeros again, and gives their memory back if it can. */
+void pages_clear(void *start, size_t size);
+
 /* Succeeds on an empty range. */
 bool pages_protect(void *start, size_t size, enum page_access access);
 

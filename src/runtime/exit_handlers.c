@@ -1,12 +1,14 @@
-/* Each handler has a hook of its own, so at exit it takes its native turn among the host's. Only
- * the first hooks stay for good. Every so often the later ones merge into one at the top of glibc's
- * stack, so their handlers may run ahead of their turn, but never after something that they need.
+/* For each handler, libc gets a hook that runs it and all newer ones. So at exit it runs in the
+ * native order among the host's handlers. To bound libc's stack, only the first hooks stay for
+ * good: every so often the later ones are replaced by one at the top. Their handlers may then run
+ * earlier than natively, but never after the destructor of something that they need.
  *
  * Handlers come from malloc, as glibc's do. Compilers ignore a failure to register a destructor, so
  * a session's limit must not be the cause of one. */
 #include "runtime/exit_handlers.h"
 
 #include "os/lock.h"
+#include "runtime/libc.h"
 
 #include <stdlib.h>
 
@@ -30,7 +32,7 @@ static struct {
   uintptr_t next_serial;
 } process = {.lock = LOCK_INITIALIZER, .handlers = {&process.handlers, &process.handlers}};
 
-/* Their addresses are the hooks' handles. */
+/* Their addresses are the dso handles by which __cxa_finalize finds each kind of hook. */
 static char lasting_hooks, merging_hooks;
 
 /* glibc can only remove a hook by running it. */
@@ -63,7 +65,12 @@ static void run_from_serial(void *serial) {
 
 static bool add_hook(uintptr_t serial) {
   char *handle = serial < LASTING_HOOK_COUNT ? &lasting_hooks : &merging_hooks;
-  if (serial > LASTING_HOOK_COUNT && serial % HOOKS_PER_MERGE == 0) {
+  if (serial > LASTING_HOOK_COUNT && !libc_removes_exit_handlers) {
+    /* No hook can be removed, so ever fewer are added. */
+    if (!is_power_of_two(serial))
+      return true;
+    serial = LASTING_HOOK_COUNT;
+  } else if (serial > LASTING_HOOK_COUNT && serial % HOOKS_PER_MERGE == 0) {
     is_merging = true;
     __cxa_finalize(handle);
     is_merging = false;

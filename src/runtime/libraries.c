@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "os/lock.h"
+#include "runtime/libc.h"
 #include "runtime/loaded.h"
 
 #include <dlfcn.h>
@@ -46,17 +47,16 @@ bool library_find(void *library, struct name name, uint64_t *address) {
     return report(dlsym(scope, name.text), address);
   char plain[LONGEST_VERSIONED];
   *(char *)mempcpy(plain, name.text, (size_t)(at - name.text)) = '\0';
-  return report(dlvsym(scope, plain, at + 1), address);
+  return report(libc_find_versioned(scope, plain, at + 1), address);
 }
 
 bool library_defines(void *library, const char *symbol) {
   uint64_t address;
   const struct link_map *map = library_map(library);
-  struct dl_find_object found;
   /* A dlsym that fails is slow, and most would. */
   return (strchr(symbol, '@') || loaded_may_define(map, symbol)) &&
          library_find(library, name_of(symbol), &address) &&
-         _dl_find_object((void *)(uintptr_t)address, &found) == 0 && found.dlfo_link_map == map;
+         libc_library_at(pointer_at(address)) == map;
 }
 
 bool library_find_compiler_helper(struct name name, uint64_t *address) {
@@ -67,5 +67,5 @@ bool library_find_compiler_helper(struct name name, uint64_t *address) {
     libgcc = library_open("libgcc_s.so.1", false, NULL);
   /* The symbols behind __builtin_cpu_supports have no default version. */
   return libgcc && (library_find(libgcc, name, address) ||
-                    report(dlvsym(libgcc, name.text, "GCC_4.8.0"), address));
+                    report(libc_find_versioned(libgcc, name.text, "GCC_4.8.0"), address));
 }

@@ -1,33 +1,12 @@
 #include "runtime/startup.h"
 
+#include "base/error.h"
+#include "os/host.h"
+
 #include <unistd.h>
 
 typedef void constructor(int argc, char **argv, char **envp);
 typedef void destructor(void);
-typedef uint64_t ifunc_resolver(void);
-
-bool startup_is_needed(const graft_graph *graph) {
-  const struct section *sections = graph->sections.items;
-  return sections[SECTION_IFUNC_SLOTS].size | sections[SECTION_PREINIT_ARRAY].size |
-         sections[SECTION_INIT].size | sections[SECTION_INIT_ARRAY].size |
-         sections[SECTION_FINI_ARRAY].size | sections[SECTION_FINI].size;
-}
-
-static struct table table_of(const graft_graph *graph, graft_section section) {
-  return (struct table){graph->sections.items[section].address,
-                        graph->sections.items[section].size};
-}
-
-void startup_describe(struct startup *startup, const graft_graph *graph) {
-  *startup = (struct startup){
-      .ifunc_slots = table_of(graph, SECTION_IFUNC_SLOTS),
-      .preinit_array = table_of(graph, SECTION_PREINIT_ARRAY),
-      .init = table_of(graph, SECTION_INIT),
-      .init_array = table_of(graph, SECTION_INIT_ARRAY),
-      .fini_array = table_of(graph, SECTION_FINI_ARRAY),
-      .fini = table_of(graph, SECTION_FINI),
-  };
-}
 
 /* Zero for the 0 and -1 that old .ctors tables begin and end with. */
 static uintptr_t entry_at(struct table table, uint64_t offset) {
@@ -39,7 +18,7 @@ bool startup_resolve_ifuncs(const struct startup *startup, struct memory *memory
                             const struct allocation *allocation, graft_error **error) {
   struct table slots = startup->ifunc_slots;
   for (uint64_t at = 0; at + 8 <= slots.size; at += 8) {
-    uint64_t function = ((ifunc_resolver *)entry_at(slots, at))();
+    uint64_t function = host_call_ifunc_resolver(entry_at(slots, at));
     if (!memory_patch(memory, allocation, slots.address + at, &function, sizeof function, error))
       return false;
   }
@@ -81,8 +60,8 @@ void startup_run_constructors(const struct startup *startup, int argc, char **ar
   run_table(startup->init_array, argc, argv);
 }
 
-/* glibc has handlers too if a resolver gave the module its __cxa_atexit. It does not release their
- * lock in a child. */
+/* glibc has some of the handlers if a resolver gave the module the real __cxa_atexit. A fork while
+ * __cxa_finalize holds glibc's lock would leave that locked in the child. */
 void startup_finalize(const struct startup *startup, struct exit_handlers *handlers) {
   if (startup->dso_handle) {
     fork_block();

@@ -14,10 +14,6 @@ struct startup {
   void *dso_handle; /* names the module to __cxa_atexit and its kin; NULL if it uses none */
 };
 
-/* False if the linked graph has nothing to run. */
-bool startup_is_needed(const graft_graph *graph);
-void startup_describe(struct startup *startup, const graft_graph *graph);
-
 bool startup_resolve_ifuncs(const struct startup *startup, struct memory *memory,
                             const struct allocation *allocation, graft_error **error);
 

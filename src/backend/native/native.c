@@ -2,10 +2,10 @@
 
 #include "backend/native/dladdr_shims.h"
 #include "backend/native/search_order.h"
+#include "backend/native/startup_tables.h"
 #include "backend/native/thread_destructors.h"
 #include "backend/native/thread_locals.h"
 #include "graph/describe.h"
-#include "runtime/memory/unwind.h"
 
 /* ---- Linking ---- */
 
@@ -122,7 +122,9 @@ static bool native_link(graft_link *link) {
                                  }};
   return run_link(link, &native->target) && thread_locals_check_image(link) &&
          memory_seal(&link->session->memory, &module->allocation, &graph->error) &&
-         unwind_register(graph, &link->link.layout, &module->allocation) && keep_startup(link);
+         memory_add_unwind(&module->allocation, link->link.layout.unwind_entries,
+                           link->link.layout.fde_count, graph->arena) &&
+         keep_startup(link);
 }
 
 /* ---- Starting and ending ---- */

@@ -7,6 +7,7 @@
 #include "feature/darwin_abi/darwin.h"
 
 #include "feature/darwin_abi/shims.h"
+#include "runtime/libc.h"
 #include "runtime/libraries.h"
 
 #include <dlfcn.h>
@@ -227,11 +228,11 @@ bool darwin_libc_has(const char *name) {
 
 bool darwin_is_in_glibc(uint64_t address) {
   static const char *const parts[] = {LIBC_SO, LIBM_SO, LIBRESOLV_SO, LD_SO};
-  struct dl_find_object found;
-  if (_dl_find_object((void *)(uintptr_t)address, &found) != 0)
+  const struct link_map *library = libc_library_at((const void *)(uintptr_t)address);
+  if (!library)
     return false;
   for (size_t i = 0; i < COUNT_OF(parts); i++)
-    if (strcmp(basename(found.dlfo_link_map->l_name), parts[i]) == 0)
+    if (strcmp(basename(library->l_name), parts[i]) == 0)
       return true;
   return false;
 }

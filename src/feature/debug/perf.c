@@ -3,17 +3,19 @@
 #include "feature/debug/perf.h"
 
 #include "base/error.h"
+#include "os/cancellation.h"
+#include "os/clock.h"
+#include "os/host.h"
 #include "os/lock.h"
+#include "os/pages.h"
 #include "os/scratch_file.h"
+#include "os/thread.h"
 
-#include <elf.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 typedef VECTOR(uint8_t) buffer;
@@ -41,19 +43,21 @@ static bool append_name(struct arena *arena, buffer *out, const char *name) {
 
 /* O_NOFOLLOW, because anyone can put a link in /tmp. Returns the open file, or -1. */
 static int write_file(const char *path, int flags, struct bytes content, graft_error **error) {
+  int cancellation = cancellation_disable();
   int file = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC | flags, 0644);
+  cancellation_restore(cancellation);
   if (file >= 0 && scratch_file_write(file, content))
     return file;
   error_from_errno(error, "cannot write %s for perf", path);
   if (file >= 0)
-    close(file);
+    scratch_file_close(file);
   return -1;
 }
 
 static bool append_to_file(const char *path, const buffer *content, graft_error **error) {
   int file = write_file(path, O_APPEND, (struct bytes){content->items, content->count}, error);
   if (file >= 0)
-    close(file);
+    scratch_file_close(file);
   return file >= 0;
 }
 
@@ -71,7 +75,8 @@ bool perf_write_map(struct arena *arena, const struct perf_function *functions, 
   return append_to_file(field, &text, arena->error);
 }
 
-/* The layouts are those of perf's jitdump specification. */
+/* The layouts are those of perf's jitdump specification. Times are on the clock of `perf record -k
+ * 1`. */
 struct jitdump_header {
   uint32_t magic, version, size, machine, padding, process;
   uint64_t time, flags;
@@ -92,13 +97,6 @@ static struct {
   atomic_uint_least64_t serial;
 } jitdump = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
-/* The clock of `perf record -k 1`. */
-static uint64_t now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
-}
-
 static bool create_jitdump(graft_error **error) {
   const char *folder = secure_getenv("JITDUMPDIR");
   folder = folder && *folder ? folder : ".";
@@ -108,29 +106,30 @@ static bool create_jitdump(graft_error **error) {
     return error_from_errno(error, "cannot write a jitdump in %s", folder);
   memcpy(strchr(jitdump.path, '\0'), name, name_size);
 
-  struct jitdump_header header = {0x4a695444, 1, sizeof header, EM_X86_64, 0, (uint32_t)getpid(),
-                                  now(),      0};
+  struct jitdump_header header = {
+      0x4a695444,          1, sizeof header, host_processor.elf_machine, 0, (uint32_t)getpid(),
+      clock_nanoseconds(), 0};
   int file = write_file(jitdump.path, O_TRUNC,
                         (struct bytes){(const uint8_t *)&header, sizeof header}, error);
   if (file < 0)
     return false;
   /* perf learns of the file by seeing it mapped as code, even if it attaches later. */
-  if (mmap(NULL, PAGE_BYTES, PROT_READ | PROT_EXEC, MAP_PRIVATE, file, 0) == MAP_FAILED)
+  if (!pages_map_file(NULL, page_size(), PAGES_READ_EXECUTE, file, 0, false))
     error_from_errno(error,
                      "cannot map %s as code for perf; set JITDUMPDIR to a folder that allows it",
                      jitdump.path);
   else
     jitdump.process = getpid();
-  close(file);
+  scratch_file_close(file);
   return jitdump.process == getpid();
 }
 
 static bool append_code_load(struct arena *arena, buffer *out,
                              const struct perf_function *function) {
   struct jitdump_code_load record = {
-      .time = now(),
+      .time = clock_nanoseconds(),
       .process = (uint32_t)getpid(),
-      .thread = (uint32_t)gettid(),
+      .thread = (uint32_t)thread_own_id().thread,
       .virtual_address = function->address,
       .code_address = function->address,
       .code_size = function->size,

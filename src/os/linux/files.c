@@ -1,6 +1,8 @@
 #include "os/files.h"
 
 #include "base/error.h"
+#include "os/cancellation.h"
+#include "os/pages.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -54,11 +56,13 @@ static bool read_open_file(struct arena *arena, const char *path, int file, stru
 
 bool file_read(struct arena *arena, const char *path, struct bytes *bytes, bool *is_mapped) {
   *is_mapped = false;
+  int cancellation = cancellation_disable();
   int file = open(path, O_RDONLY | O_CLOEXEC);
-  if (file < 0)
-    return error_from_errno(arena->error, "cannot open %s", path);
-  bool is_read = read_open_file(arena, path, file, bytes, is_mapped);
-  close(file);
+  bool is_read = file < 0 ? error_from_errno(arena->error, "cannot open %s", path)
+                          : read_open_file(arena, path, file, bytes, is_mapped);
+  if (file >= 0)
+    close(file);
+  cancellation_restore(cancellation);
   return is_read;
 }
 
@@ -70,10 +74,9 @@ void file_populate(struct bytes bytes) {
   if (bytes.size < SMALLEST_MAPPED || bytes.size > LARGEST_POPULATED)
     return;
   /* What must come from disk then comes in large pieces, which are the quickest to map. */
-  if (bytes.size >= HUGE_PAGE_BYTES)
+  if (bytes.size >= huge_page_size())
     madvise((void *)bytes.data, bytes.size, MADV_HUGEPAGE);
-  /* A fault maps its neighbours too. MADV_POPULATE_READ does the same, and then visits each page.
-   */
+  /* One fault maps the neighbouring pages too, which is faster than MADV_POPULATE_READ. */
   for (size_t at = 0; at < bytes.size; at += MAPPED_BY_A_FAULT)
     (void)*(const volatile uint8_t *)(bytes.data + at);
 }

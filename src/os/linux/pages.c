@@ -76,6 +76,12 @@ void pages_unmap(void *start, size_t size) {
   munmap(start, size);
 }
 
+/* The kernel refuses to discard pages that are locked in memory. */
+void pages_clear(void *start, size_t size) {
+  if (size && madvise(start, size, MADV_DONTNEED) != 0)
+    memset(start, 0, size);
+}
+
 bool pages_protect(void *start, size_t size, enum page_access access) {
   return !size || mprotect(start, size, (int)access) == 0;
 }

@@ -1,6 +1,7 @@
 #include "os/scratch_file.h"
 
 #include "base/name.h"
+#include "os/cancellation.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -11,31 +12,52 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-static bool is_within_limit(size_t size) {
+int scratch_file_create(const char *label) {
+  return memfd_create(label, MFD_CLOEXEC);
+}
+
+void scratch_file_close(int file) {
+  int cause = errno;
+  int cancellation = cancellation_disable();
+  close(file);
+  cancellation_restore(cancellation);
+  errno = cause;
+}
+
+/* Whether the file may have `size` bytes, or that many more than it has. */
+static bool is_within_limit(int file, size_t size, bool is_added) {
   struct rlimit limit;
-  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur)
+  struct stat status = {0};
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+    return true;
+  if (is_added && fstat(file, &status) != 0)
+    return false;
+  if (range_fits((uint64_t)status.st_size, size, limit.rlim_cur))
     return true;
   errno = EFBIG;
   return false;
 }
 
 bool scratch_file_resize(int file, size_t size) {
-  return is_within_limit(size) && ftruncate(file, (off_t)size) == 0;
+  return is_within_limit(file, size, false) && ftruncate(file, (off_t)size) == 0;
 }
 
 bool scratch_file_write(int file, struct bytes content) {
-  if (!is_within_limit(content.size))
+  if (!is_within_limit(file, content.size, true))
     return false;
-  for (size_t done = 0; done < content.size;) {
+  int cancellation = cancellation_disable();
+  size_t done = 0;
+  while (done < content.size) {
     ssize_t written = write(file, content.data + done, content.size - done);
     if (written < 0 && errno != EINTR)
-      return false;
+      break;
     done += written > 0 ? (size_t)written : 0;
   }
-  return true;
+  cancellation_restore(cancellation);
+  return done == content.size;
 }
 
-void scratch_file_unmap_all(int file) {
+static void unmap_all(int file) {
   struct stat status;
   FILE *maps = fstat(file, &status) == 0 ? fopen("/proc/thread-self/maps", "re") : NULL;
   if (!maps)
@@ -54,4 +76,10 @@ void scratch_file_unmap_all(int file) {
   }
   free(line);
   fclose(maps);
+}
+
+void scratch_file_unmap_all(int file) {
+  int cancellation = cancellation_disable();
+  unmap_all(file);
+  cancellation_restore(cancellation);
 }

@@ -9,24 +9,24 @@ enum {
 };
 
 /* The file is one writable segment, so an offset in it is also an address. */
-struct draft {
+struct file_layout {
   uint8_t *data;
   uint64_t dynamic, symbols, relocations, results, constructor, hash, strings, tls, size;
   uint64_t strings_size, strings_used;
   uint32_t bucket_count;
 };
 
-static uint64_t reserve(struct draft *file, uint64_t size, uint64_t alignment) {
+static uint64_t reserve(struct file_layout *file, uint64_t size, uint64_t alignment) {
   uint64_t offset = align_up(file->size, alignment);
   file->size = offset + size;
   return offset;
 }
 
-static struct draft measure(const struct stub_plan *plan) {
-  struct draft file = {.size = sizeof(struct stub_header),
-                       .strings_size = 1,
-                       .strings_used = 1,
-                       .bucket_count = plan->symbol_count | 1};
+static struct file_layout measure(const struct stub_plan *plan) {
+  struct file_layout file = {.size = sizeof(struct stub_header),
+                             .strings_size = 1,
+                             .strings_used = 1,
+                             .bucket_count = plan->symbol_count | 1};
   for (uint32_t i = 0; i < plan->needed_count; i++)
     file.strings_size += strlen(plan->needed[i]) + 1;
   for (uint32_t i = 0; i < plan->symbol_count; i++)
@@ -41,13 +41,13 @@ static struct draft measure(const struct stub_plan *plan) {
   file.constructor = reserve(&file, sizeof plan->first_constructor, 8);
   file.hash = reserve(&file, (2 + file.bucket_count + symbols) * sizeof(uint32_t), 8);
   file.strings = reserve(&file, file.strings_size, 1);
-  /* The loader gives a block the image's phase within its alignment, which must be zero. */
+  /* The loader keeps the image's address modulo its alignment, so that must be zero. */
   file.tls = reserve(&file, max_u64(plan->tls.content.size, plan->tls_content_room),
                      max_u64(plan->tls.alignment, 1));
   return file;
 }
 
-static uint32_t add_string(struct draft *file, const char *text) {
+static uint32_t add_string(struct file_layout *file, const char *text) {
   uint64_t offset = file->strings_used;
   size_t size = strlen(text) + 1;
   memcpy(file->data + file->strings + offset, text, size);
@@ -65,10 +65,10 @@ static Elf64_Phdr segment(uint32_t type, uint64_t start, uint64_t end, uint64_t 
                       .p_align = alignment};
 }
 
-static void write_header(const struct stub_plan *plan, struct draft *file) {
+static void write_header(const struct stub_plan *plan, struct file_layout *file) {
   struct stub_header *header = (struct stub_header *)file->data;
-  stub_header_init(header);
-  stub_header_add(header, segment(PT_LOAD, 0, file->size, PAGE_BYTES));
+  stub_header_init(header, 0);
+  stub_header_add(header, segment(PT_LOAD, 0, file->size, page_size()));
   stub_header_add(header, segment(PT_DYNAMIC, file->dynamic, file->symbols, 8));
   if (!plan->tls.size)
     return;
@@ -79,7 +79,7 @@ static void write_header(const struct stub_plan *plan, struct draft *file) {
     memcpy(file->data + file->tls, plan->tls.content.data, plan->tls.content.size);
 }
 
-static void write_dynamic(const struct stub_plan *plan, struct draft *file) {
+static void write_dynamic(const struct stub_plan *plan, struct file_layout *file) {
   Elf64_Dyn *entry = (Elf64_Dyn *)(file->data + file->dynamic);
   for (uint32_t i = 0; i < plan->needed_count; i++)
     *entry++ = (Elf64_Dyn){DT_NEEDED, {add_string(file, plan->needed[i])}};
@@ -100,7 +100,7 @@ static void write_dynamic(const struct stub_plan *plan, struct draft *file) {
   memcpy(entry, fixed, sizeof fixed);
 }
 
-static void write_symbols(const struct stub_plan *plan, struct draft *file) {
+static void write_symbols(const struct stub_plan *plan, struct file_layout *file) {
   Elf64_Sym *table = (Elf64_Sym *)(file->data + file->symbols);
   uint32_t *hash = (uint32_t *)(file->data + file->hash);
   uint32_t *buckets = hash + 2;
@@ -122,16 +122,17 @@ static void write_symbols(const struct stub_plan *plan, struct draft *file) {
   }
 }
 
-static void write_relocations(const struct stub_plan *plan, struct draft *file) {
+static void write_relocations(const struct stub_plan *plan, struct file_layout *file) {
   Elf64_Rela *table = (Elf64_Rela *)(file->data + file->relocations);
   for (uint32_t i = 0; i < plan->relocation_count; i++) {
-    const struct stub_relocation *question = &plan->relocations[i];
+    const struct stub_relocation *relocation = &plan->relocations[i];
     table[i] = (Elf64_Rela){.r_offset = file->results + i * sizeof(struct stub_result),
-                            .r_info = ELF64_R_INFO(question->symbol, question->type)};
+                            .r_info = ELF64_R_INFO(relocation->symbol, relocation->type)};
   }
 }
 
-static bool write_draft(const struct stub_plan *plan, struct draft *file, graft_error **error) {
+static bool write_file(const struct stub_plan *plan, struct file_layout *file,
+                       graft_error **error) {
   *file = measure(plan);
   file->data = calloc(1, file->size);
   if (!file->data)
@@ -144,8 +145,8 @@ static bool write_draft(const struct stub_plan *plan, struct draft *file, graft_
 }
 
 bool stub_plan_save(const struct stub_plan *plan, struct stub_file *saved, graft_error **error) {
-  struct draft file;
-  if (!write_draft(plan, &file, error))
+  struct file_layout file;
+  if (!write_file(plan, &file, error))
     return false;
   bool is_saved = stub_file_write((struct bytes){file.data, file.size}, saved, error);
   free(file.data);
@@ -154,8 +155,8 @@ bool stub_plan_save(const struct stub_plan *plan, struct stub_file *saved, graft
 
 bool stub_plan_load(const struct stub_plan *plan, int mode, struct stub *stub,
                     graft_error **error) {
-  struct draft file;
-  if (!write_draft(plan, &file, error))
+  struct file_layout file;
+  if (!write_file(plan, &file, error))
     return false;
   stub->library = stub_library_open((struct bytes){file.data, file.size}, mode, error);
   free(file.data);

@@ -1,4 +1,4 @@
-/* Stub libraries that have symbols and relocations, so that glibc's loader answers questions. */
+/* Stub libraries that have symbols and relocations, for glibc's loader to define and to resolve. */
 #ifndef GRAFT_RUNTIME_GLIBC_STUB_PLAN_H
 #define GRAFT_RUNTIME_GLIBC_STUB_PLAN_H
 
@@ -19,6 +19,7 @@ struct stub_relocation {
   uint32_t symbol; /* counting from 1; zero means the stub itself */
 };
 
+/* A TLS descriptor fills both words, and any other relocation the first. */
 struct stub_result {
   uint64_t words[2];
 };
@@ -44,7 +45,7 @@ struct stub {
 /* Writes the library and loads it with dlopen's `mode`. */
 bool stub_plan_load(const struct stub_plan *plan, int mode, struct stub *stub, graft_error **error);
 
-/* Writes the library for another to need. */
+/* Writes the library without loading it, for another stub library to name as needed. */
 bool stub_plan_save(const struct stub_plan *plan, struct stub_file *file, graft_error **error);
 
 #endif

@@ -1,8 +1,6 @@
 /* Large modules, one to a region. */
 #include "runtime/memory/region.h"
 
-#include <sys/mman.h>
-
 enum {
   MOST_WARM_BYTES = 16 << 20, /* freed regions beyond this go back to the system */
 };
@@ -16,19 +14,19 @@ struct plan {
 };
 
 static struct plan make_plan(const struct memory *memory, const struct memory_request *request) {
-  struct plan plan = {.alignment = PAGE_BYTES};
+  struct plan plan = {.alignment = page_size()};
   size_t end = unwind_table_size(request->fde_count);
   for (size_t i = 0; i < POOL_COUNT; i++) {
-    size_t alignment = max_u64(request->segments[i].alignment, PAGE_BYTES);
+    size_t alignment = max_u64(request->segments[i].alignment, page_size());
     plan.alignment = max_u64(plan.alignment, alignment);
     plan.offsets[i] = align_up(end, alignment);
     end = plan.offsets[i] + request->segments[i].size;
   }
-  plan.offsets[POOL_COUNT] = align_up(end, PAGE_BYTES);
+  plan.offsets[POOL_COUNT] = align_up(end, page_size());
   if (!request->is_sparse)
     plan.filled = plan.offsets[GRAFT_DATA] + request->segments[GRAFT_DATA].content_size;
-  /* Their rounding would hold memory that a limit does not count. */
-  plan.wants_huge_pages = plan.filled >= HUGE_PAGE_BYTES / 2 && !memory->heap->limit;
+  /* Rounding up to huge pages would take memory that a limit does not count. */
+  plan.wants_huge_pages = plan.filled >= huge_page_size() / 2 && !memory->heap->limit;
   return plan;
 }
 
@@ -39,23 +37,24 @@ void dedicated_destroy(struct memory *memory, struct region *region) {
 }
 
 static uint8_t *aligned_start(const struct region *region, size_t alignment) {
-  return region->start + (align_up((uintptr_t)region->start, alignment) - (uintptr_t)region->start);
+  return region->range.start +
+         (align_up((uintptr_t)region->range.start, alignment) - (uintptr_t)region->range.start);
 }
 
 static struct region *take_warm_region(struct memory *memory, const struct memory_request *request,
                                        const struct plan *plan) {
-  size_t needed = plan->offsets[POOL_COUNT] + plan->alignment - PAGE_BYTES;
+  size_t needed = plan->offsets[POOL_COUNT] + plan->alignment - page_size();
   struct region *found = NULL;
   lock_take(&memory->lock);
   for (struct list *item = memory->warm.next; item != &memory->warm && !found; item = item->next) {
     struct region *region = CONTAINER_OF(item, struct region, in_memory);
-    if (needed <= region->size && region->charged <= 2 * needed &&
+    if (needed <= region->range.size && region->charged <= 2 * needed &&
         region_lies_within(region, request->lowest, request->highest))
       found = region;
   }
   if (found) {
     list_remove(&found->in_memory);
-    memory->warm_bytes -= found->size;
+    memory->warm_bytes -= found->range.size;
   }
   lock_release(&memory->lock);
   return found;
@@ -64,25 +63,27 @@ static struct region *take_warm_region(struct memory *memory, const struct memor
 /* Content is about to be written all over, and one fault for each small page is the slowest way. */
 static void prefault(uint8_t *start, const struct plan *plan) {
   if (plan->wants_huge_pages)
-    madvise(start, align_down(plan->filled + HUGE_PAGE_BYTES / 2, HUGE_PAGE_BYTES), MADV_HUGEPAGE);
-  madvise(start, align_up(plan->filled, PAGE_BYTES), MADV_POPULATE_WRITE);
+    pages_advise(start, align_down(plan->filled + huge_page_size() / 2, huge_page_size()),
+                 PAGES_PREFER_HUGE);
+  pages_advise(start, align_up(plan->filled, page_size()), PAGES_POPULATE);
 }
 
-/* Sets plan->alignment to what the new region was made for. */
+/* Raises plan->alignment if the region is to have huge pages. */
 static struct region *open_region(struct memory *memory, const struct memory_request *request,
                                   struct plan *plan, graft_error **error) {
   size_t size = plan->offsets[POOL_COUNT];
   if (plan->wants_huge_pages) {
-    plan->alignment = max_u64(plan->alignment, HUGE_PAGE_BYTES);
-    size = align_up(size, HUGE_PAGE_BYTES);
+    plan->alignment = max_u64(plan->alignment, huge_page_size());
+    size = align_up(size, huge_page_size());
   }
   struct region *region = heap_alloc_zeroed(memory->heap, sizeof *region, error);
   if (!region)
     return NULL;
+  region->kind = REGION_DEDICATED;
   if (heap_charge(memory->heap, plan->offsets[POOL_COUNT], error)) {
     region->charged = plan->offsets[POOL_COUNT];
-    if (region_open(region, size + plan->alignment - PAGE_BYTES, request->far_size, request->lowest,
-                    request->highest, error))
+    if (region_open(region, size + plan->alignment - page_size(), request->far_size,
+                    request->lowest, request->highest, error))
       return region;
   }
   dedicated_destroy(memory, region);
@@ -96,10 +97,10 @@ static size_t module_bytes(const struct region *region) {
 }
 
 static void divide(struct region *region, const struct plan *plan) {
-  /* The pages that are warm begin where the last module did. */
+  /* Starting where the last module did reuses the pages that are resident. */
   uint8_t *start = region->module_start;
   if (!start || (uintptr_t)start % plan->alignment ||
-      plan->offsets[POOL_COUNT] > (size_t)(region->start + region->size - start))
+      plan->offsets[POOL_COUNT] > (size_t)(region->range.start + region->range.size - start))
     start = region->module_start = aligned_start(region, plan->alignment);
   for (size_t i = 0; i < POOL_COUNT; i++) {
     region->parts[i] = start + plan->offsets[i];
@@ -121,11 +122,12 @@ bool dedicated_allocate(struct memory *memory, const struct memory_request *requ
   region->owner = request->owner;
   lock_take(&memory->lock);
   list_insert_before(&memory->dedicated, &region->in_memory);
+  memory->dedicated_count++;
   memory->module_bytes += module_bytes(region);
   lock_release(&memory->lock);
   allocation->region = region;
 
-  if (is_new && plan.filled > LARGEST_PACKED)
+  if (is_new && plan.filled > LARGEST_SMALL_MODULE)
     prefault(region->module_start, &plan);
   for (size_t i = 0; i < POOL_COUNT; i++) {
     struct segment *segment = &request->segments[i];
@@ -136,18 +138,11 @@ bool dedicated_allocate(struct memory *memory, const struct memory_request *requ
   return true;
 }
 
-bool dedicated_seal(const struct memory *memory, struct region *region, graft_error **error) {
-  return pages_seal(
-      memory, (struct pages){region->parts[GRAFT_CODE], region->part_sizes[GRAFT_CODE]},
-      (struct pages){region->parts[GRAFT_CONSTANTS], region->part_sizes[GRAFT_CONSTANTS]},
-      &region->is_in_memfd, error);
-}
-
 /* Under a memory limit nothing is kept, since it could crowd out a link that fits. */
 static bool make_reusable(const struct memory *memory, struct region *region) {
   size_t sealed = region->part_sizes[GRAFT_CODE] + region->part_sizes[GRAFT_CONSTANTS];
-  return region->size <= MOST_WARM_BYTES && !region->is_in_memfd && !memory->heap->limit &&
-         mprotect(region->parts[GRAFT_CODE], sealed, PROT_READ | PROT_WRITE) == 0;
+  return region->range.size <= MOST_WARM_BYTES && !region->is_in_memfd && !memory->heap->limit &&
+         pages_protect(region->parts[GRAFT_CODE], sealed, PAGES_READ_WRITE);
 }
 
 void dedicated_free(struct memory *memory, struct region *region) {
@@ -158,11 +153,12 @@ void dedicated_free(struct memory *memory, struct region *region) {
   lock_take(&memory->lock);
   list_remove(&region->in_memory);
   list_insert_before(stays ? memory->warm.next : &evicted, &region->in_memory);
+  memory->dedicated_count--;
   memory->module_bytes -= module_bytes(region);
-  memory->warm_bytes += stays ? region->size : 0;
+  memory->warm_bytes += stays ? region->range.size : 0;
   while (memory->warm_bytes > MOST_WARM_BYTES) {
     struct list *oldest = memory->warm.previous;
-    memory->warm_bytes -= CONTAINER_OF(oldest, struct region, in_memory)->size;
+    memory->warm_bytes -= CONTAINER_OF(oldest, struct region, in_memory)->range.size;
     list_remove(oldest);
     list_insert_before(&evicted, oldest);
   }

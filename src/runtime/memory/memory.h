@@ -1,12 +1,15 @@
 /* Memory for linked code in this process. Safe from any thread.
  *
- * Small modules share packed regions, and a large one has a region to itself; region.h tells how
- * each kind stays free of addresses that are both writable and executable. */
+ * Small modules share packed regions, and a large one has a region to itself; region.h describes
+ * them. No address is ever both writable and executable. */
 #ifndef GRAFT_RUNTIME_MEMORY_MEMORY_H
 #define GRAFT_RUNTIME_MEMORY_MEMORY_H
 
-#include "link/target.h"
+#include "base/arena.h"
+#include "base/placement.h"
 #include "os/lock.h"
+
+#include <graft/graph.h>
 
 enum {
   POOL_COUNT = GRAFT_DATA + 1
@@ -15,10 +18,11 @@ enum {
 struct memory {
   struct lock lock;
   struct heap *heap;
-  struct list packed;    /* regions, the most recently useful first */
-  struct list dedicated; /* regions in use */
-  struct list warm;      /* dedicated regions that wait for another module */
-  size_t empty_regions;  /* among the packed ones */
+  struct list packed;            /* regions, the most recently useful first */
+  struct list dedicated;         /* regions in use */
+  struct list warm;              /* dedicated regions that wait for another module */
+  size_t empty_regions;          /* among the packed ones */
+  atomic_size_t dedicated_count; /* of those in use */
   size_t warm_bytes;
   size_t module_bytes;
   bool anonymous_only;
@@ -29,17 +33,19 @@ struct memory {
 struct allocation {
   struct region *region;
   uint32_t spans[POOL_COUNT]; /* in a packed region */
-  struct view *view;          /* that it is being written through, until it is sealed */
+  uint32_t packed_bytes;      /* what those count for */
+  struct view *view;          /* through which it is written, until it is sealed */
 };
 
 struct memory_request {
   struct segment *segments; /* POOL_COUNT of them; gets addresses and working memory */
-  uint64_t far_size;        /* see struct layout */
+  uint64_t far_size;        /* this much of the end of the data may lie out of bounds */
   uint64_t lowest, highest; /* the addresses that the rest must lie within */
   uint32_t fde_count;
-  bool is_sparse; /* most of the space before the end of the content is padding or zero fill */
-  bool is_alone;  /* no other module is expected, so a packed region would not pay */
-  void *owner;    /* for memory_owner */
+  bool is_sparse;     /* most of the space before the end of the content is padding or zero fill */
+  bool is_alone;      /* no other module is expected, so a packed region would not pay */
+  bool is_contiguous; /* the segments must follow each other, for the shortest displacements */
+  void *owner;        /* for memory_owner */
 };
 
 bool memory_init(struct memory *memory, struct heap *heap, bool anonymous_only,
@@ -55,16 +61,18 @@ bool memory_allocate(struct memory *memory, const struct memory_request *request
 /* Ends writing through the working memory: code can run and constants are read-only. */
 bool memory_seal(struct memory *memory, struct allocation *allocation, graft_error **error);
 
-/* Makes the code known to unwinders, until it is freed. `entries` are sorted by function, lie in
- * the allocation, and are no more than were requested. */
-void memory_add_unwind(const struct allocation *allocation, const struct unwind_entry *entries,
-                       uint32_t count);
+/* Makes the code known to unwinders, until it is freed. `entries` lie in the allocation, and are
+ * no more than were requested. This sorts them. Errors go to the arena's. */
+bool memory_add_unwind(const struct allocation *allocation, struct unwind_entry *entries,
+                       uint32_t count, struct arena *scratch);
 
-/* Overwrites sealed constants. An aligned 8-byte value changes atomically. */
+/* Overwrites code or constants of a sealed allocation, in this process only. Other threads may be
+ * using them: a change within one aligned 8-byte word is atomic, and every thread sees the new code
+ * once this returns. A range that is in neither part is a GRAFT_ERROR_USAGE. */
 bool memory_patch(struct memory *memory, const struct allocation *allocation, uint64_t address,
                   const void *bytes, size_t size, graft_error **error);
 
-/* In the stub library by which the loader knows the allocation. */
+/* The ELF header and dynamic section of the stub library that holds the allocation. */
 struct library_addresses {
   uint64_t header, dynamic;
 };

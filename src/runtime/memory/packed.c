@@ -1,53 +1,51 @@
-/* Small modules, many to a region. */
+/* Many modules in one region. */
 #include "runtime/memory/region.h"
 
-#include <sys/mman.h>
-
 enum {
-  ENTRIES_PER_GRANULE = 2,
-  UNWIND_STEP = GRANULE / ENTRIES_PER_GRANULE,
-  SMALLEST_POOL = 1 << 20,
-  LARGEST_POOL = 16 << 20,
-  FORGET_STEP = 512 << 10,
-  MOST_IDLE_BYTES = 2 << 20, /* in a region; then its free pages go back to the system */
-  SHORTEST_TRIMMED = 32 << 10,
+  VIEW_RELEASE_STEP = 512 << 10,
   MOST_EMPTY_REGIONS = 3, /* one for each place that modules may have to be near */
 };
 
+/* The dimensions of one kind of region. */
+struct geometry {
+  uint8_t granule_shift; /* zero stands for a page */
+  uint8_t entry_shift;   /* each 1 << entry_shift bytes of code own an unwind entry */
+  uint32_t largest_module;
+  uint32_t smallest_pool, largest_pool;
+  uint32_t most_idle_bytes; /* beyond which its free pages go back to the system */
+};
+
+static const struct geometry *geometry_of(enum region_kind kind) {
+  static const struct geometry small = {6, 5, LARGEST_SMALL_MODULE, 1 << 20, 16 << 20, 2 << 20};
+  static const struct geometry large = {0, 7, LARGEST_PACKED_MODULE, 32 << 20, 256 << 20, 16 << 20};
+  return kind == REGION_LARGE_PRIVATE ? &large : &small;
+}
+
+static unsigned granule_shift_of(const struct geometry *geometry) {
+  return geometry->granule_shift ? geometry->granule_shift : (unsigned)__builtin_ctzl(page_size());
+}
+
 static const size_t region_bytes = sizeof(struct region) + POOL_COUNT * sizeof(struct pool);
 
-/* The span must have an unwind entry for each function and one for what precedes them, and room to
- * align the segment in. */
-static uint64_t span_bytes(const struct memory_request *request, graft_protection part,
-                           bool is_private) {
-  const struct segment *segment = &request->segments[part];
-  uint64_t bytes = segment->size;
-  if (part == GRAFT_CODE)
-    bytes = max_u64(bytes, ((uint64_t)request->fde_count + 1) * UNWIND_STEP);
-  uint64_t unit = is_private && part != GRAFT_DATA ? PAGE_BYTES : GRANULE;
-  return align_up(bytes, unit) + (segment->alignment > unit ? segment->alignment : 0);
-}
+/* ---- Regions ---- */
 
-bool packed_can_hold(const struct memory_request *request, bool is_private) {
-  uint64_t bytes = 0;
-  for (size_t i = 0; i < POOL_COUNT; i++)
-    bytes += span_bytes(request, i, is_private);
-  return bytes <= LARGEST_PACKED;
-}
-
-static bool open_packed(struct region *region, size_t pool_bytes,
+static bool open_packed(struct region *region, enum region_kind kind, size_t pool_bytes,
                         const struct memory_request *request, graft_error **error) {
-  size_t granules = pool_bytes / GRANULE;
-  size_t table_bytes = align_up(unwind_table_size(granules * ENTRIES_PER_GRANULE), PAGE_BYTES);
-  size_t tag_bytes = POOL_COUNT * granules * sizeof(struct span_tag);
+  const struct geometry *geometry = geometry_of(kind);
+  region->kind = kind;
+  region->granule_shift = (uint8_t)granule_shift_of(geometry);
+  region->entries_shift = region->granule_shift - geometry->entry_shift;
+  size_t granules = pool_bytes >> region->granule_shift;
+  size_t table_bytes = align_up(unwind_table_size(granules << region->entries_shift), page_size());
+  size_t tag_bytes = align_up(POOL_COUNT * granules * sizeof(struct span_tag), page_size());
   if (!region_open(region, table_bytes + tag_bytes + POOL_COUNT * pool_bytes, 0, request->lowest,
                    request->highest, error))
     return false;
   /* One small module must not make a whole huge page resident. */
-  madvise(region->start, region->size, MADV_NOHUGEPAGE);
+  pages_advise(region->range.start, region->range.size, PAGES_AVOID_HUGE);
   unwind_table_init(region->table);
-  struct span_tag *tags = (struct span_tag *)(void *)(region->start + table_bytes);
-  region->parts[GRAFT_DATA] = region->start + table_bytes + tag_bytes;
+  struct span_tag *tags = (struct span_tag *)(void *)(region->range.start + table_bytes);
+  region->parts[GRAFT_DATA] = region->range.start + table_bytes + tag_bytes;
   region->parts[GRAFT_CODE] = region->parts[GRAFT_DATA] + pool_bytes;
   region->parts[GRAFT_CONSTANTS] = region->parts[GRAFT_CODE] + pool_bytes;
   for (size_t i = 0; i < POOL_COUNT; i++) {
@@ -63,17 +61,19 @@ void packed_destroy(struct memory *memory, struct region *region) {
   heap_free(memory->heap, region, region_bytes);
 }
 
-/* Called with the lock held, which it lets go of while it calls the dynamic loader. */
+/* Called with the lock held, which it lets go of while it calls the dynamic loader. Regions grow
+ * with the session, so that there are few. */
 static struct region *add_region(struct memory *memory, const struct memory_request *request,
-                                 bool is_private, graft_error **error) {
-  size_t pool_bytes = SMALLEST_POOL;
-  while (pool_bytes < LARGEST_POOL && pool_bytes < memory->module_bytes)
+                                 enum region_kind kind, graft_error **error) {
+  const struct geometry *geometry = geometry_of(kind);
+  size_t pool_bytes = geometry->smallest_pool;
+  while (pool_bytes < geometry->largest_pool && pool_bytes < memory->module_bytes)
     pool_bytes *= 2;
   uint64_t forks_seen = fork_count();
   lock_release(&memory->lock);
   struct region *region = heap_alloc_zeroed(memory->heap, region_bytes, error);
-  if (region && !(open_packed(region, pool_bytes, request, error) &&
-                  (is_private || packed_map_views(memory, region, error)))) {
+  if (region && !(open_packed(region, kind, pool_bytes, request, error) &&
+                  (kind != REGION_SMALL_MEMFD || view_map(memory, region, error)))) {
     packed_destroy(memory, region);
     region = NULL;
   }
@@ -86,25 +86,52 @@ static struct region *add_region(struct memory *memory, const struct memory_requ
   return region;
 }
 
-static size_t give_back_spans(struct region *region, const uint32_t spans[POOL_COUNT],
-                              size_t count) {
-  size_t bytes = 0;
-  for (size_t i = 0; i < count; i++) {
-    if (spans[i] == NO_SPAN)
-      continue;
-    bytes += (size_t)pool_span_length(&region->pools[i], spans[i]) * GRANULE;
-    pool_give_back(&region->pools[i], spans[i]);
+/* ---- Spans ---- */
+
+/* What one module needs of a region. */
+struct need {
+  enum region_kind kind;
+  uint32_t lengths[POOL_COUNT]; /* in granules */
+  size_t bytes;                 /* that count as the module's memory */
+};
+
+/* A span has room to align its segment in. The code's also owns an unwind entry for each function
+ * and one for what precedes them, and so may be longer than the code. */
+static bool measure(const struct memory_request *request, struct need *need) {
+  const struct geometry *geometry = geometry_of(need->kind);
+  unsigned shift = granule_shift_of(geometry);
+  uint64_t granule = (uint64_t)1 << shift;
+  uint64_t protected_unit = need->kind == REGION_SMALL_MEMFD ? granule : page_size();
+  uint64_t total = 0;
+  for (size_t i = 0; i < POOL_COUNT; i++) {
+    const struct segment *segment = &request->segments[i];
+    uint64_t unit = i == GRAFT_DATA ? granule : protected_unit;
+    uint64_t bytes = segment->size;
+    if (i == GRAFT_CODE)
+      bytes = max_u64(bytes, ((uint64_t)request->fde_count + 1) << geometry->entry_shift);
+    bytes = align_up(bytes, unit) + (segment->alignment > unit ? segment->alignment : 0);
+    total += bytes;
+    need->lengths[i] = (uint32_t)(bytes >> shift);
+    /* The pages that a large module never touches take no memory. */
+    need->bytes += need->kind == REGION_LARGE_PRIVATE ? align_up(segment->size, unit) : bytes;
   }
-  return bytes;
+  return total <= geometry->largest_module;
+}
+
+static void give_back_spans(struct region *region, const uint32_t spans[POOL_COUNT], size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (spans[i] != NO_SPAN)
+      pool_give_back(&region->pools[i], spans[i]);
 }
 
 static bool take_spans(struct region *region, const struct memory_request *request,
-                       const uint32_t lengths[POOL_COUNT], uint32_t spans[POOL_COUNT]) {
+                       const struct need *need, uint32_t spans[POOL_COUNT]) {
   if (!region_lies_within(region, request->lowest, request->highest))
     return false;
   for (size_t i = 0; i < POOL_COUNT; i++) {
-    spans[i] = lengths[i] ? pool_take(&region->pools[i], lengths[i], request->owner) : NO_SPAN;
-    if (lengths[i] && spans[i] == NO_SPAN) {
+    uint32_t length = need->lengths[i];
+    spans[i] = length ? pool_take(&region->pools[i], length, request->owner) : NO_SPAN;
+    if (length && spans[i] == NO_SPAN) {
       give_back_spans(region, spans, i);
       return false;
     }
@@ -113,11 +140,11 @@ static bool take_spans(struct region *region, const struct memory_request *reque
 }
 
 static struct region *find_room(struct memory *memory, const struct memory_request *request,
-                                bool is_private, const uint32_t lengths[POOL_COUNT],
-                                uint32_t spans[POOL_COUNT], graft_error **error) {
+                                const struct need *need, uint32_t spans[POOL_COUNT],
+                                graft_error **error) {
   for (struct list *item = memory->packed.next; item != &memory->packed; item = item->next) {
     struct region *region = CONTAINER_OF(item, struct region, in_memory);
-    if (is_private != !region->view || !take_spans(region, request, lengths, spans))
+    if (region->kind != need->kind || !take_spans(region, request, need, spans))
       continue;
     if (item != memory->packed.next) {
       list_remove(item);
@@ -125,14 +152,15 @@ static struct region *find_room(struct memory *memory, const struct memory_reque
     }
     return region;
   }
-  struct region *region = add_region(memory, request, is_private, error);
-  return region && take_spans(region, request, lengths, spans) ? region : NULL;
+  struct region *region = add_region(memory, request, need->kind, error);
+  return region && take_spans(region, request, need, spans) ? region : NULL;
 }
 
 static void blank_entries(struct region *region, uint32_t first_granule, uint32_t end_granule) {
-  unwind_table_blank(
-      region->table, first_granule * ENTRIES_PER_GRANULE, end_granule * ENTRIES_PER_GRANULE,
-      (uintptr_t)region->parts[GRAFT_CODE] + (size_t)first_granule * GRANULE, UNWIND_STEP);
+  unwind_table_blank(region->table, first_granule << region->entries_shift,
+                     end_granule << region->entries_shift,
+                     (uintptr_t)region->parts[GRAFT_CODE] + granule_bytes(region, first_granule),
+                     1U << (region->granule_shift - region->entries_shift));
 }
 
 /* Does what is needed when a pool reaches granules that were never used. */
@@ -141,19 +169,19 @@ static void note_growth(struct region *region, graft_protection part) {
   uint32_t now = region->used_granules[part] = region->pools[part].top;
   if (part == GRAFT_CODE) {
     blank_entries(region, before, now);
-    region->table->count = now * ENTRIES_PER_GRANULE;
+    region->table->count = now << region->entries_shift;
   }
-  /* Pages that were written long ago would count twice as resident, once for each view. */
-  size_t behind = align_down((size_t)now * GRANULE, FORGET_STEP);
-  if (part != GRAFT_DATA && region->view && behind > (size_t)before * GRANULE)
-    madvise(region_writable(region, region->parts[part]), behind, MADV_DONTNEED);
+  /* A page counts as resident once for each mapping, so the view drops those that it has passed. */
+  size_t behind = align_down(granule_bytes(region, now), VIEW_RELEASE_STEP);
+  if (part != GRAFT_DATA && region->view && behind > granule_bytes(region, before))
+    pages_advise(region_writable(region, region->parts[part]), behind, PAGES_DISCARD);
 }
 
 static void describe_spans(struct region *region, const uint32_t spans[POOL_COUNT],
                            struct segment *segments) {
   for (size_t i = 0; i < POOL_COUNT; i++) {
     size_t part = spans[i] == NO_SPAN ? GRAFT_CODE : i;
-    uint8_t *start = region->parts[part] + (size_t)spans[part] * GRANULE;
+    uint8_t *start = region->parts[part] + granule_bytes(region, spans[part]);
     start += align_up((uintptr_t)start, max_u64(segments[i].alignment, 1)) - (uintptr_t)start;
     segments[i].address = (uintptr_t)start;
     segments[i].memory = part == GRAFT_DATA ? start : region_writable(region, start);
@@ -162,83 +190,54 @@ static void describe_spans(struct region *region, const uint32_t spans[POOL_COUN
   }
 }
 
-static struct pages pages_of(const struct allocation *allocation, graft_protection part) {
-  const struct region *region = allocation->region;
-  uint32_t span = allocation->spans[part];
-  if (span == NO_SPAN)
-    return (struct pages){0};
-  return (struct pages){region->parts[part] + (size_t)span * GRANULE,
-                        (size_t)pool_span_length(&region->pools[part], span) * GRANULE};
-}
-
 /* Free pages stay sealed until now, so that they share a mapping with their neighbours. */
-static bool open_private(const struct allocation *allocation, graft_error **error) {
-  struct pages code = pages_of(allocation, GRAFT_CODE);
-  struct pages constants = pages_of(allocation, GRAFT_CONSTANTS);
-  return (pages_protect(code.start, code.size, PAGES_READ_WRITE) &&
-          pages_protect(constants.start, constants.size, PAGES_READ_WRITE)) ||
-         error_from_errno(error, "cannot make memory for code: mprotect");
+static bool open_private(const struct allocation *allocation, struct segment *segments,
+                         graft_error **error) {
+  for (size_t i = GRAFT_CODE; i <= GRAFT_CONSTANTS; i++) {
+    struct pages pages = allocation_part(allocation, i);
+    if (!pages_protect(pages.start, pages.size, PAGES_READ_WRITE))
+      return error_from_errno(error, "cannot make memory for code: mprotect");
+  }
+  if (allocation->region->kind == REGION_LARGE_PRIVATE) {
+    segments[GRAFT_DATA].is_zeroed = true; /* packed_free sees to that */
+    for (size_t i = 0; i < POOL_COUNT; i++)
+      pages_advise(segments[i].memory, segments[i].content_size, PAGES_POPULATE);
+  }
+  return true;
 }
 
-bool packed_allocate(struct memory *memory, const struct memory_request *request, bool is_private,
-                     struct allocation *allocation, graft_error **error) {
-  uint32_t lengths[POOL_COUNT];
-  size_t bytes = 0;
-  for (size_t i = 0; i < POOL_COUNT; i++) {
-    lengths[i] = (uint32_t)(span_bytes(request, i, is_private) / GRANULE);
-    bytes += (size_t)lengths[i] * GRANULE;
-  }
-  if (!heap_charge(memory->heap, bytes, error))
-    return false;
+enum packing packed_allocate(struct memory *memory, const struct memory_request *request,
+                             enum region_kind kind, struct allocation *allocation,
+                             graft_error **error) {
+  struct need need = {.kind = kind};
+  if (!measure(request, &need))
+    return TOO_LARGE;
+  if (!heap_charge(memory->heap, need.bytes, error))
+    return PACKING_FAILED;
   lock_take(&memory->lock);
-  struct region *region = find_room(memory, request, is_private, lengths, allocation->spans, error);
-  if (region && !packed_unshare(memory, region, error)) {
+  struct region *region = find_room(memory, request, &need, allocation->spans, error);
+  if (region && !view_unshare(memory, region, error)) {
     give_back_spans(region, allocation->spans, POOL_COUNT);
     region = NULL;
   }
   if (region) {
     describe_spans(region, allocation->spans, request->segments);
     memory->empty_regions -= region->module_count++ == 0;
-    region->idle_bytes -= min_u64(region->idle_bytes, bytes);
+    region->idle_bytes -= min_u64(region->idle_bytes, need.bytes);
     allocation->view = region->view;
     if (region->view)
       region->view->users++;
-    memory->module_bytes += bytes;
+    memory->module_bytes += need.bytes;
   }
   lock_release(&memory->lock);
-  if (!region)
-    heap_refund(memory->heap, bytes);
+  if (!region) {
+    heap_refund(memory->heap, need.bytes);
+    return PACKING_FAILED;
+  }
   allocation->region = region;
-  return region && (!is_private || open_private(allocation, error));
-}
-
-/* The process has forked since the link began to write. */
-static bool carry_over(struct memory *memory, const struct allocation *allocation,
-                       graft_error **error) {
-  struct region *region = allocation->region;
-  if (!packed_unshare(memory, region, error))
-    return false;
-  for (size_t i = GRAFT_CODE; i <= GRAFT_CONSTANTS; i++) {
-    struct pages span = pages_of(allocation, i);
-    if (span.size)
-      memcpy(region_writable(region, span.start),
-             allocation->view->bytes + (span.start - region->parts[GRAFT_CODE]), span.size);
-  }
-  return true;
-}
-
-bool packed_seal(struct memory *memory, struct allocation *allocation, graft_error **error) {
-  if (!allocation->view)
-    return pages_seal(memory, pages_of(allocation, GRAFT_CODE),
-                      pages_of(allocation, GRAFT_CONSTANTS), &(bool){false}, error);
-  lock_take(&memory->lock);
-  const struct region *region = allocation->region;
-  bool is_sealed = (allocation->view == region->view && !packed_is_shared(region)) ||
-                   carry_over(memory, allocation, error);
-  view_release(allocation->view, memory->heap);
-  allocation->view = NULL;
-  lock_release(&memory->lock);
-  return is_sealed;
+  allocation->packed_bytes = (uint32_t)need.bytes;
+  return allocation->view || open_private(allocation, request->segments, error) ? PACKED
+                                                                                : PACKING_FAILED;
 }
 
 void packed_add_unwind(const struct allocation *allocation, const struct unwind_entry *entries,
@@ -248,54 +247,20 @@ void packed_add_unwind(const struct allocation *allocation, const struct unwind_
   uint32_t end = span + pool_span_length(&region->pools[GRAFT_CODE], span);
   /* The span's first entry stays blank, unless a function starts there. Otherwise a search for code
    * that has no record would end at a neighbour's, which may be going away. */
-  uint32_t first = span * ENTRIES_PER_GRANULE;
-  first += entries[0].function != (uintptr_t)region->parts[GRAFT_CODE] + (size_t)span * GRANULE;
-  unwind_table_fill(region->table, first, end * ENTRIES_PER_GRANULE, entries, count);
+  uint32_t first = span << region->entries_shift;
+  first +=
+      entries[0].function != (uintptr_t)region->parts[GRAFT_CODE] + granule_bytes(region, span);
+  unwind_table_fill(region->table, first, end << region->entries_shift, entries, count);
 }
 
-static void discard_pages(void *start, void *end, int advice) {
-  uintptr_t first = align_up((uintptr_t)start, PAGE_BYTES);
-  uintptr_t last = align_down((uintptr_t)end, PAGE_BYTES);
-  if (first < last)
-    madvise((void *)first, last - first, advice);
-}
-
-struct trimming {
-  const struct region *region;
-  graft_protection part;
-};
-
-static void trim_span(void *context, uint32_t first, uint32_t end) {
-  const struct trimming *trimming = context;
-  const struct region *region = trimming->region;
-  uint8_t *start = region->parts[trimming->part] + (size_t)first * GRANULE;
-  size_t size = (size_t)(end - first) * GRANULE;
-  struct span_tag *tags = region->pools[trimming->part].tags;
-  discard_pages(&tags[first + 1], &tags[end - 1], MADV_DONTNEED);
-  if (trimming->part == GRAFT_DATA || !region->view) {
-    discard_pages(start, start + size, MADV_DONTNEED);
-  } else if (!packed_is_shared(region)) { /* or the other process may still run what was here */
-    start = region_writable(region, start);
-    discard_pages(start, start + size, MADV_REMOVE);
-  }
-}
-
-/* Gives the region's free pages back to the system. */
-static void trim(struct region *region) {
-  for (size_t i = 0; i < POOL_COUNT; i++) {
-    struct trimming trimming = {region, i};
-    pool_visit_free(&region->pools[i], SHORTEST_TRIMMED / GRANULE, trim_span, &trimming);
-    if (region->pools[i].top < region->used_granules[i])
-      trim_span(&trimming, region->pools[i].top, region->used_granules[i]);
-  }
-  region->idle_bytes = 0;
-}
+/* ---- Freeing ---- */
 
 /* A few empty regions stay, so that loading and unloading in turn makes no system calls. Not those
  * with a long unwind table, which trimming cannot shorten. */
 static bool keep_empty(struct memory *memory, const struct region *region) {
   bool stays = memory->empty_regions < MOST_EMPTY_REGIONS &&
-               region->used_granules[GRAFT_CODE] <= MOST_IDLE_BYTES / GRANULE;
+               granule_bytes(region, region->used_granules[GRAFT_CODE]) <=
+                   geometry_of(region->kind)->most_idle_bytes;
   memory->empty_regions += stays;
   return stays;
 }
@@ -303,19 +268,23 @@ static bool keep_empty(struct memory *memory, const struct region *region) {
 void packed_free(struct memory *memory, const struct allocation *allocation) {
   struct region *region = allocation->region;
   uint32_t span = allocation->spans[GRAFT_CODE];
+  if (region->kind == REGION_LARGE_PRIVATE) {
+    struct pages data = allocation_part(allocation, GRAFT_DATA);
+    pages_clear(data.start, data.size);
+  }
   lock_take(&memory->lock);
   blank_entries(region, span, span + pool_span_length(&region->pools[GRAFT_CODE], span));
-  size_t bytes = give_back_spans(region, allocation->spans, POOL_COUNT);
-  memory->module_bytes -= bytes;
+  give_back_spans(region, allocation->spans, POOL_COUNT);
+  memory->module_bytes -= allocation->packed_bytes;
   view_release(allocation->view, memory->heap);
-  region->idle_bytes += bytes;
+  region->idle_bytes += allocation->packed_bytes;
   bool stays = --region->module_count || keep_empty(memory, region);
   if (!stays)
     list_remove(&region->in_memory);
-  else if (region->idle_bytes > MOST_IDLE_BYTES)
-    trim(region);
+  else if (region->idle_bytes > geometry_of(region->kind)->most_idle_bytes)
+    packed_trim(region);
   lock_release(&memory->lock);
-  heap_refund(memory->heap, bytes);
+  heap_refund(memory->heap, allocation->packed_bytes);
   if (!stays)
     packed_destroy(memory, region);
 }

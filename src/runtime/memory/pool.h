@@ -9,7 +9,6 @@
 #include "base/bytes.h"
 
 enum {
-  GRANULE = 64,
   SIZE_CLASS_COUNT = 64
 };
 

@@ -1,5 +1,7 @@
 #include "runtime/memory/unwind_table.h"
 
+#include "os/host.h"
+
 enum {
   ENCODING_UDATA4 = 0x03,
   ENCODING_PCREL_SDATA4 = 0x1b,
@@ -7,13 +9,15 @@ enum {
 };
 enum {
   BLANK_FDE = 20,
+  RETURN_COLUMN_AT = 14, /* in the CIE */
   TERMINATOR = 40
 };
 
+/* A CIE, an FDE and the end of the list. */
 /* clang-format off */
 static const uint8_t blank_records[48] = {
-    16, 0, 0, 0,   0, 0, 0, 0,   1, 'z', 'R', 0,   1, 0x78, 16,   1, ENCODING_PCREL_SDATA4, 0, 0, 0,
-    16, 0, 0, 0,   BLANK_FDE + 4, 0, 0, 0, /* and a function of no length */
+    16, 0, 0, 0,   0, 0, 0, 0,   1, 'z', 'R', 0,   1, 0x78, 0,    1, ENCODING_PCREL_SDATA4, 0, 0, 0,
+    16, 0, 0, 0,   BLANK_FDE + 4, 0, 0, 0, /* its function has no length */
 };
 /* clang-format on */
 
@@ -23,6 +27,7 @@ static int32_t offset_in(const struct unwind_table *table, uint64_t address) {
 
 void unwind_table_init(struct unwind_table *table) {
   memcpy(table->blank_records, blank_records, sizeof blank_records);
+  table->blank_records[RETURN_COLUMN_AT] = host_processor.return_address_column;
   table->version = 1;
   table->frames_encoding = ENCODING_PCREL_SDATA4;
   table->count_encoding = ENCODING_UDATA4;

@@ -1,16 +1,26 @@
-/* The memfd behind a packed region's code and constants. */
+/* The memfd behind a packed region's code and constants.
+ *
+ * After a fork both processes map the same memfd, and neither may see the other's changes:
+ *
+ * - Each copies the region to a new memfd before graft next writes there. A link that is writing at
+ *   that moment carries on in the old view, in bytes that the other process has no use for, and
+ *   copies them over as it ends.
+ * - A host may also write to its code, after an mprotect. So just before a fork the shared mappings
+ *   give way to copy-on-write ones. Those are made in advance, so that no descriptor stays open. */
+#include "os/code.h"
 #include "os/scratch_file.h"
 #include "runtime/memory/region.h"
 
 #include <errno.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 void view_release(struct view *view, struct heap *heap) {
   if (!view || --view->users)
     return;
   if (view->bytes)
-    munmap(view->bytes, view->size);
+    pages_unmap(view->bytes, view->size);
+  for (size_t i = 0; i < COUNT_OF(view->private_parts); i++)
+    if (view->private_parts[i])
+      pages_unmap(view->private_parts[i], view->size / COUNT_OF(view->private_parts));
   heap_free(heap, view, sizeof *view);
 }
 
@@ -18,50 +28,57 @@ static size_t offset_of(const struct region *region, graft_protection part) {
   return (size_t)(region->parts[part] - region->parts[GRAFT_CODE]);
 }
 
-/* Leaves free spans out, so that they stay holes. */
-static void copy_part(const struct region *region, graft_protection part, uint8_t *to) {
-  const struct pool *pool = &region->pools[part];
-  for (uint32_t span = 0; span < pool->top; span += pool_span_length(pool, span)) {
-    size_t offset = (size_t)span * GRANULE;
-    if (pool_is_taken(pool, span))
-      memcpy(to + offset, region->parts[part] + offset,
-             (size_t)pool_span_length(pool, span) * GRANULE);
+/* Copies between two mappings of the code and constants. Free spans stay holes. */
+static void copy_spans_in_use(const struct region *region, uint8_t *to, const uint8_t *from) {
+  for (size_t part = GRAFT_CODE; part <= GRAFT_CONSTANTS; part++) {
+    const struct pool *pool = &region->pools[part];
+    for (uint32_t span = 0; span < pool->top; span += pool_span_length(pool, span)) {
+      size_t offset = offset_of(region, part) + granule_bytes(region, span);
+      if (pool_is_taken(pool, span))
+        memcpy(to + offset, from + offset, granule_bytes(region, pool_span_length(pool, span)));
+    }
   }
 }
 
-static bool replace_part(const struct region *region, graft_protection part, int protection,
-                         const struct view *view, int file) {
-  size_t offset = offset_of(region, part);
-  copy_part(region, part, view->bytes + offset);
-  return mmap(region->parts[part], region->part_sizes[part], protection, MAP_SHARED | MAP_FIXED,
-              file, (off_t)offset) != MAP_FAILED;
+static uint8_t *map_part(const struct region *region, graft_protection part, int file,
+                         bool is_in_place) {
+  return pages_map_file(is_in_place ? region->parts[part] : NULL, region->part_sizes[part],
+                        part == GRAFT_CODE ? PAGES_READ_EXECUTE : PAGES_READ, file,
+                        offset_of(region, part), is_in_place);
 }
 
-static bool move_to(const struct region *region, struct view *view, int file) {
-  void *bytes = scratch_file_resize(file, view->size)
-                    ? mmap(NULL, view->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
-                    : MAP_FAILED;
-  if (bytes == MAP_FAILED)
+static bool move_to_file(const struct region *region, struct view *view, int file) {
+  if (!scratch_file_resize(file, view->size))
     return false;
-  view->bytes = bytes;
-  return replace_part(region, GRAFT_CODE, PROT_READ | PROT_EXEC, view, file) &&
-         replace_part(region, GRAFT_CONSTANTS, PROT_READ, view, file);
+  view->bytes = pages_map_file(NULL, view->size, PAGES_READ_WRITE, file, 0, true);
+  if (!view->bytes)
+    return false;
+  for (size_t part = GRAFT_CODE; part <= GRAFT_CONSTANTS; part++) {
+    view->private_parts[part] = map_part(region, part, file, false);
+    if (!view->private_parts[part])
+      return false;
+  }
+  copy_spans_in_use(region, view->bytes, region->parts[GRAFT_CODE]);
+  /* Other threads may run the copy as soon as it is in place. */
+  return code_publish(view->private_parts[GRAFT_CODE],
+                      granule_bytes(region, region->pools[GRAFT_CODE].top), NULL) &&
+         map_part(region, GRAFT_CODE, file, true) && map_part(region, GRAFT_CONSTANTS, file, true);
 }
 
 /* A sandbox may forbid memfd_create or limit its size, and a system may forbid running code from
- * it. Unlike a shortage, none of that will pass. */
+ * it. Unlike a shortage, that is for good. */
 static bool is_forbidden(int cause) {
   return cause == ENOSYS || cause == EPERM || cause == EACCES || cause == EFBIG;
 }
 
-bool packed_map_views(struct memory *memory, struct region *region, graft_error **error) {
+bool view_map(struct memory *memory, struct region *region, graft_error **error) {
   struct view *view = heap_alloc(memory->heap, sizeof *view, error);
   if (!view)
     return false;
   *view = (struct view){
       .size = region->part_sizes[GRAFT_CODE] + region->part_sizes[GRAFT_CONSTANTS], .users = 1};
-  int file = memfd_create("graft", MFD_CLOEXEC);
-  bool is_mapped = file >= 0 && move_to(region, view, file);
+  int file = scratch_file_create("graft");
+  bool is_mapped = file >= 0 && move_to_file(region, view, file);
   if (!is_mapped) {
     if (is_forbidden(errno))
       memory->lacks_memfd = true;
@@ -72,15 +89,63 @@ bool packed_map_views(struct memory *memory, struct region *region, graft_error 
   if (is_mapped)
     region->view = view;
   if (file >= 0)
-    close(file);
+    scratch_file_close(file);
   return is_mapped;
 }
 
-bool packed_unshare(struct memory *memory, struct region *region, graft_error **error) {
-  if (LIKELY(!packed_is_shared(region)))
+bool view_unshare(struct memory *memory, struct region *region, graft_error **error) {
+  if (LIKELY(!view_is_shared(region)))
     return true;
-  if (!packed_map_views(memory, region, error))
+  if (!view_map(memory, region, error))
     return false;
   region->forks_seen = fork_count();
   return true;
+}
+
+/* The process has forked since the link began to write. */
+static bool copy_from_old_view(struct memory *memory, const struct allocation *allocation,
+                               graft_error **error) {
+  struct region *region = allocation->region;
+  if (!view_unshare(memory, region, error))
+    return false;
+  for (size_t i = GRAFT_CODE; i <= GRAFT_CONSTANTS; i++) {
+    struct pages span = allocation_part(allocation, i);
+    if (span.size)
+      memcpy(region_writable(region, span.start),
+             allocation->view->bytes + (span.start - region->parts[GRAFT_CODE]), span.size);
+  }
+  return true;
+}
+
+bool view_finish(struct memory *memory, struct allocation *allocation, graft_error **error) {
+  const struct region *region = allocation->region;
+  bool is_current = allocation->view == region->view && !view_is_shared(region);
+  bool is_finished = is_current || copy_from_old_view(memory, allocation, error);
+  view_release(allocation->view, memory->heap);
+  allocation->view = NULL;
+  return is_finished;
+}
+
+/* A pass has forked, and the child may go on with the link, which the parent is writing too. */
+static void detach_view(const struct region *region) {
+  const struct view *view = region->view;
+  uint8_t *copy = pages_map(view->size);
+  if (!copy)
+    return;
+  copy_spans_in_use(region, copy, view->bytes);
+  if (!pages_move(copy, view->bytes, view->size))
+    pages_unmap(copy, view->size);
+}
+
+void view_at_fork(struct region *region, enum fork_moment moment) {
+  struct view *view = region->view;
+  if (moment == FORK_IN_CHILD) {
+    if (view->users > 1)
+      detach_view(region);
+    return;
+  }
+  for (size_t i = 0; i < COUNT_OF(view->private_parts); i++)
+    if (view->private_parts[i] &&
+        pages_move(view->private_parts[i], region->parts[i], region->part_sizes[i]))
+      view->private_parts[i] = NULL;
 }

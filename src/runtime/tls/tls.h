@@ -3,11 +3,11 @@
  * An area is the thread-locals of one module or shared library; each thread has its own block of
  * it. Code names an area by its key, and there are two kinds:
  *
- * - A static area lies at the same offset below every thread's pointer, which initial-exec and
- *   local-exec code requires. Its key is that offset, so it is negative. Only glibc can hand out
- *   such space, and it has little: see tls_static.c.
+ * - A static area lies at the same offset from every thread's pointer, which initial-exec and
+ *   local-exec code requires. Its key is that offset, with the top bit set. Only the C library can
+ *   hand out such space, and it has little: see glibc/static_tls.c.
  * - A dynamic area's key is a small index into a vector of blocks that each thread fills on first
- *   use: see tls.c. There can be any number, of any size. */
+ *   use: see dynamic.c. There can be any number, of any size. */
 #ifndef GRAFT_RUNTIME_TLS_TLS_H
 #define GRAFT_RUNTIME_TLS_TLS_H
 
@@ -35,8 +35,8 @@ struct tls_image {
   uint32_t export_count;
 };
 
-/* tls_get_address for a shared library's variable, with glibc's module id as the key. */
-void *glibc_tls_get_address(const struct tls_index *index) __asm__("__tls_get_addr");
+/* tls_get_address for a shared library's variable, with the loader's module id as the key. */
+void *libc_tls_get_address(const struct tls_index *index) __asm__("__tls_get_addr");
 
 struct tls_runtime tls_runtime(void);
 
@@ -53,7 +53,7 @@ static inline struct tls_area tls_area_at(int64_t tp_offset) {
 /* The image's content is borrowed until the area is freed. */
 bool tls_dynamic_new(const struct tls_image *image, struct tls_area *area, graft_error **error);
 
-/* An area whose blocks are those that glibc keeps for the library with this module id. */
+/* An area whose blocks are those that libc keeps for the library with this module id. */
 bool tls_dynamic_of_library(uint64_t module_id, struct tls_area *area, graft_error **error);
 
 /* Frees every thread's block. */
@@ -62,7 +62,7 @@ void tls_dynamic_free(struct tls_area area);
 /* ---- Static areas ---- */
 
 /* Gives every thread, running or future, a copy of the image. If the process has no room, it fails
- * with a GRAFT_ERROR_STATIC_TLS that has no more to say. */
+ * with a GRAFT_ERROR_STATIC_TLS whose message the caller should replace. */
 bool tls_static_new(const struct tls_image *image, struct tls_area *area, graft_error **error);
 
 /* Whether an area that could be dynamic may be static, without starving those that must be. */
@@ -103,7 +103,7 @@ bool tls_foreign_exists(const char *name);
 
 /* Fails like tls_static_new if the variable must be static and cannot be. It then sets
  * variable->image to the size of the library's area. */
-bool tls_foreign_find(const struct tls_request *question, struct arena *arena,
+bool tls_foreign_find(const struct tls_request *request, struct arena *arena,
                       struct tls_foreign *variable);
 void tls_foreign_free(const struct tls_foreign *variable);
 

@@ -1,6 +1,6 @@
 /* Static areas.
  *
- * glibc leaves some room below each thread's pointer for libraries that dlopen brings in later:
+ * glibc leaves some room beside each thread's pointer for libraries that dlopen brings in later:
  * about 1,600 bytes, unless GLIBC_TUNABLES asks for more. An area is one such library, a stub whose
  * thread-locals are the area's image and whose one relocation asks for their fixed offset. glibc
  * then initialises the block of every thread, under the lock that thread creation takes.
@@ -9,6 +9,8 @@
  * padding between libraries. So an area that is freed stays loaded, as a hole, until all after it
  * are gone, and each is sized to need no padding. glibc cannot be asked to initialise a hole again,
  * so one is reused only while the process has a single thread, whose block we can write. */
+#include "os/clock.h"
+#include "os/thread.h"
 #include "runtime/glibc/stub_plan.h"
 #include "runtime/libraries.h"
 
@@ -16,15 +18,14 @@
 #include <inttypes.h>
 #include <libintl.h>
 #include <stdlib.h>
+#if __GLIBC_PREREQ(2, 32)
 #include <sys/single_threaded.h>
-#include <sys/stat.h>
-#include <time.h>
+#endif
 
 enum {
   GRANULE = 16,
-  THREAD_POINTER_ALIGNMENT = 64, /* at the least */
-  MAX_HOLE_BYTES = 4096,         /* a stub that may be reused holds its zeros too */
-  SPARE_BYTES = 512, /* what glibc also spares for libraries that merely prefer the room */
+  MAX_HOLE_BYTES = 4096, /* a stub that may be reused holds its zeros too */
+  SPARE_BYTES = 512,     /* what glibc also spares for libraries that merely prefer the room */
 };
 
 struct static_area {
@@ -41,20 +42,20 @@ static uint32_t threads_in_loader;
 
 /* ---- Taking turns ---- */
 
-/* A library that is loaded while the newest is being closed would strand it, so threads take turns.
- * The wait is bounded, because the caller may be a library's constructor and hold the very lock
- * that the other thread needs. Going out of turn can only lose room. Returns with the lock held. */
+/* A library that is loaded while the newest is being closed would keep its room from being freed,
+ * so threads take turns. The wait is bounded, because the caller may be a library's constructor and
+ * hold the very lock that the other thread needs. Going out of turn can only lose room. Returns
+ * with the lock held. */
 static void take_turn(void) {
   enum {
     ATTEMPTS = 2000,
     PAUSE_NANOSECONDS = 20000
   };
-  fork_block();
-  fork_block(); /* a child would wait for a turn that never ends */
+  fork_block(); /* a child would inherit the count, but not the thread that lowers it */
   lock_take(tls_lock());
   for (int attempt = 0; threads_in_loader && attempt < ATTEMPTS; attempt++) {
     lock_release(tls_lock());
-    nanosleep(&(struct timespec){.tv_nsec = PAUSE_NANOSECONDS}, NULL);
+    clock_sleep(PAUSE_NANOSECONDS);
     lock_take(tls_lock());
   }
   threads_in_loader++;
@@ -63,7 +64,6 @@ static void take_turn(void) {
 static void end_turn(void) {
   threads_in_loader--;
   lock_release(tls_lock());
-  fork_unblock();
   fork_unblock();
 }
 
@@ -82,7 +82,7 @@ void tls_hint_at_room(graft_error **error, uint64_t size, uint64_t alignment) {
   error_hint(error,
              "or start the process with GLIBC_TUNABLES=glibc.rtld.optional_static_tls=%" PRIu64,
              room);
-  if (alignment > THREAD_POINTER_ALIGNMENT)
+  if (alignment > host_processor.thread_pointer_alignment)
     error_hint(error, "and give the host itself a thread-local aligned to %" PRIu64, alignment);
 }
 
@@ -97,12 +97,13 @@ bool tls_load_stub(const struct stub_plan *plan, struct stub *stub, graft_error 
 }
 
 static bool load_stub(struct tls_image image, struct static_area *area, graft_error **error) {
-  struct stub_plan plan = {.relocations = &(struct stub_relocation){.type = R_X86_64_TPOFF64},
-                           .relocation_count = 1,
-                           .symbols = image.exports,
-                           .symbol_count = image.export_count,
-                           .tls = image,
-                           .tls_content_room = image.size <= MAX_HOLE_BYTES ? image.size : 0};
+  struct stub_plan plan = {
+      .relocations = &(struct stub_relocation){.type = host_processor.relocations.tls_tp_offset},
+      .relocation_count = 1,
+      .symbols = image.exports,
+      .symbol_count = image.export_count,
+      .tls = image,
+      .tls_content_room = image.size <= MAX_HOLE_BYTES ? image.size : 0};
   if (!tls_load_stub(&plan, &area->stub, error))
     return false;
   area->tp_offset = (int64_t)area->stub.results[0].words[0];
@@ -111,10 +112,11 @@ static bool load_stub(struct tls_image image, struct static_area *area, graft_er
   return true;
 }
 
-/* Grows the image so that it starts aligned if it ends where the free room does. */
+/* Grows the image, so that glibc needs no padding to align it. Only variant II needs that: in
+ * variant I, glibc takes the padding back with the block. */
 static bool absorb_padding(struct tls_image *image, graft_error **error) {
   uint64_t used = 0;
-  if (image->alignment > GRANULE) {
+  if (image->alignment > GRANULE && host_processor.tls_variant == TLS_VARIANT_II) {
     struct static_area probe = {0};
     if (!load_stub((struct tls_image){.size = GRANULE, .alignment = GRANULE}, &probe, error))
       return false;
@@ -144,16 +146,18 @@ static struct static_area *load_area(struct tls_image image, graft_error **error
   }
   /* Until a thread asks glibc 2.36 for the newest library's variables, it takes a slow path to
    * those of every other. */
-  glibc_tls_get_address(&(struct tls_index){.key = module_id_of(area->stub.library)});
+  libc_tls_get_address(&(struct tls_index){.key = module_id_of(area->stub.library)});
   return area;
 }
 
 /* ---- Holes ---- */
 
 static bool is_only_thread(void) {
-  struct stat tasks;
-  return __libc_single_threaded ||
-         (stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 2 + 1);
+#if __GLIBC_PREREQ(2, 32)
+  if (__libc_single_threaded)
+    return true;
+#endif
+  return thread_is_alone();
 }
 
 static struct static_area *smallest_hole(const struct tls_image *image) {
@@ -166,13 +170,13 @@ static struct static_area *smallest_hole(const struct tls_image *image) {
 }
 
 static uint8_t *own_block(const struct static_area *area) {
-  return tls_get_address(&(struct tls_index){.key = (uint64_t)area->tp_offset});
+  return (uint8_t *)host_thread_pointer() + area->tp_offset;
 }
 
 static struct static_area *reuse_hole(const struct tls_image *image) {
   struct static_area *area = smallest_hole(image);
   /* The thread pointer itself may be less aligned than the image. */
-  if (!area || image->export_count || image->alignment > THREAD_POINTER_ALIGNMENT ||
+  if (!area || image->export_count || image->alignment > host_processor.thread_pointer_alignment ||
       !is_only_thread())
     return NULL;
   memset(area->stub.tls_content, 0, area->size);
@@ -185,10 +189,11 @@ static struct static_area *reuse_hole(const struct tls_image *image) {
 
 /* ---- Areas ---- */
 
-/* The link that leads to the area at `tp_offset`, or to where it belongs. */
+/* The link that leads to the area at `tp_offset`, or to where it belongs. Newer areas are farther
+ * from the thread pointer. */
 static struct static_area **place_of(int64_t tp_offset) {
   struct static_area **place = &newest;
-  while (*place && (*place)->tp_offset < tp_offset)
+  while (*place && llabs((*place)->tp_offset) > llabs(tp_offset))
     place = &(*place)->older;
   return place;
 }
@@ -215,7 +220,7 @@ bool tls_static_new(const struct tls_image *image, struct tls_area *result, graf
 
 bool tls_static_can_spare(const struct tls_image *image) {
   return total_bytes + align_up(image->size, image->alignment) <= SPARE_BYTES &&
-         image->alignment <= THREAD_POINTER_ALIGNMENT;
+         image->alignment <= host_processor.thread_pointer_alignment;
 }
 
 uint64_t tls_static_module_id(struct tls_area area) {

@@ -12,15 +12,15 @@
  * report that a limit was reached. */
 #include "runtime/tls/tls.h"
 
+#include "os/thread.h"
+
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 struct tls_vector {
   uint64_t capacity;
-  struct list link;   /* in `running` or `exiting` */
-  pid_t process, tid; /* once it is exiting */
+  struct list link;       /* in `running` or `exiting` */
+  struct thread_id owner; /* set once it is exiting */
   uint8_t *blocks[];
 };
 
@@ -30,7 +30,7 @@ _Static_assert(offsetof(struct tls_vector, capacity) == TLS_VECTOR_CAPACITY_OFFS
 
 struct dynamic_area {
   struct tls_image image;
-  uint64_t module_id; /* glibc's, if the blocks are a library's */
+  uint64_t module_id; /* the loader's, if the blocks are a library's */
   uint32_t next_free;
 };
 
@@ -98,16 +98,11 @@ static void drop_block(struct tls_vector *vector, uint64_t key) {
 
 /* ---- Threads ---- */
 
-static bool owner_is_gone(const struct tls_vector *vector) {
-  return vector->process == getpid() && tgkill(vector->process, vector->tid, 0) != 0 &&
-         errno == ESRCH;
-}
-
 static void free_dead_vectors(void) {
   for (struct list *link = process.exiting.next; link != &process.exiting;) {
     struct tls_vector *vector = CONTAINER_OF(link, struct tls_vector, link);
     link = link->next;
-    if (!owner_is_gone(vector))
+    if (!thread_is_gone(vector->owner))
       continue;
     for (uint64_t key = 0; key < vector->capacity; key++)
       drop_block(vector, key);
@@ -121,8 +116,7 @@ static void on_thread_exit(void *unused) {
   struct tls_vector *vector = tls_thread_vector;
   lock_take(&process.lock);
   free_dead_vectors();
-  vector->process = getpid();
-  vector->tid = gettid();
+  vector->owner = thread_own_id();
   list_remove(&vector->link);
   list_insert_before(&process.exiting, &vector->link);
   lock_release(&process.lock);
@@ -165,7 +159,7 @@ uint8_t *tls_make_block(uint64_t key) {
   bool must_watch_exit = tls_thread_vector == &empty_vector && process.has_exit_key;
   lock_release(&process.lock);
 
-  uint8_t *block = area.module_id ? glibc_tls_get_address(&(struct tls_index){area.module_id, 0})
+  uint8_t *block = area.module_id ? libc_tls_get_address(&(struct tls_index){area.module_id, 0})
                                   : block_new(&area.image);
   lock_take(&process.lock);
   if (!block || (key >= tls_thread_vector->capacity && !grow_vector(key)))

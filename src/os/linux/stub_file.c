@@ -1,0 +1,97 @@
+#include "os/stub_file.h"
+
+#include "base/error.h"
+#include "os/cancellation.h"
+#include "os/scratch_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Descriptor numbers repeat, so each path also spells a serial number in binary, with "/." and "/"
+ * as its digits. Neither changes the file that the path names. The address of the counter tells
+ * apart several copies of graft in one process. */
+static void name_uniquely(char *path, const char *folder, const char *file) {
+  static atomic_uint_least64_t serial;
+  uint64_t numbers[] = {(uintptr_t)&serial, ++serial};
+  char *end = stpcpy(path, folder);
+  for (size_t i = 0; i < COUNT_OF(numbers); i++)
+    for (unsigned bit = 0; bit < 48; bit++)
+      end = stpcpy(end, numbers[i] >> bit & 1 ? "/." : "/");
+  stpcpy(stpcpy(end, "/"), file);
+}
+
+enum {
+  FOLDER_BYTES = STUB_PATH_BYTES - 256
+};
+
+struct failure {
+  const char *step;
+  int cause;
+};
+
+static int note_failure(struct failure *failure, const char *step) {
+  *failure = (struct failure){step, errno};
+  return -1;
+}
+
+/* Not "/proc/self": a debugger opens the path too, and there it would mean the debugger. */
+static int open_in_memory(char *path, struct failure *failure) {
+  char process[24] = "";
+  char folder[48];
+  char number[16];
+  if (readlink("/proc/self", process, sizeof process - 1) <= 0)
+    return note_failure(failure, "reading /proc/self");
+  int file = scratch_file_create("graft-stub");
+  if (file < 0)
+    return note_failure(failure, "memfd_create");
+  snprintf(folder, sizeof folder, "/proc/%s/fd", process);
+  snprintf(number, sizeof number, "%d", file);
+  name_uniquely(path, folder, number);
+  /* The folder is empty once the main thread has exited. */
+  if (access(path, R_OK) == 0)
+    return file;
+  note_failure(failure, "reading /proc/self/fd");
+  scratch_file_close(file);
+  return -1;
+}
+
+static int open_on_disk(char *path, struct failure in_memory, graft_error **error) {
+  const char *folder = secure_getenv("TMPDIR");
+  if (!folder || !*folder || strlen(folder) >= FOLDER_BYTES)
+    folder = "/tmp";
+  name_uniquely(path, folder, "graft-XXXXXX");
+  int cancellation = cancellation_disable();
+  int file = mkostemp(path, O_CLOEXEC);
+  cancellation_restore(cancellation);
+  if (file < 0) {
+    error_from_errno(error, "cannot make a stub library in memory (%s: %s), nor in %s",
+                     in_memory.step, strerror(in_memory.cause), folder);
+    error_hint(error, "allow memfd_create and mount /proc, or point TMPDIR at a writable folder");
+  }
+  return file;
+}
+
+bool stub_file_write(struct bytes content, struct stub_file *file, graft_error **error) {
+  struct failure failure = {0};
+  file->descriptor = open_in_memory(file->path, &failure);
+  file->is_on_disk = file->descriptor < 0;
+  if (file->is_on_disk)
+    file->descriptor = open_on_disk(file->path, failure, error);
+  if (file->descriptor < 0)
+    return false;
+  if (scratch_file_write(file->descriptor, content))
+    return true;
+  error_from_errno(error, "cannot write a stub library");
+  stub_file_close(file);
+  return false;
+}
+
+void stub_file_close(const struct stub_file *file) {
+  if (file->is_on_disk)
+    unlink(file->path);
+  scratch_file_close(file->descriptor);
+}
