@@ -8,10 +8,15 @@
 
 /* ---- Processors and formats ---- */
 
-extern const struct elf_machine elf_x86_64, elf_bpf;
+extern const struct elf_machine elf_x86_64, elf_aarch64, elf_bpf;
 
 const struct elf_machine *const elf_machines[] = {
+#if GRAFT_WITH_FOREIGN_PROCESSORS || defined(__x86_64__)
     &elf_x86_64,
+#endif
+#if GRAFT_WITH_FOREIGN_PROCESSORS || defined(__aarch64__)
+    &elf_aarch64,
+#endif
 #if GRAFT_WITH_BPF
     &elf_bpf,
 #endif

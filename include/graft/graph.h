@@ -138,6 +138,8 @@ typedef enum graft_edge_kind {
   GRAFT_BPF_BRANCH16 = 66,    /* the same, in the offset of a jump */
   GRAFT_BPF_INDEX_TABLE = 67, /* S + A, in the immediate of a gotox that takes an index into S */
   GRAFT_BPF_INDEX_ENTRY = 68, /* (S + A - B) / 8 - 1, in 32 bits of such a table; B is the gotox */
+
+  /* AArch64's start at 80, in <graft/aarch64.h>. */
 } graft_edge_kind;
 
 /* Such as "Delta32", or NULL for a kind that the graph's processor does not have. */
@@ -150,6 +152,7 @@ GRAFT_API const char *graft_edge_kind_name(const graft_graph *graph, uint32_t ki
 typedef enum graft_machine {
   GRAFT_MACHINE_X86_64 = 1,
   GRAFT_MACHINE_BPF = 2,
+  GRAFT_MACHINE_AARCH64 = 3,
 } graft_machine;
 
 GRAFT_API graft_machine graft_graph_machine(const graft_graph *graph);
@@ -253,6 +256,11 @@ GRAFT_API bool graft_graph_get_edge(const graft_graph *graph, graft_block block,
 GRAFT_API graft_symbol graft_graph_find_symbol(const graft_graph *graph, const char *name);
 
 /* ---- Changing ---- */
+
+/* Says which processor the link is for, before it runs. Without this call, the first object
+ * decides, or the first block of code or processor's own edge kind that the host adds: those are
+ * taken to be for the processor that graft runs on. It fails if that has decided on another. */
+GRAFT_API bool graft_graph_set_machine(graft_graph *graph, graft_machine machine);
 
 /* Finds or makes the section of that name. */
 GRAFT_API graft_section graft_graph_add_section(graft_graph *graph, const char *name,

@@ -6,11 +6,19 @@
 #include <stdio.h>
 
 bool arch_select(graft_graph *graph, const struct arch *arch, graft_object object) {
-  if (graph->arch && graph->arch != arch) {
+  if (graph->arch == arch)
+    return true;
+  if (graph->arch) {
     graph_fail_in(graph, GRAFT_ERROR_UNSUPPORTED, object, "is %s code, but the link so far is %s",
                   arch->name, graph->arch->name);
     return error_hint(&graph->error, "link each processor's objects on their own");
   }
+  /* A host may have added data, with edges of the kinds that most processors share. */
+  for (uint32_t i = 0; i < graph->edges.count; i++)
+    if (!arch_edge_kind(arch, graph->edges.items[i].kind))
+      return graph_fail_in(graph, GRAFT_ERROR_UNSUPPORTED, object,
+                           "is %s code, which has no %s edge like the one that the host added",
+                           arch->name, host_arch->edge_kinds[graph->edges.items[i].kind].name);
   graph->arch = arch;
   return true;
 }
@@ -33,7 +41,7 @@ static const struct edge *edge_of_entry(const graft_graph *graph, graft_symbol i
                                                                       : NULL;
 }
 
-/* Lowering has replaced the relocation's kind and target, so this names the target behind. */
+/* Lowering has led the edge to a GOT slot or a stub, so this names the symbol behind that. */
 static void blame_entry(graft_graph *graph, struct edge_ref ref, const char *how_far) {
   enum {
     DEEPEST = 2 /* a stub or a slot may lead to one more entry */
@@ -61,10 +69,11 @@ bool fail_out_of_reach(graft_graph *graph, struct edge_ref ref, const char *how_
                   edge_label(graph, ref), how_far);
   if (kind->width < 4)
     return error_hint(&graph->error, "a field of %d bits is too narrow", 8 * kind->width);
-  if (graph->symbols.items[edge->target].kind == GRAFT_SYMBOL_DEFINED &&
-      edge->kind != GRAFT_EDGE_POINTER32 && edge->kind != GRAFT_EDGE_POINTER32_SIGNED)
-    return error_hint(&graph->error, "compile %s with -fPIC -mcmodel=large", object);
-  return error_hint(&graph->error, "compile %s with -fPIC", object);
+  if (!graph->arch->remedy)
+    return false;
+  bool is_inside = graph->symbols.items[edge->target].kind == GRAFT_SYMBOL_DEFINED;
+  return error_hint(&graph->error, "compile %s with %s", object,
+                    graph->arch->remedy(kind, is_inside));
 }
 
 bool fail_at_distance(graft_graph *graph, struct edge_ref ref, uint64_t distance) {

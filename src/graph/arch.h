@@ -60,6 +60,7 @@ enum edge_trait {
   EDGE_RELAXABLE = 1 << 7,       /* it leads to a GOT slot or a stub, which it may bypass */
   EDGE_ADDEND_IN_ENTRY = 1 << 8, /* a request whose entry is for S + A, and not for S */
   EDGE_ALIGNED = 1 << 9,         /* the bits that `shift` drops must be zero */
+  EDGE_JUMPS = 1 << 10,          /* its instruction is a branch, whatever the bytes around it */
 };
 
 struct edge_kind {
@@ -85,10 +86,6 @@ struct edge_kind {
 /* Puts a value that is in the kind's range into an instruction. False if it does not fit. */
 typedef bool (*edge_encoder)(const struct edge_kind *kind, uint8_t *field, uint64_t value);
 
-enum {
-  EDGE_KIND_COUNT = 128
-};
-
 /* An edge's place: edges move when their block gains one, but keep their order. */
 struct edge_ref {
   graft_block block;
@@ -107,6 +104,20 @@ struct code_template {
     uint8_t operand;
     int8_t addend;
   } edges[5];
+};
+
+/* For a processor whose direct branches cannot span a module. See link/thunks.c. */
+struct range_extension {
+  struct code_template thunk;       /* reaches operand 0 with an indirect jump */
+  struct code_template landing_pad; /* accepts that jump, and branches directly to operand 0 */
+  bool (*accepts_thunk)(struct bytes code); /* whether code starts with a landing pad of its own */
+};
+
+/* The functions that find a thread-local in an image, where every one is static. */
+struct static_tls_code {
+  struct code_template descriptor;  /* returns the second word of a TLSDESC descriptor */
+  struct code_template tlv_thunk;   /* adds the third word of Mach-O's to the thread pointer */
+  struct code_template get_address; /* __tls_get_addr; operand 0 starts the thread-locals */
 };
 
 /* The addresses [lowest, highest) within which a module must lie for its EDGE_SHORT edges to
@@ -130,6 +141,7 @@ struct lowering {
                           bool *is_function, bool *is_constant);
 
   bool has_bad_target; /* a live edge leads to an undefined, discarded or pruned symbol */
+  bool has_tls_edges;
   bool needs_static_tls;
   bool prefers_static_tls;
   bool needs_adjacent_segments; /* a field that reaches 1 MiB or less leads to another segment */
@@ -143,7 +155,8 @@ struct lowering {
 struct arch {
   const char *name;
   graft_machine machine;
-  const struct edge_kind *edge_kinds; /* EDGE_KIND_COUNT of them */
+  const struct edge_kind *edge_kinds;
+  uint32_t edge_kind_count;
 
   /* Visits every live edge once: makes the GOT and stubs, and fills in `lowering`. This is
    * lower_edges of link/lower.h, unless the processor has no GOT. */
@@ -160,7 +173,10 @@ struct arch {
 
   const struct arch_reload *reload; /* NULL if its code cannot be reloaded; see arch_reload.h */
 
-  /* ---- The rest is needed only by those three loops. ---- */
+  /* May be NULL. The compiler flags that cure an edge of this kind that is out of range. */
+  const char *(*remedy)(const struct edge_kind *kind, bool is_inside);
+
+  /* ---- The rest is needed only by a processor that uses src/link's loops. ---- */
 
   edge_encoder encode;
 
@@ -168,6 +184,15 @@ struct arch {
   int8_t pc_addend;    /* the addend with which that call lands exactly on its target */
   /* Whether the edge's field is the operand of a direct call or jump. */
   bool (*is_branch)(const graft_graph *graph, struct edge_ref ref);
+
+  /* Whether the psABI gives an undefined weak symbol the address P in a relative relocation, and
+   * makes a branch to it go on with the next instruction. If not, its address is always zero. */
+  bool missing_weak_is_at_place;
+
+  /* An executable's thread-locals start this far above the thread pointer, rounded up to their
+   * alignment (TLS variant I). If it is zero they end at the thread pointer (variant II). */
+  uint8_t thread_control_block_bytes;
+  const struct static_tls_code *static_tls_code; /* may be NULL */
 
   /* The edge kinds, for words of the GOT, that have these formulas. */
   struct {
@@ -179,11 +204,27 @@ struct arch {
   /* For each of the first six arguments: code that puts the address of operand 0 in that argument,
    * and jumps to operand 1. */
   const struct code_template *argument_binders;
+  const struct range_extension *range_extension; /* may be NULL */
 };
 
 extern const struct arch arch_x86_64;
 
-/* Decides the link's processor, or fails if an earlier input decided on another. */
+/* The processor that graft itself runs on, and the one that a link is for if nothing says. */
+extern const struct arch *const host_arch;
+
+/* The graph's processor so far. */
+static inline const struct arch *arch_of(const graft_graph *graph) {
+  return graph->arch ? graph->arch : host_arch;
+}
+
+/* NULL if the processor has no edge kind of that number. */
+static inline const struct edge_kind *arch_edge_kind(const struct arch *arch, uint32_t kind) {
+  return kind < arch->edge_kind_count && arch->edge_kinds[kind].name ? &arch->edge_kinds[kind]
+                                                                     : NULL;
+}
+
+/* Decides the link's processor, or fails if an earlier input decided on another. `object` is
+ * GRAFT_NONE if the host asks. */
 bool arch_select(graft_graph *graph, const struct arch *arch, graft_object object);
 
 static inline struct edge *edge_at(const graft_graph *graph, struct edge_ref ref) {

@@ -62,18 +62,34 @@ static inline void place_section(struct section *section, struct layout *layout)
 static const uint8_t named_sections_precede[PROTECTION_COUNT] = {SECTION_TEXT, SECTION_RODATA,
                                                                  SECTION_DATA, SECTION_TDATA};
 
+static void forget_layout(graft_graph *graph, struct layout *layout) {
+  VECTOR_FOR_EACH (section, &graph->sections)
+    section->size = section->content_size = 0;
+  memset(layout->segments, 0, sizeof layout->segments);
+}
+
 bool lay_out(graft_graph *graph, struct layout *layout) {
   struct section *sections = graph->sections.items;
   graft_section count = graph->sections.count;
+  if (layout->is_done)
+    forget_layout(graph, layout);
+  layout->is_done = true;
   place_blocks(graph, layout);
   for (size_t i = 0; i < PROTECTION_COUNT; i++)
     layout->segments[i].alignment = 1;
+  struct section stubs = sections[SECTION_STUBS];
+  if (layout->puts_stubs_last)
+    sections[SECTION_STUBS] = (struct section){.protection = GRAFT_CODE};
   for (graft_section i = 0; i < STANDARD_SECTION_COUNT; i++) {
     if (count > STANDARD_SECTION_COUNT && i == named_sections_precede[sections[i].protection])
       for (graft_section named = STANDARD_SECTION_COUNT; named < count; named++)
         if (sections[named].protection == sections[i].protection)
           place_section(&sections[named], layout);
     place_section(&sections[i], layout);
+  }
+  if (layout->puts_stubs_last) {
+    sections[SECTION_STUBS] = stubs;
+    place_section(&sections[SECTION_STUBS], layout);
   }
   layout->far_size = sections[SECTION_LARGE_BSS].size;
   for (size_t i = 0; i < PROTECTION_COUNT; i++)

@@ -69,9 +69,10 @@ bool link_read(struct link *link) {
   for (uint32_t i = 0; i < link->inputs.count; i++)
     if (!read_input(link, i))
       return false;
-  if (!link->graph.arch)
-    link->graph.arch = &arch_x86_64;
-  return search_archives_again(link);
+  if (!search_archives_again(link))
+    return false;
+  link->graph.arch = arch_of(&link->graph);
+  return true;
 }
 
 static bool check_stack_request(struct link *link) {
@@ -103,9 +104,16 @@ static bool make_got_and_stubs(struct link *link) {
 }
 
 static bool allocate(struct link *link) {
+  const struct target *target = link->target;
   link->layout.lowering = &link->lowering;
-  return lay_out(&link->graph, &link->layout) &&
-         link->target->allocate(link->target->context, &link->graph, &link->layout) &&
+  link->layout.puts_stubs_last = target->puts_stubs_last;
+  if (target->add_runtime && !target->add_runtime(target->context, &link->graph))
+    return false;
+  if (!lay_out(&link->graph, &link->layout))
+    return false;
+  if (link->graph.arch->range_extension && !add_thunks(&link->graph, &link->layout))
+    return false;
+  return target->allocate(target->context, &link->graph, &link->layout) &&
          assign_addresses(&link->graph, &link->layout);
 }
 

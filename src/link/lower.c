@@ -33,11 +33,26 @@ static bool retarget(struct walk *walk, struct edge_ref ref, unsigned kind, graf
   return true;
 }
 
+static void note_short_edge_inside(struct walk *walk, struct edge_ref ref,
+                                   const struct edge_kind *kind) {
+  enum {
+    BITS_OF_ONE_MIB = 21
+  };
+  const graft_graph *graph = walk->entries.graph;
+  struct lowering *lowering = walk->entries.lowering;
+  if (kind->formula == FORMULA_ADDRESS)
+    require_low_addresses(graph, &lowering->reach, ref);
+  else if (kind->bits <= BITS_OF_ONE_MIB && !(kind->traits & EDGE_JUMPS))
+    lowering->needs_adjacent_segments = true;
+}
+
 static bool lower_request(struct walk *walk, struct edge_ref ref, const struct edge_kind *kind) {
   struct edge *edge = edge_at(walk->entries.graph, ref);
   if (kind->entry == ENTRY_NONE)
     return retarget(walk, ref, kind->becomes, edge->target);
   int64_t addend = 0;
+  if (walk->kinds[kind->becomes].traits & EDGE_SHORT)
+    note_short_edge_inside(walk, ref, &walk->kinds[kind->becomes]);
   if (kind->traits & EDGE_ADDEND_IN_ENTRY) {
     addend = edge->addend;
     edge->addend = 0;
@@ -58,19 +73,6 @@ static bool lead_to_stub(struct walk *walk, struct edge_ref ref, unsigned become
   return retarget(walk, ref, becomes, entry_for(&walk->entries, ENTRY_STUB, edge->target, addend));
 }
 
-static void note_short_edge_inside(struct walk *walk, struct edge_ref ref,
-                                   const struct edge_kind *kind) {
-  enum {
-    BITS_OF_ONE_MIB = 21
-  };
-  const graft_graph *graph = walk->entries.graph;
-  struct lowering *lowering = walk->entries.lowering;
-  if (kind->formula == FORMULA_ADDRESS)
-    require_low_addresses(graph, &lowering->reach, ref);
-  else if (kind->bits <= BITS_OF_ONE_MIB)
-    lowering->needs_adjacent_segments = true;
-}
-
 static bool lower_short_edge_to_outside(struct walk *walk, struct edge_ref ref,
                                         const struct edge_kind *kind) {
   graft_graph *graph = walk->entries.graph;
@@ -83,6 +85,14 @@ static bool lower_short_edge_to_outside(struct walk *walk, struct edge_ref ref,
     return lead_to_stub(walk, ref, edge_at(graph, ref)->kind);
   }
   return VECTOR_PUSH(graph->arena, &walk->short_edges, ref);
+}
+
+static bool lead_to_own_place(struct walk *walk, struct edge_ref ref,
+                              const struct edge_kind *kind) {
+  graft_graph *graph = walk->entries.graph;
+  const struct edge *edge = edge_at(graph, ref);
+  uint64_t offset = edge->offset + (kind->traits & EDGE_JUMPS ? kind->width : 0);
+  return retarget(walk, ref, edge->kind, graph_add_anonymous(graph, ref.block, offset));
 }
 
 static bool refuse(graft_graph *graph, struct edge_ref ref, const char *why, const char *remedy) {
@@ -109,6 +119,15 @@ static bool check_target(graft_graph *graph, struct edge_ref ref, const struct e
   return true;
 }
 
+static void note_thread_local(struct lowering *lowering, const struct edge_kind *kind,
+                              const struct symbol *target) {
+  lowering->has_tls_edges = true;
+  if (target->kind == GRAFT_SYMBOL_IMPORTED)
+    return;
+  lowering->needs_static_tls |= (kind->traits & EDGE_STATIC_TLS) != 0;
+  lowering->prefers_static_tls |= kind->entry == ENTRY_TLS_DESCRIPTOR;
+}
+
 __attribute__((noinline)) static bool lower_edge(struct walk *walk, struct edge_ref ref) {
   graft_graph *graph = walk->entries.graph;
   struct lowering *lowering = walk->entries.lowering;
@@ -121,13 +140,14 @@ __attribute__((noinline)) static bool lower_edge(struct walk *walk, struct edge_
   }
   if (!check_target(graph, ref, kind, target))
     return false;
-  if ((kind->traits & EDGE_TLS) && target->kind != GRAFT_SYMBOL_IMPORTED) {
-    lowering->needs_static_tls |= (kind->traits & EDGE_STATIC_TLS) != 0;
-    lowering->prefers_static_tls |= kind->entry == ENTRY_TLS_DESCRIPTOR;
-  }
+  if (kind->traits & EDGE_TLS)
+    note_thread_local(lowering, kind, target);
 
   if (kind->traits & EDGE_REQUEST)
     return lower_request(walk, ref, kind);
+  if (target->kind == GRAFT_SYMBOL_UNDEFINED && graph->arch->missing_weak_is_at_place &&
+      (kind->formula == FORMULA_DELTA || kind->formula == FORMULA_PAGE_DELTA))
+    return lead_to_own_place(walk, ref, kind);
   if (kind->entry == ENTRY_STUB)
     return is_inside(target) || lead_to_stub(walk, ref, kind->becomes);
   if (!(kind->traits & EDGE_SHORT))

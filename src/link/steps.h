@@ -29,9 +29,12 @@ bool prune(graft_graph *graph, bool from_roots);
 /* undefined.c. Fails, listing them all, if live edges or roots lead to symbols that are missing. */
 bool check_for_undefined(struct link *link);
 
-/* layout.c. Before the target places the segments, and after. */
+/* layout.c. Before the target places the segments, and after. lay_out may be repeated. */
 bool lay_out(graft_graph *graph, struct layout *layout);
 bool assign_addresses(graft_graph *graph, const struct layout *layout);
+
+/* thunks.c. Adds range-extension thunks, and lays the graph out again, if branches need any. */
+bool add_thunks(graft_graph *graph, struct layout *layout);
 
 /* emit.c. Copies the blocks to working memory and fixes them up. */
 bool emit(struct link *link);

@@ -26,7 +26,9 @@ struct import {
 
 struct layout {
   struct segment segments[PROTECTION_COUNT];
-  uint64_t far_size; /* the end of the data segment that need not lie within reach */
+  bool puts_stubs_last; /* see struct target */
+  bool is_done;         /* once already, so a repeat must start by clearing the sizes */
+  uint64_t far_size;    /* the end of the data segment that need not lie within reach */
   uint32_t fde_count;
   struct unwind_entry *unwind_entries; /* one for each FDE, once the blocks are fixed up */
   const struct lowering *lowering;
@@ -39,6 +41,9 @@ struct target {
 
   /* Not finding the symbol is no failure. */
   bool (*import)(void *context, graft_graph *graph, struct import *import);
+
+  /* May be NULL. Called after lowering, to add code that the GOT's entries need. */
+  bool (*add_runtime)(void *context, graft_graph *graph);
 
   /* Places the segments. */
   bool (*allocate)(void *context, graft_graph *graph, struct layout *layout);
@@ -56,6 +61,7 @@ struct target {
   bool (*describe_import)(graft_graph *graph, graft_symbol symbol, uint64_t *size,
                           bool *is_function, bool *is_constant);
 
+  bool puts_stubs_last;  /* after .text, so that the code starts with the inputs' own */
   uint64_t handle_value; /* what __dso_handle holds */
 };
 

@@ -1,6 +1,6 @@
 /* The calls of <graft/graph.h> that change a graph. They check everything that the readers check of
  * an object, so that the later steps can trust any graph. */
-#include "graph/arch.h"
+#include "format/elf/machine.h"
 #include "graph/describe.h"
 
 /* `call` is the public function that is asking. */
@@ -41,6 +41,18 @@ bool graft_graph_fail(graft_graph *graph, const char *message) {
   return false;
 }
 
+bool graft_graph_set_machine(graft_graph *graph, graft_machine machine) {
+  const struct elf_machine *const *known = elf_machines;
+  while (*known && (*known)->arch->machine != machine)
+    known++;
+  if (!require(graph, *known, __func__, "a processor that this build of graft has"))
+    return false;
+  const struct arch *arch = (*known)->arch;
+  return require(graph, !graph->arch || graph->arch == arch, __func__,
+                 "to be called before any code, edge or object for another processor is added") &&
+         arch_select(graph, arch, GRAFT_NONE);
+}
+
 graft_section graft_graph_add_section(graft_graph *graph, const char *name,
                                       graft_protection protection) {
   if (!require_stage(graph, GRAFT_POST_PRUNE, __func__) ||
@@ -60,8 +72,8 @@ graft_block graft_graph_add_block(graft_graph *graph, graft_section section, con
       !require(graph, length <= (content ? MAX_CONTENT_BYTES : MAX_IMAGE_BYTES), __func__,
                "less than 2 GiB of content, or 1 TiB of zero fill"))
     return GRAFT_NONE;
-  if (!graph->arch)
-    graph->arch = &arch_x86_64;
+  if (graph->sections.items[section].protection == GRAFT_CODE)
+    graph->arch = arch_of(graph);
   graft_block block =
       graph_add_block(graph, section, content, length, (unsigned)__builtin_ctzll(alignment));
   if (block == GRAFT_NONE || (content && !graph_edit_content(graph, block)))
@@ -124,7 +136,9 @@ static bool check_edge(graft_graph *graph, graft_block index, const graft_edge *
                "a symbol of this graph as the target"))
     return false;
   const struct block *block = &graph->blocks.items[index];
-  const struct edge_kind *kind = &graph->arch->edge_kinds[edge->kind];
+  const struct edge_kind *kind = arch_edge_kind(arch_of(graph), edge->kind);
+  if (edge->kind > GRAFT_EDGE_DIFFERENCE32) /* the processor's own */
+    graph->arch = arch_of(graph);
   bool is_lowered = graph->stage > GRAFT_POST_PRUNE;
   if (!require(graph, edge_fits(kind, edge->offset, min_u64(block->size, MAX_CONTENT_BYTES)), call,
                "a field inside the block") ||

@@ -2,16 +2,13 @@
 #include "base/options.h"
 #include "graph/arch.h"
 
-static const struct arch *arch_of(const graft_graph *graph) {
-  return graph->arch ? graph->arch : &arch_x86_64;
-}
-
 static bool has_addresses(const graft_graph *graph) {
   return graph->stage >= GRAFT_POST_ALLOCATION;
 }
 
 const char *graft_edge_kind_name(const graft_graph *graph, uint32_t kind) {
-  return kind < EDGE_KIND_COUNT ? arch_of(graph)->edge_kinds[kind].name : NULL;
+  const struct edge_kind *known = arch_edge_kind(arch_of(graph), kind);
+  return known ? known->name : NULL;
 }
 
 graft_machine graft_graph_machine(const graft_graph *graph) {

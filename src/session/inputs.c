@@ -146,7 +146,7 @@ bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
   return VECTOR_PUSH(&link->arena, &link->link.inputs, input);
 }
 
-static bool open_fallback_file(graft_link *link, struct fallback fallback,
+static bool open_fallback_file(graft_link *link, struct fallback fallback, bool may_load,
                                const struct input **archive) {
   const char *path = fallback.name;
   struct input input = {.name = path,
@@ -157,7 +157,7 @@ static bool open_fallback_file(graft_link *link, struct fallback fallback,
     return false;
   if (format_is_shared_library(input.bytes)) {
     bool is_as_needed = fallback.flags & GRAFT_INPUT_AS_NEEDED;
-    if (is_as_needed && !library_is_needed(&link->link, input.bytes))
+    if (!may_load || (is_as_needed && !library_is_needed(&link->link, input.bytes)))
       return !*error_of(link);
     path = as_path(link, path);
     return path && open_library(link, path, is_as_needed, error_of(link));
@@ -169,17 +169,23 @@ static bool open_fallback_file(graft_link *link, struct fallback fallback,
   return *archive != NULL;
 }
 
-bool inputs_open_fallback(void *context, graft_graph *graph, const struct input **archive,
-                          bool *done) {
-  graft_link *link = context;
+bool inputs_open_next_fallback(graft_link *link, bool may_load, const struct input **archive,
+                               bool *done) {
   *done = link->fallbacks_used == link->fallbacks.count;
   if (*done)
     return true;
   struct fallback fallback = link->fallbacks.items[link->fallbacks_used++];
   if (fallback.is_path)
-    return open_fallback_file(link, fallback, archive);
-  open_library(link, fallback.name, false, NULL);
-  return !graph->error;
+    return open_fallback_file(link, fallback, may_load, archive);
+  if (may_load)
+    open_library(link, fallback.name, false, NULL);
+  return !*error_of(link);
+}
+
+bool inputs_open_fallback(void *context, graft_graph *graph, const struct input **archive,
+                          bool *done) {
+  (void)graph;
+  return inputs_open_next_fallback(context, true, archive, done);
 }
 
 bool inputs_keep_libraries(graft_link *link) {

@@ -152,6 +152,9 @@ static inline void **link_backend_state(graft_link *link, const struct backend *
 
 /* inputs.c */
 bool inputs_read_member(struct link *link, const char *path, struct bytes *bytes);
+/* Opens the link's next fallback. Unless `may_load` is set, a shared library is passed over. */
+bool inputs_open_next_fallback(graft_link *link, bool may_load, const struct input **archive,
+                               bool *done);
 /* A target's `open_fallback`, for a target whose context is the graft_link. */
 bool inputs_open_fallback(void *context, graft_graph *graph, const struct input **archive,
                           bool *done);

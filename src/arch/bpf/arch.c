@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-static const struct edge_kind edge_kinds[EDGE_KIND_COUNT] = {
+static const struct edge_kind edge_kinds[] = {
     [GRAFT_EDGE_KEEP_ALIVE] = {"KeepAlive", "R_BPF_NONE", .traits = EDGE_ANY_TARGET},
     [GRAFT_EDGE_POINTER64] = {"Pointer64", "R_BPF_64_ABS64", .width = 8},
     [GRAFT_EDGE_POINTER32] = {"Pointer32", "R_BPF_64_ABS32", .width = 4},
@@ -120,6 +120,7 @@ const struct arch arch_bpf = {
     .name = "BPF",
     .machine = GRAFT_MACHINE_BPF,
     .edge_kinds = edge_kinds,
+    .edge_kind_count = COUNT_OF(edge_kinds),
     .lower = lower,
     .fix_up = fix_up,
 };

@@ -36,14 +36,20 @@ static const struct code_template argument_binders[] = {
     BINDER(0x4c, 0x05), BINDER(0x4c, 0x0d), /* r8, r9 */
 };
 
+static const char *remedy(const struct edge_kind *kind, bool is_inside) {
+  return is_inside && kind->formula != FORMULA_ADDRESS ? "-fPIC -mcmodel=large" : "-fPIC";
+}
+
 const struct arch arch_x86_64 = {
     .name = "x86-64",
     .machine = GRAFT_MACHINE_X86_64,
     .edge_kinds = x86_edge_kinds,
+    .edge_kind_count = X86_EDGE_KIND_COUNT,
     .lower = lower_edges,
     .relax = x86_relax,
     .fix_up = x86_fix_up,
     .reload = &x86_reload,
+    .remedy = remedy,
     .encode = x86_encode,
     .branch_kind = GRAFT_X86_BRANCH32,
     .pc_addend = END_OF_FIELD,
@@ -58,3 +64,7 @@ const struct arch arch_x86_64 = {
     .epilogue = {epilogue, .size = sizeof epilogue},
     .argument_binders = argument_binders,
 };
+
+#ifdef __x86_64__
+const struct arch *const host_arch = &arch_x86_64;
+#endif

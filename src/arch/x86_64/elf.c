@@ -1,4 +1,5 @@
 /* x86-64's table for the ELF reader. */
+#include "arch/x86_64/x86_64.h"
 #include "format/elf/machine.h"
 
 #include <elf.h>

@@ -14,7 +14,7 @@ enum encoding {
 #define DELTA32 INTEGER(4, DELTA, SIGNED)
 
 /* clang-format off */
-const struct edge_kind x86_edge_kinds[EDGE_KIND_COUNT] = {
+const struct edge_kind x86_edge_kinds[X86_EDGE_KIND_COUNT] = {
     COMMON_EDGE_KINDS("R_X86_64_NONE", "R_X86_64_64", "R_X86_64_32", "R_X86_64_32S", "R_X86_64_16",
                       "R_X86_64_8", "R_X86_64_PC64", "R_X86_64_PC32", "R_X86_64_PC16",
                       "R_X86_64_PC8", "R_X86_64_SIZE64", "R_X86_64_SIZE32"),

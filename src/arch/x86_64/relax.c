@@ -23,8 +23,9 @@ static graft_edge_kind relaxed_kind(const uint8_t *code, uint32_t offset) {
   return GRAFT_EDGE_KEEP_ALIVE;
 }
 
-static inline bool bypass(const struct block *block, struct edge *edge,
+static inline bool bypass(const struct block *block, struct edge *edge, uint32_t index,
                           const struct shortcut *shortcut) {
+  (void)index;
   graft_edge_kind kind = GRAFT_EDGE_KEEP_ALIVE;
   if (edge->kind == GRAFT_X86_STUB_BRANCH32 && shortcut->entry == ENTRY_STUB)
     kind = GRAFT_X86_BRANCH32;

@@ -9,8 +9,14 @@ enum {
   END_OF_FIELD = -4
 };
 
+enum {
+  X86_EDGE_KIND_COUNT = GRAFT_X86_TLV_LOAD32 + 1
+};
+
+extern const struct arch arch_x86_64;
+
 /* fixup.c */
-extern const struct edge_kind x86_edge_kinds[EDGE_KIND_COUNT];
+extern const struct edge_kind x86_edge_kinds[X86_EDGE_KIND_COUNT];
 bool x86_encode(const struct edge_kind *kind, uint8_t *field, uint64_t value);
 bool x86_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
                 const struct tls_runtime *tls);

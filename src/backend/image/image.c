@@ -1,6 +1,7 @@
 /* The backend whose output is one flat run of bytes, for addresses that the host chooses. */
 #include "base/options.h"
 #include "graph/describe.h"
+#include "link/lower.h"
 #include "session/session.h"
 
 #include <graft/image.h>
@@ -15,37 +16,92 @@ struct image {
   size_t capacity;
 };
 
+/* A link's state. */
 struct image_target {
-  const graft_image_options *options;
+  graft_link *link;
+  graft_image_options options;
+  uint64_t page_size;
   struct image *image;
-  struct heap *heap;
+  graft_symbol descriptor_function, tlv_thunk; /* GRAFT_NONE until they are needed */
 };
 
-static bool import_from_resolver(void *context, graft_graph *graph, struct import *import) {
-  (void)graph;
-  const graft_image_options *options = ((struct image_target *)context)->options;
-  if (options->resolver && !import->is_defined && !(import->flags & GRAFT_SYMBOL_THREAD_LOCAL))
-    import->found =
-        options->resolver(options->resolver_context, import->name.text, &import->address);
+enum {
+  DEFAULT_PAGE_BYTES = 4096,
+  LARGEST_PAGE_BYTES = 1 << 30
+};
+
+static bool define_tls_get_addr(graft_graph *graph, graft_symbol symbol) {
+  struct symbol start = {.kind = GRAFT_SYMBOL_ABSOLUTE, .flags = GRAFT_SYMBOL_THREAD_LOCAL};
+  graft_symbol code = add_code(graph, SECTION_STUBS, &graph->arch->static_tls_code->get_address,
+                               (graft_symbol[]){graph_add_local(graph, start)});
+  if (code == GRAFT_NONE)
+    return false;
+  graph_define_at(graph, symbol, code);
+  graph->symbols.items[symbol].flags |= SYMBOL_SYNTHETIC;
   return true;
 }
 
-/* Refuses what only graft's own runtime could make work. */
-static bool check_self_sufficient(graft_graph *graph) {
-  VECTOR_FOR_EACH (block, &graph->blocks) {
-    const struct edge *edges = block_edges(graph, block);
-    for (uint32_t i = 0; i < block->edge_count && !(block->flags & BLOCK_DEAD); i++) {
-      const struct symbol *target = &graph->symbols.items[edges[i].target];
-      if (block->section == SECTION_IFUNC_SLOTS)
+static bool import_symbol(void *context, graft_graph *graph, struct import *import) {
+  const graft_image_options *options = &((struct image_target *)context)->options;
+  if (import->is_defined || import->is_retry || (import->flags & GRAFT_SYMBOL_THREAD_LOCAL))
+    return true;
+  if (options->resolver)
+    import->found =
+        options->resolver(options->resolver_context, import->name.text, &import->address);
+  if (!import->found && graph->arch->static_tls_code &&
+      !strcmp(import->name.text, "__tls_get_addr"))
+    return define_tls_get_addr(graph, import->symbol);
+  return true;
+}
+
+static bool open_fallback_archive(void *context, graft_graph *graph, const struct input **archive,
+                                  bool *done) {
+  (void)graph;
+  return inputs_open_next_fallback(((struct image_target *)context)->link, false, archive, done);
+}
+
+/* Turns a descriptor's edge into two: the address of a function in the image, and the variable's
+ * offset from the thread pointer, in the descriptor's last word. */
+static bool make_descriptor_static(struct image_target *self, graft_graph *graph,
+                                   struct edge_ref ref) {
+  const struct static_tls_code *code = graph->arch->static_tls_code;
+  struct edge edge = *edge_at(graph, ref);
+  const struct edge_kind *kind = &graph->arch->edge_kinds[edge.kind];
+  if (!code) {
+    error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
+              "an image has no function for the descriptor of the thread-local '%s'",
+              graph_symbol_label(graph, edge.target));
+    return error_hint(&graph->error, "compile it as ELF, with -ftls-model=local-exec");
+  }
+  bool is_tlv = kind->formula == FORMULA_TLV_DESCRIPTOR;
+  graft_symbol *function = is_tlv ? &self->tlv_thunk : &self->descriptor_function;
+  if (*function == GRAFT_NONE)
+    *function = add_code(graph, SECTION_STUBS, is_tlv ? &code->tlv_thunk : &code->descriptor, NULL);
+  if (*function == GRAFT_NONE)
+    return false;
+  *edge_at(graph, ref) = (struct edge){edge.offset, GRAFT_EDGE_POINTER64, *function, 0};
+  edge.offset += kind->width - (uint32_t)sizeof(uint64_t);
+  edge.kind = graph->arch->tls_kinds.tp_offset;
+  return graph_add_edge(graph, ref.block, edge);
+}
+
+/* Supplies what graft's own runtime would, or refuses the link. */
+static bool add_runtime(void *context, graft_graph *graph) {
+  struct image_target *self = context;
+  if (!graph->has_ifuncs && !self->link->link.lowering.has_tls_edges)
+    return true;
+  for (struct edge_ref ref = {0, 0}; ref.block < graph->blocks.count; ref.block++) {
+    const struct block block = graph->blocks.items[ref.block];
+    for (ref.index = 0; ref.index < block.edge_count && !(block.flags & BLOCK_DEAD); ref.index++) {
+      const struct edge *edge = edge_at(graph, ref);
+      const struct symbol *target = &graph->symbols.items[edge->target];
+      if (block.section == SECTION_IFUNC_SLOTS)
         return graph_fail_at(graph, GRAFT_ERROR_UNSUPPORTED, target->place, target->value,
                              "an image cannot have an ifunc, since nothing would run its resolver");
-      enum edge_formula formula = graph->arch->edge_kinds[edges[i].kind].formula;
-      if (formula == FORMULA_TLS_DESCRIPTOR || formula == FORMULA_TLV_DESCRIPTOR) {
-        error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
-                  "an image has no function for the descriptor of the thread-local '%s'",
-                  graph_symbol_label(graph, edges[i].target));
-        return error_hint(&graph->error, "compile it as ELF, with -ftls-model=local-exec");
-      }
+      enum edge_formula formula = graph->arch->edge_kinds[edge->kind].formula;
+      if ((formula == FORMULA_TLS_DESCRIPTOR || formula == FORMULA_TLV_DESCRIPTOR) &&
+          !make_descriptor_static(self, graph, ref))
+        return false;
     }
   }
   return true;
@@ -59,7 +115,7 @@ static uint64_t take(uint64_t *next, uint64_t size, uint64_t alignment) {
   return start;
 }
 
-static graft_image place_segments(struct segment *segments, uint64_t base) {
+static graft_image place_segments(struct segment *segments, uint64_t base, uint64_t page_size) {
   struct segment *code = &segments[GRAFT_CODE];
   struct segment *constants = &segments[GRAFT_CONSTANTS];
   struct segment *thread = &segments[GRAFT_THREAD_DATA];
@@ -70,11 +126,11 @@ static graft_image place_segments(struct segment *segments, uint64_t base) {
 
   uint64_t next = base;
   code->address = take(&next, code->size, code->alignment);
-  image.constants = take(&next, 0, next == base ? 1 : PAGE_BYTES);
+  image.constants = take(&next, 0, next == base ? 1 : page_size);
   constants->address = take(&next, constants->size, constants->alignment);
   image.thread_data = take(&next, image.thread_data_length, image.thread_alignment);
   uint64_t constants_end = next;
-  image.data = take(&next, 0, next == base ? 1 : PAGE_BYTES);
+  image.data = take(&next, 0, next == base ? 1 : page_size);
   data->address = take(&next, data->size, data->alignment);
   image.end = next;
 
@@ -89,17 +145,15 @@ static graft_image place_segments(struct segment *segments, uint64_t base) {
 static bool allocate_image(void *context, graft_graph *graph, struct layout *layout) {
   struct image_target *self = context;
   struct image *image = self->image;
-  uint64_t base = self->options->base;
-  if (!check_self_sufficient(graph))
-    return false;
-  image->layout = place_segments(layout->segments, base);
+  uint64_t base = self->options.base;
+  image->layout = place_segments(layout->segments, base, self->page_size);
   if (image->layout.end < base) {
     error_set(&graph->error, GRAFT_ERROR_OUT_OF_REACH,
               "an image at 0x%" PRIx64 " would pass the end of the address space", base);
     return error_hint(&graph->error, "choose a lower base");
   }
   image->capacity = max_u64(image->layout.end - base, 1);
-  image->memory = heap_alloc_zeroed(self->heap, image->capacity, &graph->error);
+  image->memory = heap_alloc_zeroed(&self->link->session->heap, image->capacity, &graph->error);
   if (!image->memory)
     return false;
   image->layout.bytes = image->memory;
@@ -109,9 +163,13 @@ static bool allocate_image(void *context, graft_graph *graph, struct layout *lay
     segment->memory = image->memory + (address - base);
     segment->is_zeroed = true;
   }
-  /* An executable's thread-locals are the first module's. */
+  /* The thread-locals are laid out as an executable's, whose module id is 1. */
+  uint64_t reserved = graph->arch->thread_control_block_bytes;
+  image->layout.thread_pointer_offset =
+      reserved ? (int64_t)align_up(reserved, image->layout.thread_alignment)
+               : -(int64_t)image->layout.thread_data_length;
   graph->own_tls = (struct tls_area){
-      .key = 1, .tp_offset = -(int64_t)image->layout.thread_data_length, .is_static = true};
+      .key = 1, .tp_offset = image->layout.thread_pointer_offset, .is_static = true};
   return true;
 }
 
@@ -124,15 +182,19 @@ static bool image_link(graft_link *link) {
       return error_hint(error, "link its archive, or give its symbols addresses");
     }
   }
-  struct image_target self = {
-      .options = *link_backend_state(link, &image_backend),
-      .image = heap_alloc_zeroed(&link->session->heap, sizeof(struct image), error),
-      .heap = &link->session->heap,
-  };
-  link->module->state = self.image;
+  struct image_target *self = *link_backend_state(link, &image_backend);
+  self->image = heap_alloc_zeroed(&link->session->heap, sizeof(struct image), error);
+  link->module->state = self->image;
   link->entry = GRAFT_NONE; /* it stays a root, but there is no pointer to it */
-  struct target target = {&self, .import = import_from_resolver, .allocate = allocate_image};
-  return self.image && link_run(&link->link, &target);
+  struct target target = {
+      .context = self,
+      .import = import_symbol,
+      .open_fallback = open_fallback_archive,
+      .add_runtime = add_runtime,
+      .allocate = allocate_image,
+      .puts_stubs_last = true,
+  };
+  return self->image && link_run(&link->link, &target);
 }
 
 static void image_destroy(graft_module *module) {
@@ -155,13 +217,29 @@ bool graft_link_as_image(graft_link *link, const graft_image_options *options) {
     return error_set(error, GRAFT_ERROR_USAGE,
                      "a link that is running, or is to be published or to be the executable, "
                      "cannot become an image");
-  graft_image_options ours;
-  if (!options_read(&ours, sizeof ours, options, "graft_image_options", error))
+  struct image_target self = {link, .page_size = DEFAULT_PAGE_BYTES,
+                              .descriptor_function = GRAFT_NONE, .tlv_thunk = GRAFT_NONE};
+  if (!options_read(&self.options, sizeof self.options, options, "graft_image_options", error))
     return false;
-  void *copy = arena_copy(&link->arena, &ours, sizeof ours);
+  void *copy = arena_copy(&link->arena, &self, sizeof self);
   *link_backend_state(link, &image_backend) = copy;
   link->backend = &image_backend;
   return copy != NULL;
+}
+
+bool graft_link_set_image_page_size(graft_link *link, uint64_t page_size) {
+  if (!link)
+    return false;
+  graft_error **error = &link->link.graph.error;
+  if (link->backend != &image_backend || link->module)
+    return error_set(error, GRAFT_ERROR_USAGE,
+                     "a page size needs a link that has been made an image, and is not running");
+  if (!is_power_of_two(page_size) || page_size > LARGEST_PAGE_BYTES)
+    return error_set(error, GRAFT_ERROR_USAGE,
+                     "an image's page size must be a power of two, up to 1 GiB, and not %" PRIu64,
+                     page_size);
+  ((struct image_target *)*link_backend_state(link, &image_backend))->page_size = page_size;
+  return !*error;
 }
 
 bool graft_image_get(const graft_module *module, graft_image *image) {
