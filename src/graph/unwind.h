@@ -114,6 +114,15 @@ __attribute__((always_inline)) static inline bool unwind_add_fde(struct unwind_b
   return true;
 }
 
+/* For a reader's fast path: `count` more FDEs, of `size` bytes in all, follow the latest one and may
+ * share its block. Each has one edge, which the caller has written to builder_edge_room. */
+static inline void unwind_extend_run(struct unwind_builder *builder, uint32_t count, uint32_t size) {
+  struct block *run = &builder->graph->blocks.items[builder->block];
+  run->size += size;
+  run->further_fdes += count;
+  builder_commit_edges(builder->graph, run, count);
+}
+
 /* Adds an edge to the latest record, such as one to a personality routine or an LSDA. Its offset
  * counts from the record's start. Between two calls of the builder, no other block may get edges.
  */

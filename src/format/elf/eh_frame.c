@@ -122,6 +122,47 @@ static inline bool add_fde(struct splitter *splitter, struct unwind_record recor
          copy_edges(splitter, record, edges);
 }
 
+/* The fast path. Most FDEs differ from the one before only in where their function is within its
+ * section. This adds such records to the block of `last`, an FDE with one edge. It takes their
+ * edges from the start of `rest`, and returns the offset of the first record that is left. */
+static uint32_t extend_run(struct splitter *splitter, struct unwind_record last,
+                           struct record_edges *rest) {
+  graft_graph *graph = splitter->graph;
+  const struct block *run = &graph->blocks.items[splitter->builder.block];
+  uint32_t first = last.input_offset + last.size;
+  uint32_t start = run->input_offset;
+  if (start + run->size != first)
+    return first;
+  /* A record is in the section if it ends by the next edge, so the last edge is left out. */
+  size_t most = min_u64(rest->end - rest->first - 1, UINT16_MAX - run->further_fdes);
+  struct edge *copy = builder_edge_room(graph, most);
+  if (!copy)
+    return first;
+  const uint8_t *content = last.bytes - last.input_offset;
+  graft_symbol section = copy[-1].target;
+  uint32_t cie = splitter->last_cie.offset;
+  uint32_t offset = first;
+  const struct edge *edge = rest->first;
+  for (const struct edge *end = edge + most; edge < end; edge++) {
+    const uint8_t *record = content + offset;
+    if (edge->kind != GRAFT_EDGE_DELTA32 || edge->target != section ||
+        edge->offset != offset + FDE_FUNCTION_FIELD)
+      break;
+    uint64_t next = offset + 4 + (uint64_t)load32(record);
+    if (next > edge[1].offset || next < edge->offset + 8 ||
+        load32(record + FDE_CIE_FIELD) != offset + FDE_CIE_FIELD - cie ||
+        !load32(record + FDE_FUNCTION_FIELD + 4))
+      break;
+    prefetch_ahead(record);
+    *copy = *edge;
+    copy++->offset -= start;
+    offset = (uint32_t)next;
+  }
+  unwind_extend_run(&splitter->builder, (uint32_t)(edge - rest->first), offset - first);
+  rest->first = edge;
+  return offset;
+}
+
 static bool split_records(struct splitter *splitter, struct bytes section,
                           struct record_edges all) {
   uint32_t size = (uint32_t)section.size;
@@ -144,6 +185,11 @@ static bool split_records(struct splitter *splitter, struct bytes section,
     bool is_cie = !load32(bytes + FDE_CIE_FIELD);
     if (is_cie ? !add_cie(splitter, record, edges) : !add_fde(splitter, record, edges))
       return false;
+    if (GRAFT_FAST_PATHS && splitter->builder.record && edges.first + 1 == edge && edge < all.end) {
+      struct record_edges rest = {edge, all.end};
+      next = extend_run(splitter, record, &rest);
+      edge = rest.first;
+    }
   }
   return true;
 }
@@ -166,5 +212,5 @@ bool elf_split_eh_frame(graft_graph *graph, graft_block index) {
     return false;
   graph->blocks.items[index].size = 0;
   graph->blocks.items[index].edge_count = 0;
-  return true;
+  return !graph->error;
 }
