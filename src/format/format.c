@@ -1,6 +1,7 @@
 #include "format/format.h"
 
 #include "graph/describe.h"
+#include "graph/unwind.h"
 
 const struct object_format *format_of(struct bytes bytes) {
   const struct object_format *const *format = object_formats;
@@ -74,5 +75,5 @@ bool format_read_object(graft_graph *graph, struct object object) {
     return false;
   graph->objects.items[index].block_count = graph->blocks.count - object.first_block;
   graph->formats |= 1U << graph->objects.items[index].format;
-  return true;
+  return !graph->has_unwind_labels || unwind_terminate(graph);
 }

@@ -200,10 +200,13 @@ struct graft_graph {
   bool has_dead_blocks;
   bool has_commons;
   bool has_ifuncs;
+  bool has_linkonce;
+  bool has_unwind_labels;         /* so the unwind records need a terminator */
   bool has_versions;              /* a global's name has an @ */
   bool has_many_abis;             /* some symbol has SYMBOL_MANY_ABIS */
   uint8_t foreign_abis;           /* a bit for each ABI that an object has, other than the host's */
   uint8_t formats;                /* a bit for each format that an object has */
+  graft_block unwind_terminator;  /* zero until there is one */
   graft_object exec_stack_object; /* the first that asks for one */
 };
 

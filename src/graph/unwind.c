@@ -126,3 +126,15 @@ bool unwind_write_fde(struct unwind_builder *builder, const struct unwind_functi
   return unwind_add_edge(builder, (struct edge){LSDA_FIELD, GRAFT_EDGE_DELTA32, function->lsda,
                                                 function->lsda_addend});
 }
+
+bool unwind_terminate(graft_graph *graph) {
+  static const uint8_t zeros[sizeof(uint32_t)];
+  graft_block block = graph_add_block(graph, SECTION_EH_FRAME, zeros, sizeof zeros, 2);
+  if (block == GRAFT_NONE)
+    return false;
+  if (graph->unwind_terminator)
+    graph->blocks.items[graph->unwind_terminator].size = 0;
+  graph->blocks.items[block].flags = BLOCK_RETAINED;
+  graph->unwind_terminator = block;
+  return true;
+}

@@ -114,9 +114,10 @@ __attribute__((always_inline)) static inline bool unwind_add_fde(struct unwind_b
   return true;
 }
 
-/* For a reader's fast path: `count` more FDEs, of `size` bytes in all, follow the latest one and may
- * share its block. Each has one edge, which the caller has written to builder_edge_room. */
-static inline void unwind_extend_run(struct unwind_builder *builder, uint32_t count, uint32_t size) {
+/* For a reader's fast path: `count` more FDEs, of `size` bytes in all, follow the latest one and
+ * may share its block. Each has one edge, which the caller has written to builder_edge_room. */
+static inline void unwind_extend_run(struct unwind_builder *builder, uint32_t count,
+                                     uint32_t size) {
   struct block *run = &builder->graph->blocks.items[builder->block];
   run->size += size;
   run->further_fdes += count;
@@ -132,6 +133,10 @@ static inline bool unwind_add_edge(struct unwind_builder *builder, struct edge e
 }
 
 /* ---- Records that the linker writes itself ---- */
+
+/* Ends the records so far with a length of zero, as crtend.o does in a native link, for code that
+ * walks them from a label. Calling it again moves the terminator after any newer records. */
+bool unwind_terminate(graft_graph *graph);
 
 /* DWARF call frame instructions, enough for one frame that saves every register. */
 struct cfa_program {

@@ -18,6 +18,7 @@ struct splitter {
   graft_block first_own;   /* of the object's blocks */
   VECTOR(struct cie) cies; /* by offset */
   struct cie last_cie;     /* that an FDE pointed at */
+  bool ends_with_terminator;
   struct unwind_builder builder;
 };
 
@@ -179,8 +180,10 @@ static bool split_records(struct splitter *splitter, struct bytes section,
     while (edge < all.end && edge->offset < next)
       edge++;
     edges.end = edge;
-    if (!length) /* a terminator */
+    if (!length) {
+      splitter->ends_with_terminator = next == size;
       continue;
+    }
     struct unwind_record record = {bytes, length + 4, offset};
     bool is_cie = !load32(bytes + FDE_CIE_FIELD);
     if (is_cie ? !add_cie(splitter, record, edges) : !add_fde(splitter, record, edges))
@@ -194,7 +197,7 @@ static bool split_records(struct splitter *splitter, struct bytes section,
   return true;
 }
 
-bool elf_split_eh_frame(graft_graph *graph, graft_block index) {
+static bool split_section(graft_graph *graph, graft_block index, bool *ends_with_terminator) {
   struct block whole = graph->blocks.items[index];
   struct splitter splitter = {graph, index, graph->objects.items[whole.object].first_block,
                               .last_cie = {0, GRAFT_NONE}};
@@ -212,5 +215,89 @@ bool elf_split_eh_frame(graft_graph *graph, graft_block index) {
     return false;
   graph->blocks.items[index].size = 0;
   graph->blocks.items[index].edge_count = 0;
+  *ends_with_terminator = splitter.ends_with_terminator;
   return !graph->error;
+}
+
+/* ---- Labels in .eh_frame ----
+ *
+ * Start-up code may bracket the section with labels, and walk the records between them until it
+ * meets a length of zero. So a label follows its record into that record's block. If the record was
+ * dropped, the label goes to whatever comes next, as with ld. */
+
+/* What one section became. */
+struct split {
+  graft_block first, end; /* its records' blocks */
+  uint64_t size;
+  bool ends_with_terminator;
+  graft_block tail; /* for labels after its last record */
+};
+
+static void move_label(const graft_graph *graph, struct symbol *label, const struct split *split) {
+  uint64_t offset = label->value;
+  graft_block low = split->first; /* becomes the first block that ends after the offset */
+  for (graft_block high = split->end; low < high;) {
+    graft_block middle = low + (high - low) / 2;
+    const struct block *block = &graph->blocks.items[middle];
+    if (block->input_offset + block->size <= offset)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  label->place = low < split->end ? low : split->tail;
+  label->value = offset - min_u64(offset, graph->blocks.items[label->place].input_offset);
+}
+
+/* The block after the records: the section's terminator, or an empty one where that would be. */
+static bool add_tail(graft_graph *graph, graft_block index, struct split *split) {
+  struct block *tail = builder_add_blocks(graph, 1);
+  if (!tail)
+    return false;
+  *tail = graph->blocks.items[index];
+  tail->size = split->ends_with_terminator ? sizeof(uint32_t) : 0;
+  tail->input_offset = (uint32_t)(split->size - tail->size);
+  tail->content += tail->input_offset;
+  tail->alignment_log2 = 2;
+  tail->flags = BLOCK_RETAINED;
+  split->tail = graph->blocks.count - 1;
+  return true;
+}
+
+static bool split_and_move_labels(struct elf_reader *reader) {
+  graft_graph *graph = reader->graph;
+  graft_block first = graph->objects.items[reader->object].first_block;
+  graft_block end = graph->blocks.count;
+  struct split *splits = arena_array(graph->arena, end - first, sizeof *splits, 0);
+  if (!splits)
+    return false;
+  VECTOR_FOR_EACH (block, &reader->eh_frames) {
+    struct split *split = &splits[*block - first];
+    split->first = graph->blocks.count;
+    split->size = graph->blocks.items[*block].size;
+    if (!split_section(graph, *block, &split->ends_with_terminator))
+      return false;
+    split->end = graph->blocks.count;
+    if (!add_tail(graph, *block, split))
+      return false;
+  }
+  graph->has_unwind_labels = true;
+  for (uint32_t i = 1; i < reader->symbol_count; i++) {
+    if (reader->symbols[i] == GRAFT_NONE)
+      continue;
+    struct symbol *label = &graph->symbols.items[reader->symbols[i]];
+    if (label->kind == GRAFT_SYMBOL_DEFINED && label->place >= first && label->place < end &&
+        splits[label->place - first].tail)
+      move_label(graph, label, &splits[label->place - first]);
+  }
+  return true;
+}
+
+bool elf_split_eh_frames(struct elf_reader *reader) {
+  if (UNLIKELY(reader->has_unwind_labels))
+    return split_and_move_labels(reader);
+  bool ends_with_terminator;
+  VECTOR_FOR_EACH (block, &reader->eh_frames)
+    if (!split_section(reader->graph, *block, &ends_with_terminator))
+      return false;
+  return true;
 }

@@ -230,14 +230,12 @@ static bool finish_special_sections(struct elf_reader *reader) {
   VECTOR_FOR_EACH (block, &reader->reversed_tables)
     if (!reverse_table(reader, *block))
       return false;
-  VECTOR_FOR_EACH (block, &reader->eh_frames)
-    if (!elf_split_eh_frame(reader->graph, *block))
-      return false;
-  return true;
+  return elf_split_eh_frames(reader);
 }
 
 static bool read_object(graft_graph *graph, graft_object object) {
-  struct elf_reader reader = {graph, object, .bytes = graph->objects.items[object].bytes};
+  struct elf_reader reader = {graph, object, .bytes = graph->objects.items[object].bytes,
+                              .first_eh_frame = GRAFT_NONE};
   uint32_t relocation_sections[16];
   graft_block eh_frames[1];
   VECTOR_START_IN(&reader.relocation_sections, relocation_sections);

@@ -29,6 +29,8 @@ struct elf_reader {
   uint64_t signature_budget; /* for the names of groups; see size_budget.h */
   bool has_thread_data;
   VECTOR(graft_block) eh_frames;
+  graft_block first_eh_frame;          /* or GRAFT_NONE */
+  bool has_unwind_labels;              /* a symbol may be in one of them */
   VECTOR(graft_block) reversed_tables; /* .ctors and .dtors */
 };
 
@@ -72,12 +74,19 @@ PRINTF_LIKE(2) bool elf_malformed(struct elf_reader *reader, const char *format,
 
 bool elf_find_tables(struct elf_reader *reader);
 
+/* groups.c. The first discards the members of a group that an earlier object has. */
+bool elf_choose_group(struct elf_reader *reader, const Elf64_Shdr *header);
+bool elf_choose_linkonce(struct elf_reader *reader, const char *name, bool *is_ours);
+/* Once sections are blocks, discards those that an earlier object has in the other form. */
+bool elf_match_linkonce(struct elf_reader *reader);
+void elf_discard_section(struct elf_reader *reader, uint32_t index);
+
 bool elf_read_sections(struct elf_reader *reader);
 bool elf_read_symbols(struct elf_reader *reader);
 bool elf_read_relocations(struct elf_reader *reader);
 
-/* Replaces the block of an .eh_frame section by a block for each CIE and each run of FDEs. */
-bool elf_split_eh_frame(graft_graph *graph, graft_block block);
+/* Replaces the block of each .eh_frame section by a block for each CIE and each run of FDEs. */
+bool elf_split_eh_frames(struct elf_reader *reader);
 
 /* A relocation section's content as whole Elf64_Rela records. CREL is expanded into the arena. */
 bool elf_rela_records(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *records);

@@ -14,60 +14,6 @@ enum {
   LAST_PRIORITY = 1 << 30, /* also that of a suffix that is no number */
 };
 
-/* Sets *is_ours unless an earlier object has the group of that name. */
-static bool claim_group(struct elf_reader *reader, const char *signature, bool *is_ours) {
-  graft_graph *graph = reader->graph;
-  struct name measured = name_of(signature);
-  if (!spend(&reader->signature_budget, measured.length))
-    return elf_malformed(reader, NAMES_OVER_BUDGET);
-  uint32_t name = names_enter(&graph->names, graph->arena, measured);
-  if (name == GRAFT_NONE)
-    return false;
-  graft_object *winner = &graph->names.entries.items[name].group;
-  if (*winner == GRAFT_NONE)
-    *winner = reader->object;
-  *is_ours = *winner == reader->object;
-  return true;
-}
-
-static const char *group_signature(const struct elf_reader *reader, uint32_t symbol_index) {
-  if (symbol_index >= reader->symbol_count)
-    return NULL;
-  Elf64_Sym symbol = elf_symbol(reader, symbol_index);
-  if (ELF64_ST_TYPE(symbol.st_info) != STT_SECTION)
-    return elf_string(reader->symbol_names, symbol.st_name);
-  uint32_t section = elf_symbol_section(reader, symbol_index, &symbol);
-  return section < reader->section_count
-             ? elf_string(reader->section_names, elf_section(reader, section).sh_name)
-             : NULL;
-}
-
-/* The section may have its block already. */
-static void discard_section(struct elf_reader *reader, uint32_t index) {
-  if (reader->blocks[index] < ELF_DISCARDED)
-    reader->graph->blocks.items[reader->blocks[index]].size = 0;
-  reader->blocks[index] = ELF_DISCARDED;
-}
-
-static bool choose_group(struct elf_reader *reader, const Elf64_Shdr *header) {
-  const char *signature = group_signature(reader, header->sh_info);
-  struct bytes words;
-  bool is_ours = true;
-  if (!elf_section_bytes(reader, header, &words))
-    return false;
-  if (!signature || words.size < 4 || words.size % 4)
-    return elf_malformed(reader, "a section group has no signature or no flags");
-  if ((load32(words.data) & GRP_COMDAT) && !claim_group(reader, signature, &is_ours))
-    return false;
-  for (size_t at = 4; !is_ours && at < words.size; at += 4) {
-    uint32_t member = load32(words.data + at);
-    if (member >= reader->section_count)
-      return elf_malformed(reader, "group '%s' has a member that does not exist", signature);
-    discard_section(reader, member);
-  }
-  return true;
-}
-
 /* Whether `name` is `family`, or `family` and a dot and more. */
 __attribute__((always_inline)) static inline bool is_in_family(const char *name,
                                                                const char *family) {
@@ -77,6 +23,17 @@ __attribute__((always_inline)) static inline bool is_in_family(const char *name,
     if (name[i] != family[i])
       return false;
   return name[length] == '\0' || name[length] == '.';
+}
+
+/* ld puts these with the code because of their names, so they can be run, and not written, whatever
+ * their flags say. Assemblers such as NASM give a name they do not know the flags of constants. */
+static graft_section code_section_by_name(const char *name) {
+  if (is_in_family(name, ".text") || after_prefix(name, ".gnu.linkonce.t.") ||
+      !strcmp(name, ".stub"))
+    return SECTION_TEXT;
+  if (!strcmp(name, ".init"))
+    return SECTION_INIT;
+  return strcmp(name, ".fini") ? GRAFT_NONE : SECTION_FINI;
 }
 
 /* The standard section for one of the names that compilers use, or GRAFT_NONE. */
@@ -114,8 +71,15 @@ static graft_section choose_section(struct elf_reader *reader, const char *name,
   if (section != GRAFT_NONE)
     return section;
   graft_protection protection = GRAFT_CONSTANTS;
-  if (header->sh_flags & (SHF_EXECINSTR | SHF_WRITE))
-    protection = header->sh_flags & SHF_WRITE ? GRAFT_DATA : GRAFT_CODE;
+  if (header->sh_flags & SHF_EXECINSTR) {
+    protection = GRAFT_CODE;
+  } else if (code_section_by_name(name) != GRAFT_NONE) {
+    return code_section_by_name(name);
+  } else if (header->sh_flags & SHF_WRITE) {
+    protection = GRAFT_DATA;
+  } else if (after_prefix(name, ".gnu.linkonce.d.") || after_prefix(name, ".gnu.linkonce.b.")) {
+    return SECTION_DATA; /* likewise writable by name */
+  }
   section = graph_section(reader->graph, name, protection);
   if (section == GRAFT_NONE)
     error_append(&reader->graph->error, " (met in %s)",
@@ -165,6 +129,9 @@ static bool note_special_block(struct elf_reader *reader, graft_block index) {
     if (!block->content)
       return true;
     prefetch_start((struct bytes){block->content, block->size});
+    /* Only the first one is watched for labels. */
+    reader->has_unwind_labels = reader->eh_frames.count > 0;
+    reader->first_eh_frame = reader->eh_frames.count ? reader->first_eh_frame : index;
     return VECTOR_PUSH(reader->graph->arena, &reader->eh_frames, index);
   default:
     return true;
@@ -231,18 +198,25 @@ static bool add_block(struct elf_reader *reader, uint32_t index, const Elf64_Shd
 
 static bool read_loaded_section(struct elf_reader *reader, uint32_t index, const Elf64_Shdr *header,
                                 const char *name) {
-  /* These describe the object to tools, and nothing reads them in memory. */
+  /* These describe the object to tools, and nothing reads them in memory. Before binutils 2.45,
+   * .sframe had no type of its own. */
   if ((header->sh_flags & SHF_EXCLUDE) || header->sh_type == SHT_GNU_SFRAME ||
+      (name[0] && name[1] == 's' && is_in_family(name, ".sframe")) ||
       (header->sh_type == SHT_NOTE && after_prefix(name, ".note.gnu.")))
     return true;
-  /* The forerunner of COMDAT groups. */
   bool is_ours = true;
-  if (after_prefix(name, ".gnu.linkonce.") && !claim_group(reader, name, &is_ours))
+  if (after_prefix(name, ".gnu.linkonce.") && !elf_choose_linkonce(reader, name, &is_ours))
     return false;
   if (is_ours)
     return add_block(reader, index, header, name);
   reader->blocks[index] = ELF_DISCARDED;
   return true;
+}
+
+/* ld goes by the name here too, so such a section is loaded even without SHF_ALLOC. */
+static bool is_loaded_by_name(const char *name) {
+  return is_in_family(name, ".text") || is_in_family(name, ".rodata") ||
+         is_in_family(name, ".data");
 }
 
 static bool read_unloaded_section(struct elf_reader *reader, uint32_t index,
@@ -261,7 +235,9 @@ static bool read_unloaded_section(struct elf_reader *reader, uint32_t index,
     return VECTOR_PUSH(graph->arena, &reader->relocation_sections, index);
   }
   if (type == SHT_GROUP) /* it precedes its members, so discarded ones get no blocks */
-    return choose_group(reader, header);
+    return elf_choose_group(reader, header);
+  if (type == SHT_PROGBITS && is_loaded_by_name(name))
+    return read_loaded_section(reader, index, header, name);
   if ((header->sh_flags & SHF_EXECINSTR) && !strcmp(name, ".note.GNU-stack") &&
       graph->exec_stack_object == GRAFT_NONE)
     graph->exec_stack_object = reader->object;
@@ -288,7 +264,7 @@ static bool tie_to_linked_sections(struct elf_reader *reader) {
                            elf_section_label(reader, &header));
     graft_block owner = reader->blocks[header.sh_link];
     if (owner == ELF_DISCARDED)
-      discard_section(reader, i);
+      elf_discard_section(reader, i);
     else
       reader->graph->blocks.items[reader->blocks[i]].owner = owner;
   }
@@ -330,5 +306,7 @@ bool elf_read_sections(struct elf_reader *reader) {
       return false;
   }
   reader->has_thread_data = all_flags & SHF_TLS;
+  if (UNLIKELY(graph->has_linkonce) && !elf_match_linkonce(reader))
+    return false;
   return !(all_flags & SHF_LINK_ORDER) || tie_to_linked_sections(reader);
 }

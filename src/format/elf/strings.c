@@ -1,9 +1,9 @@
 /* Gives equal string literals in different objects one address, as ld does.
  *
- * A section with SHF_MERGE and SHF_STRINGS is a row of literals. Code refers to one by a symbol at
- * its start, to which it may add anything, or by the section's symbol with the literal's offset as
- * the addend. Both kinds are turned to the first copy that is met. The other copies stay where they
- * are: the aim is what programs can observe, not to save their bytes. */
+ * A section with SHF_MERGE and SHF_STRINGS is a row of literals. Code refers to a place in one by a
+ * label, to which it may add anything, or by the section's symbol with the place's offset as the
+ * addend. Both kinds move to the same place in the first copy of that literal. The other copies
+ * stay where they are: the aim is what programs can observe, not to save their bytes. */
 #include "format/elf/elf.h"
 #include "format/format.h"
 
@@ -37,37 +37,49 @@ static bool is_terminator(const uint8_t *character, size_t size) {
   return !character[0] && (size == 1 || !memcmp(character, "\0\0\0", size));
 }
 
-/* With its terminator. Zero unless a literal that can be merged starts at the offset. */
-static size_t literal_size(const struct block *block, uint64_t offset, size_t unit) {
-  if (offset >= block->size || offset % unit || offset % ((uint64_t)1 << block->alignment_log2) ||
-      (offset && !is_terminator(block->content + offset - unit, unit)))
-    return 0;
-  size_t room = min_u64(block->size - offset, LONGEST_MERGED);
+/* The literal that `offset` is in, with its terminator. Empty if it cannot be merged. */
+static struct bytes literal_around(const struct block *block, uint64_t offset, size_t unit) {
+  const struct bytes none = {0};
+  if (offset >= block->size)
+    return none;
+  uint64_t start = offset - offset % unit;
+  while (start && offset - start < LONGEST_MERGED &&
+         !is_terminator(block->content + start - unit, unit))
+    start -= unit;
+  if (offset - start >= LONGEST_MERGED || start % ((uint64_t)1 << block->alignment_log2))
+    return none;
+  size_t room = min_u64(block->size - start, LONGEST_MERGED);
   for (size_t size = unit; size <= room; size += unit)
-    if (is_terminator(block->content + offset + size - unit, unit))
-      return size;
-  return 0;
+    if (is_terminator(block->content + start + size - unit, unit))
+      return (struct bytes){block->content + start, size};
+  return none;
 }
 
-/* Sets *first to a symbol at the first copy of the literal at that place, or to GRAFT_NONE. */
+/* A place in the first copy of a literal. */
+struct merged_place {
+  graft_symbol literal; /* at that copy's start; GRAFT_NONE if the literal is not merged */
+  uint64_t offset;
+};
+
 static bool find_first_copy(struct merger *merger, graft_block index, uint64_t offset,
-                            graft_symbol *first) {
+                            struct merged_place *place) {
   graft_graph *graph = merger->graph;
   const struct block *block = &graph->blocks.items[index];
-  size_t size = literal_size(block, offset, merger->character_sizes[index]);
-  *first = GRAFT_NONE;
-  if (!size)
+  struct bytes bytes = literal_around(block, offset, merger->character_sizes[index]);
+  place->literal = GRAFT_NONE;
+  if (!bytes.size)
     return true;
-  struct name literal = name_sized((const char *)block->content + offset, size);
+  uint64_t start = (uint64_t)(bytes.data - block->content);
+  struct name literal = name_sized((const char *)bytes.data, bytes.size);
   literal.hash += block->alignment_log2; /* only equal alignments merge */
   uint32_t entered = names_enter(&merger->literals, graph->arena, literal);
   if (entered == GRAFT_NONE)
     return false;
   graft_symbol *symbol = &merger->literals.entries.items[entered].symbol;
   if (*symbol == GRAFT_NONE)
-    *symbol = graph_add_anonymous(graph, index, offset);
-  *first = *symbol;
-  return *first != GRAFT_NONE;
+    *symbol = graph_add_anonymous(graph, index, start);
+  *place = (struct merged_place){*symbol, offset - start};
+  return *symbol != GRAFT_NONE;
 }
 
 static bool is_among_literals(const struct merger *merger, const struct symbol *symbol) {
@@ -78,14 +90,14 @@ static bool move_symbols(struct merger *merger) {
   graft_graph *graph = merger->graph;
   for (graft_symbol i = 0, count = graph->symbols.count; i < count; i++) {
     struct symbol symbol = graph->symbols.items[i];
-    graft_symbol first;
+    struct merged_place first;
     if (!symbol.name || !is_among_literals(merger, &symbol))
       continue;
     if (!find_first_copy(merger, symbol.place, symbol.value, &first))
       return false;
-    if (first != GRAFT_NONE) {
-      graph->symbols.items[i].place = graph->symbols.items[first].place;
-      graph->symbols.items[i].value = graph->symbols.items[first].value;
+    if (first.literal != GRAFT_NONE) {
+      graph->symbols.items[i].place = graph->symbols.items[first.literal].place;
+      graph->symbols.items[i].value = graph->symbols.items[first.literal].value + first.offset;
     }
   }
   return true;
@@ -96,13 +108,13 @@ static bool retarget_edges(struct merger *merger, const struct block *block) {
   for (uint32_t i = 0; i < block->edge_count; i++) {
     struct edge *edge = &block_edges(graph, block)[i];
     const struct symbol *target = &graph->symbols.items[edge->target];
-    graft_symbol first;
+    struct merged_place first;
     if (target->name || !is_among_literals(merger, target))
       continue;
     if (!find_first_copy(merger, target->place, target->value + (uint64_t)edge->addend, &first))
       return false;
-    if (first != GRAFT_NONE)
-      *edge = (struct edge){edge->offset, edge->kind, first, 0};
+    if (first.literal != GRAFT_NONE)
+      *edge = (struct edge){edge->offset, edge->kind, first.literal, (int64_t)first.offset};
   }
   return true;
 }

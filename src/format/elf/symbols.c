@@ -27,6 +27,8 @@ static inline bool locate(struct elf_reader *reader, uint32_t index, const Elf64
   graft_block block = reader->blocks[section];
   if (block >= ELF_DISCARDED)
     return true;
+  if (UNLIKELY(block == reader->first_eh_frame))
+    reader->has_unwind_labels = true;
   symbol->kind = GRAFT_SYMBOL_DEFINED;
   symbol->place = block;
   symbol->value = raw->st_value;
@@ -40,6 +42,13 @@ static inline bool locate(struct elf_reader *reader, uint32_t index, const Elf64
   return true;
 }
 
+static bool is_in_first_eh_frame(const struct elf_reader *reader, uint32_t index,
+                                 const Elf64_Sym *raw) {
+  uint32_t section = elf_symbol_section(reader, index, raw);
+  return reader->first_eh_frame != GRAFT_NONE && section < reader->section_count &&
+         reader->blocks[section] == reader->first_eh_frame;
+}
+
 static bool read_local(struct elf_reader *reader, uint32_t index) {
   Elf64_Sym raw = elf_symbol(reader, index);
   unsigned type = ELF64_ST_TYPE(raw.st_info);
@@ -49,7 +58,9 @@ static bool read_local(struct elf_reader *reader, uint32_t index) {
                          index);
   if (!raw.st_name || type == STT_SECTION)
     symbol.name = NULL;
-  if (type != STT_FILE && !locate(reader, index, &raw, &symbol))
+  /* `ld -r` gives .eh_frame a symbol, which is a label only if a relocation turns out to use it. */
+  bool is_deferred = type == STT_SECTION && is_in_first_eh_frame(reader, index, &raw);
+  if (type != STT_FILE && !is_deferred && !locate(reader, index, &raw, &symbol))
     return false;
   bool is_linked = symbol.kind != GRAFT_SYMBOL_UNDEFINED;
   reader->symbols[index] = is_linked ? builder_add_local(reader->graph, symbol) : GRAFT_NONE;
@@ -69,7 +80,8 @@ static uint32_t read_plain_locals(const struct elf_reader *reader, uint32_t firs
     Elf64_Sym raw = elf_symbol(&tables, index);
     /* STB_LOCAL is zero, so a local's st_info is its type. */
     if (raw.st_info > STT_SECTION || raw.st_shndx >= section_count ||
-        raw.st_name >= tables.symbol_names.size || tables.blocks[raw.st_shndx] >= ELF_DISCARDED)
+        raw.st_name >= tables.symbol_names.size || tables.blocks[raw.st_shndx] >= ELF_DISCARDED ||
+        tables.blocks[raw.st_shndx] == tables.first_eh_frame)
       break;
     const char *name = (const char *)tables.symbol_names.data + raw.st_name;
     prefetch_ahead(room);
@@ -290,11 +302,16 @@ graft_symbol elf_missing_symbol(struct elf_reader *reader, uint32_t index, graft
   struct symbol symbol = {.kind = GRAFT_SYMBOL_ABSOLUTE};
   if (index == 0)
     return reader->symbols[0] = graph_add_local(graph, symbol);
+  Elf64_Sym raw = elf_symbol(reader, index);
+  if (is_in_first_eh_frame(reader, index, &raw)) {
+    reader->has_unwind_labels = true;
+    return reader->symbols[index] =
+               graph_add_anonymous(graph, reader->first_eh_frame, raw.st_value);
+  }
   /* An exception table can describe a discarded function too. Nothing reads that part. */
   if (after_prefix(graph->blocks.items[block].input_name, ".gcc_except_table"))
     return graph_add_anonymous(graph, block, 0);
 
-  Elf64_Sym raw = elf_symbol(reader, index);
   uint32_t section = elf_symbol_section(reader, index, &raw);
   symbol =
       (struct symbol){elf_string(reader->symbol_names, raw.st_name), .flags = SYMBOL_DISCARDED};
