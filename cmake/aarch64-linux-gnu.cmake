@@ -1,0 +1,7 @@
+# A toolchain file for building on another processor, with Debian's g++-aarch64-linux-gnu:
+#   cmake -B build-arm --toolchain cmake/aarch64-linux-gnu.cmake -DBUILD_TESTING=OFF
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
+set(ENV{PKG_CONFIG_LIBDIR} /usr/lib/aarch64-linux-gnu/pkgconfig:/usr/share/pkgconfig)
