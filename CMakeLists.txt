@@ -26,6 +26,7 @@ option(GRAFT_FUZZ "Build the fuzz targets, which need clang" OFF)
 option(GRAFT_FAST_PATHS "Use the fast paths; off only to check them against the general code" ON)
 set(GRAFT_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
+include(cmake/Libc.cmake)
 include(cmake/Compiler.cmake)
 include(cmake/Library.cmake)
 include(cmake/Command.cmake)

@@ -8,6 +8,7 @@ set_target_properties(graft_command PROPERTIES
   OUTPUT_NAME graft
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
   POSITION_INDEPENDENT_CODE OFF)
+target_compile_definitions(graft_command PRIVATE GRAFT_WITH_EXECUTABLE=${with_EXECUTABLE})
 # Options and hooks share a signature, and most use only part of it.
 target_compile_options(graft_command PRIVATE -Wno-unused-parameter)
 if(PROJECT_IS_TOP_LEVEL)

@@ -9,6 +9,11 @@ if(GRAFT_WERROR)
   add_compile_options(-Werror)
 endif()
 
+# One unmarked object would turn IBT and shadow stacks off for the whole of a host.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  add_compile_options(-fcf-protection=full)
+endif()
+
 if(GRAFT_SANITIZE)
   set(sanitizer_flags -fsanitize=${GRAFT_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

@@ -1,6 +1,9 @@
 # libgraft.so and libgraft.a, both from one compilation of src/.
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c src/*.S)
+set(other_libcs glibc musl)
+list(REMOVE_ITEM other_libcs ${libc})
+list(FILTER library_sources EXCLUDE REGEX "/src/runtime/${other_libcs}/")
 include(cmake/Features.cmake)
 add_library(graft_objects OBJECT ${library_sources})
 target_include_directories(graft_objects PUBLIC include src)
@@ -41,7 +44,6 @@ target_link_options(graft_shared PRIVATE
   LINKER:--export-dynamic-symbol=__jit_debug_*)
 
 # Packed relocations take a twentieth off the library. They need glibc 2.36.
-include(CheckSymbolExists)
 check_symbol_exists(DT_RELR elf.h GRAFT_HAVE_RELR)
 if(GRAFT_HAVE_RELR)
   target_link_options(graft_shared PRIVATE LINKER:-z,pack-relative-relocs)
@@ -61,6 +63,10 @@ foreach(library graft_shared graft_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME graft LINKER_LANGUAGE C)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 endforeach()
+
+target_link_libraries(graft_objects INTERFACE ${libc_parts})
+target_link_libraries(graft_static INTERFACE ${libc_parts})
+target_link_libraries(graft_shared PRIVATE ${libc_parts})
 
 set_target_properties(graft_shared PROPERTIES EXPORT_NAME graft)
 add_library(graft::graft ALIAS graft_shared)

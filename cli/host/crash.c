@@ -8,12 +8,19 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <execinfo.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
+
+/* musl has no unwinder, so there the report ends with the frame that crashed. */
+#ifdef __GLIBC__
+#include <execinfo.h>
+#else
+#define backtrace(frames, most) 0
+#endif
 
 enum {
   MOST_FRAMES = 64,
@@ -21,7 +28,18 @@ enum {
   HANDLER_STACK_BYTES = 256 << 10,
 };
 
-static const int crash_signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP};
+static const struct crash_signal {
+  int number;
+  const char *name;
+} crash_signals[] = {
+    {SIGSEGV, "SIGSEGV (Segmentation fault)"},
+    {SIGBUS, "SIGBUS (Bus error)"},
+    {SIGILL, "SIGILL (Illegal instruction)"},
+    {SIGFPE, "SIGFPE (Floating point exception)"},
+    {SIGABRT, "SIGABRT (Aborted)"},
+    {SIGTRAP, "SIGTRAP (Trace/breakpoint trap)"},
+};
+
 static bool is_wanted = true;
 static graft_session *session;
 static atomic_int first_signal;
@@ -82,8 +100,9 @@ static void print_backtrace(const siginfo_t *cause, ucontext_t *context) {
 
 static void on_crash(int number, siginfo_t *cause, void *context) {
   int nobody = 0;
-  if (!atomic_compare_exchange_strong(&reporting_thread, &nobody, gettid())) {
-    while (reporting_thread != gettid())
+  int thread = (int)syscall(SYS_gettid);
+  if (!atomic_compare_exchange_strong(&reporting_thread, &nobody, thread)) {
+    while (reporting_thread != thread)
       pause();
     give_up(number);
   }
@@ -92,11 +111,13 @@ static void on_crash(int number, siginfo_t *cause, void *context) {
   signal(SIGALRM, give_up);
   set_blocked(SIG_UNBLOCK, SIGALRM);
   alarm(PATIENCE_SECONDS);
+  const struct crash_signal *known = crash_signals;
+  while (known->number != number)
+    known++;
   if ((number == SIGSEGV || number == SIGBUS) && cause->si_code > 0)
-    report("the program crashed: SIG%s (%s) at address %p", sigabbrev_np(number),
-           sigdescr_np(number), cause->si_addr);
+    report("the program crashed: %s at address %p", known->name, cause->si_addr);
   else
-    report("the program crashed: SIG%s (%s)", sigabbrev_np(number), sigdescr_np(number));
+    report("the program crashed: %s", known->name);
   print_backtrace(cause, context);
 
   /* The signal arrives as this returns, so a core dump shows the crash and not the report. */
@@ -140,7 +161,7 @@ static void install_handlers(struct command *command) {
   struct sigaction action = {.sa_sigaction = on_crash,
                              .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
   for (size_t i = 0; i < COUNT_OF(crash_signals); i++) {
-    int number = crash_signals[i];
+    int number = crash_signals[i].number;
     struct sigaction present;
     if (!(skips_faults && (number == SIGSEGV || number == SIGBUS)) &&
         sigaction(number, NULL, &present) == 0 && present.sa_handler == SIG_DFL)

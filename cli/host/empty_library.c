@@ -3,19 +3,24 @@
 #include "host/processor.h"
 
 #include <elf.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 enum {
   STACK_SEGMENT = 2,
-  TLS_SEGMENT = 3
+  TLS_SEGMENT,
+  NOTE_SEGMENT,
+  PROPERTY_SEGMENT,
+  SEGMENT_GNU_PROPERTY = 0x6474e553, /* PT_GNU_PROPERTY, which old headers lack */
 };
 
 struct empty_library {
   Elf64_Ehdr header;
-  Elf64_Phdr segments[TLS_SEGMENT + 1];
+  Elf64_Phdr segments[PROPERTY_SEGMENT + 1];
   Elf64_Dyn dynamic[3];
   Elf64_Sym no_symbol; /* also serves as the empty string table */
+  uint64_t properties[16];
 };
 
 #define DYNAMIC_AT offsetof(struct empty_library, dynamic)
@@ -48,11 +53,28 @@ static void copy_header(struct empty_library *library) {
   header->e_entry = header->e_shoff = header->e_shnum = header->e_shstrndx = 0;
 }
 
+/* With control-flow protection on, the loader takes only libraries that are marked for it. */
+static void copy_properties(struct empty_library *library) {
+  const char *start = (const char *)&command_header;
+  __asm__("" : "+r"(start)); /* the compiler takes the header for all there is */
+  const Elf64_Phdr *segments = (const Elf64_Phdr *)(start + command_header.e_phoff);
+  for (size_t i = 0; i < command_header.e_phnum; i++) {
+    Elf64_Phdr note = segments[i];
+    if (note.p_type != SEGMENT_GNU_PROPERTY || note.p_filesz > sizeof library->properties)
+      continue;
+    memcpy(library->properties, start + note.p_vaddr, note.p_filesz);
+    note.p_offset = note.p_vaddr = offsetof(struct empty_library, properties);
+    library->segments[NOTE_SEGMENT] = library->segments[PROPERTY_SEGMENT] = note;
+    library->segments[NOTE_SEGMENT].p_type = PT_NOTE;
+  }
+}
+
 int write_empty_library(bool wants_exec_stack, uint64_t tls_alignment) {
   struct empty_library library = plain;
   library.header.e_machine = host_processor.elf_machine;
   library.segments[0].p_align = host_processor.max_page_size;
   copy_header(&library);
+  copy_properties(&library);
   if (wants_exec_stack)
     library.segments[STACK_SEGMENT].p_flags |= PF_X;
   if (tls_alignment)

@@ -2,16 +2,20 @@
  *
  * glibc fixes the room for thread-locals at fixed offsets as a process starts: its size from a
  * tunable, and its alignment from the libraries that are loaded by then. A sanitizer's runtime
- * must be among those libraries. The loader's search path, which -rpath extends, is fixed then too.
+ * must be among those libraries, and from glibc 2.41 on so must any that asks for an executable
+ * stack. The loader's search path, which -rpath extends, is fixed then too.
  * So the command executes itself with four more variables at the end of its environment, where they
  * override any others of their names, and takes them out again before the program can see them. */
-#include "command.h"
+#include "host/restart.h"
+
 #include "host/empty_library.h"
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -27,7 +31,7 @@ enum {
 
 static struct {
   uint64_t restarts, bytes, alignment;
-  bool has_sanitizer;
+  bool has_sanitizer, has_exec_stack;
 } granted;
 
 static const char *run_path = ""; /* each directory follows a colon */
@@ -41,6 +45,7 @@ void undo_restart(void) {
   granted.bytes = strtoull(rest, &rest, 10);
   granted.alignment = strtoull(rest, &rest, 10);
   granted.has_sanitizer = strtoull(rest, &rest, 10);
+  granted.has_exec_stack = strtoull(rest, &rest, 10);
   close((int)strtol(rest, NULL, 10));
 
   /* Moving the variables up keeps the auxiliary vector right behind them. */
@@ -68,8 +73,9 @@ static char **restart_environment(const char *sanitizer, int preloaded) {
       format_text("LD_PRELOAD=%s %s %s", preloads ? preloads : "", sanitizer ? sanitizer : "",
                   preloaded < 0 ? "" : format_text("/proc/self/fd/../fd/%d", preloaded));
   environment[count + 2] = format_text("LD_LIBRARY_PATH=%s", library_path());
-  environment[count + 3] = format_text(MARKER "%zu %zu %zu %d %d", granted.restarts, granted.bytes,
-                                       granted.alignment, sanitizer != NULL, preloaded);
+  environment[count + 3] =
+      format_text(MARKER "%zu %zu %zu %d %d %d", granted.restarts, granted.bytes, granted.alignment,
+                  sanitizer != NULL, granted.has_exec_stack, preloaded);
   return environment;
 }
 
@@ -89,6 +95,20 @@ static bool has_read_a_pipe(const struct command *command) {
   return false;
 }
 
+/* If the dynamic loader was run by name, it is the process's executable, and it has taken its own
+ * name and options off the front of the arguments. The kernel still has them all. */
+static char **restart_arguments(const struct command *command) {
+  FILE *stream = getauxval(AT_BASE) ? NULL : fopen("/proc/self/cmdline", "re");
+  if (!stream)
+    return command->original_argv;
+  word_list words = {0};
+  for (char *word = NULL; getdelim(&word, &(size_t){0}, '\0', stream) > 0; word = NULL)
+    LIST_ADD(&words, word);
+  (void)fclose(stream);
+  LIST_ADD(&words, NULL);
+  return words.items;
+}
+
 /* Returns if it cannot. */
 static void restart(const struct command *command, const char *sanitizer) {
   char path[PATH_MAX] = "";
@@ -96,9 +116,24 @@ static void restart(const struct command *command, const char *sanitizer) {
       readlink("/proc/self/exe", path, sizeof path - 1) < 0)
     return;
   int preloaded = -1;
-  if (granted.alignment > USUAL_ALIGNMENT)
-    preloaded = write_empty_library(false, granted.alignment);
-  execve(path, command->original_argv, restart_environment(sanitizer, preloaded));
+  if (granted.alignment > USUAL_ALIGNMENT || granted.has_exec_stack)
+    preloaded = write_empty_library(granted.has_exec_stack, granted.alignment);
+  execve(path, restart_arguments(command), restart_environment(sanitizer, preloaded));
+}
+
+void restart_with_exec_stack(const struct command *command) {
+  if (granted.has_exec_stack)
+    return;
+  granted.has_exec_stack = true;
+  restart(command, NULL);
+}
+
+static bool has_tunable(void) {
+  char version[32] = "";
+#ifdef _CS_GNU_LIBC_VERSION
+  confstr(_CS_GNU_LIBC_VERSION, version, sizeof version);
+#endif
+  return strverscmp(version, "glibc 2.32") >= 0;
 }
 
 /* A loader that cannot allocate the room crashes, and nothing would say why. */
@@ -120,6 +155,9 @@ static void make_room_for_thread_locals(struct command *command, const graft_err
   granted.bytes += bytes;
   if (alignment > granted.alignment)
     granted.alignment = alignment;
+  /* An older loader rounds the room up to its alignment, and that leaves as much to spare. */
+  while (!has_tunable() && granted.alignment < granted.bytes)
+    granted.alignment = granted.alignment ? 2 * granted.alignment : 1;
   if (has_memory_for_room())
     restart(command, NULL);
 }

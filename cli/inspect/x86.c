@@ -29,10 +29,11 @@ static struct {
 } zydis;
 
 static void open_zydis(void) {
-  zydis.library =
-      require_library(format_text("libZydis.so.%d.%d", ZYDIS_VERSION_MAJOR(ZYDIS_VERSION),
-                                  ZYDIS_VERSION_MINOR(ZYDIS_VERSION)),
-                      "decoding x86-64 instructions");
+  /* Zydis 4.1's macros for the parts of its version lack parentheses. */
+  uint64_t version = ZYDIS_VERSION;
+  zydis.library = require_library(
+      format_text("libZydis.so.%d.%d", (int)(version >> 48), (uint16_t)(version >> 32)),
+      "decoding x86-64 instructions");
 #define BIND(name) *(void **)&zydis.name = require_function(zydis.library, #name);
   ZYDIS_FUNCTIONS(BIND)
   zydis.ZydisDecoderInit(&zydis.decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);

@@ -65,7 +65,7 @@ static void run_from_serial(void *serial) {
 
 static bool add_hook(uintptr_t serial) {
   char *handle = serial < LASTING_HOOK_COUNT ? &lasting_hooks : &merging_hooks;
-  if (serial > LASTING_HOOK_COUNT && !libc_removes_exit_handlers) {
+  if (serial > LASTING_HOOK_COUNT && !libc_traits.removes_handlers) {
     /* No hook can be removed, so ever fewer are added. */
     if (!is_power_of_two(serial))
       return true;

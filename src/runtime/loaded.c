@@ -2,6 +2,8 @@
 
 #include "os/lock.h"
 
+#include <sys/auxv.h>
+
 /* ---- Objects ---- */
 
 const Elf64_Dyn *loaded_entry(const struct loaded *object, int64_t tag) {
@@ -77,7 +79,8 @@ static int visit_object(struct dl_phdr_info *info, size_t size, void *context) {
   struct loaded object = {.path = info->dlpi_name,
                           .bias = info->dlpi_addr,
                           .segments = info->dlpi_phdr,
-                          .segment_count = info->dlpi_phnum};
+                          .segment_count = info->dlpi_phnum,
+                          .tls_module_id = info->dlpi_tls_modid};
   for (uint32_t i = 0; i < object.segment_count; i++)
     if (object.segments[i].p_type == PT_DYNAMIC)
       object.dynamic = pointer_at(object.bias + object.segments[i].p_vaddr);
@@ -85,8 +88,12 @@ static int visit_object(struct dl_phdr_info *info, size_t size, void *context) {
     return 0;
   object.symbols = table_of(&object, DT_SYMTAB);
   object.strings = table_of(&object, DT_STRTAB);
-  object.gnu_hash = table_of(&object, DT_GNU_HASH);
-  object.sysv_hash = table_of(&object, DT_HASH);
+  /* No lookup searches the kernel's vDSO, and it must not be patched. So it counts as defining
+   * nothing, which is what an object without a hash table does. */
+  if (!loaded_segment_at(&object, getauxval(AT_SYSINFO_EHDR))) {
+    object.gnu_hash = table_of(&object, DT_GNU_HASH);
+    object.sysv_hash = table_of(&object, DT_HASH);
+  }
   object.versions = table_of(&object, DT_VERSYM);
   object.relocations[0] =
       relocations_of(&object, DT_RELA, DT_RELASZ, loaded_value(&object, DT_RELACOUNT));
@@ -148,15 +155,14 @@ uint32_t loaded_symbol_count(const struct loaded *object) {
   uint32_t last = 0;
   for (uint32_t i = 0; i < table.bucket_count; i++)
     last = max_u64(last, table.buckets[i]);
-  if (!last) /* it exports nothing, and then `first` says nothing either */
+  if (!last) /* with no exports, `first` is not the count of the other symbols */
     return count_symbols_in_use(object);
   while (!(table.chain[last - table.first] & 1))
     last++;
   return last + 1;
 }
 
-/* Asks a GNU hash table's Bloom filter. Chains do not keep a hash's lowest bit, so this ignores it.
- */
+/* Asks a GNU hash table's Bloom filter. It ignores the hash's lowest bit, which chains lack. */
 static bool passes_filter(const uint32_t *header, uint32_t hash) {
   hash &= ~1U;
   uint64_t word = load64(header + 4 + 2 * (size_t)(hash / 64 & (header[2] - 1)));
@@ -170,8 +176,7 @@ bool loaded_may_define(const struct link_map *map, const char *name) {
   return !header || !header[2] || !header[3] || passes_filter(header, gnu_hash(name));
 }
 
-/* The object's chain has enough of the hash for the other's filter, so the name need not be read.
- */
+/* The object's chain holds the name's hash, so the name itself need not be read. */
 bool loaded_may_both_define(const struct loaded *object, uint32_t index,
                             const struct loaded *other) {
   if (object->gnu_hash && other->gnu_hash && other->gnu_hash[2] && other->gnu_hash[3]) {

@@ -22,6 +22,7 @@ struct loaded {
   uint64_t bias;
   const Elf64_Phdr *segments;
   uint32_t segment_count;
+  uint64_t tls_module_id; /* zero if it has no thread-locals */
   const Elf64_Dyn *dynamic;
   const Elf64_Sym *symbols;
   const char *strings;

@@ -1,6 +1,6 @@
 #include "runtime/loader_calls.h"
 
-#include <stddef.h>
+#include "runtime/libc.h"
 
 enum loader_scope loader_scope_of(void *library) {
   if (library == RTLD_DEFAULT)
@@ -14,7 +14,7 @@ enum loader_scope loader_scope_of(void *library) {
 
 void *loader_find(void *library, const char *symbol, const char *version) {
   void *scope = library == RTLD_NEXT ? RTLD_DEFAULT : library;
-  return version ? dlvsym(scope, symbol, version) : dlsym(scope, symbol);
+  return version ? libc_find_versioned(scope, symbol, version) : dlsym(scope, symbol);
 }
 
 void loader_clear_error(void) {
@@ -22,5 +22,5 @@ void loader_clear_error(void) {
 }
 
 int loader_describe(const void *address, Dl_info *info, void **extra, int flags) {
-  return dladdr1(address, info, extra, flags);
+  return libc_describe(address, info, extra, flags);
 }

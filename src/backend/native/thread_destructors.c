@@ -7,11 +7,9 @@
 
 #include "backend/native/native.h"
 
-#include <stdlib.h>
+#include "runtime/libc.h"
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): glibc's and the C++ ABI's names */
-int __cxa_thread_atexit_impl(void (*destroy)(void *), void *object, void *dso_handle);
-/* NOLINTEND(bugprone-reserved-identifier) */
+#include <stdlib.h>
 
 struct destructor {
   struct list in_thread; /* which that thread alone touches */
@@ -56,8 +54,7 @@ int thread_destructors_add(void (*destroy)(void *), void *object, graft_module *
     thread.id = ++threads;
     list_init(&thread.pending);
   }
-  /* Any address in graft tells glibc which library must stay loaded for the hook. */
-  if (!thread.spare_hooks && __cxa_thread_atexit_impl(run_newest, NULL, (void *)&threads) == 0)
+  if (!thread.spare_hooks && libc_at_thread_exit(run_newest) == 0)
     thread.spare_hooks++;
   /* Not from the session's heap: compilers ignore the result, so a limit must not refuse this. */
   struct destructor *destructor = thread.spare_hooks ? malloc(sizeof *destructor) : NULL;

@@ -93,7 +93,7 @@ int darwin_errno_from_host(int number) {
 static const char *description_of(int number) {
   bool is_known =
       is_shared(number) || darwin_find_constant(DARWIN_TABLE(different_numbers), number, &number);
-  return is_known ? strerrordesc_np(number) : NULL;
+  return is_known ? strerror(number) : NULL;
 }
 
 static int darwin_strerror_r(int number, char *buffer, size_t size) {

@@ -15,6 +15,7 @@
 #include "runtime/libraries.h"
 
 #include <dlfcn.h>
+#include <gnu/libc-version.h>
 #include <inttypes.h>
 #include <libintl.h>
 #include <stdlib.h>
@@ -82,6 +83,8 @@ void tls_hint_at_room(graft_error **error, uint64_t size, uint64_t alignment) {
   error_hint(error,
              "or start the process with GLIBC_TUNABLES=glibc.rtld.optional_static_tls=%" PRIu64,
              room);
+  if (strverscmp(gnu_get_libc_version(), "2.32") < 0)
+    error_append(error, ", which needs glibc 2.32");
   if (alignment > host_processor.thread_pointer_alignment)
     error_hint(error, "and give the host itself a thread-local aligned to %" PRIu64, alignment);
 }

@@ -51,8 +51,10 @@ static struct {
 
 static struct tls_vector empty_vector;
 
-_Thread_local struct tls_vector *tls_thread_vector __attribute__((tls_model("initial-exec"))) =
-    &empty_vector;
+#ifndef GRAFT_NO_INITIAL_EXEC_TLS
+__attribute__((tls_model("initial-exec")))
+#endif
+_Thread_local struct tls_vector *tls_thread_vector = &empty_vector;
 
 struct tls_runtime tls_runtime(void) {
   return (struct tls_runtime){.static_descriptor = (uintptr_t)tls_static_descriptor,

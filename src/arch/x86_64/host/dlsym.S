@@ -1,6 +1,8 @@
 /* dlsym, as an executable's shared libraries call it. glibc finds out who is asking from the return
  * address, so what we do not answer ourselves must reach it by a jump. */
 
+#include <cet.h>
+
   .text
   .globl executable_library_dlsym
   .hidden executable_library_dlsym

@@ -1,7 +1,9 @@
-/* The ways in which linked code finds a thread-local. See tls.h for keys, and tls.c for the vector.
+/* The ways in which linked code finds a thread-local. os/host.h describes keys and the vector.
  *
  * Compilers treat none of these as an ordinary call. The stack may be misaligned at each, and a
  * descriptor or a thunk must leave every register as it was, except the result and the flags. */
+
+#include <cet.h>
 
 #define VECTOR_CAPACITY 0
 #define VECTOR_BLOCKS 32
@@ -35,7 +37,12 @@
 
 /* Sets %rax to this thread's block for `key`, or jumps to `missing`. A static key always jumps. */
 .macro find_block key, missing
+#ifdef GRAFT_NO_INITIAL_EXEC_TLS
+  lea tls_thread_vector@tlsdesc(%rip), %rax
+  call *tls_thread_vector@tlscall(%rax)
+#else
   mov tls_thread_vector@gottpoff(%rip), %rax
+#endif
   mov %fs:(%rax), %rax
   cmp VECTOR_CAPACITY(%rax), \key
   jae \missing
