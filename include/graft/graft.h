@@ -81,10 +81,18 @@ enum graft_session_flag {
   GRAFT_SESSION_PERF_MAP = 1 << 4,
   /* Likewise, with their code, in jit-PID.dump in $JITDUMPDIR or the working folder. */
   GRAFT_SESSION_JITDUMP = 1 << 5,
+  /* The resolver is asked only for what the process and the link's shared libraries lack. */
+  GRAFT_SESSION_RESOLVER_LAST = 1 << 6,
+  /* The session remembers each address that the resolver returns, and does not ask for that name
+   * again. An address in one of its modules is forgotten when the module is unloaded. */
+  GRAFT_SESSION_CACHE_RESOLVER = 1 << 7,
 };
 
 /* Returns the address of `symbol`, or NULL to let the search go on. */
 typedef void *(*graft_resolver)(void *context, const char *symbol);
+
+/* The same, but it knows which link is asking, and may fail it with graft_link_fail. */
+typedef void *(*graft_link_resolver)(void *context, graft_link *link, const char *symbol);
 
 typedef struct graft_session_options {
   size_t size;
@@ -111,6 +119,14 @@ typedef struct graft_session_options {
 GRAFT_API graft_session *graft_session_new(const graft_session_options *options,
                                            graft_error **error);
 
+/* Replaces the resolver of the session's options. No link of the session may be in progress. */
+GRAFT_API void graft_session_set_resolver(graft_session *session, graft_link_resolver resolver,
+                                          void *context);
+
+/* Turns on more graft_session_flag bits, for the links that start afterwards: those of GDB and
+ * perf, and the two that they imply. Any thread. */
+GRAFT_API bool graft_session_enable(graft_session *session, uint64_t flags, graft_error **error);
+
 /* Unloads the session's modules, newest first, and frees it. Their destructors may still pass any
  * of them to graft_unload. Accepts NULL. No other thread may be using the session. */
 GRAFT_API void graft_session_free(graft_session *session);
@@ -118,9 +134,18 @@ GRAFT_API void graft_session_free(graft_session *session);
 /* Gives `symbol` an address for later links, ahead of every other definition outside the link.
  * Defining a name again replaces the address for the links that follow. If it lies in
  * one of the session's modules, those links depend on that module, and the definition ends when
- * the module is unloaded. Any thread. */
+ * the module is unloaded. Any thread.
+ *
+ * Each module has a __dso_handle of its own, unless that name is defined here. A module's
+ * destructors still run when it is unloaded, unless __cxa_atexit is defined too. */
 GRAFT_API bool graft_define(graft_session *session, const char *symbol, const void *address,
                             graft_error **error);
+
+/* The address that graft_define or a published module gives `symbol`, as a link would find it, or
+ * NULL. Unless `module` is NULL, sets *module to the module that holds it, or to NULL. Any thread.
+ */
+GRAFT_API void *graft_session_lookup(graft_session *session, const char *symbol,
+                                     graft_module **module);
 
 typedef struct graft_session_stats {
   size_t size;
@@ -159,6 +184,9 @@ enum graft_link_flag {
   /* As GRAFT_LINK_PUBLISH, but ahead of the modules that are published already, until it is
    * unloaded. Modules that were linked earlier keep the definitions that they have. */
   GRAFT_LINK_OVERRIDE = 1 << 6,
+  /* A weak or common definition that is not hidden gives way to one from graft_define or a
+   * published module. This module then depends on that one, and exports its address. */
+  GRAFT_LINK_SHARE_WEAK = 1 << 7,
 };
 
 typedef struct graft_link_options {
@@ -206,6 +234,11 @@ GRAFT_API bool graft_link_add_library(graft_link *link, const char *name, uint64
 /* Requires `symbol`: it is pulled from archives, and survives GRAFT_LINK_GC_SECTIONS. */
 GRAFT_API bool graft_link_add_root(graft_link *link, const char *symbol);
 
+/* Fails the link with a copy of `message`, unless it has failed already. It is for resolvers and
+ * passes, and for a link that is not running. GRAFT_ERROR_NONE means GRAFT_ERROR_UNDEFINED. Returns
+ * false. */
+GRAFT_API bool graft_link_fail(graft_link *link, graft_error_kind kind, const char *message);
+
 /* Links, runs constructors, and frees `link` whether or not it succeeds. The module lasts until
  * it is unloaded or its session is freed. Not for the link's own passes to call. */
 GRAFT_API graft_module *graft_link_finish(graft_link *link, graft_error **error);
@@ -217,13 +250,27 @@ GRAFT_API void graft_link_cancel(graft_link *link);
 
 /* Runs the ifunc resolvers and constructors of a module linked with GRAFT_LINK_DEFER_START.
  * Constructors get `argc`, `argv` and the environment, as glibc passes them. If `argv` is NULL they
- * get the process's own, as in a link that starts at once. Call it once. Any thread. */
+ * get the process's own, as in a link that starts at once. If it fails, no constructor of
+ * the module has run, and it can be called again. Any thread. */
 GRAFT_API bool graft_start(graft_module *module, int argc, char **argv, graft_error **error);
 
 /* The address of a symbol that the module exports, by its C name, or NULL. Static and hidden
  * symbols are not exported. For a thread-local, it is the calling thread's. Accepts NULL. Any
  * thread. */
 GRAFT_API void *graft_lookup(const graft_module *module, const char *symbol);
+
+typedef struct graft_export {
+  size_t size;
+  const char *name; /* lives as long as the module */
+  void *address;    /* what graft_lookup returns for it */
+  uint64_t length;  /* zero if its object does not say */
+  uint64_t flags;   /* graft_symbol_flag bits, from graph.h */
+} graft_export;
+
+/* A module's exports are numbered from zero. Set result->size first. Returns false if there is no
+ * such export. A reloadable module lists the names of its first link. Accepts NULL. Any thread. */
+GRAFT_API bool graft_module_get_export(const graft_module *module, size_t index,
+                                       graft_export *result);
 
 /* The address of the link's entry, or NULL if it had none. Accepts NULL. Any thread. */
 GRAFT_API void *graft_module_entry(const graft_module *module);
@@ -242,6 +289,16 @@ GRAFT_API bool graft_unload(graft_module *module, graft_error **error);
  * their code or using their handles. */
 GRAFT_API bool graft_unload_with_dependants(graft_module *module, graft_error **error);
 
+/* Gives up the handle, and stops publishing the module. It is unloaded as soon as every module
+ * that depends on it has been unloaded or given up too, which may be at once. So modules can be
+ * given up in any order, even in a cycle. Accepts NULL. Any thread. */
+GRAFT_API bool graft_unload_when_unused(graft_module *module, graft_error **error);
+
+/* Runs what unloading would: the module's destructors and atexit handlers, and those that the
+ * calling thread owes to its thread-locals. Each runs once only. The module stays loaded, and the
+ * modules that depend on it are not asked. Not for the executable. Accepts NULL. Any thread. */
+GRAFT_API bool graft_run_destructors(graft_module *module, graft_error **error);
+
 typedef struct graft_location {
   size_t size;
   graft_module *module;
@@ -253,7 +310,9 @@ typedef struct graft_location {
 } graft_location;
 
 /* Finds the module and symbol at `address`; false if it is in no module. Set location->size first.
- * Any thread. */
+ * It allocates nothing. Its time is logarithmic, once the first call for a module has sorted that
+ * module's symbols. Any thread, but it takes a lock: a profiler should not call it from a signal
+ * handler. */
 GRAFT_API bool graft_symbolize(graft_session *session, const void *address,
                                graft_location *location);
 

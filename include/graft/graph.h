@@ -289,6 +289,11 @@ GRAFT_API bool graft_graph_add_edge(graft_graph *graph, graft_block block, const
 GRAFT_API bool graft_graph_set_edge(graft_graph *graph, graft_block block, uint32_t index,
                                     const graft_edge *edge);
 
+/* Drops the definition of a global, so that it is looked up outside the link as a strong external
+ * is. Edges to the symbol follow it. Its block stays, unless pruning finds that nothing needs it.
+ */
+GRAFT_API bool graft_graph_make_import(graft_graph *graph, graft_symbol symbol);
+
 /* Makes the symbol a root, so that pruning keeps it and all that it needs. */
 GRAFT_API bool graft_graph_mark_live(graft_graph *graph, graft_symbol symbol);
 

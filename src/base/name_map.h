@@ -1,4 +1,7 @@
-/* A long-lived map from names to nodes that the caller embeds in its own items. */
+/* A long-lived map from names to nodes that the caller embeds in its own items.
+ *
+ * It grows by linear hashing: each new bucket takes its nodes from one old bucket. So no insertion
+ * pays for rehashing the whole map, which at a million names would hold a lock for 100 ms. */
 #ifndef GRAFT_BASE_NAME_MAP_H
 #define GRAFT_BASE_NAME_MAP_H
 
@@ -12,7 +15,9 @@ struct name_node {
 
 /* All zeros is an empty map. */
 struct name_map {
-  struct name_node **buckets;
+  struct name_node ***pages; /* each holds a fixed number of buckets */
+  size_t page_capacity;
+  size_t mask; /* the least that is all ones and covers every bucket's index */
   size_t bucket_count;
   size_t count;
 };

@@ -150,6 +150,15 @@ struct symbol {
   uint8_t kind;
 };
 
+/* The value of an import that a paused link will get later. */
+#define UNBOUND_ADDRESS UINT64_MAX
+
+/* Turns a global's definition into a strong reference. */
+static inline void symbol_make_import(struct symbol *symbol) {
+  unsigned kept = symbol->flags & SYMBOL_PUBLIC_FLAGS & ~GRAFT_SYMBOL_WEAK;
+  *symbol = (struct symbol){symbol->name, .size = symbol->size, .flags = (uint16_t)kept};
+}
+
 struct edge {
   uint32_t offset;
   uint32_t kind : 8;
@@ -183,6 +192,7 @@ struct graft_graph {
 
   /* Names that became strongly needed or common, for the archive search to drain. */
   VECTOR(uint32_t) wanted_names;
+  VECTOR(graft_symbol) new_imports; /* definitions that were dropped, for resolving to drain */
   VECTOR(struct ranked_block) ranked_blocks;
   VECTOR(struct tls_area) tls_areas; /* of imported thread-locals */
   struct tls_area own_tls;

@@ -11,7 +11,7 @@ static void clear_used_memory(struct link *link) {
     const struct segment *segment = &segments[i];
     if (segment->is_zeroed || !segment->size)
       continue;
-    if (i == GRAFT_THREAD_DATA && segment->content_size)
+    if (i == GRAFT_THREAD_DATA && segment->content_size && !link->layout.has_emitted_thread_data)
       memset(segment->memory, 0, segment->content_size);
     else if (i != GRAFT_THREAD_DATA && segment->size > segment->content_size)
       memset(segment->memory + segment->content_size, 0, segment->size - segment->content_size);
@@ -97,9 +97,30 @@ static bool emit_blocks(struct link *link, bool wants_thread_data) {
 
 static bool emit_thread_data(struct link *link) {
   struct target *target = link->target;
-  return !link->layout.segments[GRAFT_THREAD_DATA].size ||
+  return !link->layout.segments[GRAFT_THREAD_DATA].size || link->layout.has_emitted_thread_data ||
          (emit_blocks(link, true) &&
           (!target->place_thread_data || target->place_thread_data(target->context, &link->graph)));
+}
+
+static bool thread_data_needs_unbound(const graft_graph *graph) {
+  VECTOR_FOR_EACH (block, &graph->blocks) {
+    if (block_protection(graph, block) != GRAFT_THREAD_DATA)
+      continue;
+    for (uint32_t i = 0; i < block->edge_count; i++)
+      if (graph->addresses[block_edges(graph, block)[i].target] == UNBOUND_ADDRESS)
+        return true;
+  }
+  return false;
+}
+
+bool link_emit_thread_data_early(struct link *link) {
+  const struct segment *segment = &link->layout.segments[GRAFT_THREAD_DATA];
+  if (segment->size && (link->passes.count || thread_data_needs_unbound(&link->graph)))
+    return true;
+  if (segment->content_size)
+    memset(segment->memory, 0, segment->content_size);
+  link->layout.has_emitted_thread_data = emit_thread_data(link);
+  return link->layout.has_emitted_thread_data;
 }
 
 bool emit(struct link *link) {

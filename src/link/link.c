@@ -121,22 +121,37 @@ static bool relax(struct link *link) {
   return !link->graph.arch->relax || link->graph.arch->relax(&link->graph, &link->lowering);
 }
 
-bool link_run(struct link *link, struct target *target) {
+bool link_resolve(struct link *link, struct target *target) {
   link->target = target;
   /* clang-format off */
   return TIMED(link, resolve_ns, resolve_symbols(link, true)) &&
          check_stack_request(link) &&
          TIMED(link, pass_ns, run_passes(link, GRAFT_PRE_PRUNE)) &&
          TIMED(link, resolve_ns, resolve_symbols(link, true)) && /* those that the passes added */
+         check_stack_request(link) &&                             /* and their members */
          TIMED(link, prune_ns, prune(&link->graph, link->flags & GRAFT_LINK_GC_SECTIONS)) &&
          TIMED(link, pass_ns, run_passes(link, GRAFT_POST_PRUNE)) &&
-         TIMED(link, resolve_ns, resolve_symbols(link, false)) &&
-         TIMED(link, lower_ns, make_got_and_stubs(link)) &&
-         TIMED(link, allocate_ns, allocate(link)) &&
-         TIMED(link, pass_ns, run_passes(link, GRAFT_POST_ALLOCATION)) &&
+         TIMED(link, resolve_ns, resolve_symbols(link, false));
+  /* clang-format on */
+}
+
+bool link_place(struct link *link) {
+  if (!TIMED(link, lower_ns, make_got_and_stubs(link)) || !TIMED(link, allocate_ns, allocate(link)))
+    return false;
+  link->graph.stage = GRAFT_POST_ALLOCATION;
+  return true;
+}
+
+bool link_complete(struct link *link) {
+  /* clang-format off */
+  return TIMED(link, pass_ns, run_passes(link, GRAFT_POST_ALLOCATION)) &&
          TIMED(link, relax_ns, relax(link)) &&
          TIMED(link, pass_ns, run_passes(link, GRAFT_PRE_FIXUP)) &&
          TIMED(link, fixup_ns, emit(link)) &&
          TIMED(link, pass_ns, run_passes(link, GRAFT_POST_FIXUP));
   /* clang-format on */
+}
+
+bool link_run(struct link *link, struct target *target) {
+  return link_resolve(link, target) && link_place(link) && link_complete(link);
 }

@@ -35,7 +35,7 @@ struct link {
   VECTOR(struct input) inputs;
   VECTOR(struct pass) passes;
 
-  void *context; /* of whoever owns the link, for the two calls below */
+  void *context; /* of whoever owns the link, for the calls below */
 
   /* Reads a member of a thin archive. The bytes must last until the link ends. */
   bool (*read_file)(struct link *link, const char *path, struct bytes *bytes);
@@ -43,11 +43,19 @@ struct link {
   /* May be NULL. Keeps archives from being searched for a symbol. */
   bool (*is_defined_outside)(struct link *link, const char *symbol);
 
+  /* May be NULL. Called while strong symbols are undefined, to open one more source. Either the
+   * target's `import` now finds more, or *archive is set to one to search. Sets *done when none is
+   * left. */
+  bool (*open_fallback)(struct link *link, const struct input **archive, bool *done);
+
   struct archive_search *search; /* NULL until there is an archive */
   struct stopwatch *stopwatch;   /* NULL unless the host wants statistics */
   struct target *target;
   uint32_t symbols_resolved; /* those before this index have been through resolve_symbols */
+  uint32_t objects_resolved; /* likewise */
   VECTOR(graft_symbol) unresolved;
+  VECTOR(graft_symbol) unbound; /* see link_leave_unbound */
+  struct need *needs_of_unbound;
   graft_symbol dso_handle; /* GRAFT_NONE unless something refers to it */
   struct lowering lowering;
   struct layout layout;
@@ -64,6 +72,25 @@ bool link_read(struct link *link);
 
 /* Everything from resolving to the post-fixup passes. */
 bool link_run(struct link *link, struct target *target);
+
+/* The same in three stages, between which a link can pause. The first ends when no more blocks can
+ * be added, and the second when everything has an address. */
+bool link_resolve(struct link *link, struct target *target);
+bool link_place(struct link *link);
+bool link_complete(struct link *link);
+
+/* Makes the symbol an import with the result that `import` holds. */
+bool link_bind(struct link *link, const struct import *import);
+
+/* Before link_place: lets the externals that are still undefined be bound after it. They become
+ * imports at UNBOUND_ADDRESS, and link->unbound lists all that have that address. */
+bool link_leave_unbound(struct link *link);
+
+/* Before link_complete: fails, as an ordinary link would have, if those are still needed. */
+bool link_check_unbound(struct link *link);
+
+/* After link_place: gives the thread-locals their area now, if their content is already known. */
+bool link_emit_thread_data_early(struct link *link);
 
 /* Where a block's bytes are written, from allocation on. */
 static inline uint8_t *link_working_memory(const struct link *link, const struct block *block) {

@@ -54,6 +54,8 @@ static bool intersect(const graft_graph *graph, struct reach *reach, const struc
     uint64_t target = symbol->value + (uint64_t)edge->addend;
     uint64_t span = span_of(kind);
     bool is_absolute = kind->formula == FORMULA_ADDRESS;
+    if (symbol->kind == GRAFT_SYMBOL_IMPORTED && symbol->value == UNBOUND_ADDRESS)
+      continue;
     if (symbol->kind == GRAFT_SYMBOL_DEFINED) { /* it has been preempted */
       if (is_absolute)
         require_below(reach, span, edges[i]);

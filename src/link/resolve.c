@@ -16,7 +16,7 @@ static const bool *find_static_tls_needs(graft_graph *graph) {
   return needs;
 }
 
-static bool bind(struct link *link, const struct import *import) {
+bool link_bind(struct link *link, const struct import *import) {
   graft_graph *graph = &link->graph;
   if (import->handle_argument) {
     graft_symbol handle = define_dso_handle(link);
@@ -43,7 +43,8 @@ static bool look_up_outside(struct round *round, graft_symbol index, bool is_ret
       .name = name_of(symbol->name),
       .symbol = index,
       .flags = symbol->flags,
-      .is_defined = symbol->kind == GRAFT_SYMBOL_DEFINED,
+      .is_defined = symbol->kind != GRAFT_SYMBOL_UNDEFINED,
+      .common_size = symbol->kind == SYMBOL_COMMON ? symbol->size : 0,
       .is_retry = is_retry,
   };
   if (symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) {
@@ -54,7 +55,7 @@ static bool look_up_outside(struct round *round, graft_symbol index, bool is_ret
     import.needs_static_tls = round->static_tls_needs[index];
   }
   return link->target->import(link->target->context, &link->graph, &import) &&
-         (!import.found || bind(link, &import));
+         (!import.found || link_bind(link, &import));
 }
 
 static bool is_undefined(const struct link *link, graft_symbol symbol) {
@@ -70,20 +71,71 @@ static bool resolve_external(struct round *round, graft_symbol symbol) {
   return !is_undefined(link, symbol) || VECTOR_PUSH(link->graph.arena, &link->unresolved, symbol);
 }
 
+/* The flags of which a definition must have one to give way to another outside the link. */
+static unsigned yielding_flags(const struct link *link) {
+  return SYMBOL_ONE_COPY | (link->flags & GRAFT_LINK_SHARE_WEAK ? GRAFT_SYMBOL_GLOBAL : 0);
+}
+
+static bool may_give_way(const struct symbol *symbol) {
+  if (symbol->flags & (GRAFT_SYMBOL_HIDDEN | SYMBOL_SYNTHETIC))
+    return false;
+  if (symbol->kind == SYMBOL_COMMON)
+    return true;
+  return symbol->kind == GRAFT_SYMBOL_DEFINED &&
+         (symbol->flags & (SYMBOL_ONE_COPY | GRAFT_SYMBOL_WEAK));
+}
+
+/* One that gives way is marked SYMBOL_ONE_COPY, which keeps it among the exports. */
+static bool look_for_other_definition(struct round *round, graft_symbol index) {
+  graft_graph *graph = &round->link->graph;
+  if (!may_give_way(&graph->symbols.items[index]))
+    return true;
+  if (!look_up_outside(round, index, false))
+    return false;
+  if (graph->symbols.items[index].kind == GRAFT_SYMBOL_IMPORTED)
+    graph->symbols.items[index].flags |= SYMBOL_ONE_COPY;
+  return true;
+}
+
+/* A member that a fallback or a pass pulled in may have defined a symbol that was resolved before.
+ */
+static bool revisit_for_new_members(struct round *round) {
+  const struct link *link = round->link;
+  const struct name_table *names = &link->graph.names;
+  for (uint32_t i = 0; i < names->entries.count; i++) {
+    const struct name_entry *entry = &names->entries.items[i];
+    if (entry->symbol < link->symbols_resolved && entry->object != GRAFT_NONE &&
+        entry->object >= link->objects_resolved &&
+        (link->graph.symbols.items[entry->symbol].flags & yielding_flags(link)) &&
+        !look_for_other_definition(round, entry->symbol))
+      return false;
+  }
+  return true;
+}
+
 static bool resolve_new_symbols(struct link *link) {
   struct round round = {.link = link};
+  graft_graph *graph = &link->graph;
   graft_symbol first = link->symbols_resolved;
-  graft_symbol end = link->symbols_resolved = link->graph.symbols.count;
+  graft_symbol end = graph->symbols.count;
+  if (first && link->objects_resolved < graph->objects.count && !revisit_for_new_members(&round))
+    return false;
+  link->symbols_resolved = end;
+  link->objects_resolved = graph->objects.count;
+  while (graph->new_imports.count) {
+    graft_symbol dropped = graph->new_imports.items[--graph->new_imports.count];
+    if (dropped < first && is_undefined(link, dropped) && !resolve_external(&round, dropped))
+      return false;
+  }
+  unsigned yielding = yielding_flags(link);
   for (graft_symbol i = first; i < end; i++) {
-    const struct symbol *symbol = &link->graph.symbols.items[i];
+    const struct symbol *symbol = &graph->symbols.items[i];
     prefetch_ahead(symbol);
     if (UNLIKELY(symbol->kind == GRAFT_SYMBOL_UNDEFINED)) {
       if (!(symbol->flags & SYMBOL_DISCARDED) && !resolve_external(&round, i))
         return false;
-    } else if (UNLIKELY((symbol->flags & (SYMBOL_ONE_COPY | GRAFT_SYMBOL_HIDDEN)) ==
-                        SYMBOL_ONE_COPY)) {
-      if (!look_up_outside(&round, i, false))
-        return false;
+    } else if (UNLIKELY(symbol->flags & yielding) && !look_for_other_definition(&round, i)) {
+      return false;
     }
   }
   return true;
@@ -105,10 +157,10 @@ static bool lacks_strong_symbol(const struct link *link) {
 }
 
 static bool open_fallbacks_until_resolved(struct link *link) {
-  while (link->target->open_fallback && lacks_strong_symbol(link)) {
+  while (link->open_fallback && lacks_strong_symbol(link)) {
     const struct input *archive = NULL;
     bool done = false;
-    if (!link->target->open_fallback(link->target->context, &link->graph, &archive, &done))
+    if (!link->open_fallback(link, &archive, &done))
       return false;
     if (done) /* the target may have held something back until now */
       return retry_unresolved(link);
@@ -122,7 +174,8 @@ static bool open_fallbacks_until_resolved(struct link *link) {
 
 bool resolve_symbols(struct link *link, bool may_open_fallbacks) {
   graft_graph *graph = &link->graph;
-  if (link->symbols_resolved == graph->symbols.count && !link->unresolved.count)
+  if (link->symbols_resolved == graph->symbols.count && !link->unresolved.count &&
+      !graph->new_imports.count)
     return true;
   bool follows_passes = graph->stage != STAGE_BUILDING;
   if ((may_open_fallbacks && follows_passes && !search_archives_again(link)) ||

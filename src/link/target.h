@@ -5,16 +5,15 @@
 
 #include "graph/arch.h"
 
-struct input;
-
 /* An external to look up outside the link, and then the result. */
 struct import {
   struct name name;
   graft_symbol symbol;
   uint16_t flags;        /* the symbol's */
-  bool is_defined;       /* a SYMBOL_ONE_COPY: the link has a definition to fall back on */
+  bool is_defined;       /* the link has a definition, which would give way to one outside */
   bool is_retry;         /* looked up before: only a fallback opened since can help */
   bool needs_static_tls; /* a thread-local that some edge wants at a fixed offset */
+  uint64_t common_size;  /* if that definition is a common */
 
   bool found;
   uint64_t address; /* of a thread-local, its offset in `tls` */
@@ -30,6 +29,7 @@ struct layout {
   bool is_done;         /* once already, so a repeat must start by clearing the sizes */
   uint64_t far_size;    /* the end of the data segment that need not lie within reach */
   uint32_t fde_count;
+  bool has_emitted_thread_data;
   struct unwind_entry *unwind_entries; /* one for each FDE, once the blocks are fixed up */
   const struct lowering *lowering;
   struct tls_runtime tls_runtime; /* set by the target */
@@ -51,11 +51,6 @@ struct target {
   /* May be NULL. Sets graph->own_tls if there is thread data, which is fixed up by now: getting a
    * place for it may mean handing over its content. The other blocks are fixed up afterwards. */
   bool (*place_thread_data)(void *context, graft_graph *graph);
-
-  /* May be NULL. Called while strong symbols are undefined, to open one more source. Either
-   * `import` now finds more, or *archive is set to one to search. Sets *done when none is left. */
-  bool (*open_fallback)(void *context, graft_graph *graph, const struct input **archive,
-                        bool *done);
 
   /* May be NULL. See struct lowering. */
   bool (*describe_import)(graft_graph *graph, graft_symbol symbol, uint64_t *size,

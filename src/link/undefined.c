@@ -62,18 +62,22 @@ static void append_need(graft_graph *graph, const struct need *need, bool with_p
                  need->edges > 2 ? "s" : "");
 }
 
-static bool report(graft_graph *graph) {
+/* For each symbol, or NULL on failure. */
+static struct need *find_needs(graft_graph *graph) {
   struct need *needs = arena_array(graph->arena, graph->symbols.count, sizeof *needs, 0);
-  if (!needs || !collect_needs(graph, needs))
-    return false;
+  return needs && collect_needs(graph, needs) ? needs : NULL;
+}
+
+/* `needs` covers the first `count` symbols. */
+static bool report(graft_graph *graph, const struct need *needs, uint32_t count) {
   uint32_t total = 0;
-  for (graft_symbol i = 0; i < graph->symbols.count; i++)
+  for (graft_symbol i = 0; i < count; i++)
     total += needs[i].edges || is_missing_root(&graph->symbols.items[i]);
   error_set(&graph->error, GRAFT_ERROR_UNDEFINED, "%u undefined symbol%s:", total,
             total == 1 ? "" : "s");
 
   unsigned foreign_abi = ABI_HOST;
-  for (uint32_t i = 0, shown = 0; i < graph->symbols.count && shown < SYMBOLS_SHOWN; i++) {
+  for (uint32_t i = 0, shown = 0; i < count && shown < SYMBOLS_SHOWN; i++) {
     const struct symbol *symbol = &graph->symbols.items[i];
     if (!needs[i].edges && !is_missing_root(symbol))
       continue;
@@ -94,5 +98,46 @@ bool check_for_undefined(struct link *link) {
   bool is_missing = link->lowering.has_bad_target;
   VECTOR_FOR_EACH (symbol, &link->unresolved)
     is_missing |= is_missing_root(&link->graph.symbols.items[*symbol]);
-  return !is_missing || report(&link->graph);
+  if (!is_missing)
+    return true;
+  const struct need *needs = find_needs(&link->graph);
+  return needs && report(&link->graph, needs, link->graph.symbols.count);
+}
+
+/* Lowering will lead the edges to GOT slots and stubs, so this notes who needs what beforehand. */
+bool link_leave_unbound(struct link *link) {
+  graft_graph *graph = &link->graph;
+  VECTOR_FOR_EACH (entry, &graph->names.entries) {
+    if (entry->symbol == GRAFT_NONE)
+      continue;
+    struct symbol *symbol = &graph->symbols.items[entry->symbol];
+    if (symbol->kind == GRAFT_SYMBOL_IMPORTED && symbol->value == UNBOUND_ADDRESS)
+      symbol->kind = GRAFT_SYMBOL_UNDEFINED;
+    if (symbol->kind == GRAFT_SYMBOL_UNDEFINED &&
+        !VECTOR_PUSH(graph->arena, &link->unbound, entry->symbol))
+      return false;
+  }
+  if (link->unbound.count && !(link->needs_of_unbound = find_needs(graph)))
+    return false;
+  VECTOR_FOR_EACH (symbol, &link->unbound)
+    if (!link_bind(link, &(struct import){.symbol = *symbol, .address = UNBOUND_ADDRESS}))
+      return false;
+  return true;
+}
+
+bool link_check_unbound(struct link *link) {
+  graft_graph *graph = &link->graph;
+  uint32_t count = 0;
+  VECTOR_FOR_EACH (index, &link->unbound) {
+    struct symbol *symbol = &graph->symbols.items[*index];
+    if (symbol->value != UNBOUND_ADDRESS) {
+      link->needs_of_unbound[*index].edges = 0;
+      continue;
+    }
+    symbol->kind = GRAFT_SYMBOL_UNDEFINED;
+    symbol->value = graph->addresses[*index] = 0;
+    if (link->needs_of_unbound[*index].edges || is_missing_root(symbol))
+      count = (uint32_t)max_u64(count, *index + 1);
+  }
+  return !count || report(graph, link->needs_of_unbound, count);
 }

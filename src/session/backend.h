@@ -17,11 +17,14 @@ struct backend {
   /* Runs link->link against this backend's target, and keeps the result in link->module. */
   bool (*link)(graft_link *link);
 
-  /* Runs what must run before the module is used. On failure no constructor has run. */
+  /* Runs what must run before the module is used. If it fails, it can be called again. */
   bool (*start)(graft_module *module, int argc, char **argv, graft_error **error);
 
   /* The host has unloaded the module, which others may still hold. */
   void (*unload)(graft_module *module);
+
+  /* Runs the destructors that are due so far, and returns whether there were any. */
+  bool (*finalize)(graft_module *module);
 
   /* Runs destructors and frees module->state, also of a link that failed halfway. */
   void (*destroy)(graft_module *module);
@@ -34,6 +37,9 @@ struct backend {
 
   /* The linked bytes run at the graph's addresses, so the objects' debugging sections apply. */
   bool runs_in_place;
+
+  /* Its links can use shared libraries. Any other passes over those that are fallbacks. */
+  bool uses_libraries;
 
   /* Each session keeps this many bytes for the backend, all zeros at first, and calls
    * `end_session` once its last module is destroyed. */

@@ -18,17 +18,24 @@ static struct dependency *add(graft_module *module, graft_error **error) {
   return dependency;
 }
 
-/* A link may use many modules, and a module may have many dependants, but few links run at once. */
+/* A link may use many modules, and a module may have many dependants, but few links run at once.
+ * If many are paused this gives up, which only costs a second record of the dependency. */
 static bool link_depends_on(const graft_module *module, const graft_module *provider) {
-  for (struct list *item = provider->dependants.previous;
-       item != &provider->dependants && !dependency_of(item)->user->serial; item = item->previous)
-    if (dependency_of(item)->user == module)
-      return true;
+  enum {
+    MOST_SEARCHED = 64
+  };
+  struct list *item = provider->dependants.previous;
+  for (size_t i = 0; i < MOST_SEARCHED && item != &provider->dependants; i++) {
+    const graft_module *user = dependency_of(item)->user;
+    if (user == module || user->serial)
+      return user == module;
+    item = item->previous;
+  }
   return false;
 }
 
 bool module_depend_on(graft_module *module, graft_module *provider, graft_error **error) {
-  if (link_depends_on(module, provider))
+  if (provider == module || link_depends_on(module, provider))
     return true;
   struct dependency *dependency = add(module, error);
   if (!dependency)
@@ -36,6 +43,10 @@ bool module_depend_on(graft_module *module, graft_module *provider, graft_error 
   dependency->module = provider;
   list_insert_before(&provider->dependants, &dependency->in_provider);
   module_hold(provider);
+  /* The first module of a cycle to finish was bound to an unfinished link, and each of the others
+   * to an unfinished link or to a marked module. So the marks cover every cycle. */
+  module->may_be_in_cycle |= !provider->serial || provider->may_be_in_cycle;
+  module->may_need_unfinished |= !provider->serial || provider->may_need_unfinished;
   return true;
 }
 
@@ -88,6 +99,64 @@ void dependencies_hand_over(graft_module *module, graft_module *heir) {
   }
 }
 
+void dependencies_drop_within_group(graft_module *module) {
+  for (struct dependency **link = &module->dependencies, *item; (item = *link);) {
+    if (!item->module || item->module->group != module->group) {
+      link = &item->next;
+      continue;
+    }
+    *link = item->next;
+    item->module->holds--;
+    heap_free(&module->session->heap, item, sizeof *item);
+  }
+}
+
+static bool fail_cancelled(const graft_module *module, const graft_module *provider,
+                           graft_error **error) {
+  return error_set(error, GRAFT_ERROR_UNDEFINED, "%s needs %s, whose link failed or was cancelled",
+                   module->name, provider->name);
+}
+
+bool dependencies_check_not_cancelled(const graft_module *module, graft_error **error) {
+  if (!module->may_need_unfinished)
+    return true;
+  for (const struct dependency *item = module->dependencies; item; item = item->next)
+    if (item->module && item->module->is_unloaded)
+      return fail_cancelled(module, item->module, error);
+  return true;
+}
+
+/* A breadth-first search, with the chain as its queue. Returns the first that is unfinished. */
+static const graft_module *chain_marked_providers(graft_module *first) {
+  graft_module *last = first;
+  for (const graft_module *module = first; module; module = module->next_in_chain) {
+    for (const struct dependency *item = module->dependencies; item; item = item->next) {
+      graft_module *provider = item->module;
+      if (provider && (!provider->serial || provider->is_unloaded))
+        return provider;
+      if (provider && provider->may_need_unfinished && provider != last && !provider->next_in_chain)
+        last = last->next_in_chain = provider;
+    }
+  }
+  return NULL;
+}
+
+bool dependencies_check_finished(graft_module *module, graft_error **error) {
+  if (!module->may_need_unfinished)
+    return true;
+  const graft_module *unfinished = chain_marked_providers(module);
+  for (graft_module *chain = module; chain;)
+    chain_pop(&chain)->may_need_unfinished = unfinished != NULL;
+  if (!unfinished)
+    return true;
+  if (unfinished->is_unloaded)
+    return fail_cancelled(module, unfinished, error);
+  error_set(error, GRAFT_ERROR_IN_USE, "cannot start %s: it needs %s, which is still being linked",
+            module->name, unfinished->name);
+  return error_hint(error,
+                    "link it with GRAFT_LINK_DEFER_START, and start it when both have finished");
+}
+
 void dependants_describe(const graft_module *module, graft_error **error) {
   enum {
     MOST_NAMED = 20
@@ -136,18 +205,41 @@ static graft_module *sort_newest_first(graft_module *chain) {
   return chain;
 }
 
-graft_module *dependants_chain(graft_module *first) {
+/* A breadth-first search, with the chain as its queue. With `only_given_up`, it returns false as
+ * soon as it meets a module that the host still wants. */
+static bool chain_dependants(graft_module *first, bool only_given_up) {
   graft_module *last = first;
-  first->next_in_chain = NULL;
   for (const graft_module *module = first; module; module = module->next_in_chain) {
     for (struct list *item = module->dependants.next; item != &module->dependants;
          item = item->next) {
       graft_module *user = dependency_of(item)->user;
+      if (only_given_up && !user->is_given_up)
+        return false;
       if (user != last && !user->next_in_chain)
         last = last->next_in_chain = user;
     }
   }
+  return true;
+}
+
+graft_module *dependants_chain(graft_module *first) {
+  chain_dependants(first, false);
   return sort_newest_first(first);
+}
+
+graft_module *unused_chain(graft_module *first) {
+  if (!first->is_given_up || first->is_unloaded)
+    return NULL;
+  if (list_is_empty(&first->dependants))
+    return first;
+  /* Outside a cycle, a dependant that is still loaded is wanted, or is used by one that is. */
+  if (!first->may_be_in_cycle)
+    return NULL;
+  if (chain_dependants(first, true))
+    return sort_newest_first(first);
+  while (first)
+    chain_pop(&first);
+  return NULL;
 }
 
 graft_module *chain_pop(graft_module **chain) {

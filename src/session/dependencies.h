@@ -1,4 +1,4 @@
-/* What module.c needs to know of dependencies. Call these with the session's lock held. */
+/* Which modules use which. Call these with the session's lock held. */
 #ifndef GRAFT_SESSION_DEPENDENCIES_H
 #define GRAFT_SESSION_DEPENDENCIES_H
 
@@ -13,12 +13,25 @@ void dependencies_detach(graft_module *module);
 /* Makes `heir`, which is in the session, the user of the modules that `module` uses. */
 void dependencies_hand_over(graft_module *module, graft_module *heir);
 
+/* Drops the module's holds on the others of its group. The host must still hold them. */
+void dependencies_drop_within_group(graft_module *module);
+
+/* Fails if the module was bound to a link that has since been cancelled, or has failed. */
+bool dependencies_check_not_cancelled(const graft_module *module, graft_error **error);
+
+/* Fails unless every link that the module needs, however indirectly, has finished. */
+bool dependencies_check_finished(graft_module *module, graft_error **error);
+
 /* Appends the names of the module's dependants to an error. */
 void dependants_describe(const graft_module *module, graft_error **error);
 
 /* Chains `first` and all that depend on it, however indirectly, newest first. Pop them all before
  * another chain could include them. */
 graft_module *dependants_chain(graft_module *first);
+
+/* The same chain if the host has given up every module of it, and otherwise NULL. */
+graft_module *unused_chain(graft_module *first);
+
 graft_module *chain_pop(graft_module **chain);
 
 #endif

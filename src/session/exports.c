@@ -78,6 +78,9 @@ static void fill(struct exports *exports, const graft_graph *graph, const struct
 }
 
 struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_local_names) {
+  enum {
+    MOST_WITHOUT_INDEX = 16
+  };
   struct picks picks = {0};
   if (!VECTOR_RESERVE(graph->arena, &picks.list,
                       graph->names.entries.count +
@@ -97,11 +100,17 @@ struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_l
   shape.total_count = picks.list.count;
   shape.bytes = sizeof shape + shape.total_count * sizeof(struct export) +
                 (shape.mask + (size_t)1) * sizeof(uint32_t) + picks.text_bytes;
+  size_t index_offset = align_up(shape.bytes, sizeof(uint64_t));
+  bool has_index = shape.total_count > MOST_WITHOUT_INDEX;
+  if (has_index)
+    shape.bytes = index_offset + shape.total_count * sizeof(struct address_item);
   struct exports *exports = heap_alloc(heap, shape.bytes, &graph->error);
   if (!exports)
     return NULL;
-  heap_prefault(exports, shape.bytes);
+  heap_prefault(exports, index_offset);
   *exports = shape;
+  if (has_index)
+    exports->by_address = (void *)((char *)exports + index_offset);
   fill(exports, graph, picks.list.items);
   return exports;
 }
@@ -123,16 +132,4 @@ const struct export *exports_find(const struct exports *exports, struct name nam
       return entry;
   }
   return NULL;
-}
-
-const struct export *exports_at(const struct exports *exports, uint64_t address) {
-  const struct export *best = NULL;
-  for (uint32_t i = 0; i < exports->total_count; i++) {
-    const struct export *entry = &exports->entries[i];
-    if (!(entry->flags & GRAFT_SYMBOL_THREAD_LOCAL) &&
-        address - entry->address < max_u64(entry->size, 1) &&
-        (!best || entry->address > best->address))
-      best = entry;
-  }
-  return best;
 }

@@ -1,4 +1,5 @@
-/* The names that outlive a link. Nothing here changes once it is built. */
+/* The names that outlive a link. Only exports_at and exports_move change a table once it is built.
+ */
 #ifndef GRAFT_SESSION_EXPORTS_H
 #define GRAFT_SESSION_EXPORTS_H
 
@@ -12,12 +13,19 @@ struct export {
   uint16_t flags; /* the symbol's */
 };
 
-/* One allocation: this header, the entries, the hash slots, the text. */
+struct address_item {
+  uint32_t entry;
+  uint32_t outer; /* one more than the position of the last earlier item that ends later, or 0 */
+};
+
+/* One allocation: this header, the entries, the hash slots, the text, and room for the index. */
 struct exports {
   size_t bytes;
   uint32_t count;       /* of exported entries, which come first */
   uint32_t total_count; /* with those that only name an address */
   uint32_t mask;
+  uint32_t indexed_count;          /* zero until the index is sorted */
+  struct address_item *by_address; /* NULL if there are too few entries to need an index */
   struct export entries[];
 };
 
@@ -44,7 +52,9 @@ void exports_free(struct exports *exports, struct heap *heap);
 const char *export_name(const struct exports *exports, const struct export *entry);
 const struct export *exports_find(const struct exports *exports, struct name name);
 
-/* The symbol that covers `address`, or NULL. It searches every entry. */
-const struct export *exports_at(const struct exports *exports, uint64_t address);
+/* Call these two with the session's lock held. The first gives the innermost symbol that covers
+ * `address`, or NULL. */
+const struct export *exports_at(struct exports *exports, uint64_t address);
+void exports_move(struct exports *exports, const struct export *entry, uint64_t address);
 
 #endif

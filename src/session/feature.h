@@ -74,7 +74,7 @@ struct feature {
   /* For the process's program, between its .preinit_array and its constructors. */
   void (*construct_libraries)(graft_module *module, int argc, char **argv);
 
-  /* What the module's own dlsym(library, name) returns, given what the dynamic loader found. */
+  /* What the module's own call of dlsym returns, given what the dynamic loader found. */
   void *(*adjust_dlsym)(const graft_module *module, void *library, const char *name, void *address);
 };
 

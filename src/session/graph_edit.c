@@ -2,6 +2,7 @@
  * an object, so that the later steps can trust any graph. */
 #include "format/elf/machine.h"
 #include "graph/describe.h"
+#include "session/host_errors.h"
 
 /* `call` is the public function that is asking. */
 static bool require(graft_graph *graph, bool holds, const char *call, const char *need) {
@@ -28,17 +29,8 @@ static const char *copy_name(graft_graph *graph, const char *name) {
 }
 
 bool graft_graph_fail(graft_graph *graph, const char *message) {
-  if (graph->error)
-    return false;
-  message = message ? message : "a pass failed the link";
-  size_t length = strcspn(message, "\n");
-  error_set(&graph->error, GRAFT_ERROR_PASS, "%.*s", (int)length, message);
-  while (message[length] && message[length + 1]) {
-    message += length + 1;
-    length = strcspn(message, "\n");
-    error_hint(&graph->error, "%.*s", (int)length, message);
-  }
-  return false;
+  return fail_with_lines(&graph->error, GRAFT_ERROR_PASS,
+                         message ? message : "a pass failed the link");
 }
 
 bool graft_graph_set_machine(graft_graph *graph, graft_machine machine) {
@@ -166,6 +158,21 @@ bool graft_graph_set_edge(graft_graph *graph, graft_block block, uint32_t index,
     return false;
   *edge_at(graph, (struct edge_ref){block, index}) = edge_from(edge);
   return true;
+}
+
+bool graft_graph_make_import(graft_graph *graph, graft_symbol index) {
+  if (!require_stage(graph, GRAFT_POST_PRUNE, __func__) ||
+      !require(graph, index < graph->symbols.count, __func__, "a symbol of this graph"))
+    return false;
+  struct symbol *symbol = &graph->symbols.items[index];
+  if (!require(graph,
+               (symbol->flags & (GRAFT_SYMBOL_GLOBAL | SYMBOL_SYNTHETIC)) == GRAFT_SYMBOL_GLOBAL,
+               __func__, "a global symbol that the linker did not define"))
+    return false;
+  if (symbol->kind == GRAFT_SYMBOL_UNDEFINED || symbol->kind == GRAFT_SYMBOL_IMPORTED)
+    return true;
+  symbol_make_import(symbol);
+  return VECTOR_PUSH(graph->arena, &graph->new_imports, index);
 }
 
 bool graft_graph_mark_live(graft_graph *graph, graft_symbol symbol) {

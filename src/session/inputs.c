@@ -146,7 +146,7 @@ bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
   return VECTOR_PUSH(&link->arena, &link->link.inputs, input);
 }
 
-static bool open_fallback_file(graft_link *link, struct fallback fallback, bool may_load,
+static bool open_fallback_file(graft_link *link, struct fallback fallback,
                                const struct input **archive) {
   const char *path = fallback.name;
   struct input input = {.name = path,
@@ -156,8 +156,10 @@ static bool open_fallback_file(graft_link *link, struct fallback fallback, bool 
   if (!read_file(link, path, &input.bytes))
     return false;
   if (format_is_shared_library(input.bytes)) {
+    if (!link->backend->uses_libraries)
+      return true;
     bool is_as_needed = fallback.flags & GRAFT_INPUT_AS_NEEDED;
-    if (!may_load || (is_as_needed && !library_is_needed(&link->link, input.bytes)))
+    if (is_as_needed && !library_is_needed(&link->link, input.bytes))
       return !*error_of(link);
     path = as_path(link, path);
     return path && open_library(link, path, is_as_needed, error_of(link));
@@ -169,23 +171,17 @@ static bool open_fallback_file(graft_link *link, struct fallback fallback, bool 
   return *archive != NULL;
 }
 
-bool inputs_open_next_fallback(graft_link *link, bool may_load, const struct input **archive,
-                               bool *done) {
+bool inputs_open_fallback(struct link *inner, const struct input **archive, bool *done) {
+  graft_link *link = inner->context;
   *done = link->fallbacks_used == link->fallbacks.count;
   if (*done)
     return true;
   struct fallback fallback = link->fallbacks.items[link->fallbacks_used++];
   if (fallback.is_path)
-    return open_fallback_file(link, fallback, may_load, archive);
-  if (may_load)
+    return open_fallback_file(link, fallback, archive);
+  if (link->backend->uses_libraries)
     open_library(link, fallback.name, false, NULL);
-  return !*error_of(link);
-}
-
-bool inputs_open_fallback(void *context, graft_graph *graph, const struct input **archive,
-                          bool *done) {
-  (void)graph;
-  return inputs_open_next_fallback(context, true, archive, done);
+  return !inner->graph.error;
 }
 
 bool inputs_keep_libraries(graft_link *link) {

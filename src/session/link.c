@@ -1,6 +1,7 @@
 /* A link's life, from graft_link_new to its module. */
 #include "base/options.h"
 #include "link/stopwatch.h"
+#include "session/host_errors.h"
 #include "session/object_map.h"
 #include "session/session.h"
 
@@ -34,16 +35,17 @@ static bool copy_name(graft_link *link, const char *name, const char **copy) {
 }
 
 static bool set_up(graft_link *link, const graft_link_options *options) {
-  uint64_t session_flags = link->session->options.flags;
-  link->keeps_local_names = session_flags & GRAFT_SESSION_KEEP_LOCAL_NAMES;
+  link->session_flags = link->session->options.flags | link->session->later_flags;
+  link->keeps_local_names = link->session_flags & GRAFT_SESSION_KEEP_LOCAL_NAMES;
   if (!link_init(&link->link, &link->arena, options->flags) ||
-      !features_select(session_flags, options->flags, &link->features.members,
+      !features_select(link->session_flags, options->flags, &link->features.members,
                        &link->link.graph.error) ||
       !copy_name(link, options->name, &link->name) ||
       !copy_name(link, options->entry, &link->entry_name))
     return false;
   link->link.context = link;
   link->link.read_file = inputs_read_member;
+  link->link.open_fallback = inputs_open_fallback;
   if (link->entry_name)
     link->entry = link_add_root(&link->link, link->entry_name);
   return !link->link.graph.error;
@@ -54,7 +56,7 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
   const uint64_t known_flags = GRAFT_LINK_PUBLISH | GRAFT_LINK_GC_SECTIONS |
                                GRAFT_LINK_DEFER_START | GRAFT_LINK_ALLOW_EXEC_STACK |
                                GRAFT_LINK_AS_EXECUTABLE | GRAFT_LINK_RELOADABLE |
-                               GRAFT_LINK_OVERRIDE;
+                               GRAFT_LINK_OVERRIDE | GRAFT_LINK_SHARE_WEAK;
   error_reset(error);
   graft_link_options ours;
   if (!session) {
@@ -86,6 +88,9 @@ bool graft_link_add_root(graft_link *link, const char *symbol) {
     return false;
   if (!symbol)
     return error_set(&link->link.graph.error, GRAFT_ERROR_USAGE, "a root needs a name");
+  if (link->is_paused)
+    return error_set(&link->link.graph.error, GRAFT_ERROR_USAGE,
+                     "a root must be added before the link is read");
   return !link->link.graph.error && copy_name(link, symbol, &name) &&
          link_add_root(&link->link, name) != GRAFT_NONE;
 }
@@ -96,6 +101,9 @@ bool graft_link_add_pass(graft_link *link, graft_pass_point point, graft_pass pa
   if (!pass || (unsigned)point > GRAFT_POST_FIXUP)
     return error_set(&link->link.graph.error, GRAFT_ERROR_USAGE,
                      "a pass needs a function and one of the five pass points");
+  if (link->is_paused && (int)point < link->link.graph.stage)
+    return error_set(&link->link.graph.error, GRAFT_ERROR_USAGE,
+                     "the link is past that pass point");
   return VECTOR_PUSH(&link->arena, &link->link.passes, (struct pass){point, pass, context});
 }
 
@@ -108,6 +116,13 @@ bool graft_link_record_stats(graft_link *link, graft_link_stats *stats) {
   struct stopwatch stopwatch = {.hosts_stats = stats};
   link->link.stopwatch = arena_copy(&link->arena, &stopwatch, sizeof stopwatch);
   return link->link.stopwatch != NULL;
+}
+
+bool graft_link_fail(graft_link *link, graft_error_kind kind, const char *message) {
+  if (link)
+    fail_with_lines(&link->link.graph.error, kind ? kind : GRAFT_ERROR_UNDEFINED,
+                    message ? message : "the host failed the link");
+  return false;
 }
 
 graft_graph *graft_link_graph(graft_link *link) {
@@ -179,11 +194,14 @@ static bool commit(graft_link *link) {
   return module_commit(link->module, &link->link.graph.error);
 }
 
+bool link_begin(graft_link *link) {
+  return prepare_module(link) && TIMED(&link->link, read_ns, link_read(&link->link)) &&
+         choose_backend(link);
+}
+
 static bool make_module(graft_link *link) {
   /* clang-format off */
-  return prepare_module(link) &&
-         TIMED(&link->link, read_ns, link_read(&link->link)) &&
-         choose_backend(link) &&
+  return (link->is_paused || link_begin(link)) &&
          link->backend->link(link) &&
          complete_module(link) &&
          commit(link);

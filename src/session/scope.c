@@ -2,11 +2,13 @@
 
 #include "runtime/libraries.h"
 
-/* A name and its address, for graft_define and for what the process was found to have. */
+#include <inttypes.h>
+
+/* A name and its address, from graft_define, the resolver or the process. */
 struct definition {
   struct name_node node;
   uint64_t address;
-  size_t provider; /* the serial of the module that holds the address, or 0 */
+  size_t provider; /* the id of the module that holds the address, or 0 */
   char text[];
 };
 
@@ -40,9 +42,11 @@ static bool define(graft_session *session, struct name_map *map, struct name nam
     }
   }
   if (definition) {
-    const graft_module *provider = module_at(session, address);
+    graft_module *provider = module_at(session, address);
+    if (provider && !provider->id)
+      provider->id = ++session->last_module_id;
     definition->address = address;
-    definition->provider = provider ? provider->serial : 0;
+    definition->provider = provider ? provider->id : 0;
   }
   session_unlock(session);
   return definition != NULL;
@@ -53,17 +57,19 @@ bool graft_define(graft_session *session, const char *symbol, const void *addres
   error_reset(error);
   if (!session || !symbol)
     return error_set(error, GRAFT_ERROR_USAGE, "graft_define needs a session and a name");
+  if (!strcmp(symbol, "__dso_handle"))
+    session->has_dso_handle = true;
   return define(session, &session->definitions, name_of(symbol), (uintptr_t)address, error);
 }
 
 /* A definition of an address in a module lapses once that module is unloaded. */
-static const struct definition *find_defined(graft_session *session, struct name name,
-                                             graft_module **provider) {
-  const struct definition *definition = find_definition(&session->definitions, name);
+static const struct definition *find_defined(graft_session *session, const struct name_map *map,
+                                             struct name name, graft_module **provider) {
+  const struct definition *definition = find_definition(map, name);
   if (!definition || !definition->provider)
     return definition;
   graft_module *module = module_at(session, definition->address);
-  if (!module || module->serial != definition->provider)
+  if (!module || module->id != definition->provider)
     return NULL;
   *provider = module;
   return definition;
@@ -84,64 +90,106 @@ static bool find_published(graft_module *module, struct import *import, graft_mo
               import->name.text, module->name, owner->name);
     return error_hint(error, "declare it the same way in both");
   }
+  if (import->common_size > entry->size && entry->size) {
+    error_set(error, GRAFT_ERROR_DUPLICATE,
+              "%s: the common '%s' has %" PRIu64 " bytes, but %s defines it with %" PRIu32,
+              module->name, import->name.text, import->common_size, owner->name, entry->size);
+    return error_hint(error, "give it the same size in both");
+  }
   import->found = true;
   import->address = entry->address;
   *provider = owner;
   return module_depend_on(module, owner, error);
 }
 
-/* The resolver may hand out an address in a module that it has just loaded. */
-static bool ask_resolver(graft_module *module, struct import *import, graft_module **provider,
-                         graft_error **error) {
-  graft_session *session = module->session;
-  import->address =
-      (uintptr_t)session->options.resolver(session->options.resolver_context, import->name.text);
-  import->found = import->address != 0;
-  if (!import->found)
+/* An address cannot stand for a thread-local, which has one in each thread. */
+static bool takes_address(const struct import *import) {
+  return !(import->flags & GRAFT_SYMBOL_THREAD_LOCAL);
+}
+
+/* Call with the lock held. */
+static bool bind_from(const struct name_map *map, graft_module *module, struct import *import,
+                      graft_module **provider, graft_error **error) {
+  const struct definition *definition = find_defined(module->session, map, import->name, provider);
+  if (!definition)
     return true;
-  session_lock(session);
-  *provider = module_at(session, import->address);
-  bool is_recorded = !*provider || module_depend_on(module, *provider, error);
-  session_unlock(session);
-  return is_recorded;
+  import->found = true;
+  import->address = definition->address;
+  return !*provider || module_depend_on(module, *provider, error);
 }
 
 bool scope_find(graft_module *module, struct import *import, graft_module **provider,
                 graft_error **error) {
   graft_session *session = module->session;
-  /* An address cannot stand for a thread-local, which has one in each thread. */
-  bool takes_address = !(import->flags & GRAFT_SYMBOL_THREAD_LOCAL);
+  *provider = NULL;
+  session_lock(session);
+  bool is_recorded =
+      !takes_address(import) || bind_from(&session->definitions, module, import, provider, error);
+  if (!import->found)
+    is_recorded = find_published(module, import, provider, error);
+  session_unlock(session);
+  return is_recorded;
+}
+
+static bool call_resolver(graft_link *link, struct import *import) {
+  graft_session *session = link->session;
+  const graft_session_options *options = &session->options;
+  graft_error **error = &link->link.graph.error;
+  const char *name = import->name.text;
+  import->address =
+      (uintptr_t)(options->resolver
+                      ? options->resolver(options->resolver_context, name)
+                      : session->link_resolver(options->resolver_context, link, name));
+  if (*error)
+    return error_hint(error, "while looking for '%s', which %s needs", name, link->name);
+  import->found = import->address != 0;
+  if (!import->found)
+    return true;
+  /* The address may be in a module, even one that the resolver has just loaded. */
+  session_lock(session);
+  graft_module *provider = module_at(session, import->address);
+  bool is_recorded = !provider || module_depend_on(link->module, provider, error);
+  session_unlock(session);
+  return is_recorded && (!(options->flags & GRAFT_SESSION_CACHE_RESOLVER) ||
+                         define(session, &session->resolved, import->name, import->address, error));
+}
+
+bool scope_ask_resolver(graft_link *link, struct import *import) {
+  graft_session *session = link->session;
+  if ((!session->options.resolver && !session->link_resolver) || import->is_defined ||
+      !takes_address(import))
+    return true;
+  if (session->options.flags & GRAFT_SESSION_CACHE_RESOLVER) {
+    graft_module *provider = NULL;
+    session_lock(session);
+    bool is_recorded =
+        bind_from(&session->resolved, link->module, import, &provider, &link->link.graph.error);
+    session_unlock(session);
+    if (import->found)
+      return is_recorded;
+  }
+  return call_resolver(link, import);
+}
+
+void *scope_lookup(graft_session *session, struct name name, const graft_module *except,
+                   graft_module **provider) {
   *provider = NULL;
   session_lock(session);
   const struct definition *definition =
-      takes_address ? find_defined(session, import->name, provider) : NULL;
-  if (definition) {
-    import->found = true;
-    import->address = definition->address;
-  }
-  bool is_recorded = import->found ? !*provider || module_depend_on(module, *provider, error)
-                                   : find_published(module, import, provider, error);
-  session_unlock(session);
-  if (!is_recorded || import->found || !takes_address || import->is_defined ||
-      !session->options.resolver)
-    return is_recorded;
-  return ask_resolver(module, import, provider, error);
-}
-
-void *scope_lookup(graft_session *session, struct name name, const graft_module *except) {
-  session_lock(session);
-  graft_module *provider;
-  const struct definition *definition = find_defined(session, name, &provider);
+      find_defined(session, &session->definitions, name, provider);
   void *address = definition ? (void *)(uintptr_t)definition->address : NULL;
   struct name_node *node = definition ? NULL : name_map_find(&session->published, name);
   graft_module *owner = node ? CONTAINER_OF(node, struct publication, node)->module : NULL;
   if (owner)
     module_hold(owner);
   session_unlock(session);
-  if (owner && owner != except && owner->backend == except->backend)
+  if (!owner)
+    return address;
+  if (owner != except) {
+    *provider = owner;
     address = graft_lookup(owner, name.text);
-  if (owner)
-    module_release(owner);
+  }
+  module_release(owner);
   return address;
 }
 
@@ -230,6 +278,7 @@ void scope_forget_process(graft_session *session) {
 
 void scope_free(graft_session *session) {
   free_definitions(&session->definitions, &session->heap);
+  free_definitions(&session->resolved, &session->heap);
   free_definitions(&session->process_symbols, &session->heap);
   name_map_free(&session->published, &session->heap);
 }

@@ -4,14 +4,18 @@
 
 #include "session/session.h"
 
-/* Asks the host's definitions, the published modules and the host's resolver, in that order, on
- * behalf of `module`. If another module defines the symbol, *provider is set and `module` now
- * depends on it. */
+/* Looks in the host's definitions and then the published modules, on behalf of `module`. If another
+ * module defines the symbol, *provider is set and `module` now depends on it. */
 bool scope_find(graft_module *module, struct import *import, graft_module **provider,
                 graft_error **error);
 
-/* For dlsym: the address from graft_define, or in a published module other than `except`. */
-void *scope_lookup(graft_session *session, struct name name, const graft_module *except);
+/* The same for the host's resolver, if it has one. */
+bool scope_ask_resolver(graft_link *link, struct import *import);
+
+/* After linking: the address from graft_define, or in a published module other than `except`, which
+ * may be NULL. Sets *provider to the module that holds it, or NULL. */
+void *scope_lookup(graft_session *session, struct name name, const graft_module *except,
+                   graft_module **provider);
 
 /* The address of a symbol in the process's global scope; false if there is none. */
 bool scope_find_in_process(graft_session *session, struct name name, uint64_t *address);

@@ -6,18 +6,30 @@ const char *graft_version(void) {
   return GRAFT_VERSION;
 }
 
-static bool read_options(graft_session_options *ours, const graft_session_options *theirs,
-                         graft_error **error) {
-  const uint64_t known_flags = GRAFT_SESSION_NO_PROCESS_SYMBOLS | GRAFT_SESSION_ANONYMOUS_MEMORY |
-                               GRAFT_SESSION_KEEP_LOCAL_NAMES | GRAFT_SESSION_GDB |
-                               GRAFT_SESSION_PERF_MAP | GRAFT_SESSION_JITDUMP;
+enum {
+  TOOL_FLAGS = GRAFT_SESSION_GDB | GRAFT_SESSION_PERF_MAP | GRAFT_SESSION_JITDUMP,
+  /* Those that graft_session_enable takes. */
+  LATE_FLAGS = TOOL_FLAGS | GRAFT_SESSION_ANONYMOUS_MEMORY | GRAFT_SESSION_KEEP_LOCAL_NAMES,
+  ALL_FLAGS = LATE_FLAGS | GRAFT_SESSION_NO_PROCESS_SYMBOLS | GRAFT_SESSION_RESOLVER_LAST |
+              GRAFT_SESSION_CACHE_RESOLVER,
+};
+
+/* Checks the flags, and adds those that their features imply. */
+static bool complete_flags(uint64_t *flags, graft_error **error) {
   unsigned members;
-  if (!options_read(ours, sizeof *ours, theirs, "graft_session_options", error) ||
-      !options_check_flags(ours->flags, known_flags, "graft_session_flag", error) ||
-      !features_select(ours->flags, 0, &members, error))
+  if (!options_check_flags(*flags, ALL_FLAGS, "graft_session_flag", error) ||
+      !features_select(*flags, 0, &members, error))
     return false;
   for (; members; members &= members - 1)
-    ours->flags |= features[__builtin_ctz(members)]->implied_session_flags;
+    *flags |= features[__builtin_ctz(members)]->implied_session_flags;
+  return true;
+}
+
+static bool read_options(graft_session_options *ours, const graft_session_options *theirs,
+                         graft_error **error) {
+  if (!options_read(ours, sizeof *ours, theirs, "graft_session_options", error) ||
+      !complete_flags(&ours->flags, error))
+    return false;
   if (!ours->allocate != !ours->release)
     return error_set(error, GRAFT_ERROR_USAGE, "set both allocate and release, or neither");
   return true;
@@ -44,6 +56,10 @@ static void free_allocation(graft_session *session) {
   heap_free(&heap, session, backend_state_offset(MAX_BACKENDS));
 }
 
+static void note_fork(struct lock *lock, enum fork_moment moment) {
+  CONTAINER_OF(lock, graft_session, lock)->fork_depth += moment == FORK_IN_CHILD;
+}
+
 graft_session *graft_session_new(const graft_session_options *options, graft_error **error) {
   error_reset(error);
   graft_session_options ours;
@@ -59,7 +75,7 @@ graft_session *graft_session_new(const graft_session_options *options, graft_err
   for (size_t i = 0; backends[i]; i++)
     session->backend_states[i] = (char *)session + backend_state_offset(i);
   /* A fork takes locks in the order in which they were made, so the outer one must come first. */
-  if (lock_init(&session->lock, error)) {
+  if (lock_init_watching_forks(&session->lock, note_fork, error)) {
     if (memory_init(&session->memory, &session->heap, ours.flags & GRAFT_SESSION_ANONYMOUS_MEMORY,
                     error))
       return session;
@@ -67,6 +83,28 @@ graft_session *graft_session_new(const graft_session_options *options, graft_err
   }
   free_allocation(session);
   return NULL;
+}
+
+void graft_session_set_resolver(graft_session *session, graft_link_resolver resolver,
+                                void *context) {
+  session->options.resolver = NULL;
+  session->options.resolver_context = context;
+  session->link_resolver = resolver;
+}
+
+bool graft_session_enable(graft_session *session, uint64_t flags, graft_error **error) {
+  error_reset(error);
+  if (!session || (flags & (ALL_FLAGS & ~LATE_FLAGS)))
+    return error_set(error, GRAFT_ERROR_USAGE,
+                     "graft_session_enable needs a session, and flags that do not change where "
+                     "symbols come from");
+  if (!complete_flags(&flags, error))
+    return false;
+  /* First, so that no link sees the flags without the memory that they need. */
+  if (flags & GRAFT_SESSION_ANONYMOUS_MEMORY)
+    session->memory.anonymous_only = true;
+  session->later_flags |= flags;
+  return true;
 }
 
 void session_release(graft_session *session) {

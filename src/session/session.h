@@ -12,10 +12,14 @@
 
 struct graft_session {
   graft_session_options options;
+  graft_link_resolver link_resolver; /* in place of options.resolver, with the same context */
   struct heap heap;
   struct memory memory;
   void *backend_states[MAX_BACKENDS]; /* see session_backend_state */
   atomic_size_t holds;                /* the host's, and one for each module not yet destroyed */
+  _Atomic uint64_t later_flags;       /* from graft_session_enable */
+  uint64_t fork_depth;                /* one more in a forked child than in its parent */
+  atomic_bool has_dso_handle;         /* graft_define has been given that name */
   atomic_bool is_closing;             /* graft_session_free has begun */
 
   /* Guards the rest, and the fields of modules that say so. memory.lock may be taken inside it. */
@@ -24,8 +28,10 @@ struct graft_session {
   struct list zombies; /* the handles of the modules that were destroyed while closing */
   size_t module_count;
   size_t link_count;
+  size_t last_module_id;
   struct name_map definitions;     /* from graft_define */
   struct name_map published;       /* the exports of published modules */
+  struct name_map resolved;        /* with GRAFT_SESSION_CACHE_RESOLVER */
   struct name_map process_symbols; /* a cache of dlsym's results */
   struct arena spare_arena;        /* warm scratch memory for the next link */
 };
@@ -78,11 +84,23 @@ struct graft_module {
 
   /* Guarded by the session's lock. */
   bool is_unloaded;
+  bool is_given_up; /* by graft_unload_when_unused */
+  bool is_placed; /* its link paused with addresses, so others can be bound to it before it ends */
+  bool has_thread_area; /* and to its thread-locals */
+  /* It was bound to an unfinished link, or to a module that has the same mark. The first stays set.
+   * The second is cleared once all those links are known to have finished. */
+  bool may_be_in_cycle, may_need_unfinished;
+  size_t id;                   /* unique in the session; 0 until a definition needs one */
   size_t serial;               /* from 1, in the order of joining the session; 0 until then */
   struct list dependants;      /* its users: modules, newest first, and then links in progress */
-  graft_module *next_in_chain; /* only within graft_unload_with_dependants */
+  graft_module *next_in_chain; /* see dependants_chain */
   struct list in_session;      /* on its own before the link ends and after unloading */
   struct publication *publications; /* one for each export, while published */
+
+  /* For unloaded modules that are destroyed together: see unload.c. */
+  graft_module *group; /* the first of them, or NULL */
+  graft_module *next_in_group;
+  atomic_uint held_in_group; /* in the first: how many of them have holds */
 
   struct allocation allocation; /* its memory in this process, which the session frees */
   void *state;                  /* the backend's own, or NULL */
@@ -91,6 +109,7 @@ struct graft_module {
 };
 
 graft_module *module_new(graft_session *session, const char *name, graft_error **error);
+void module_free(graft_module *module);
 
 /* Makes a linked module part of its session, and publishes it if it asked for that. */
 bool module_commit(graft_module *module, graft_error **error);
@@ -101,7 +120,7 @@ void module_unload_all(graft_session *session);
 void module_free_zombies(graft_session *session);
 
 /* The module whose own memory holds `address`, which may be a child module. NULL unless it is
- * loaded. Call with the session's lock held. */
+ * loaded, or its link is placed. Call with the session's lock held. */
 graft_module *module_holding(graft_session *session, uint64_t address);
 
 /* The same, but gives a child module's parent. */
@@ -128,7 +147,7 @@ struct graft_link {
   struct link link;
   struct arena arena; /* holds this struct too */
   graft_session *session;
-  graft_module *module; /* being made; NULL until graft_link_finish */
+  graft_module *module; /* being made; NULL until the inputs are read */
   const char *name;
   const char *entry_name;
   graft_symbol entry;
@@ -141,6 +160,8 @@ struct graft_link {
   uint32_t fallbacks_used;
   uint32_t libraries_kept; /* the module has taken this many over */
   bool has_as_needed_library;
+  uint64_t session_flags; /* as they were when the link began */
+  bool is_paused;         /* between the calls of <graft/staged.h> */
   bool keeps_local_names; /* as with GRAFT_SESSION_KEEP_LOCAL_NAMES */
 };
 
@@ -150,14 +171,12 @@ static inline void **link_backend_state(graft_link *link, const struct backend *
   return &link->backend_states[backend_index(backend)];
 }
 
+/* link.c. Makes the link's module, reads its inputs and chooses its backend. */
+bool link_begin(graft_link *link);
+
 /* inputs.c */
 bool inputs_read_member(struct link *link, const char *path, struct bytes *bytes);
-/* Opens the link's next fallback. Unless `may_load` is set, a shared library is passed over. */
-bool inputs_open_next_fallback(graft_link *link, bool may_load, const struct input **archive,
-                               bool *done);
-/* A target's `open_fallback`, for a target whose context is the graft_link. */
-bool inputs_open_fallback(void *context, graft_graph *graph, const struct input **archive,
-                          bool *done);
+bool inputs_open_fallback(struct link *link, const struct input **archive, bool *done);
 /* Hands the link's shared libraries over to its module. */
 bool inputs_keep_libraries(graft_link *link);
 void inputs_close(graft_link *link);

@@ -54,12 +54,6 @@ static bool import_symbol(void *context, graft_graph *graph, struct import *impo
   return true;
 }
 
-static bool open_fallback_archive(void *context, graft_graph *graph, const struct input **archive,
-                                  bool *done) {
-  (void)graph;
-  return inputs_open_next_fallback(((struct image_target *)context)->link, false, archive, done);
-}
-
 /* Turns a descriptor's edge into two: the address of a function in the image, and the variable's
  * offset from the thread pointer, in the descriptor's last word. */
 static bool make_descriptor_static(struct image_target *self, graft_graph *graph,
@@ -189,7 +183,6 @@ static bool image_link(graft_link *link) {
   struct target target = {
       .context = self,
       .import = import_symbol,
-      .open_fallback = open_fallback_archive,
       .add_runtime = add_runtime,
       .allocate = allocate_image,
       .puts_stubs_last = true,

@@ -6,6 +6,8 @@
 #include "backend/native/thread_destructors.h"
 #include "backend/native/thread_locals.h"
 #include "graph/describe.h"
+#include "session/dependencies.h"
+#include "session/scope.h"
 
 /* ---- Linking ---- */
 
@@ -95,32 +97,59 @@ static bool keep_startup(graft_link *link) {
   return true;
 }
 
-static bool run_link(graft_link *link, struct target *target) {
+bool native_bind_dso_handle(graft_link *link) {
+  if (LIKELY(!link->session->has_dso_handle))
+    return true;
+  graft_graph *graph = &link->link.graph;
+  struct import import = {name_of("__dso_handle"),
+                          .symbol = graph_find_global(graph, "__dso_handle")};
+  /* A member that is read later may be the first to use it. */
+  if (import.symbol == GRAFT_NONE && (link->fallbacks.count || link->link.passes.count))
+    import.symbol = graph_add_global(
+        graph, (struct symbol){import.name.text, .flags = GRAFT_SYMBOL_WEAK}, GRAFT_NONE);
+  if (import.symbol == GRAFT_NONE ||
+      graph->symbols.items[import.symbol].kind != GRAFT_SYMBOL_UNDEFINED)
+    return !graph->error;
+  graft_module *provider;
+  return scope_find(link->module, &import, &provider, &graph->error) &&
+         (!import.found || link_bind(&link->link, &import));
+}
+
+static bool run_link(graft_link *link) {
+  if (link->is_paused)
+    return native_resume(link);
+  if (!native_begin(link) || !native_bind_dso_handle(link))
+    return false;
+  struct target *target = &native_link_of(link)->target;
   FOR_EACH_FEATURE_WITH (run, feature, &link->features)
     return feature->run(link, target);
   return link_run(&link->link, target);
 }
 
 static bool native_accepts(const graft_link *link) {
-  return link->link.graph.arch == &arch_x86_64;
+  return link->link.graph.arch == host_arch;
+}
+
+bool native_begin(graft_link *link) {
+  struct native_link *native = arena_alloc(&link->arena, sizeof *native);
+  if (!native)
+    return false;
+  *link_backend_state(link, &native_backend) = native;
+  *native = (struct native_link){0};
+  native->target = (struct target){
+      .context = link,
+      .import = native_import,
+      .allocate = allocate,
+      .place_thread_data = thread_locals_place,
+      .handle_value = (uintptr_t)link->module,
+  };
+  return true;
 }
 
 static bool native_link(graft_link *link) {
   graft_module *module = link->module;
   graft_graph *graph = &link->link.graph;
-  struct native_link *native = arena_alloc(&link->arena, sizeof *native);
-  if (!native)
-    return false;
-  *link_backend_state(link, &native_backend) = native;
-  *native = (struct native_link){.target = {
-                                     .context = link,
-                                     .import = native_import,
-                                     .allocate = allocate,
-                                     .place_thread_data = thread_locals_place,
-                                     .open_fallback = inputs_open_fallback,
-                                     .handle_value = (uintptr_t)module,
-                                 }};
-  return run_link(link, &native->target) && thread_locals_check_image(link) &&
+  return run_link(link) && thread_locals_check_image(link) &&
          memory_seal(&link->session->memory, &module->allocation, &graph->error) &&
          memory_add_unwind(&module->allocation, link->link.layout.unwind_entries,
                            link->link.layout.fde_count, graph->arena) &&
@@ -129,9 +158,16 @@ static bool native_link(graft_link *link) {
 
 /* ---- Starting and ending ---- */
 
+/* A slot holds its resolver and then the result, so each is taken off the list when it is done. */
 static bool resolve_ifuncs(graft_module *module, graft_error **error) {
-  return startup_resolve_ifuncs(&native_module_of(module)->startup, &module->session->memory,
-                                &module->allocation, error);
+  struct table *slots = &native_module_of(module)->startup.ifunc_slots;
+  for (; slots->size >= sizeof(uint64_t); slots->size -= sizeof(uint64_t)) {
+    struct startup one = {.ifunc_slots = {slots->address, sizeof(uint64_t)}};
+    if (!startup_resolve_ifuncs(&one, &module->session->memory, &module->allocation, error))
+      return false;
+    slots->address += sizeof(uint64_t);
+  }
+  return true;
 }
 
 /* The module's destructors run when `owner` is unloaded. A program never is, so libc keeps them. */
@@ -141,20 +177,43 @@ static bool register_destructors(graft_module *module, graft_module *owner, graf
   return startup_register_destructors(&native_module_of(module)->startup, handlers, error);
 }
 
+static bool check_providers_finished(graft_module *module, graft_error **error) {
+  const struct startup *startup = &native_module_of(module)->startup;
+  if (!(startup->ifunc_slots.size | startup->preinit_array.size | startup->init.size |
+        startup->init_array.size | startup->fini_array.size | startup->fini.size))
+    return true;
+  session_lock(module->session);
+  bool are_finished = dependencies_check_finished(module, error);
+  session_unlock(module->session);
+  return are_finished;
+}
+
+/* The steps of starting that must not be repeated if a later one fails. */
+enum start_step {
+  FEATURES_STARTED = 1,
+  LIBRARIES_CONSTRUCTED,
+};
+
 static bool native_start(graft_module *module, int argc, char **argv, graft_error **error) {
   struct native_module *state = module->state;
   if (!state)
     return true;
-  FOR_EACH_FEATURE_WITH (start, feature, &module->features)
-    if (!feature->start(module, error))
-      return false;
+  if (!check_providers_finished(module, error))
+    return false;
+  if (state->start_steps_done < FEATURES_STARTED) {
+    FOR_EACH_FEATURE_WITH (start, feature, &module->features)
+      if (!feature->start(module, error))
+        return false;
+    state->start_steps_done = FEATURES_STARTED;
+  }
   if (!resolve_ifuncs(module, error))
     return false;
   /* A program's libraries start before it and end after it, but its .preinit_array comes first. */
-  if (native_is_program(module)) {
+  if (native_is_program(module) && state->start_steps_done < LIBRARIES_CONSTRUCTED) {
     startup_run_preinit(&state->startup, argc, argv);
     FOR_EACH_FEATURE_WITH (construct_libraries, feature, &module->features)
       feature->construct_libraries(module, argc, argv);
+    state->start_steps_done = LIBRARIES_CONSTRUCTED;
   }
   if (!register_destructors(module, module, error))
     return false;
@@ -183,6 +242,19 @@ static void native_unload(graft_module *module) {
     thread_destructors_run(module);
 }
 
+/* As at exit, the thread's thread-locals go first. A static object's destructor may make more. */
+static bool native_finalize(graft_module *module) {
+  struct native_module *state = module->state;
+  if (!state)
+    return false;
+  bool has_run = thread_destructors_run(module);
+  has_run |= state->exit_handlers.newest != NULL;
+  do
+    startup_finalize(&state->startup, &state->exit_handlers);
+  while (thread_destructors_run(module));
+  return has_run;
+}
+
 static void native_destroy(graft_module *module) {
   struct native_module *state = module->state;
   if (!state)
@@ -190,9 +262,7 @@ static void native_destroy(graft_module *module) {
   /* A static object's destructor may construct a thread-local, whose destructor holds the module
    * and releases it. This hold keeps that release from destroying the module a second time. */
   module_hold(module);
-  do
-    startup_finalize(&state->startup, &state->exit_handlers);
-  while (thread_destructors_run(module));
+  native_finalize(module);
   thread_locals_free(module);
   heap_free(&module->session->heap, state, sizeof *state);
   module->state = NULL;
@@ -215,10 +285,12 @@ const struct backend native_backend = {
     .link = native_link,
     .start = native_start,
     .unload = native_unload,
+    .finalize = native_finalize,
     .destroy = native_destroy,
     .pointer_to = native_pointer_to,
     .is_machine_code = native_is_machine_code,
     .runs_in_place = true,
+    .uses_libraries = true,
     .session_state_size = sizeof(struct native_session),
     .end_session = thread_locals_forget,
 };

@@ -11,6 +11,7 @@ extern const struct backend native_backend;
  * with a __dso_handle, or with thread-locals. */
 struct native_module {
   struct startup startup;
+  uint8_t start_steps_done; /* so that a start that failed can go on from there */
   struct exit_handlers exit_handlers;
   struct thread_locals *thread_locals; /* NULL if it has none, and uses no library's */
   struct list thread_destructors;      /* that threads still owe it; under the session's lock */
@@ -25,11 +26,27 @@ struct native_session {
 struct native_link {
   struct target target;
   bool uses_own_header; /* see dladdr_shims.h */
+
+  /* For a link that pauses: see staged.c. */
+  bool is_staged;
+  bool is_listed;
+  VECTOR(graft_symbol) definitions, imports;
+  VECTOR(graft_symbol) process_thread_locals;
+  uint64_t fork_depth; /* when it was placed */
 };
 
 static inline struct native_link *native_link_of(graft_link *link) {
   return *link_backend_state(link, &native_backend);
 }
+
+/* Sets up the backend's part of a link that has been read. */
+bool native_begin(graft_link *link);
+
+/* Binds __dso_handle to the host's, if graft_define has given one. Call it before resolving. */
+bool native_bind_dso_handle(graft_link *link);
+
+/* In place of link_run, for a link that has paused. */
+bool native_resume(graft_link *link);
 
 /* The state of the link's module, which this makes if need be. NULL on failure. */
 struct native_module *native_module_for(graft_link *link);

@@ -103,6 +103,25 @@ static bool find_in_session(graft_link *link, struct import *import) {
          (!scope_find(link->module, import, &provider, &link->link.graph.error) || import->found);
 }
 
+/* GRAFT_LINK_SHARE_WEAK shares definitions with other modules, and never with the process. */
+static bool stop_at_own_definition(graft_link *link, struct import *import) {
+  (void)link;
+  return import->is_defined && !(import->flags & SYMBOL_ONE_COPY);
+}
+
+static bool ask_resolver(graft_link *link, struct import *import, bool is_last) {
+  return !import->is_retry && is_last == !!(link->session_flags & GRAFT_SESSION_RESOLVER_LAST) &&
+         (!scope_ask_resolver(link, import) || import->found);
+}
+
+static bool ask_resolver_first(graft_link *link, struct import *import) {
+  return ask_resolver(link, import, false);
+}
+
+static bool ask_resolver_last(graft_link *link, struct import *import) {
+  return ask_resolver(link, import, true);
+}
+
 static bool find_in_host(graft_link *link, struct import *import) {
   FOR_EACH_FEATURE_WITH (find_in_host, feature, &link->features) {
     import->found = feature->find_in_host(link, import, find_by_name);
@@ -115,9 +134,12 @@ static search_step *const search_order[] = {
     ask_features,                 /* the running program, for a reload */
     find_thread_local,            /* which has its own order, in thread_locals.c */
     shims_find_for_thread_locals, /* __tls_get_addr, which not even the host may replace */
-    find_in_session,              /* graft_define, published modules, the host's resolver */
+    find_in_session,              /* graft_define, and then published modules */
+    stop_at_own_definition,       /* a weak one, which gives way only to those */
+    ask_resolver_first,           /* by default */
     find_in_host,                 /* host_order */
     dladdr_shims_define,          /* __ehdr_start and _DYNAMIC */
+    ask_resolver_last,            /* with GRAFT_SESSION_RESOLVER_LAST */
 };
 
 /* ---- Names that need more than an address ---- */

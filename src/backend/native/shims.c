@@ -43,7 +43,8 @@ static void *find_for_module(graft_module *module, const char *symbol, bool skip
   void *own = skip_own ? NULL : graft_lookup(module, symbol);
   if (own)
     return own;
-  void *shared = scope_lookup(module->session, name_of(symbol), module);
+  graft_module *provider;
+  void *shared = scope_lookup(module->session, name_of(symbol), module, &provider);
   /* An executable's libraries have their places in the global scope. */
   if (shared || native_is_program(module))
     return shared;
@@ -150,4 +151,8 @@ bool shims_find_for_thread_locals(graft_link *link, struct import *import) {
   (void)link;
   return import->name.text[0] == '_' &&
          find_among(thread_local_shims, COUNT_OF(thread_local_shims), import);
+}
+
+bool shims_are_reserved(const char *name) {
+  return shims_find_for_thread_locals(NULL, &(struct import){.name.text = name});
 }

@@ -203,12 +203,31 @@ static bool import_from_module(graft_link *link, struct import *import, graft_mo
                          arena_format(&link->arena, "%s was linked without one", provider->name));
 }
 
+static bool is_used_statically(const graft_graph *graph, graft_symbol symbol) {
+  struct edge_ref use;
+  return find_static_use(graph, symbol, &use);
+}
+
+bool thread_locals_check_area(graft_link *link, graft_symbol symbol, struct tls_area area,
+                              const char *provider) {
+  return area.is_static || !is_used_statically(&link->link.graph, symbol) ||
+         fail_not_static(link, symbol,
+                         arena_format(&link->arena, "%s was linked without one", provider));
+}
+
+bool thread_locals_import_from_process(graft_link *link, struct import *import) {
+  import->needs_static_tls = is_used_statically(&link->link.graph, import->symbol);
+  return find_cached(link->session, import) || ask_loader(link, import, 0);
+}
+
 bool thread_locals_import(graft_link *link, struct import *import) {
   graft_module *provider = NULL;
   if (!import->is_retry && !scope_find(link->module, import, &provider, &link->link.graph.error))
     return false;
   if (provider)
     return import_from_module(link, import, provider);
+  if (import->is_defined && !(import->flags & SYMBOL_ONE_COPY))
+    return true;
   bool may_use_process = session_uses_process(link->session);
   if (may_use_process && !find_cached(link->session, import) && !ask_loader(link, import, 0))
     return false;
@@ -257,11 +276,23 @@ static bool exports_thread_locals(const graft_graph *graph) {
   return false;
 }
 
-/* Descriptors are faster with a fixed offset, a program's signal handlers must not allocate, and
- * other modules may want one for what is published. */
-static bool prefers_static(const struct link *link) {
-  return link->lowering.prefers_static_tls || (link->flags & GRAFT_LINK_AS_EXECUTABLE) ||
-         ((link->flags & GRAFT_LINK_PUBLISH) && exports_thread_locals(&link->graph));
+static bool defines_global_thread_local(const graft_graph *graph) {
+  const unsigned wanted = GRAFT_SYMBOL_THREAD_LOCAL | GRAFT_SYMBOL_GLOBAL;
+  VECTOR_FOR_EACH (symbol, &graph->symbols)
+    if ((symbol->flags & wanted) == wanted && symbol->kind == GRAFT_SYMBOL_DEFINED)
+      return true;
+  return false;
+}
+
+/* Descriptors are faster with a fixed offset, and a program's signal handlers must not allocate.
+ * Other modules may need one for a variable that is published, or that a staged link shows. */
+static bool prefers_static(graft_link *link) {
+  const graft_graph *graph = &link->link.graph;
+  if (link->link.lowering.prefers_static_tls || native_is_program(link->module))
+    return true;
+  if (native_link_of(link)->is_staged && defines_global_thread_local(graph))
+    return true;
+  return (link->link.flags & GRAFT_LINK_PUBLISH) && exports_thread_locals(graph);
 }
 
 static bool make_area(graft_link *link, struct thread_locals *own) {
@@ -279,7 +310,7 @@ static bool make_area(graft_link *link, struct thread_locals *own) {
                                            "the process has no room there for %" PRIu64 " bytes",
                                            own->image.size),
                               &own->image));
-  return (prefers_static(&link->link) && tls_static_can_spare(&own->image) &&
+  return (prefers_static(link) && tls_static_can_spare(&own->image) &&
           tls_static_new(&own->image, &own->area, NULL)) ||
          tls_dynamic_new(&own->image, &own->area, error);
 }

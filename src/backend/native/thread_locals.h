@@ -7,6 +7,13 @@
 /* Binds the import of a thread-local: to a published module's, the process's or a library's. */
 bool thread_locals_import(graft_link *link, struct import *import);
 
+/* The same from the process alone, whatever the session's flags. */
+bool thread_locals_import_from_process(graft_link *link, struct import *import);
+
+/* Fails if the link needs the symbol at a fixed offset, and the provider's area has none. */
+bool thread_locals_check_area(graft_link *link, graft_symbol symbol, struct tls_area area,
+                              const char *provider);
+
 /* Provides the working memory of the thread data, which becomes the area's image. */
 bool thread_locals_allocate(graft_link *link, struct layout *layout);
 

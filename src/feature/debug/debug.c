@@ -27,7 +27,7 @@ static bool tell_perf(graft_link *link, uint64_t flags) {
 }
 
 static bool announce(graft_link *link) {
-  uint64_t flags = link->session->options.flags;
+  uint64_t flags = link->session_flags;
   if ((flags & GRAFT_SESSION_GDB) && link->backend->runs_in_place) {
     struct gdb_entry *entry = gdb_register(&link->link.graph, &link->session->heap);
     if (!entry)

@@ -115,10 +115,10 @@ static void place_record(const struct plan *plan, struct record *record, graft_s
                                                         : graph->own_tls;
   generation_of(plan->link->module)->is_pinned |= symbol->kind == GRAFT_SYMBOL_DEFINED;
   /* Later links and loaded libraries read the first generation's exports. */
-  const struct exports *exports = plan->program->first.module->exports;
-  struct export *entry = (struct export *)exports_find(exports, record->node.name);
+  struct exports *exports = plan->program->first.module->exports;
+  const struct export *entry = exports_find(exports, record->node.name);
   if (plan->is_reload && entry && !((entry->flags | symbol->flags) & GRAFT_SYMBOL_THREAD_LOCAL))
-    entry->address = record->address;
+    exports_move(exports, entry, record->address);
 }
 
 static void commit_definition(const struct plan *plan, const struct definition *definition) {

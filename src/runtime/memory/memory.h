@@ -25,7 +25,7 @@ struct memory {
   atomic_size_t dedicated_count; /* of those in use */
   size_t warm_bytes;
   size_t module_bytes;
-  bool anonymous_only;
+  atomic_bool anonymous_only; /* may become true while the memory is in use */
   atomic_bool lacks_memfd;
 };
 
