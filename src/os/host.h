@@ -17,6 +17,7 @@ enum tls_variant {
 struct dynamic_relocation_types {
   uint32_t absolute; /* a symbol's address plus the addend, in 8 bytes */
   uint32_t global_data, jump_slot, copy;
+  uint32_t indirect; /* the result of the ifunc resolver at the addend */
   uint32_t tls_module, tls_offset, tls_tp_offset, tls_descriptor;
   /* Whether a jump slot's value includes its addend. If not, the addend only tells tools where the
    * PLT entry is. */

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "os/lock.h"
 #include "runtime/libc.h"
-#include "runtime/loaded.h"
+#include "runtime/versions.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -37,6 +37,14 @@ static bool report(void *symbol, uint64_t *address) {
   return symbol || !dlerror();
 }
 
+/* As dlsym, but prefers name@@VERSION to the same library's unversioned name, as ld does. */
+static void *find_default_version(void *scope, const char *name) {
+  void *symbol = dlsym(scope, name);
+  const struct link_map *owner = symbol ? libc_library_at(symbol) : NULL;
+  const char *version = owner ? loaded_version_hidden_by_base(owner, name) : NULL;
+  return version ? libc_find_versioned(scope, name, version) : symbol;
+}
+
 bool library_find(void *library, struct name name, uint64_t *address) {
   enum {
     LONGEST_VERSIONED = 1024
@@ -44,10 +52,11 @@ bool library_find(void *library, struct name name, uint64_t *address) {
   void *scope = library ? library : RTLD_DEFAULT;
   const char *at = memchr(name.text, '@', name.length);
   if (LIKELY(!at) || at - name.text >= LONGEST_VERSIONED)
-    return report(dlsym(scope, name.text), address);
+    return report(find_default_version(scope, name.text), address);
   char plain[LONGEST_VERSIONED];
   *(char *)mempcpy(plain, name.text, (size_t)(at - name.text)) = '\0';
-  return report(libc_find_versioned(scope, plain, at + 1), address);
+  /* "name@" is the definition that has no version, which is the one that dlsym prefers. */
+  return report(at[1] ? libc_find_versioned(scope, plain, at + 1) : dlsym(scope, plain), address);
 }
 
 bool library_defines(void *library, const char *symbol) {

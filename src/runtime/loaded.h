@@ -66,7 +66,8 @@ static inline uint64_t loaded_address(const struct loaded *object, const Elf64_S
 }
 
 static inline bool loaded_has_version(const struct loaded *object, const Elf64_Sym *symbol) {
-  return object->versions && object->versions[symbol - object->symbols] > VER_NDX_GLOBAL;
+  /* The top bit only says that the version is not the default. */
+  return object->versions && (object->versions[symbol - object->symbols] & 0x7fff) > VER_NDX_GLOBAL;
 }
 
 /* A quick test, with few false alarms, of whether `other` defines the name of one of the object's

@@ -2,15 +2,16 @@
  * defines. Neither will do for a program's libraries: they may use the program, which cannot be
  * linked until their addresses are known.
  *
- * So the library is loaded as the dependency of a stub, and the loader calls us back on the way:
+ * So the library is loaded as the dependency of a generated stub library, through which the loader
+ * calls this file back:
  *
- * - The stub asks for its constructor to run before all others. That one empties the tables of
- *   constructors and destructors of the libraries that came with it.
+ * - The stub has DF_1_INITFIRST, so its constructor runs before all others. It empties the tables
+ * of constructors and destructors of the libraries that were loaded with it.
  * - If loading fails, it is tried again with a second stub as the last dependency, which the loader
- *   relocates first. That calls an ifunc resolver, which makes the libraries' undefined symbols
- * weak for a moment. Their slots stay null until preempt.c points them at the program.
- * - The library's own dependencies are relocated before that stub. If one of them is what fails, it
- *   is opened first, in the same way. */
+ *   relocates before the library. That stub's ifunc resolver makes the library's undefined symbols
+ *   weak until dlopen returns. Their slots stay null until preempt.c binds them to the program.
+ * - The library's own dependencies are relocated before the second stub. If one of them is what
+ *   fails, it is opened first, in the same way. */
 #include "feature/executable/deferred_init.h"
 
 #include "base/name.h"
@@ -20,23 +21,24 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
-/* The first stub defines this as the address of its `struct opening`. */
-#define OPENING_SYMBOL "graft: the library being opened"
+/* The first stub defines this as the address of its `struct library_load`. */
+#define LOAD_SYMBOL "graft: the library being opened"
 #define RESOLVER_SYMBOL "graft: before relocation" /* of the second */
 
-struct opening {
+/* One dlopen in progress. */
+struct library_load {
   struct deferred_init *deferred;
-  VECTOR(struct loaded) objects; /* that came with the stub */
-  struct patches weakened;
-  struct tls_image tls; /* of them all */
-  const char *obstacle; /* a dependency that failed to load */
+  VECTOR(struct loaded) objects; /* that were loaded with the stub */
+  struct patches temporary;      /* undone once dlopen returns */
+  struct tls_image tls;          /* the room that those objects' thread-locals need */
+  const char *failed_dependency; /* its path, if the loader blamed one */
   bool has_failed;
 };
 
-/* The compiler's own libraries never use the program, and the host may want them at any time. */
+/* These are loaded in the ordinary way. Their constructors never call the program, and the host may
+ * need them before it starts, to demangle a name or to unwind. */
 static bool is_runtime_library(const char *path) {
-  static const char *const prefixes[] = {"libm.so.", "libmvec.so.", "libgcc_s.so.",
-                                         "libstdc++.so."};
+  static const char *const prefixes[] = {"libm.so", "libmvec.so", "libgcc_s.so", "libstdc++.so"};
   for (size_t i = 0; i < COUNT_OF(prefixes); i++)
     if (after_prefix(basename(path), prefixes[i]))
       return true;
@@ -49,55 +51,57 @@ static bool is_required(const Elf64_Sym *symbol) {
 
 /* ---- Called back by the loader ---- */
 
-static bool find_opening(const struct loaded *object, void *context) {
-  const Elf64_Sym *symbol = loaded_find(object, OPENING_SYMBOL, NULL);
+static bool find_load(const struct loaded *object, void *context) {
+  const Elf64_Sym *symbol = loaded_find(object, LOAD_SYMBOL, NULL);
   if (symbol)
-    *(struct opening **)context = pointer_at(symbol->st_value);
+    *(struct library_load **)context = pointer_at(symbol->st_value);
   return true;
 }
 
 static bool collect_object(const struct loaded *object, void *context) {
-  struct opening *opening = context;
-  if (loaded_find(object, OPENING_SYMBOL, NULL))
-    opening->objects.count = 0;
+  struct library_load *load = context;
+  if (loaded_find(object, LOAD_SYMBOL, NULL))
+    load->objects.count = 0;
   else if (!is_runtime_library(object->path) && !loaded_find(object, RESOLVER_SYMBOL, NULL))
-    opening->has_failed |= !VECTOR_PUSH(opening->weakened.arena, &opening->objects, *object);
+    load->has_failed |= !VECTOR_PUSH(load->temporary.arena, &load->objects, *object);
   return true;
 }
 
-/* The loader holds its lock, so the last such stub is ours, and so is all that follows it. */
-static struct opening *current_opening(void) {
-  struct opening *opening = NULL;
-  loaded_for_each(find_opening, (void *)&opening);
-  loaded_for_each(collect_object, opening);
-  return opening;
+/* The loader holds its lock while it calls back. So the last stub in its list belongs to this
+ * thread's dlopen, and so does every object after that stub. */
+static struct library_load *current_load(void) {
+  struct library_load *load = NULL;
+  loaded_for_each(find_load, (void *)&load);
+  loaded_for_each(collect_object, load);
+  return load;
 }
 
-static bool weaken_symbols(struct opening *opening, const struct loaded *object) {
+static bool weaken_symbols(struct library_load *load, const struct loaded *object) {
   uint32_t count = loaded_symbol_count(object);
   for (const Elf64_Sym *symbol = object->symbols; symbol < object->symbols + count; symbol++) {
     Elf64_Sym weak = *symbol;
     weak.st_info = ELF64_ST_INFO(STB_WEAK, ELF64_ST_TYPE(symbol->st_info));
-    if (is_required(symbol) && !patches_add(&opening->weakened, object, symbol, load64(&weak)))
+    if (is_required(symbol) && !patches_add(&load->temporary, object, symbol, load64(&weak)))
       return false;
   }
   return true;
 }
 
 static void *before_relocation(void) {
-  struct opening *opening = current_opening();
-  VECTOR_FOR_EACH (object, &opening->objects) {
-    loaded_add_tls_room(object, &opening->tls.size, &opening->tls.alignment);
-    opening->has_failed = opening->has_failed || !weaken_symbols(opening, object);
+  struct library_load *load = current_load();
+  VECTOR_FOR_EACH (object, &load->objects) {
+    loaded_add_tls_room(object, &load->tls.size, &load->tls.alignment);
+    load->has_failed = load->has_failed || !weaken_symbols(load, object) ||
+                       (ifuncs_must_wait(object) && !ifuncs_plan_silence(&load->temporary, object));
   }
-  opening->has_failed = opening->has_failed || !patches_swap(&opening->weakened);
+  load->has_failed = load->has_failed || !patches_swap(&load->temporary);
   return NULL;
 }
 
 static void do_nothing(void) {
 }
 
-static bool disarm(struct patches *patches, const struct loaded *object) {
+static bool plan_no_constructors(struct patches *patches, const struct loaded *object) {
   for (const Elf64_Dyn *entry = object->dynamic; entry->d_tag != DT_NULL; entry++) {
     bool is_function = entry->d_tag == DT_INIT || entry->d_tag == DT_FINI;
     bool is_size = entry->d_tag == DT_INIT_ARRAYSZ || entry->d_tag == DT_FINI_ARRAYSZ;
@@ -112,38 +116,35 @@ static bool asks_to_be_first(const struct loaded *object) {
   return loaded_value(object, DT_FLAGS_1) & DF_1_INITFIRST;
 }
 
-static bool put_to_sleep(struct opening *opening) {
-  struct deferred_init *deferred = opening->deferred;
+static bool defer_libraries(struct library_load *load) {
+  struct deferred_init *deferred = load->deferred;
   struct patches patches = {.arena = deferred->patches.arena};
-  VECTOR_FOR_EACH (object, &opening->objects) {
+  VECTOR_FOR_EACH (object, &load->objects) {
     if (asks_to_be_first(object))
-      return true; /* and so it was, and the rest have run by now too */
-    if (!disarm(&patches, object))
+      return true; /* it took the stub's place at the front, so all constructors have run */
+    if (!plan_no_constructors(&patches, object))
       return false;
   }
-  if (!VECTOR_RESERVE(patches.arena, &deferred->patches.list, patches.list.count) ||
-      !VECTOR_RESERVE(patches.arena, &deferred->libraries, opening->objects.count) ||
-      !patches_swap(&patches))
+  if (!VECTOR_RESERVE(patches.arena, &deferred->libraries, load->objects.count) ||
+      !patches_swap_and_keep(&patches, &deferred->patches))
     return false;
-  VECTOR_FOR_EACH (patch, &patches.list)
-    deferred->patches.list.items[deferred->patches.list.count++] = *patch;
-  VECTOR_FOR_EACH (object, &opening->objects)
+  VECTOR_FOR_EACH (object, &load->objects)
     deferred->libraries.items[deferred->libraries.count++] =
         (struct deferred_library){.object = *object};
   return true;
 }
 
 static void before_constructors(void) {
-  struct opening *opening = current_opening();
-  opening->has_failed = opening->has_failed || !put_to_sleep(opening);
+  struct library_load *load = current_load();
+  load->has_failed = load->has_failed || !defer_libraries(load);
 }
 
 /* ---- Loading ---- */
 
-static bool load_with_stub(struct opening *opening, const char *name, const char *second_stub,
+static bool load_with_stub(struct library_load *load, const char *name, const char *second_stub,
                            struct stub *stub, graft_error **error) {
   const char *needed[] = {name, second_stub};
-  struct stub_symbol symbol = {OPENING_SYMBOL, (uintptr_t)opening,
+  struct stub_symbol symbol = {LOAD_SYMBOL, (uintptr_t)load,
                                .info = ELF64_ST_INFO(STB_GLOBAL, STT_OBJECT), .is_defined = true};
   struct stub_plan plan = {.needed = needed,
                            .needed_count = second_stub ? 2 : 1,
@@ -153,7 +154,7 @@ static bool load_with_stub(struct opening *opening, const char *name, const char
   return stub_plan_load(&plan, RTLD_LAZY, stub, error);
 }
 
-static bool load_weakened(struct opening *opening, const char *name, struct stub *stub,
+static bool load_weakened(struct library_load *load, const char *name, struct stub *stub,
                           graft_error **error) {
   struct stub_symbol resolver = {RESOLVER_SYMBOL, (uintptr_t)before_relocation,
                                  .info = ELF64_ST_INFO(STB_LOCAL, STT_GNU_IFUNC),
@@ -166,10 +167,10 @@ static bool load_weakened(struct opening *opening, const char *name, struct stub
   struct stub_file second;
   if (!stub_plan_save(&plan, &second, error))
     return false;
-  bool loaded = load_with_stub(opening, name, second.path, stub, error);
+  bool loaded = load_with_stub(load, name, second.path, stub, error);
   stub_file_close(&second);
-  if (loaded && !opening->has_failed)
-    opening->has_failed = !patches_swap(&opening->weakened);
+  if (loaded && !load->has_failed)
+    load->has_failed = !patches_swap(&load->temporary);
   return loaded;
 }
 
@@ -180,11 +181,10 @@ static const char *blamed_path(struct arena *arena, const char *cause) {
   return path && strchr(path, '/') && access(path, R_OK) == 0 ? path : NULL;
 }
 
-static bool load(struct opening *opening, const char *name, struct stub *stub) {
-  graft_error **error = opening->weakened.arena->error;
+static bool load_deferred(struct library_load *load, const char *name, struct stub *stub) {
+  graft_error **error = load->temporary.arena->error;
   graft_error *failure = NULL;
-  if (load_with_stub(opening, name, NULL, stub, NULL) ||
-      load_weakened(opening, name, stub, &failure))
+  if (load_with_stub(load, name, NULL, stub, NULL) || load_weakened(load, name, stub, &failure))
     return true;
   if (tls_ran_out_of_room(failure)) {
     enum {
@@ -193,7 +193,7 @@ static bool load(struct opening *opening, const char *name, struct stub *stub) {
     error_set(error, GRAFT_ERROR_STATIC_TLS,
               "%s: the process has no room for its initial-exec thread-locals", name);
     error_hint(error, "build it without -ftls-model=initial-exec");
-    tls_hint_at_room(error, opening->tls.size + GUESS, opening->tls.alignment);
+    tls_hint_at_room(error, load->tls.size + GUESS, load->tls.alignment);
   } else {
     const char *message = graft_error_message(failure);
     const char *cause = after_prefix(message, STUB_REFUSAL);
@@ -203,7 +203,7 @@ static bool load(struct opening *opening, const char *name, struct stub *stub) {
       error_hint(error, "add that library's directory ");
       error_append_part(error, GRAFT_PART_LIBRARY_PATH, "to LD_LIBRARY_PATH");
     }
-    opening->obstacle = cause ? blamed_path(opening->weakened.arena, cause) : NULL;
+    load->failed_dependency = cause ? blamed_path(load->temporary.arena, cause) : NULL;
   }
   graft_error_free(failure);
   return false;
@@ -211,7 +211,8 @@ static bool load(struct opening *opening, const char *name, struct stub *stub) {
 
 static bool is_defined(void *library, const struct loaded *object, const Elf64_Sym *symbol) {
   const char *name = loaded_name(object, symbol);
-  /* A version comes from the library that it was linked against. */
+  /* A versioned reference names a dependency, and the loader has checked that this has the version.
+   */
   if (loaded_has_version(object, symbol))
     return true;
   if (ELF64_ST_TYPE(symbol->st_info) == STT_TLS)
@@ -219,16 +220,36 @@ static bool is_defined(void *library, const struct loaded *object, const Elf64_S
   return dlsym(library, name) || dlsym(RTLD_DEFAULT, name);
 }
 
+bool is_exportable_bound(const char *name) {
+  static const char *const names[] = {"__executable_start",
+                                      "__etext",
+                                      "_etext",
+                                      "etext",
+                                      "__data_start",
+                                      "data_start",
+                                      "_edata",
+                                      "edata",
+                                      "_end",
+                                      "__bss_start",
+                                      "end"};
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    if (strcmp(name, names[i]) == 0)
+      return true;
+  return after_prefix(name, "__start_") || after_prefix(name, "__stop_");
+}
+
 static bool note_needs(struct deferred_init *deferred, void *library, const struct loaded *object) {
   uint32_t count = loaded_symbol_count(object);
   for (const Elf64_Sym *symbol = object->symbols; symbol < object->symbols + count; symbol++) {
-    if (!is_required(symbol))
+    if (symbol->st_shndx != SHN_UNDEF)
       continue;
     struct library_need need = {loaded_name(object, symbol), object->path,
-                                ELF64_ST_TYPE(symbol->st_info) == STT_TLS};
+                                .is_thread_local = ELF64_ST_TYPE(symbol->st_info) == STT_TLS};
     deferred->uses_loader |= strcmp(need.name, "dlopen") == 0 || strcmp(need.name, "dlsym") == 0;
-    if (!is_defined(library, object, symbol) &&
-        !VECTOR_PUSH(deferred->patches.arena, &deferred->needs, need))
+    need.is_optional = !is_required(symbol) || is_defined(library, object, symbol);
+    bool is_needed = !need.is_optional ||
+                     (!loaded_has_version(object, symbol) && is_exportable_bound(need.name));
+    if (is_needed && !VECTOR_PUSH(deferred->patches.arena, &deferred->needs, need))
       return false;
   }
   return true;
@@ -248,28 +269,38 @@ static bool check_not_abandoned(const struct loaded *object, void *context) {
                    object->path);
 }
 
-static void *open_one(struct deferred_init *deferred, const char *name, const char **obstacle) {
+/* The ifuncs come first, since note_needs calls dlsym, which would run their resolvers. */
+static bool note_libraries(struct library_load *load, void *library) {
+  VECTOR_FOR_EACH (object, &load->objects)
+    if (ifuncs_must_wait(object) && !ifuncs_defer(&load->deferred->ifuncs, object))
+      return false;
+  VECTOR_FOR_EACH (object, &load->objects)
+    if (!note_needs(load->deferred, library, object))
+      return false;
+  return true;
+}
+
+static void *open_one(struct deferred_init *deferred, const char *name,
+                      const char **failed_dependency) {
   struct arena *arena = deferred->patches.arena;
   int mode = RTLD_LAZY | RTLD_GLOBAL;
   void *library = dlopen(name, mode | (is_runtime_library(name) ? 0 : RTLD_NOLOAD));
   if (library)
     return library;
 
-  struct opening opening = {.deferred = deferred, .weakened.arena = arena};
+  struct library_load load = {.deferred = deferred, .temporary.arena = arena};
   struct stub stub;
-  if (!load(&opening, name, &stub)) {
-    *obstacle = opening.obstacle;
+  if (!load_deferred(&load, name, &stub)) {
+    *failed_dependency = load.failed_dependency;
     return NULL;
   }
-  library = opening.has_failed ? NULL : dlopen(name, mode | RTLD_NOLOAD);
-  if (!library && !opening.has_failed)
+  library = load.has_failed ? NULL : dlopen(name, mode | RTLD_NOLOAD);
+  if (!library && !load.has_failed)
     error_set(arena->error, GRAFT_ERROR_SYSTEM, "%s", dlerror());
   library_close(stub.library);
-  VECTOR_FOR_EACH (object, &opening.objects) {
-    if (library && !note_needs(deferred, library, object)) {
-      dlclose(library);
-      library = NULL;
-    }
+  if (library && !note_libraries(&load, library)) {
+    dlclose(library);
+    library = NULL;
   }
   dlerror(); /* the host must not see our failed lookups */
   return library;
@@ -295,26 +326,26 @@ void *deferred_init_open(struct deferred_init *deferred, const char *name) {
   size_t depth = 1;
   size_t count = 0;
   for (size_t attempt = 1; depth && !*error; attempt++) {
-    const char *obstacle = NULL;
-    void *library = open_one(deferred, waiting[depth - 1], &obstacle);
+    const char *failed_dependency = NULL;
+    void *library = open_one(deferred, waiting[depth - 1], &failed_dependency);
     if (library) {
       opened[count++] = library;
       depth--;
-    } else if (obstacle && strcmp(obstacle, waiting[depth - 1]) != 0 &&
+    } else if (failed_dependency && strcmp(failed_dependency, waiting[depth - 1]) != 0 &&
                attempt + depth + 1 <= MOST_ATTEMPTS) {
       graft_error_free(*error);
       *error = NULL;
-      waiting[depth++] = obstacle;
+      waiting[depth++] = failed_dependency;
     }
   }
-  /* The library that was asked for holds the others now. */
+  /* The library that was asked for now keeps its dependencies loaded, so their handles can go. */
   void *library = !depth && note_named(deferred, opened[count - 1]) ? opened[--count] : NULL;
   while (count)
     dlclose(opened[--count]);
   return library;
 }
 
-/* ---- Waking ---- */
+/* ---- Running the constructors ---- */
 
 static bool is_called(const struct loaded *object, const char *name) {
   const Elf64_Dyn *soname = loaded_entry(object, DT_SONAME);
@@ -333,7 +364,8 @@ static bool must_wait(const struct deferred_init *deferred, const struct loaded 
   return false;
 }
 
-/* The last that need not wait or, in a cycle, the last of all. */
+/* The last library whose dependencies have all run. If they form a cycle, the last that has not
+ * run. */
 static struct deferred_library *next_to_run(struct deferred_init *deferred) {
   struct deferred_library *in_cycle = NULL;
   for (uint32_t i = deferred->libraries.count; i--;) {

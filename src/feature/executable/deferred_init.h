@@ -3,14 +3,14 @@
 #ifndef GRAFT_FEATURE_EXECUTABLE_DEFERRED_INIT_H
 #define GRAFT_FEATURE_EXECUTABLE_DEFERRED_INIT_H
 
-#include "runtime/glibc/patches.h"
+#include "feature/executable/ifuncs.h"
 
 struct deferred_library {
   struct loaded object;
   bool has_run;
 };
 
-/* One that the program names, rather than another's dependency. */
+/* A library that is an input of the link, rather than another library's dependency. */
 struct named_library {
   struct loaded object;
   void *handle;
@@ -21,6 +21,7 @@ struct library_need {
   const char *name;
   const char *library;
   bool is_thread_local;
+  bool is_optional; /* a section's bound, which the library gets only if the program has it */
 };
 
 /* Set patches.arena, whose error is where failures go, and zero the rest. */
@@ -29,8 +30,12 @@ struct deferred_init {
   VECTOR(struct deferred_library) libraries;
   VECTOR(struct named_library) named;
   VECTOR(struct library_need) needs;
+  struct deferred_ifuncs ifuncs;
   bool uses_loader; /* one of them calls dlopen or dlsym */
 };
+
+/* Whether ld would define this name for a library that refers to it, as it does __start_X. */
+bool is_exportable_bound(const char *name);
 
 /* As dlopen, into the global scope, where an executable's libraries are. */
 void *deferred_init_open(struct deferred_init *deferred, const char *name);

@@ -17,9 +17,9 @@ void executable_construct_libraries(graft_module *module, int argc, char **argv)
 /* Linked code calls this as dlopen. */
 void *executable_dlopen(const char *name, int mode, graft_module **handle);
 
-/* Given dlsym's answer for a library or RTLD_NEXT, what it would have been had nothing been
- * displaced. */
-void *executable_displaced(const graft_module *module, void *library, const char *name,
-                           void *address);
+/* Corrects what dlsym returned for a library's handle or RTLD_NEXT. If that library's symbol has
+ * been redirected to the program's definition, the result is the library's original one. */
+void *executable_adjust_dlsym(const graft_module *module, void *library, const char *name,
+                              void *address);
 
 #endif

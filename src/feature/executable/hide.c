@@ -38,8 +38,11 @@ bool graft_graph_hide_unshared(graft_graph *graph, bool (*keeps)(void *context, 
     if (entry->symbol == GRAFT_NONE || sharing.is_shared[entry->symbol])
       continue;
     struct symbol *symbol = &graph->symbols.items[entry->symbol];
-    bool is_defined = symbol->kind == GRAFT_SYMBOL_DEFINED || symbol->kind == GRAFT_SYMBOL_ABSOLUTE;
-    if (is_defined && !(keeps && keeps(context, symbol->name)))
+    bool is_defined =
+        symbol->kind != GRAFT_SYMBOL_UNDEFINED && symbol->kind != GRAFT_SYMBOL_IMPORTED;
+    /* Only a library has any use for a version. */
+    bool has_version = graph->has_versions && strchr(symbol->name, '@');
+    if (is_defined && !has_version && !(keeps && keeps(context, symbol->name)))
       symbol->flags |= GRAFT_SYMBOL_HIDDEN;
   }
   return !graph->error;

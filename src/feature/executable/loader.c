@@ -1,6 +1,7 @@
 /* dlopen and dlsym in a process that a module has taken over. */
 #include "feature/executable/precedence.h"
 #include "feature/executable/state.h"
+#include "os/host.h"
 #include "runtime/glibc/stub_plan.h"
 
 #include <dlfcn.h>
@@ -9,13 +10,16 @@ const struct executable *process_executable;
 
 /* ---- Libraries that the program opens ---- */
 
-/* A stub in the global scope defines the exports; the thread-locals are there already. Where a
- * library ahead of it has the same name, that library's symbol is redirected. */
+/* Lets libraries that are opened later find the module's exports, by loading a stub library that
+ * defines them into the global scope. The stub comes last in that scope, so where an earlier
+ * library defines one of the names, its symbol is redirected. Thread-locals have a stub of their
+ * own. */
 static bool publish_exports(graft_module *module, struct arena *scratch) {
   struct executable *executable = executable_in(module);
   const struct exports *exports = module->exports;
   struct program_symbol *symbols = arena_array(scratch, exports->count + 1, sizeof *symbols, 0);
-  struct stub_symbol *entries = arena_array(scratch, exports->count + 1, sizeof *entries, 0);
+  struct stub_symbol *entries = arena_array(
+      scratch, (size_t)exports->count + executable->extra_symbols.count + 1, sizeof *entries, 0);
   if (!symbols || !entries)
     return false;
   uint32_t count = 0;
@@ -24,7 +28,7 @@ static bool publish_exports(graft_module *module, struct arena *scratch) {
     if (entry->flags & GRAFT_SYMBOL_THREAD_LOCAL)
       continue;
     unsigned type = entry->flags & GRAFT_SYMBOL_FUNCTION ? STT_FUNC : STT_OBJECT;
-    symbols[count] = executable_symbol(exports, entry);
+    symbols[count] = executable_symbol(module, entry);
     entries[count] = (struct stub_symbol){symbols[count].name, entry->address, entry->size,
                                           ELF64_ST_INFO(STB_GLOBAL, type), .is_defined = true};
     count++;
@@ -33,6 +37,10 @@ static bool publish_exports(graft_module *module, struct arena *scratch) {
   if (!preempt_plan_lookups(&executable->for_plugins, symbols, count))
     return false;
   executable->has_plugins = true;
+  VECTOR_FOR_EACH (extra, &executable->extra_symbols)
+    if (extra->is_section_bound)
+      entries[count++] = (struct stub_symbol){extra->name, extra->address, 0,
+                                              ELF64_ST_INFO(STB_GLOBAL, STT_NOTYPE), true};
   struct stub stub;
   return patches_swap(&executable->for_plugins.patches) &&
          stub_plan_load(&(struct stub_plan){.symbols = entries, .symbol_count = count},
@@ -66,19 +74,21 @@ void *executable_dlopen(const char *name, int mode, graft_module **handle) {
   return dlopen(name, mode);
 }
 
-/* ---- Definitions that were displaced ---- */
+/* ---- Definitions that the program has interposed ---- */
 
+/* A search for the first interposed definition of `name`, in the native search order, among the
+ * objects after `after_rank`. One in the `preferred` object wins outright. */
 struct query {
   const struct executable *executable;
   const char *name;
   uint32_t after_rank;
   const Elf64_Dyn *preferred, *excluded; /* objects, by their dynamic sections */
-  const struct displaced *best;
+  const struct interposed *best;
   uint32_t best_rank;
 };
 
 static void consider(struct query *query, const struct preemption *preemption) {
-  VECTOR_FOR_EACH (old, &preemption->displaced) {
+  VECTOR_FOR_EACH (old, &preemption->interposed) {
     if (strcmp(old->name, query->name) != 0 || old->object == query->excluded)
       continue;
     uint32_t rank = precedence_rank(&query->executable->deferred, old->object);
@@ -93,21 +103,19 @@ static void consider(struct query *query, const struct preemption *preemption) {
   }
 }
 
-static const struct displaced *find_displaced(struct query query) {
+static const struct interposed *find_interposed(struct query query) {
   consider(&query, &query.executable->at_start);
   if (query.executable->has_plugins)
     consider(&query, &query.executable->for_plugins);
   return query.best;
 }
 
-static void *address_of(const struct displaced *old) {
-  void *(*resolver)(void);
-  memcpy((void *)&resolver, &old->address, sizeof resolver);
-  return old->is_ifunc ? resolver() : pointer_at(old->address);
+static void *address_of(const struct interposed *old) {
+  return pointer_at(old->is_ifunc ? host_call_ifunc_resolver(old->address) : old->address);
 }
 
-void *executable_displaced(const graft_module *module, void *library, const char *name,
-                           void *address) {
+void *executable_adjust_dlsym(const graft_module *module, void *library, const char *name,
+                              void *address) {
   if (!address)
     return address;
   struct query query = {.executable = executable_in(module), .name = name};
@@ -116,26 +124,27 @@ void *executable_displaced(const graft_module *module, void *library, const char
     if (!exports_find(module->exports, name_of(name)))
       return address;
   } else if (dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0) {
-    /* A named library's definition may be the very one that displaced the others. */
-    struct dl_find_object home;
-    if (_dl_find_object(address, &home) == 0 && home.dlfo_link_map == map)
+    /* If the result lies in this library itself, then nothing has redirected its symbol. */
+    struct dl_find_object owner;
+    if (_dl_find_object(address, &owner) == 0 && owner.dlfo_link_map == map)
       return address;
     query.preferred = map->l_ld;
   }
-  const struct displaced *old = find_displaced(query);
-  return old && old->by == (uintptr_t)address ? address_of(old) : address;
+  const struct interposed *old = find_interposed(query);
+  return old && old->replacement == (uintptr_t)address ? address_of(old) : address;
 }
 
-/* The first half of executable_library_dlsym. NULL leaves the question to glibc. */
+/* Called by executable_library_dlsym, which goes on to glibc's dlsym if this returns NULL. It
+ * handles RTLD_NEXT, for which glibc would return the program's own definition again. */
 void *executable_answer_library(void *library, const char *name, void *caller);
 
 void *executable_answer_library(void *library, const char *name, void *caller) {
-  struct dl_find_object home;
-  if (library != RTLD_NEXT || !process_executable || _dl_find_object(caller, &home) != 0)
+  struct dl_find_object owner;
+  if (library != RTLD_NEXT || !process_executable || _dl_find_object(caller, &owner) != 0)
     return NULL;
   const struct deferred_init *deferred = &process_executable->deferred;
-  const Elf64_Dyn *dynamic = home.dlfo_link_map->l_ld;
-  const struct displaced *old = find_displaced((struct query){
+  const Elf64_Dyn *dynamic = owner.dlfo_link_map->l_ld;
+  const struct interposed *old = find_interposed((struct query){
       .executable = process_executable,
       .name = name,
       .after_rank = min_u64(precedence_rank(deferred, dynamic), deferred->named.count),

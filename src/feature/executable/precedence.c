@@ -7,8 +7,8 @@ uint32_t precedence_rank(const struct deferred_init *deferred, const Elf64_Dyn *
   return index + 1;
 }
 
-/* A definition that has a version satisfies only references to that version, which are its own
- * library's. The loader already keeps one copy of a unique symbol. */
+/* A versioned definition cannot override another library's, whose users ask for that library's
+ * version. A unique symbol need not, since the loader already keeps one copy of it. */
 static bool can_override(const struct loaded *object, const char *name) {
   const Elf64_Sym *symbol = loaded_find(object, name, NULL);
   return symbol && !loaded_has_version(object, symbol) &&

@@ -1,5 +1,6 @@
-/* Natively the libraries that a program names come before all others, libc included, which is how
- * -ljemalloc replaces malloc. Loaded late, they come last. This finds where that matters. */
+/* Natively the libraries that a program names are searched before all others, libc included, which
+ * is how -ljemalloc replaces malloc. graft loads them with dlopen, which puts them after libc. This
+ * finds the names for which that changes the result. */
 #ifndef GRAFT_FEATURE_EXECUTABLE_PRECEDENCE_H
 #define GRAFT_FEATURE_EXECUTABLE_PRECEDENCE_H
 

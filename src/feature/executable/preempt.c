@@ -6,11 +6,12 @@
  * - The libraries' own symbol tables, which answer the lookups still to come: for lazy binding, for
  *   dlsym and for libraries that are opened later.
  *
- * The object that holds graft keeps its functions, since it has memory from the old malloc. */
+ * Calls from the object that contains graft are not rebound: it holds memory from libc's malloc,
+ * which a program's own free must never be given. */
 #include "feature/executable/preempt.h"
 
-static bool holds_graft(const struct loaded *object) {
-  return loaded_segment_at(object, (uintptr_t)holds_graft) != NULL;
+static bool contains_graft(const struct loaded *object) {
+  return loaded_segment_at(object, (uintptr_t)contains_graft) != NULL;
 }
 
 /* The symbol that the loader looks up for this relocation, or NULL if there is no lookup. */
@@ -31,7 +32,8 @@ struct name_walk {
 
 static bool visit_names(const struct loaded *object, void *context) {
   const struct name_walk *walk = context;
-  for (size_t table = 0; table < COUNT_OF(object->relocations) && !holds_graft(object); table++) {
+  for (size_t table = 0; table < COUNT_OF(object->relocations) && !contains_graft(object);
+       table++) {
     for (size_t i = 0; i < object->relocations[table].count; i++) {
       const Elf64_Sym *symbol = looked_up(object, &object->relocations[table].items[i]);
       if (symbol)
@@ -49,28 +51,28 @@ void preempt_for_each_name(void (*visit)(void *context, const char *name), void 
 
 struct plan {
   struct preemption *preemption;
-  VECTOR(struct program_symbol) named;
-  bool *is_named; /* by id */
+  VECTOR(struct program_symbol) referenced; /* by some library's slot */
+  bool *is_referenced;                      /* by id */
   const struct program_symbol *lookups;
   uint32_t lookup_count;
   bool has_failed;
 };
 
-/* Data is known by its address, which covers its aliases. Unrelated functions may share
- * an address, so they are known by name as well. */
-static const struct moved *find_moved(const struct preemption *preemption, uint64_t original,
-                                      const char *name) {
+/* Data is matched by address alone, so that its aliases follow the copy too. A function must also
+ * match by name, since unrelated functions may share an address. */
+static const struct copied_import *find_copy(const struct preemption *preemption, uint64_t original,
+                                             const char *name) {
   uint32_t low = 0;
-  for (uint32_t high = preemption->moved_count; low < high;) {
+  for (uint32_t high = preemption->copy_count; low < high;) {
     uint32_t middle = low + (high - low) / 2;
-    if (preemption->moved[middle].original < original)
+    if (preemption->copies[middle].original < original)
       low = middle + 1;
     else
       high = middle;
   }
-  for (; low < preemption->moved_count && preemption->moved[low].original == original; low++)
-    if (!preemption->moved[low].is_function || strcmp(preemption->moved[low].name, name) == 0)
-      return &preemption->moved[low];
+  for (; low < preemption->copy_count && preemption->copies[low].original == original; low++)
+    if (!preemption->copies[low].is_function || strcmp(preemption->copies[low].name, name) == 0)
+      return &preemption->copies[low];
   return NULL;
 }
 
@@ -93,11 +95,23 @@ static bool plan_thread_local_slot(struct preemption *preemption, const struct l
   return true;
 }
 
-static bool note_named(struct plan *plan, struct program_symbol definition) {
-  if (plan->is_named[definition.id] || definition.is_for_slots_only)
+static bool note_referenced(struct plan *plan, struct program_symbol definition) {
+  if (plan->is_referenced[definition.id] || definition.is_for_slots_only)
     return true;
-  plan->is_named[definition.id] = true;
-  return VECTOR_PUSH(plan->preemption->patches.arena, &plan->named, definition);
+  plan->is_referenced[definition.id] = true;
+  return VECTOR_PUSH(plan->preemption->patches.arena, &plan->referenced, definition);
+}
+
+/* Whether a variable and a function only happen to share a name, as in a program that has
+ * `int read;`. ld does not let such a definition interpose a versioned symbol, and a call of a
+ * variable could only crash. */
+static bool is_accidental_match(const struct loaded *object, const Elf64_Sym *symbol,
+                                const struct program_symbol *definition, bool is_called) {
+  unsigned type = ELF64_ST_TYPE(symbol->st_info);
+  if (definition->use == USE_DATA)
+    return is_called || type == STT_FUNC || type == STT_GNU_IFUNC;
+  return definition->use == USE_FUNCTION && type == STT_OBJECT &&
+         loaded_has_version(object, symbol);
 }
 
 static bool plan_slot(struct plan *plan, const struct loaded *object, const Elf64_Rela *relocation,
@@ -114,26 +128,28 @@ static bool plan_slot(struct plan *plan, const struct loaded *object, const Elf6
   uint64_t addend = has_addend ? (uint64_t)relocation->r_addend : 0;
   bool holds_address = type == types->absolute || type == types->global_data;
 
-  const struct moved *moved =
-      holds_address ? find_moved(preemption, load64(slot) - addend, name) : NULL;
-  if (moved)
-    return (moved->is_function && keeps_functions) ||
-           patches_add(&preemption->patches, object, slot, moved->address + addend);
+  const struct copied_import *import =
+      holds_address ? find_copy(preemption, load64(slot) - addend, name) : NULL;
+  if (import)
+    return (import->is_function && keeps_functions) ||
+           patches_add(&preemption->patches, object, slot, import->address + addend);
 
   struct program_symbol definition;
-  if (keeps_functions || !preemption->find(preemption->context, name, &definition))
+  if (keeps_functions || !preemption->find(preemption->context, name, object, symbol, &definition))
+    return true;
+  if (is_accidental_match(object, symbol, &definition, type == types->jump_slot))
     return true;
   if (definition.is_thread_local)
     return plan_thread_local_slot(preemption, object, type, slot, definition.address + addend);
   if (!holds_address && type != types->jump_slot)
     return true;
-  return note_named(plan, definition) &&
+  return note_referenced(plan, definition) &&
          patches_add(&preemption->patches, object, slot, definition.address + addend);
 }
 
 static bool plan_slots(const struct loaded *object, void *context) {
   struct plan *plan = context;
-  bool keeps_functions = holds_graft(object);
+  bool keeps_functions = contains_graft(object);
   for (size_t table = 0; table < COUNT_OF(object->relocations); table++)
     for (size_t i = 0; i < object->relocations[table].count && !plan->has_failed; i++)
       plan->has_failed =
@@ -164,10 +180,14 @@ static bool redirect_definition(struct preemption *preemption, const struct load
                                 const struct program_symbol *definition) {
   const Elf64_Sym *symbol = NULL;
   while (!definition->is_thread_local && (symbol = loaded_find(object, definition->name, symbol))) {
-    struct displaced old = {definition->name, object->dynamic, definition->address,
-                            loaded_address(object, symbol), is_ifunc(symbol)};
-    if (old.address != old.by && loaded_is_default(object, symbol) &&
-        !VECTOR_PUSH(preemption->patches.arena, &preemption->displaced, old))
+    const char *version = definition->version ? loaded_version(object, symbol) : NULL;
+    if (is_accidental_match(object, symbol, definition, false) ||
+        (version && strcmp(version, definition->version) != 0))
+      continue;
+    struct interposed old = {definition->name, object->dynamic, definition->address,
+                             loaded_address(object, symbol), is_ifunc(symbol)};
+    if (old.address != old.replacement && loaded_is_default(object, symbol) &&
+        !VECTOR_PUSH(preemption->patches.arena, &preemption->interposed, old))
       return false;
     if (!redirect(preemption, object, symbol, definition->address))
       return false;
@@ -176,12 +196,12 @@ static bool redirect_definition(struct preemption *preemption, const struct load
 }
 
 static bool redirect_function(struct preemption *preemption, const struct loaded *object,
-                              const struct moved *moved) {
+                              const struct copied_import *import) {
   const Elf64_Sym *symbol = NULL;
-  while ((symbol = loaded_find(object, moved->name, symbol))) {
+  while ((symbol = loaded_find(object, import->name, symbol))) {
     bool is_same = is_ifunc(symbol) ? loaded_is_default(object, symbol)
-                                    : loaded_address(object, symbol) == moved->original;
-    if (is_same && !redirect(preemption, object, symbol, moved->address))
+                                    : loaded_address(object, symbol) == import->original;
+    if (is_same && !redirect(preemption, object, symbol, import->address))
       return false;
   }
   return true;
@@ -190,26 +210,26 @@ static bool redirect_function(struct preemption *preemption, const struct loaded
 static bool redirect_data(struct preemption *preemption, const struct loaded *object) {
   uint32_t count = loaded_symbol_count(object);
   for (const Elf64_Sym *symbol = object->symbols; symbol < object->symbols + count; symbol++) {
-    const struct moved *moved = find_moved(preemption, loaded_address(object, symbol), "");
-    if (moved && symbol->st_shndx != SHN_UNDEF &&
-        !redirect(preemption, object, symbol, moved->address))
+    const struct copied_import *import = find_copy(preemption, loaded_address(object, symbol), "");
+    if (import && symbol->st_shndx != SHN_UNDEF &&
+        !redirect(preemption, object, symbol, import->address))
       return false;
   }
   return true;
 }
 
-static bool plan_moved_symbols(const struct loaded *object, void *context) {
+static bool plan_copied_symbols(const struct loaded *object, void *context) {
   struct plan *plan = context;
   struct preemption *preemption = plan->preemption;
-  bool has_moved_data = false;
-  for (uint32_t i = 0; i < preemption->moved_count && !plan->has_failed; i++) {
-    const struct moved *moved = &preemption->moved[i];
-    if (moved->is_function)
-      plan->has_failed = !redirect_function(preemption, object, moved);
-    else if (loaded_segment_at(object, moved->original))
-      has_moved_data = true;
+  bool has_copied_data = false;
+  for (uint32_t i = 0; i < preemption->copy_count && !plan->has_failed; i++) {
+    const struct copied_import *import = &preemption->copies[i];
+    if (import->is_function)
+      plan->has_failed = !redirect_function(preemption, object, import);
+    else if (loaded_segment_at(object, import->original))
+      has_copied_data = true;
   }
-  if (has_moved_data && !plan->has_failed)
+  if (has_copied_data && !plan->has_failed)
     plan->has_failed = !redirect_data(preemption, object);
   return !plan->has_failed;
 }
@@ -231,14 +251,15 @@ bool preempt_plan_lookups(struct preemption *preemption, const struct program_sy
 
 bool preempt_plan_references(struct preemption *preemption) {
   struct plan plan = {.preemption = preemption};
-  plan.is_named =
+  plan.is_referenced =
       arena_array(preemption->patches.arena, (size_t)preemption->definition_count + 1, 1, false);
-  if (!plan.is_named)
+  if (!plan.is_referenced)
     return false;
   loaded_for_each(plan_slots, &plan);
-  if (preemption->moved_count && !plan.has_failed)
-    loaded_for_each(plan_moved_symbols, &plan);
-  return !plan.has_failed && preempt_plan_lookups(preemption, plan.named.items, plan.named.count);
+  if (preemption->copy_count && !plan.has_failed)
+    loaded_for_each(plan_copied_symbols, &plan);
+  return !plan.has_failed &&
+         preempt_plan_lookups(preemption, plan.referenced.items, plan.referenced.count);
 }
 
 /* ---- Describing ---- */
@@ -246,7 +267,7 @@ bool preempt_plan_references(struct preemption *preemption) {
 struct description {
   const char *name;
   uint64_t address;
-  struct foreign_symbol symbol;
+  struct library_symbol symbol;
 };
 
 static bool describe_if_here(const struct loaded *object, void *context) {
@@ -257,10 +278,10 @@ static bool describe_if_here(const struct loaded *object, void *context) {
   const Elf64_Sym *symbol = loaded_find(object, wanted->name, NULL);
   while (symbol && loaded_address(object, symbol) != wanted->address)
     symbol = loaded_find(object, wanted->name, symbol);
-  /* What an ifunc chose has no symbol of that name. */
+  /* If the address is an ifunc's result, no symbol of that name has it. */
   bool is_code = symbol ? ELF64_ST_TYPE(symbol->st_info) != STT_OBJECT && (segment->p_flags & PF_X)
                         : segment->p_flags & PF_X;
-  wanted->symbol = (struct foreign_symbol){
+  wanted->symbol = (struct library_symbol){
       .is_found = symbol || is_code,
       .size = symbol ? symbol->st_size : 0,
       .is_function = is_code,
@@ -270,7 +291,7 @@ static bool describe_if_here(const struct loaded *object, void *context) {
   return false;
 }
 
-struct foreign_symbol preempt_describe(const char *name, uint64_t address) {
+struct library_symbol preempt_describe(const char *name, uint64_t address) {
   struct description wanted = {.name = name, .address = address};
   loaded_for_each(describe_if_here, &wanted);
   return wanted.symbol;

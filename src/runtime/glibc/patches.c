@@ -62,3 +62,11 @@ bool patches_swap(struct patches *patches) {
   swap_all(patches->list.items, done);
   return false;
 }
+
+bool patches_swap_and_keep(struct patches *patches, struct patches *kept) {
+  if (!VECTOR_RESERVE(kept->arena, &kept->list, patches->list.count) || !patches_swap(patches))
+    return false;
+  VECTOR_FOR_EACH (patch, &patches->list)
+    kept->list.items[kept->list.count++] = *patch;
+  return true;
+}

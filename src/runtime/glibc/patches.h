@@ -23,4 +23,7 @@ bool patches_add(struct patches *patches, const struct loaded *object, const voi
 /* Exchanges each patch's value with what is in memory: a second call undoes the first. */
 bool patches_swap(struct patches *patches);
 
+/* Swaps the patches, and on success appends them to `kept`, for a later swap to undo. */
+bool patches_swap_and_keep(struct patches *patches, struct patches *kept);
+
 #endif

@@ -17,6 +17,7 @@ const struct host_processor host_processor = {
     .relocations = {.absolute = R_X86_64_64,
                     .global_data = R_X86_64_GLOB_DAT,
                     .jump_slot = R_X86_64_JUMP_SLOT,
+                    .indirect = R_X86_64_IRELATIVE,
                     .copy = R_X86_64_COPY,
                     .tls_module = R_X86_64_DTPMOD64,
                     .tls_offset = R_X86_64_DTPOFF64,
