@@ -8,6 +8,9 @@
 
 #include "graph/graph.h"
 
+/* A function of src/link that each processor instantiates with its own constants. */
+#define TEMPLATE __attribute__((always_inline)) static inline
+
 /* The value that an edge puts in its field. Page(x) is x with its low 12 bits cleared. */
 enum edge_formula {
   FORMULA_NONE,
@@ -39,6 +42,7 @@ enum entry_kind {
   ENTRY_NONE,
   ENTRY_GOT_SLOT,       /* the symbol's address */
   ENTRY_STUB,           /* a PLT entry: code that jumps through that slot */
+  ENTRY_CALLABLE_STUB,  /* the same, for code that takes its address and calls it indirectly */
   ENTRY_TP_SLOT,        /* initial-exec TLS: FORMULA_TP_OFFSET */
   ENTRY_TLS_INDEX,      /* general-dynamic TLS: a key and an offset, for __tls_get_addr */
   ENTRY_TLS_MODULE,     /* local-dynamic TLS: the same for offset zero of the module */
@@ -158,8 +162,8 @@ struct arch {
   const struct edge_kind *edge_kinds;
   uint32_t edge_kind_count;
 
-  /* Visits every live edge once: makes the GOT and stubs, and fills in `lowering`. This is
-   * lower_edges of link/lower.h, unless the processor has no GOT. */
+  /* Visits every live edge once: makes the GOT and stubs, and fills in `lowering`. It is an
+   * instance of the loop in link/walk.h, unless the processor has no GOT. */
   bool (*lower)(graft_graph *graph, struct lowering *lowering);
 
   /* May be NULL. Bypasses the slots and stubs whose targets turned out to be in range. It is an
@@ -180,10 +184,11 @@ struct arch {
 
   edge_encoder encode;
 
-  uint8_t branch_kind; /* the edge kind of a direct call */
-  int8_t pc_addend;    /* the addend with which that call lands exactly on its target */
+  uint8_t branch_kind;   /* the edge kind of a direct call */
+  uint8_t got_load_kind; /* the usual request for a GOT slot; it becomes an EDGE_RELAXABLE kind */
+  int8_t pc_addend;      /* the addend with which a call lands exactly on its target */
   /* Whether the edge's field is the operand of a direct call or jump. */
-  bool (*is_branch)(const graft_graph *graph, struct edge_ref ref);
+  bool (*is_branch)(const graft_graph *graph, const struct block *block, const struct edge *edge);
 
   /* Whether the psABI gives an undefined weak symbol the address P in a relative relocation, and
    * makes a branch to it go on with the next instruction. If not, its address is always zero. */
@@ -200,6 +205,7 @@ struct arch {
   } tls_kinds;
 
   struct code_template stub;               /* jumps through the slot that is operand 0 */
+  struct code_template callable_stub;      /* the same, after the landing pad of an indirect call */
   struct code_template prologue, epilogue; /* of the functions in .init and .fini */
   /* For each of the first six arguments: code that puts the address of operand 0 in that argument,
    * and jumps to operand 1. */

@@ -55,7 +55,8 @@ graft_symbol add_canonical_stub(struct entries *entries, graft_section slot_sect
                                 graft_symbol target) {
   graft_graph *graph = entries->graph;
   entries->lowering->got_slots++;
-  return add_stub(entries, &graph->arch->stub, add_pointer(graph, slot_section, target, 0));
+  return add_stub(entries, &graph->arch->callable_stub,
+                  add_pointer(graph, slot_section, target, 0));
 }
 
 static graft_symbol add_tls_index(struct entries *entries, graft_symbol target, int64_t addend) {
@@ -126,12 +127,13 @@ graft_symbol entry_for(struct entries *entries, enum entry_kind kind, graft_symb
                        int64_t addend) {
   if (kind == ENTRY_TLS_MODULE)
     return tls_module_entry(entries);
-  if (kind != ENTRY_STUB)
+  if (kind != ENTRY_STUB && kind != ENTRY_CALLABLE_STUB)
     return got_entry_for(entries, kind, target, addend);
   graft_symbol slot = got_entry_for(entries, ENTRY_GOT_SLOT, target, addend);
   graft_symbol *stub = place_of_entry(entries, kind, target, addend);
+  const struct arch *arch = entries->graph->arch;
   if (stub && *stub == GRAFT_NONE)
-    *stub = add_stub(entries, &entries->graph->arch->stub, slot);
+    *stub = add_stub(entries, kind == ENTRY_STUB ? &arch->stub : &arch->callable_stub, slot);
   return stub ? *stub : GRAFT_NONE;
 }
 

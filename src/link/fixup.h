@@ -8,8 +8,6 @@
 
 #include "graph/arch.h"
 
-#define TEMPLATE __attribute__((always_inline)) static inline
-
 /* One edge's field, and the terms of its formula. */
 struct fixup {
   uint8_t *field;

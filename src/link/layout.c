@@ -9,7 +9,7 @@ static inline void place_block(graft_graph *graph, struct block *block) {
   uint64_t phase = block->flags & BLOCK_KEEPS_PHASE ? block->input_offset : 0;
   uint64_t mask = ((uint64_t)1 << block->alignment_log2) - 1;
   block->address = section->size + ((phase - section->size) & mask);
-  /* Stopping just past the limit keeps sums from wrapping. */
+  /* The size saturates just past the limit, which lay_out checks, so sums cannot wrap. */
   section->size = min_u64(block->address + block->size, MAX_IMAGE_BYTES + 1);
   if (block->alignment_log2 > section->alignment_log2)
     section->alignment_log2 = block->alignment_log2;
@@ -37,6 +37,7 @@ static void place_blocks(graft_graph *graph, struct layout *layout) {
   }
   uint32_t fde_count = 0;
   VECTOR_FOR_EACH (block, &graph->blocks) {
+    prefetch_ahead(block);
     if (block->flags & (BLOCK_DEAD | BLOCK_RANKED))
       continue;
     place_block(graph, block);
@@ -58,7 +59,8 @@ static inline void place_section(struct section *section, struct layout *layout)
     segment->content_size = section->address + section->content_size;
 }
 
-/* The inputs' own sections go just before this standard one, so that etext and edata end them. */
+/* For each protection, the standard section that the inputs' named sections go just before. The
+ * symbols etext and edata, which end .text and .data, then come after those too. */
 static const uint8_t named_sections_precede[PROTECTION_COUNT] = {SECTION_TEXT, SECTION_RODATA,
                                                                  SECTION_DATA, SECTION_TDATA};
 
@@ -101,7 +103,8 @@ bool lay_out(graft_graph *graph, struct layout *layout) {
 
 bool assign_addresses(graft_graph *graph, const struct layout *layout) {
   const struct section *sections = graph->sections.items;
-  /* Symbols look their blocks up in this, which takes an eighth of the cache. */
+  /* Symbols find their blocks' addresses in this array, which is an eighth of the blocks' size and
+   * so stays in the cache. */
   uint64_t *block_addresses = arena_alloc(graph->arena, graph->blocks.count * sizeof(uint64_t));
   uint64_t *address = arena_alloc(graph->arena, graph->symbols.count * sizeof *address);
   if (!address || !block_addresses)
@@ -109,10 +112,13 @@ bool assign_addresses(graft_graph *graph, const struct layout *layout) {
   graph->addresses = address;
   VECTOR_FOR_EACH (section, &graph->sections)
     section->address += layout->segments[section->protection].address;
-  VECTOR_FOR_EACH (block, &graph->blocks)
-    block_addresses[block - graph->blocks.items] = block->address +=
-        sections[block->section].address;
+  VECTOR_FOR_EACH (block, &graph->blocks) {
+    prefetch_ahead(block);
+    block->address += sections[block->section].address;
+    block_addresses[block - graph->blocks.items] = block->address;
+  }
   VECTOR_FOR_EACH (symbol, &graph->symbols) {
+    prefetch_ahead(symbol);
     if (LIKELY(symbol->kind == GRAFT_SYMBOL_DEFINED))
       *address++ = block_addresses[symbol->place] + symbol->value;
     else if (symbol->kind == GRAFT_SYMBOL_BOUNDARY)

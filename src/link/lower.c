@@ -1,20 +1,14 @@
-/* Lowering: the one walk over every live edge before addresses are known.
- *
- * It leads each edge that needs a GOT slot or a stub to one, as the processor's table of edge kinds
- * says. On the way it notes what the later steps need: which edges may be relaxed, where the module
- * can be placed, and whether its thread-locals must be static. */
-#include "link/lower.h"
+/* Lowering one edge, as the processor's table of edge kinds says. walk.h has the loop. */
+#include "link/walk.h"
 
 #include "graph/describe.h"
 
-struct walk {
-  struct entries entries;
-  const struct edge_kind *kinds;
-  VECTOR(struct edge_ref) short_edges; /* that lead outside the link */
-};
-
 static bool is_inside(const struct symbol *symbol) {
   return symbol->kind == GRAFT_SYMBOL_DEFINED || symbol->kind == GRAFT_SYMBOL_BOUNDARY;
+}
+
+static bool is_branch(const graft_graph *graph, struct edge_ref ref) {
+  return graph->arch->is_branch(graph, &graph->blocks.items[ref.block], edge_at(graph, ref));
 }
 
 static bool retarget(struct walk *walk, struct edge_ref ref, unsigned kind, graft_symbol target) {
@@ -64,12 +58,12 @@ static bool lower_request(struct walk *walk, struct edge_ref ref, const struct e
 static bool lead_to_stub(struct walk *walk, struct edge_ref ref, unsigned becomes) {
   graft_graph *graph = walk->entries.graph;
   struct edge *edge = edge_at(graph, ref);
-  int64_t addend = 0;
+  if (!is_branch(graph, ref))
+    return retarget(walk, ref, becomes,
+                    entry_for(&walk->entries, ENTRY_CALLABLE_STUB, edge->target, 0));
   /* `call f+8` must land 8 bytes into f, not 8 bytes into f's stub. */
-  if (edge->addend != graph->arch->pc_addend && graph->arch->is_branch(graph, ref)) {
-    addend = (int64_t)((uint64_t)edge->addend - (uint64_t)graph->arch->pc_addend);
-    edge->addend = (int64_t)graph->arch->pc_addend;
-  }
+  int64_t addend = (int64_t)((uint64_t)edge->addend - (uint64_t)graph->arch->pc_addend);
+  edge->addend = (int64_t)graph->arch->pc_addend;
   return retarget(walk, ref, becomes, entry_for(&walk->entries, ENTRY_STUB, edge->target, addend));
 }
 
@@ -77,7 +71,7 @@ static bool lower_short_edge_to_outside(struct walk *walk, struct edge_ref ref,
                                         const struct edge_kind *kind) {
   graft_graph *graph = walk->entries.graph;
   /* Older assemblers write a call with the relocation for a plain distance. */
-  if (kind->formula == FORMULA_DELTA && graph->arch->is_branch(graph, ref))
+  if (kind->formula == FORMULA_DELTA && is_branch(graph, ref))
     return lead_to_stub(walk, ref, walk->kinds[graph->arch->branch_kind].becomes);
   /* The unwinder only calls a personality routine, so a stub will do for its address. */
   if (graph->blocks.items[ref.block].section == SECTION_EH_FRAME) {
@@ -128,7 +122,7 @@ static void note_thread_local(struct lowering *lowering, const struct edge_kind 
   lowering->prefers_static_tls |= kind->entry == ENTRY_TLS_DESCRIPTOR;
 }
 
-__attribute__((noinline)) static bool lower_edge(struct walk *walk, struct edge_ref ref) {
+bool lower_edge(struct walk *walk, struct edge_ref ref) {
   graft_graph *graph = walk->entries.graph;
   struct lowering *lowering = walk->entries.lowering;
   const struct edge *edge = edge_at(graph, ref);
@@ -175,12 +169,6 @@ static bool lower_ifuncs(struct entries *entries) {
   return true;
 }
 
-/* ---- The fast path ----
- *
- * Nearly every edge is of an EDGE_PLAIN kind and leads to a plain symbol: one that is in a live
- * block and is not thread-local. Two table look-ups then show that lower_edge would do nothing. */
-
-/* For each symbol, EDGE_PLAIN if it is plain, and otherwise zero. */
 static const uint8_t *find_plain_symbols(graft_graph *graph) {
   uint8_t *plain = arena_alloc(graph->arena, graph->symbols.count);
   if (!plain)
@@ -197,103 +185,27 @@ static const uint8_t *find_plain_symbols(graft_graph *graph) {
   return plain;
 }
 
-static inline bool needs_work(const struct edge *edge, const struct edge_kind *kinds,
-                              const uint8_t *plain) {
-  return !(plain[edge->target] & kinds[edge->kind].traits);
-}
-
-/* Most other edges are calls and loads whose stub or GOT slot an earlier edge has had made. */
-static inline bool lower_or_reuse(struct walk *walk, struct edge_ref ref) {
-  graft_graph *graph = walk->entries.graph;
-  struct edge *edge = edge_at(graph, ref);
-  const struct edge_kind *kind = &walk->kinds[edge->kind];
-  const graft_symbol *made = walk->entries.made[kind->entry];
-  if (made && kind->entry <= ENTRY_STUB && edge->addend == graph->arch->pc_addend &&
-      made[edge->target] != GRAFT_NONE) {
-    edge->kind = kind->becomes;
-    edge->target = made[edge->target];
-    return !(walk->kinds[kind->becomes].traits & EDGE_RELAXABLE) ||
-           VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref);
-  }
-  return lower_edge(walk, ref);
-}
-
-/* The edges that need work are scattered, so a branch on each would be mispredicted. This lists a
- * batch of them first, with no branch. */
-__attribute__((noinline)) static bool lower_large_block(struct walk *walk, graft_block block,
-                                                        const uint8_t *plain) {
-  enum {
-    BATCH = 256
-  };
-  const graft_graph *graph = walk->entries.graph;
-  const struct edge_kind *kinds = walk->kinds;
-  uint32_t edge_count = graph->blocks.items[block].edge_count;
-  for (size_t first = 0; first < edge_count; first += BATCH) {
-    const struct edge *edges = block_edges(graph, &graph->blocks.items[block]);
-    size_t end = min_u64(first + BATCH, edge_count);
-    uint32_t work[BATCH];
-    size_t count = 0;
-#pragma GCC unroll 4
-    for (size_t i = first; i < end; i++) {
-      prefetch_ahead(&edges[i]);
-      work[count] = (uint32_t)i;
-      count += needs_work(&edges[i], kinds, plain);
-    }
-    for (size_t i = 0; i < count; i++)
-      if (!lower_or_reuse(walk, (struct edge_ref){block, work[i]}))
-        return false;
-  }
-  return true;
-}
-
-/* `plain` is NULL without GRAFT_FAST_PATHS. */
-static inline bool lower_block(struct walk *walk, graft_block block, const uint8_t *plain) {
-  enum {
-    FEW_EDGES = 8
-  };
-  const graft_graph *graph = walk->entries.graph;
-  uint32_t edge_count = graph->blocks.items[block].edge_count;
-  if (GRAFT_FAST_PATHS && edge_count > FEW_EDGES)
-    return lower_large_block(walk, block, plain);
-  for (struct edge_ref ref = {block, 0}; ref.index < edge_count; ref.index++) {
-    if (GRAFT_FAST_PATHS && !needs_work(edge_at(graph, ref), walk->kinds, plain))
-      continue;
-    if (!(GRAFT_FAST_PATHS ? lower_or_reuse(walk, ref) : lower_edge(walk, ref)))
-      return false;
-  }
-  return true;
-}
-
-bool lower_edges(graft_graph *graph, struct lowering *lowering) {
-  struct walk walk = {{graph, lowering, graph->symbols.count, .tls_module = GRAFT_NONE},
-                      .kinds = graph->arch->edge_kinds};
-  uint32_t block_count = graph->blocks.count;
+bool start_walk(struct walk *walk, graft_graph *graph, struct lowering *lowering) {
+  *walk = (struct walk){{graph, lowering, graph->symbols.count, .tls_module = GRAFT_NONE},
+                        .kinds = graph->arch->edge_kinds};
   lowering->first_entry = graph->symbols.count;
-  if (graph->has_ifuncs && !lower_ifuncs(&walk.entries))
+  if (graph->has_ifuncs && !lower_ifuncs(&walk->entries))
     return false;
-  const uint8_t *plain = GRAFT_FAST_PATHS ? find_plain_symbols(graph) : NULL;
-  if (GRAFT_FAST_PATHS && !plain)
-    return false;
-  /* In position-independent code, about one edge in ten goes through the GOT or a stub. */
-  if (!VECTOR_RESERVE(graph->arena, &lowering->relaxable, graph->edges.count / 10))
-    return false;
-
-  bool has_fragments[SECTION_FINI + 1] = {false};
-  for (graft_block i = 0; i < block_count; i++) {
-    const struct block *block = &graph->blocks.items[i];
-    prefetch_ahead(block);
-    if (block->flags & BLOCK_DEAD)
-      continue;
-    if (block->section <= SECTION_FINI)
-      has_fragments[block->section] = true;
-    if (!lower_block(&walk, i, plain))
+  if (GRAFT_FAST_PATHS) {
+    walk->plain_symbols = find_plain_symbols(graph);
+    if (!walk->plain_symbols)
       return false;
   }
-  if (lowering->has_bad_target)
+  /* In position-independent code, about one edge in ten goes through the GOT or a stub. */
+  return VECTOR_RESERVE(graph->arena, &lowering->relaxable, graph->edges.count / 10);
+}
+
+bool finish_walk(struct walk *walk) {
+  if (walk->entries.lowering->has_bad_target)
     return true;
   for (graft_section section = SECTION_INIT; section <= SECTION_FINI; section++)
-    if (has_fragments[section] && !frame_fragments(graph, section))
+    if (walk->has_fragments[section] && !frame_fragments(walk->entries.graph, section))
       return false;
-  return !walk.short_edges.count ||
-         plan_reach(&walk.entries, walk.short_edges.items, walk.short_edges.count);
+  return !walk->short_edges.count ||
+         plan_reach(&walk->entries, walk->short_edges.items, walk->short_edges.count);
 }

@@ -1,13 +1,10 @@
-/* Lowering, and the blocks that the linker makes itself: GOT slots, stubs and other code.
+/* What lowering makes: GOT slots, stubs and other code, and a plan for where the module can go.
  *
  * Each function that makes a block returns a symbol at its start, or GRAFT_NONE on failure. */
 #ifndef GRAFT_LINK_LOWER_H
 #define GRAFT_LINK_LOWER_H
 
 #include "graph/arch.h"
-
-/* lower.c. The `lower` of every processor that has a GOT. */
-bool lower_edges(graft_graph *graph, struct lowering *lowering);
 
 /* ---- entries.c ---- */
 

@@ -12,7 +12,8 @@ static const struct edge *edges_of_entry(const graft_graph *graph, graft_symbol 
   return block->section == section && block->edge_count == count ? block_edges(graph, block) : NULL;
 }
 
-/* The slot that a stub jumps through, or GRAFT_NONE if the symbol is not a stub. */
+/* The slot that a stub jumps through, or GRAFT_NONE if the symbol is not a stub. A callable stub
+ * has the same edges, at other offsets. */
 static graft_symbol slot_of_stub(const graft_graph *graph, graft_symbol index) {
   const struct code_template *stub = &graph->arch->stub;
   const struct edge *edges = edges_of_entry(graph, index, SECTION_STUBS, stub->edge_count);

@@ -5,7 +5,7 @@
  * unless the page enforces Branch Target Identification. So there is one form of each template. */
 #include "arch/aarch64/aarch64.h"
 
-#include "link/lower.h"
+#include "link/walk.h"
 
 static const uint32_t stub[] = {
     BTI_C,
@@ -13,6 +13,15 @@ static const uint32_t stub[] = {
     0xf9400210, /* ldr  x16, [x16, :lo12:slot] */
     0xd61f0200, /* br   x16 */
 };
+
+/* Even a stub that only direct calls use has a landing pad, since a thunk may lead to it. */
+#define STUB                                                                                       \
+  {                                                                                                \
+    CODE(stub), .edge_count = 2, .edges = {                                                        \
+      EDGE(1, ADR_PREL_PG_HI21, 0),                                                                \
+      EDGE(2, LDST64_ABS_LO12_NC, 0)                                                               \
+    }                                                                                              \
+  }
 
 static const uint32_t thunk[] = {
     0x90000010, /* adrp x16, target */
@@ -78,9 +87,11 @@ static const struct static_tls_code static_tls_code = {
                               EDGE(5, TLSLE_ADD_TPREL_LO12_NC, 0)}},
 };
 
-static bool is_branch(const graft_graph *graph, struct edge_ref ref) {
-  unsigned kind = edge_at(graph, ref)->kind;
-  return kind == GRAFT_AARCH64_CALL26 || kind == GRAFT_AARCH64_JUMP26;
+static inline bool is_branch(const graft_graph *graph, const struct block *block,
+                             const struct edge *edge) {
+  (void)graph;
+  (void)block;
+  return edge->kind == GRAFT_AARCH64_CALL26 || edge->kind == GRAFT_AARCH64_JUMP26;
 }
 
 static bool accepts_thunk(struct bytes code) {
@@ -117,16 +128,21 @@ static const char *remedy(const struct edge_kind *kind, bool is_inside) {
                                                             : "-fno-pic -mcmodel=large";
 }
 
+static bool lower(graft_graph *graph, struct lowering *lowering) {
+  return lower_edges(&arch_aarch64, graph, lowering);
+}
+
 const struct arch arch_aarch64 = {
     .name = "AArch64",
     .machine = GRAFT_MACHINE_AARCH64,
     .edge_kinds = aarch64_edge_kinds,
     .edge_kind_count = AARCH64_EDGE_KIND_COUNT,
-    .lower = lower_edges,
+    .lower = lower,
     .relax = aarch64_relax,
     .fix_up = aarch64_fix_up,
     .remedy = remedy,
     .encode = aarch64_encode,
+    .got_load_kind = GRAFT_AARCH64_ADR_GOT_PAGE,
     .branch_kind = GRAFT_AARCH64_CALL26,
     .is_branch = is_branch,
     .missing_weak_is_at_place = true,
@@ -137,8 +153,8 @@ const struct arch arch_aarch64 = {
                   .tlv_descriptor = GRAFT_AARCH64_TLV_DESCRIPTOR},
     .thread_control_block_bytes = 16,
     .static_tls_code = &static_tls_code,
-    .stub = {CODE(stub), .edge_count = 2,
-             .edges = {EDGE(1, ADR_PREL_PG_HI21, 0), EDGE(2, LDST64_ABS_LO12_NC, 0)}},
+    .stub = STUB,
+    .callable_stub = STUB,
     .prologue = {CODE(prologue)},
     .epilogue = {CODE(epilogue)},
     .argument_binders = argument_binders,

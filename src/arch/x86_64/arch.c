@@ -1,16 +1,16 @@
 /* x86-64: the code that the linker writes itself, and the processor's description. */
 #include "arch/x86_64/x86_64.h"
 
-#include "link/lower.h"
+#include "link/walk.h"
 
-static bool is_branch(const graft_graph *graph, struct edge_ref ref) {
+static inline bool is_branch(const graft_graph *graph, const struct block *block,
+                             const struct edge *edge) {
   enum {
     CALL = 0xe8,
     JMP = 0xe9,
     JCC = 0x80 /* after 0x0f, with the condition in the low four bits */
   };
-  const struct block *block = &graph->blocks.items[ref.block];
-  uint32_t offset = edge_at(graph, ref)->offset;
+  uint32_t offset = edge->offset;
   if (block_protection(graph, block) != GRAFT_CODE || offset < 1)
     return false;
   uint8_t opcode = block->content[offset - 1];
@@ -18,15 +18,21 @@ static bool is_branch(const graft_graph *graph, struct edge_ref ref) {
          (offset >= 2 && (opcode & 0xf0) == JCC && block->content[offset - 2] == 0x0f);
 }
 
-static const uint8_t stub[] = {0xff, 0x25, 0, 0, 0, 0, 0xcc, 0xcc}; /* jmp *slot(%rip) */
-static const uint8_t prologue[] = {0x48, 0x83, 0xec, 0x08};         /* sub $8, %rsp */
-static const uint8_t epilogue[] = {0x48, 0x83, 0xc4, 0x08, 0xc3};   /* add $8, %rsp; ret */
+/* Under Indirect Branch Tracking, an indirect call must land on this instruction. Shadow stacks ask
+ * nothing of the code below, which neither calls nor changes a return address. */
+#define ENDBR64 0xf3, 0x0f, 0x1e, 0xfa
 
-/* lea value(%rip), %register; jmp function */
+static const uint8_t stub[] = {0xff, 0x25, 0, 0, 0, 0, 0xcc, 0xcc}; /* jmp *slot(%rip) */
+static const uint8_t callable_stub[] = {ENDBR64, 0xff, 0x25, 0, 0, 0, 0, 0xcc, 0xcc};
+static const uint8_t prologue[] = {ENDBR64, 0x48, 0x83, 0xec, 0x08}; /* sub $8, %rsp */
+static const uint8_t epilogue[] = {0x48, 0x83, 0xc4, 0x08, 0xc3};    /* add $8, %rsp; ret */
+
+/* endbr64; lea value(%rip), %register; jmp function */
 #define BINDER(rex, modrm)                                                                         \
   {                                                                                                \
-    (const uint8_t[12]){rex, 0x8d, modrm, [7] = 0xe9}, 12, 3, 2, {                                 \
-      {3, GRAFT_EDGE_DELTA32, 0, END_OF_FIELD}, {8, GRAFT_X86_BRANCH32, 1, END_OF_FIELD},          \
+    (const uint8_t[16]){ENDBR64, rex, 0x8d, modrm, [11] = 0xe9}, 16, 3, 2, .edges = {              \
+      {7, GRAFT_EDGE_DELTA32, 0, END_OF_FIELD},                                                    \
+      {12, GRAFT_X86_BRANCH32, 1, END_OF_FIELD}                                                    \
     }                                                                                              \
   }
 
@@ -40,17 +46,22 @@ static const char *remedy(const struct edge_kind *kind, bool is_inside) {
   return is_inside && kind->formula != FORMULA_ADDRESS ? "-fPIC -mcmodel=large" : "-fPIC";
 }
 
+static bool lower(graft_graph *graph, struct lowering *lowering) {
+  return lower_edges(&arch_x86_64, graph, lowering);
+}
+
 const struct arch arch_x86_64 = {
     .name = "x86-64",
     .machine = GRAFT_MACHINE_X86_64,
     .edge_kinds = x86_edge_kinds,
     .edge_kind_count = X86_EDGE_KIND_COUNT,
-    .lower = lower_edges,
+    .lower = lower,
     .relax = x86_relax,
     .fix_up = x86_fix_up,
     .reload = &x86_reload,
     .remedy = remedy,
     .encode = x86_encode,
+    .got_load_kind = GRAFT_X86_GOT_LOAD32,
     .branch_kind = GRAFT_X86_BRANCH32,
     .pc_addend = END_OF_FIELD,
     .is_branch = is_branch,
@@ -60,6 +71,8 @@ const struct arch arch_x86_64 = {
                   .descriptor = GRAFT_X86_TLS_DESCRIPTOR,
                   .tlv_descriptor = GRAFT_X86_TLV_DESCRIPTOR},
     .stub = {stub, sizeof stub, 3, 1, {{2, GRAFT_EDGE_DELTA32, 0, END_OF_FIELD}}},
+    .callable_stub =
+        {callable_stub, sizeof callable_stub, 3, 1, {{6, GRAFT_EDGE_DELTA32, 0, END_OF_FIELD}}},
     .prologue = {prologue, .size = sizeof prologue},
     .epilogue = {epilogue, .size = sizeof epilogue},
     .argument_binders = argument_binders,

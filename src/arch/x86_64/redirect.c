@@ -5,7 +5,7 @@
 
 /* An aligned load is atomic here, and instruction fetch is coherent, so a PLT entry will do. */
 static graft_symbol add_redirecting_stub(graft_graph *graph, graft_symbol slot) {
-  return add_code(graph, SECTION_STUBS, &graph->arch->stub, &slot);
+  return add_code(graph, SECTION_STUBS, &graph->arch->callable_stub, &slot);
 }
 
 static graft_symbol add_cutover_stub(graft_graph *graph, graft_symbol cutover,
@@ -17,6 +17,7 @@ static graft_symbol add_cutover_stub(graft_graph *graph, graft_symbol cutover,
   };
   /* No call passes anything in r11 or the flags. */
   static const uint8_t code[] = {
+      0xf3, 0x0f, 0x1e, 0xfa,                   /* endbr64 */
       0x64, 0x4c, 0x8b, 0x1c, 0x25, 0, 0, 0, 0, /* mov %fs:0, %r11 */
       0x4c, 0x3b, 0x1d, 0,    0,    0, 0,       /* cmp thread(%rip), %r11 */
       0x0f, 0x84, 0,    0,    0,    0,          /* je new_code */
@@ -27,12 +28,12 @@ static graft_symbol add_cutover_stub(graft_graph *graph, graft_symbol cutover,
   static const struct code_template stub = {
       code, sizeof code, .alignment_log2 = 3, .edge_count = 5,
       .edges = {
-          {12, GRAFT_EDGE_DELTA32, CUTOVER, (int)offsetof(struct cutover, thread) + END_OF_FIELD},
-          {18, GRAFT_X86_BRANCH32, NEW_CODE, END_OF_FIELD},
-          {24, GRAFT_EDGE_DELTA32, CUTOVER,
+          {16, GRAFT_EDGE_DELTA32, CUTOVER, (int)offsetof(struct cutover, thread) + END_OF_FIELD},
+          {22, GRAFT_X86_BRANCH32, NEW_CODE, END_OF_FIELD},
+          {28, GRAFT_EDGE_DELTA32, CUTOVER,
            (int)offsetof(struct cutover, is_open) + END_OF_FIELD - 1},
-          {31, GRAFT_X86_BRANCH32, NEW_CODE, END_OF_FIELD},
-          {36, GRAFT_X86_BRANCH32, OLD_CODE, END_OF_FIELD},
+          {35, GRAFT_X86_BRANCH32, NEW_CODE, END_OF_FIELD},
+          {40, GRAFT_X86_BRANCH32, OLD_CODE, END_OF_FIELD},
       }};
   return add_code(graph, SECTION_STUBS, &stub, (graft_symbol[]){cutover, new_code, old_code});
 }
@@ -73,7 +74,7 @@ const struct arch_reload x86_reload = {
     .add_stub = add_redirecting_stub,
     .add_cutover_stub = add_cutover_stub,
     .decode = x86_decode,
-    .return_code = {(const uint8_t *)"\xc3", 1},
+    .return_code = {(const uint8_t *)"\xf3\x0f\x1e\xfa\xc3", 5}, /* endbr64; ret */
     .replace_local_dynamic = replace_local_dynamic,
     .has_unoptimised_prologue = has_unoptimised_prologue,
     .find_first_argument = x86_find_first_argument,
