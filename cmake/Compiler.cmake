@@ -10,9 +10,8 @@ if(GRAFT_WERROR)
 endif()
 
 # One unmarked object would turn IBT and shadow stacks off for the whole of a host.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  add_compile_options(-fcf-protection=full)
-endif()
+include(cmake/Host.cmake)
+add_compile_options(${host_protection_options})
 
 if(GRAFT_SANITIZE)
   set(sanitizer_flags -fsanitize=${GRAFT_SANITIZE} -fno-sanitize-recover=all

@@ -82,12 +82,7 @@ function(leave_out option pattern)
   set(stand_ins "${stand_ins}" PARENT_SCOPE)
 endfunction()
 
-# The folder of src/arch for the processor that the library will run on.
-string(REGEX REPLACE "^(AMD64|amd64)$" x86_64 host_processor ${CMAKE_SYSTEM_PROCESSOR})
-string(REGEX REPLACE "^(ARM64|arm64)$" aarch64 host_processor ${host_processor})
-if(NOT IS_DIRECTORY ${PROJECT_SOURCE_DIR}/src/arch/${host_processor}/host)
-  message(FATAL_ERROR "graft cannot run on ${CMAKE_SYSTEM_PROCESSOR} processors")
-endif()
+# The processors other than the one that the library will run on.
 file(GLOB foreign_processors RELATIVE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/arch/*)
 list(FILTER foreign_processors EXCLUDE REGEX "^arch/(${host_processor}|bpf|.*\\.[ch])$")
 list(APPEND foreign_processors arch/none) # an empty alternation would match every path

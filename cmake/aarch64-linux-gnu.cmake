@@ -1,5 +1,5 @@
 # A toolchain file for building on another processor, with Debian's g++-aarch64-linux-gnu:
-#   cmake -B build-arm --toolchain cmake/aarch64-linux-gnu.cmake -DBUILD_TESTING=OFF
+#   cmake -B build-arm --toolchain cmake/aarch64-linux-gnu.cmake
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
 set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)

@@ -138,11 +138,19 @@ struct preempted_import {
   uint64_t original;   /* its address in the library */
 };
 
+/* What a copy relocation or a canonical PLT entry must know about its import. */
+struct import_description {
+  bool is_in_library; /* if not, the host gave its address, and it cannot be preempted */
+  bool is_function;
+  bool is_constant;
+  uint64_t size;
+};
+
 /* What lowering is told, and what it learns for the later steps. */
 struct lowering {
-  /* Set if imports may be preempted. Gives an import's size and flags, or fails the link. */
-  bool (*describe_import)(graft_graph *graph, graft_symbol symbol, uint64_t *size,
-                          bool *is_function, bool *is_constant);
+  /* Set if imports may be preempted. It fails the link for one whose library forbids that. */
+  bool (*describe_import)(graft_graph *graph, graft_symbol symbol,
+                          struct import_description *description);
 
   bool has_bad_target; /* a live edge leads to an undefined, discarded or pruned symbol */
   bool has_tls_edges;
@@ -212,8 +220,6 @@ struct arch {
   const struct code_template *argument_binders;
   const struct range_extension *range_extension; /* may be NULL */
 };
-
-extern const struct arch arch_x86_64;
 
 /* The processor that graft itself runs on, and the one that a link is for if nothing says. */
 extern const struct arch *const host_arch;

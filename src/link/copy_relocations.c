@@ -27,27 +27,22 @@ static int compare_candidates(const void *left, const void *right) {
 }
 
 /* Makes the import's definition in the link: a stub, or a block for the copy. */
-static graft_symbol add_definition(struct entries *entries, graft_symbol import) {
+static graft_symbol add_definition(struct entries *entries, graft_symbol import,
+                                   const struct import_description *description) {
   enum {
     WIDEST_ALIGNMENT_LOG2 = 12
   };
   graft_graph *graph = entries->graph;
-  struct lowering *lowering = entries->lowering;
   uint64_t address = graph->symbols.items[import].value;
-  uint64_t size;
-  bool is_function;
-  bool is_constant;
-  if (!lowering->describe_import(graph, import, &size, &is_function, &is_constant))
-    return GRAFT_NONE;
-  if (is_function) {
+  if (description->is_function) {
     graft_symbol original =
         graph_add_local(graph, (struct symbol){.kind = GRAFT_SYMBOL_IMPORTED, .value = address});
     return add_canonical_stub(entries, SECTION_GOT, original);
   }
   /* Libraries do not record a symbol's alignment, but its address shows the most it can be. */
   unsigned alignment_log2 = (unsigned)__builtin_ctzll(address | 1 << WIDEST_ALIGNMENT_LOG2);
-  graft_block copy = graph_add_block(graph, is_constant ? SECTION_RODATA : SECTION_BSS, NULL, size,
-                                     alignment_log2);
+  graft_block copy = graph_add_block(graph, description->is_constant ? SECTION_RODATA : SECTION_BSS,
+                                     NULL, description->size, alignment_log2);
   return copy == GRAFT_NONE ? GRAFT_NONE : graph_add_anonymous(graph, copy, 0);
 }
 
@@ -82,11 +77,14 @@ bool preempt_imports(struct entries *entries, const struct edge_ref *edges, uint
     return false;
   for (uint32_t i = 0; i < count;) {
     struct candidate first = candidates[i];
-    if (!first.is_needed) {
+    struct import_description description = {0};
+    if (first.is_needed && !entries->lowering->describe_import(graph, first.symbol, &description))
+      return false;
+    if (!description.is_in_library) {
       i++;
       continue;
     }
-    graft_symbol definition = add_definition(entries, first.symbol);
+    graft_symbol definition = add_definition(entries, first.symbol, &description);
     if (definition == GRAFT_NONE)
       return false;
     for (; i < count && candidates[i].address == first.address; i++) {

@@ -53,8 +53,8 @@ struct target {
   bool (*place_thread_data)(void *context, graft_graph *graph);
 
   /* May be NULL. See struct lowering. */
-  bool (*describe_import)(graft_graph *graph, graft_symbol symbol, uint64_t *size,
-                          bool *is_function, bool *is_constant);
+  bool (*describe_import)(graft_graph *graph, graft_symbol symbol,
+                          struct import_description *description);
 
   bool puts_stubs_last;  /* after .text, so that the code starts with the inputs' own */
   uint64_t handle_value; /* what __dso_handle holds */

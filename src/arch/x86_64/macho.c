@@ -1,4 +1,5 @@
 /* x86-64's table for the Mach-O reader: its relocations, and its compact unwind. */
+#include "arch/x86_64/x86_64.h"
 #include "format/macho/machine.h"
 
 /* ---- Compact unwind ----

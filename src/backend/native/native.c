@@ -29,14 +29,16 @@ static bool explain_placement(graft_graph *graph, const struct reach *reach) {
   graph->error = NULL;
   if (reach->lowest < reach->highest || !reach->lowest)
     return fail_out_of_reach(graph, reach->highest_edge, "no addresses near enough are free");
-  fail_at_distance(graph, reach->lowest_edge, reach->lowest - reach->highest + ((uint64_t)1 << 31));
+  const struct edge_kind *kinds = graph->arch->edge_kinds;
+  uint64_t span = (uint64_t)1 << (kinds[edge_at(graph, reach->lowest_edge)->kind].bits - 1);
+  fail_at_distance(graph, reach->lowest_edge, reach->lowest - reach->highest + span);
   error_hint(&graph->error, "the module cannot move closer: ");
   const struct edge *edge = edge_at(graph, reach->highest_edge);
   graph_append_place(graph, reach->highest_edge.block, edge->offset);
   error_append(&graph->error, " must reach '%s' (%s)", graph_symbol_label(graph, edge->target),
                edge_label(graph, reach->highest_edge));
   /* The usual cause is a copy relocation, which took one of them into the host's executable. */
-  if (edge->kind == GRAFT_EDGE_DELTA32)
+  if (kinds[edge->kind].formula != FORMULA_ADDRESS)
     error_hint(&graph->error, "if the host uses one of those too, compiling the host with -fPIC "
                               "may keep them together");
   return false;
@@ -71,6 +73,7 @@ static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
       .highest = reach->highest,
       .fde_count = layout->fde_count,
       .is_sparse = is_sparse(graph, layout->segments),
+      .is_contiguous = layout->lowering->needs_adjacent_segments,
       .is_alone = link->link.flags & GRAFT_LINK_AS_EXECUTABLE,
       .owner = link->module,
   };

@@ -107,23 +107,21 @@ static const char *without_version(struct arena *arena, const char *name) {
   return arena_string(arena, name, strcspn(name, "@"));
 }
 
-static bool describe_import(graft_graph *graph, graft_symbol index, uint64_t *size,
-                            bool *is_function, bool *is_constant) {
+static bool describe_import(graft_graph *graph, graft_symbol index,
+                            struct import_description *description) {
   const struct symbol *symbol = &graph->symbols.items[index];
   const char *name = without_version(graph->arena, symbol->name);
   if (!name)
     return false;
   struct library_symbol found = preempt_describe(name, symbol->value);
-  *size = found.size;
-  *is_function = found.is_function;
-  *is_constant = found.is_constant;
-  if (found.is_found && (found.is_function || !found.is_protected))
+  *description =
+      (struct import_description){found.is_found, found.is_function, found.is_constant, found.size};
+  if (!found.is_found || found.is_function || !found.is_protected)
     return true;
   const char *object = graph_object_name(
       graph, graph->names.entries.items[names_find(&graph->names, name_of(symbol->name))].object);
-  error_set(&graph->error, GRAFT_ERROR_OUT_OF_REACH, "%s: cannot reach '%s', nor copy it: %s",
-            object, name,
-            found.is_found ? "it is protected in its library" : "no loaded library exports it");
+  error_set(&graph->error, GRAFT_ERROR_OUT_OF_REACH,
+            "%s: cannot reach '%s', nor copy it: it is protected in its library", object, name);
   return error_hint(&graph->error, "compile %s with -fPIC", object);
 }
 

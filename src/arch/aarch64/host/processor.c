@@ -2,6 +2,7 @@
 #include "os/host.h"
 
 #include <elf.h>
+#include <errno.h>
 #include <sys/auxv.h>
 
 /* Old C libraries' <elf.h> lacks these. */
@@ -17,6 +18,7 @@ const struct host_processor host_processor = {
                     .global_data = R_AARCH64_GLOB_DAT,
                     .jump_slot = R_AARCH64_JUMP_SLOT,
                     .copy = R_AARCH64_COPY,
+                    .indirect = R_AARCH64_IRELATIVE,
                     .tls_module = R_AARCH64_TLS_DTPMOD,
                     .tls_offset = R_AARCH64_TLS_DTPREL,
                     .tls_tp_offset = R_AARCH64_TLS_TPREL,
@@ -46,9 +48,11 @@ uint64_t host_call_ifunc_resolver(uint64_t resolver) {
     AUXILIARY_HWCAP4 = 30
   };
   const uint64_t has_second_argument = (uint64_t)1 << 62;
+  int saved_errno = errno; /* an older kernel lacks some of them */
   const uint64_t capabilities[5] = {sizeof capabilities, getauxval(AT_HWCAP),
                                     getauxval(AUXILIARY_HWCAP2), getauxval(AUXILIARY_HWCAP3),
                                     getauxval(AUXILIARY_HWCAP4)};
+  errno = saved_errno;
   return ((uint64_t (*)(uint64_t, const uint64_t *))(uintptr_t)resolver)(
       capabilities[1] | has_second_argument, capabilities);
 }

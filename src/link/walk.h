@@ -1,0 +1,97 @@
+/* Lowering: the one walk over every live edge before addresses are known.
+ *
+ * It leads each edge that needs a GOT slot or a stub to one. On the way it notes what the later
+ * steps need: which edges may be relaxed, where the module can be placed, and whether its
+ * thread-locals must be static. A processor instantiates lower_edges with its own constant
+ * struct arch, so that the compiler can specialise the fast path. */
+#ifndef GRAFT_LINK_WALK_H
+#define GRAFT_LINK_WALK_H
+
+#include "link/lower.h"
+
+struct walk {
+  struct entries entries;
+  const struct edge_kind *kinds;
+  /* For each symbol, EDGE_PLAIN if it is in a live block and is not thread-local, or else zero. */
+  const uint8_t *plain_symbols;
+  VECTOR(struct edge_ref) short_edges; /* that lead outside the link */
+  bool has_fragments[SECTION_FINI + 1];
+};
+
+/* lower.c */
+bool start_walk(struct walk *walk, graft_graph *graph, struct lowering *lowering);
+bool lower_edge(struct walk *walk, struct edge_ref ref);
+bool finish_walk(struct walk *walk);
+
+/* The fast path for a call or a load whose stub or GOT slot was made for an earlier edge. It
+ * returns false, with nothing changed, for any other edge. */
+TEMPLATE bool reuse_entry(const struct arch *arch, const struct walk *walk,
+                          const struct block *block, struct edge *edge) {
+  bool is_call = edge->kind == arch->branch_kind;
+  const graft_symbol *made = walk->entries.made[is_call ? ENTRY_STUB : ENTRY_GOT_SLOT];
+  if ((!is_call && edge->kind != arch->got_load_kind) || edge->addend != arch->pc_addend || !made ||
+      made[edge->target] == GRAFT_NONE ||
+      (is_call && !arch->is_branch(walk->entries.graph, block, edge)))
+    return false;
+  edge->kind = arch->edge_kinds[edge->kind].becomes;
+  edge->target = made[edge->target];
+  return true;
+}
+
+/* The fast path for nearly every edge: one of a plain kind, with a plain target, needs nothing.
+ * Returns the first edge that is not such a one. */
+TEMPLATE struct edge *skip_plain_edges(const struct arch *arch, const uint8_t *plain_symbols,
+                                       struct edge *edge, const struct edge *end) {
+  for (; edge < end; edge++) {
+    prefetch_ahead(edge);
+    if (UNLIKELY(!(plain_symbols[edge->target] & arch->edge_kinds[edge->kind].traits)))
+      break;
+  }
+  return edge;
+}
+
+TEMPLATE bool lower_block(const struct arch *arch, struct walk *walk, graft_block index) {
+  graft_graph *graph = walk->entries.graph;
+  const struct block *block = &graph->blocks.items[index];
+  struct edge *first = block_edges(graph, block);
+  struct edge *end = first + block->edge_count;
+  for (struct edge *edge = first;; edge++) {
+    if (GRAFT_FAST_PATHS)
+      edge = skip_plain_edges(arch, walk->plain_symbols, edge, end);
+    if (edge == end)
+      return true;
+    struct edge_ref ref = {index, (uint32_t)(edge - first)};
+    if (GRAFT_FAST_PATHS && reuse_entry(arch, walk, block, edge)) {
+      if (!VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref))
+        return false;
+      continue;
+    }
+    if (!lower_edge(walk, ref))
+      return false;
+    /* A new entry may have moved the arrays. */
+    block = &graph->blocks.items[index];
+    first = block_edges(graph, block);
+    end = first + block->edge_count;
+    edge = first + ref.index;
+  }
+}
+
+TEMPLATE bool lower_edges(const struct arch *arch, graft_graph *graph, struct lowering *lowering) {
+  struct walk walk;
+  uint32_t block_count = graph->blocks.count;
+  if (!start_walk(&walk, graph, lowering))
+    return false;
+  for (graft_block i = 0; i < block_count; i++) {
+    const struct block *block = &graph->blocks.items[i];
+    prefetch_ahead(block);
+    if (block->flags & BLOCK_DEAD)
+      continue;
+    if (UNLIKELY(block->section <= SECTION_FINI))
+      walk.has_fragments[block->section] = true;
+    if (!lower_block(arch, &walk, i))
+      return false;
+  }
+  return finish_walk(&walk);
+}
+
+#endif
