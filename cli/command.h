@@ -27,6 +27,7 @@ struct input_file {
   const char *path;
   uint64_t flags; /* graft_input_flag bits */
   bool is_shared_library;
+  unsigned group; /* shared by the files of one --start-group or linker script; zero for none */
 };
 
 typedef LIST(struct input_file) input_file_list;
@@ -41,6 +42,10 @@ struct command {
   /* The absolute path of the running executable if graft-launcher wrote it, or else NULL. Then
    * original_argv is the program's too, and the inputs come from launcher/record.h. */
   const char *launched_as;
+
+  /* The words are the whole line that a compiler would give to ld, as they are for graft-launcher.
+   * So no runtime is added, and a shared library is considered only in its place. */
+  bool has_ld_line;
 
   /* From the configure hooks on. Libraries have been found, and linker scripts read. */
   input_file_list files;
@@ -71,8 +76,9 @@ struct feature {
 
   void (*configure)(struct command *command);
   void (*prepare)(struct command *command, graft_link *link);
-  void (*prepare_reload)(struct command *command, graft_link *link); /* must not exit */
-  void (*failed)(struct command *command, const graft_error *error); /* before it is reported */
+  void (*prepare_reload)(struct command *command, graft_link *link);  /* must not exit */
+  void (*failed)(struct command *command, const graft_error *error);  /* before it is reported */
+  void (*explain)(struct command *command, const graft_error *error); /* and after */
   void (*linked)(struct command *command);
 
   /* Under `run`. Returns true if it ran the module, in place of starting it and calling main. */
@@ -95,8 +101,22 @@ void prepare_reload(struct command *command, graft_link *link);
 
 /* ---- line/arguments.c ---- */
 
-/* Applies the options and notes the inputs among `words`. Returns the words after "--". */
-word_list parse_arguments(struct command *command, char **words);
+struct flag_family;
+
+/* An option as the parser has understood it. Exactly one of `own` and `foreign` is set. */
+struct parsed_option {
+  const char *name;  /* of graft's own option, or else the word as it was typed */
+  const char *value; /* or NULL */
+  const struct option_spec *own;
+  const struct flag_family *foreign;
+};
+
+/* Returns whether the option should be applied. */
+typedef bool option_filter(struct command *command, const struct parsed_option *option);
+
+/* Applies the options and notes the inputs among `words`. Returns the words after "--". `filter`
+ * may be NULL. */
+word_list parse_arguments(struct command *command, char **words, option_filter *filter);
 
 /* An option's value: decimal or 0x hexadecimal, and negative ones as two's complement. */
 uint64_t parse_number(const char *option, const char *text);

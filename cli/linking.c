@@ -15,6 +15,10 @@ static void prune_from_roots(struct command *command, const char *value) {
   command->link_options.flags |= GRAFT_LINK_GC_SECTIONS;
 }
 
+static void keep_everything(struct command *command, const char *value) {
+  command->link_options.flags &= ~(uint64_t)GRAFT_LINK_GC_SECTIONS;
+}
+
 /* A link that does not run is the same as one that does, so that it fails in the same ways. */
 static void configure(struct command *command) {
   if (!is_for_this_process(command))
@@ -44,6 +48,7 @@ static const struct option_spec options[] = {
     {"--undefined", "-u", "NAME", ALL_VERBS, note_root, "pull NAME from the archives, and keep it"},
     {"--gc-sections", NULL, NULL, ALL_VERBS, prune_from_roots,
      "drop what the entry, constructors and -u do not need"},
+    {"--no-gc-sections", NULL, NULL, ALL_VERBS, keep_everything, "undo --gc-sections"},
     {"-rpath", "-R", "DIR", ALL_VERBS, add_run_path,
      "search DIR for what shared libraries need, and for\nwhat the program opens with dlopen"},
     {0},

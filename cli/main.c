@@ -53,7 +53,10 @@ static void link_module(struct command *command) {
   command->module = graft_link_finish(link, &error);
   if (!command->module) {
     CALL_HOOKS(failed, command, error);
-    fail_with(error);
+    report_error(error);
+    CALL_HOOKS(explain, command, error);
+    graft_error_free(error);
+    exit_as_failed();
   }
   CALL_HOOKS(linked, command);
 }
@@ -82,7 +85,7 @@ int main(int argc, char **argv) {
   if (command.verb == VERB_RUN)
     report_as_run();
 
-  word_list arguments = parse_arguments(&command, argv + 2);
+  word_list arguments = parse_arguments(&command, argv + 2, NULL);
   const char *name = find_inputs(&command);
   if (command.verb == VERB_RUN)
     install_program_arguments(&command, argv, name, arguments);

@@ -198,6 +198,10 @@ void fail_with(graft_error *error) {
   exit(failure_status());
 }
 
+void exit_as_failed(void) {
+  exit(failure_status());
+}
+
 void exit_out_of_memory(void) {
   dprintf(STDERR_FILENO, "graft: out of memory\n");
   exit(failure_status());

@@ -24,6 +24,7 @@ void report_error(const graft_error *error);
 PRINTF_LIKE(1) _Noreturn void fail(const char *format, ...);
 PRINTF_LIKE(1) _Noreturn void fail_misused(const char *format, ...);
 _Noreturn void fail_with(graft_error *error);
+_Noreturn void exit_as_failed(void);
 _Noreturn void exit_out_of_memory(void);
 
 /* The C++ name that a symbol stands for, or else the symbol. */

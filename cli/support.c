@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -81,26 +82,49 @@ const char *base_name(const char *path) {
   return slash ? slash + 1 : path;
 }
 
+char *directory_of(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? copy_text(path, slash > path ? (size_t)(slash - path) : 1) : copy_text(".", 1);
+}
+
+char *real_path(const char *path) {
+  char resolved[PATH_MAX];
+  return realpath(path, resolved) ? copy_text(resolved, strlen(resolved)) : NULL;
+}
+
+unsigned line_number(const char *text, const char *at) {
+  unsigned line = 1;
+  for (; text < at; text++)
+    line += *text == '\n';
+  return line;
+}
+
 bool is_regular_file(const char *path) {
   struct stat status;
   return stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }
 
 char *read_file(const char *path, size_t *size) {
-  enum {
-    MAX_FILE_BYTES = 1 << 30
-  };
   int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0)
     fail("cannot open %s: %s", path, strerror(errno));
-  size_t capacity = 4096;
+  return read_all(file, path, size);
+}
+
+char *read_all(int file, const char *path, size_t *size) {
+  enum {
+    MAX_FILE_BYTES = 1 << 30
+  };
+  struct stat status;
+  bool is_small = fstat(file, &status) == 0 && status.st_size < MAX_FILE_BYTES;
+  size_t capacity = 4096 + (is_small ? (size_t)status.st_size : 0);
   char *bytes = allocate(capacity + 1, 1);
   *size = 0;
   for (ssize_t count; (count = read(file, bytes + *size, capacity - *size)) != 0;) {
     if (count < 0)
       fail("cannot read %s: %s", path, strerror(errno));
     *size += (size_t)count;
-    if (*size == MAX_FILE_BYTES)
+    if (*size >= MAX_FILE_BYTES)
       fail("%s: the file has 1 GB or more", path);
     if (*size == capacity) {
       capacity *= 2;

@@ -43,10 +43,22 @@ bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
 const char *base_name(const char *path);
 
+/* All of `path` before its last slash, or "." if it has none. */
+char *directory_of(const char *path);
+
+/* As realpath: NULL if the file does not exist. */
+char *real_path(const char *path);
+
+/* Of the character at `at`, counting from 1. */
+unsigned line_number(const char *text, const char *at);
+
 bool is_regular_file(const char *path);
 
 /* All of a file or a pipe, followed by a NUL that *size does not count. */
 char *read_file(const char *path, size_t *size);
+
+/* The same for a descriptor, which it closes. `path` is for messages. */
+char *read_all(int file, const char *path, size_t *size);
 
 /* As read_file, less any byte order mark. Refuses a file that holds a NUL. */
 char *read_text_file(const char *path);

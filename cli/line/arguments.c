@@ -14,7 +14,8 @@
 struct match {
   const struct option_spec *option;
   const char *name;
-  const char *value; /* if the word itself holds one */
+  const char *value;         /* if the word itself holds one */
+  bool is_letter_with_value; /* as in "-lm" */
 };
 
 uint64_t parse_number(const char *option, const char *text) {
@@ -46,11 +47,11 @@ static void try_name(struct match *match, const struct option_spec *option, cons
     return;
   const char *rest = typed + strlen(after_dashes(name));
   if (!*rest)
-    *match = (struct match){option, name, NULL};
+    *match = (struct match){option, name, NULL, false};
   else if (!is_letter && *rest == '=')
-    *match = (struct match){option, name, rest + 1};
+    *match = (struct match){option, name, rest + 1, false};
   else if (is_letter && option->value && !match->option)
-    *match = (struct match){option, name, rest};
+    *match = (struct match){option, name, rest, true};
 }
 
 static struct match find_option(const char *word) {
@@ -64,41 +65,72 @@ static struct match find_option(const char *word) {
   return match;
 }
 
+static option_filter *current_filter;
+
+static bool passes_filter(struct command *command, struct parsed_option option) {
+  return !current_filter || current_filter(command, &option);
+}
+
 /* These return how many words the option took. */
 static size_t apply_match(struct command *command, struct match match, const char *next) {
   const struct option_spec *option = match.option;
+  bool takes_next = option->value && !match.value;
+  const char *value = takes_next ? next : match.value;
   if (!(option->verbs & command->verb))
     fail_misused("%s does not apply to 'graft %s'", match.name, command->original_argv[1]);
   if (match.value && !option->value)
     fail_misused("%s takes no value", match.name);
-  bool takes_next = option->value && !match.value;
-  const char *value = takes_next ? next : match.value;
   if (option->value && (!value || !*value))
     fail_misused("%s needs a value: %s %s", match.name, match.name, option->value);
-  if (option->apply)
+  if (passes_filter(command, (struct parsed_option){match.name, value, .own = option}) &&
+      option->apply)
     option->apply(command, value);
   return 1 + takes_next;
 }
 
-static size_t apply_option(struct command *command, const char *word, const char *next) {
-  struct match match = find_option(word);
-  if (match.option)
-    return apply_match(command, match, next);
-  bool takes_next = toolchain_flag_takes_next(word);
-  if (takes_next && !next)
-    fail_misused("%s needs a value", word);
-  const char *own = translate_toolchain_flag(takes_next ? format_text("%s=%s", word, next) : word);
-  if (own)
-    apply_match(command, find_option(own), NULL);
-  return 1 + takes_next;
+static size_t apply_foreign(struct command *command, const char *word, struct foreign_flag flag) {
+  const struct flag_family *family = flag.family;
+  if (family->refusal)
+    fail_misused("%s%s%s is not supported\n  %s", word, flag.takes_next && flag.value ? " " : "",
+                 flag.takes_next && flag.value ? flag.value : "", family->refusal);
+  if (family->means)
+    apply_match(command, find_option(family->means), flag.value);
+  else if (passes_filter(command, (struct parsed_option){word, flag.value, .foreign = family}) &&
+           family->apply)
+    family->apply(command, word, flag.value);
+  return 1 + flag.takes_next;
 }
 
-word_list parse_arguments(struct command *command, char **words) {
-  struct command_line line = expand_command_line(words);
+/* Whether one of graft's options is meant even though the tables of cc's and ld's flags might have
+ * the word too. "-eh-frame-hdr" is no entry, but "-lto" is a library. To ld, -h is not for help. */
+static bool is_certain(struct match match, struct word word) {
+  if (!match.option)
+    return false;
+  if (match.is_letter_with_value)
+    return word.text[1] == 'l' || word.text[1] == 'L';
+  return !word.is_for_ld || strcmp(match.name, "-h") != 0;
+}
+
+static size_t apply_option(struct command *command, struct word word, const char *next) {
+  struct match match = find_option(word.text);
+  if (is_certain(match, word))
+    return apply_match(command, match, next);
+  struct foreign_flag flag = find_foreign_flag(word.text, word.is_for_ld, next);
+  if (flag.family)
+    return apply_foreign(command, word.text, flag);
+  if (!match.option)
+    fail_misused("unknown option '%s'\n  the program's own arguments go after '--'", word.text);
+  return apply_match(command, match, next);
+}
+
+word_list parse_arguments(struct command *command, char **words, option_filter *filter) {
+  struct command_line line = expand_command_line(words, command->has_ld_line);
+  current_filter = filter;
   for (size_t i = 0; i < line.own.count;) {
-    const char *word = line.own.items[i];
+    const char *word = line.own.items[i].text;
     if (word[0] == '-') {
-      i += apply_option(command, word, i + 1 < line.own.count ? line.own.items[i + 1] : NULL);
+      const char *next = i + 1 < line.own.count ? line.own.items[i + 1].text : NULL;
+      i += apply_option(command, line.own.items[i], next);
       continue;
     }
     if (command->verb == VERB_WHY && !command->subject)

@@ -1,61 +1,77 @@
-/* A flag is passed over only if the program behaves the same without it, or else fails to link.
- * The patterns are those of the shell's extglob. */
 #include "line/foreign_flags.h"
 
-#include "report.h"
-
-#include <fnmatch.h>
 #include <string.h>
 
-static const char *const without_effect[] = {
-    /* For the compiler. */
-    "-[DIU]?*",
-    "-@(isystem|std|march|mtune)=*",
-    "-O?([0-3gsz])",
-    "-g?([0-3]|gdb*|dwarf*)",
-    "-@(W*|w|m64|pipe|pedantic)",
-    "-f@(PIC|pic|PIE|pie|exceptions|function-sections|data-sections|visibility*|lto*|no-*)",
-    "-f@(stack-protector*|stack-clash-protection|cf-protection*)",
-    /* For runtimes that come when a symbol needs them. */
-    "-@(fopenmp|fsanitize=undefined|fprofile-arcs|ftest-coverage|-coverage)",
-    "-@(static|shared)-lib@(gcc|stdc++)",
-    /* For the file that a linker would write. */
-    "-@(s|S|E|Bsymbolic*|fuse-ld=*|rpath-link=*)",
-    "-[()]",
-    "--@(build-id*|hash-style=*|eh-frame-hdr|sort-common|@(en|dis)able-new-dtags|strip-*)",
-    "--@(no-undefined|warn-common|fatal-warnings)",
-    "-z?(=)@(now|lazy|?(no)relro|noexecstack|defs|origin|?(no)separate-code|pack-relative-relocs)",
-};
-
-static const struct {
-  const char *pattern, *advice;
-} refusals[] = {
-    {"-static?(-pie)", "put -Bstatic before the libraries that must be archives"},
-    {"-shared", "graft writes no library: give it the objects themselves"},
-    {"-fsanitize=*", "name the runtime instead, such as -lasan or -ltsan"},
-    {"--defsym?(=*)", "--define NAME=ADDR gives a symbol an address"},
-    {"--wrap?(=*)", "rename the references with objcopy --redefine-sym"},
-    {"@(-T*|--script?(=*))", "a script that only lists libraries can be an input"},
-};
-
-static bool matches(const char *pattern, const char *flag) {
-  return fnmatch(pattern, flag, FNM_EXTMATCH) == 0;
+/* `name` has `length` characters, of which the last may describe a value. */
+static bool match_name(const char *name, size_t length, const char *text,
+                       struct foreign_flag *flag) {
+  char form = name[length - 1];
+  if (strchr("=+?*", form))
+    length--;
+  else
+    form = '\0';
+  if (strncmp(name, text, length) != 0)
+    return false;
+  const char *rest = text + length;
+  if (!*rest) {
+    flag->takes_next = form == '=' || form == '+';
+    return true;
+  }
+  if (form == '+' || form == '*')
+    flag->value = rest;
+  else if (form && *rest == '=')
+    flag->value = rest + 1;
+  return flag->value != NULL;
 }
 
-bool toolchain_flag_takes_next(const char *flag) {
-  return matches("-@([zDIU]|isystem|rpath-link|Map)", flag);
+static struct foreign_flag find_in(const struct flag_family *family, const char *text) {
+  for (; family->names; family++) {
+    for (const char *name = family->names; *name; name += *name == ' ') {
+      size_t length = strcspn(name, " ");
+      struct foreign_flag flag = {.family = family};
+      if (*name == *text && match_name(name, length, text, &flag))
+        return flag;
+      name += length;
+    }
+  }
+  return (struct foreign_flag){0};
 }
 
-const char *translate_toolchain_flag(const char *flag) {
-  if (matches("-z?(=)execstack", flag))
-    return "--exec-stack";
-  if (starts_with(flag, "-Map="))
-    return format_text("--map%s", strchr(flag, '='));
-  for (size_t i = 0; i < COUNT_OF(without_effect); i++)
-    if (matches(without_effect[i], flag))
-      return NULL;
-  for (size_t i = 0; i < COUNT_OF(refusals); i++)
-    if (matches(refusals[i].pattern, flag))
-      fail_misused("%s is not supported\n  %s", flag, refusals[i].advice);
-  fail_misused("unknown option '%s'\n  the program's own arguments go after '--'", flag);
+/* ld's long options have one dash or two. Its letters, which alone may have a value directly after
+ * them, have one. */
+static struct foreign_flag find_for_ld(const char *word) {
+  bool has_two_dashes = word[1] == '-';
+  const char *text = word + 1 + has_two_dashes;
+  struct foreign_flag flag = find_in(ld_flags, text);
+  bool is_letter = !text[0] || !text[1] || flag.value == text + 1;
+  return has_two_dashes && is_letter ? (struct foreign_flag){0} : flag;
+}
+
+static struct foreign_flag find_keyword(const char *word, const char *next) {
+  const char *keyword = word[2] ? word + 2 + (word[2] == '=') : next;
+  if (!keyword)
+    fail_misused("-z needs a value");
+  struct foreign_flag flag = find_in(ld_z_keywords, keyword);
+  if (!flag.family || flag.takes_next)
+    fail_misused("unknown option '-z %s'", keyword);
+  if (flag.family->refusal)
+    flag.value = keyword;
+  flag.takes_next = !word[2];
+  return flag;
+}
+
+struct foreign_flag find_foreign_flag(const char *word, bool is_for_ld, const char *next) {
+  if (word[1] == 'z')
+    return find_keyword(word, next);
+  /* A few names, such as -static and -x, mean one thing to the compiler and another to ld. */
+  struct foreign_flag flag = is_for_ld ? find_for_ld(word) : find_in(compiler_flags, word + 1);
+  if (!flag.family)
+    flag = is_for_ld ? find_in(compiler_flags, word + 1) : find_for_ld(word);
+  if (!flag.family)
+    flag = find_in(compiler_flag_prefixes, word + 1);
+  if (flag.takes_next && !next)
+    fail_misused("%s needs a value", word);
+  if (flag.takes_next)
+    flag.value = next;
+  return flag;
 }

@@ -17,6 +17,8 @@ struct request {
   const char *name;
   uint64_t flags;
   bool archives_only;
+  bool is_as_needed;
+  unsigned group;
   const char *script; /* that named it, or NULL */
 };
 
@@ -25,6 +27,7 @@ typedef LIST(struct request) request_list;
 static request_list requests;
 static struct request mode;
 static request_list saved_modes;
+static unsigned group_count;
 
 void note_input(const char *path) {
   mode.name = path;
@@ -83,11 +86,13 @@ static union head read_head(const char *path) {
 }
 
 /* `pending` is a stack, so the script's first input goes on last. */
-static void push_script(request_list *pending, const struct request *request, const char *path) {
+static void push_script(const struct command *command, request_list *pending,
+                        const struct request *request, const char *path) {
   static unsigned scripts_read;
   if (++scripts_read > MAX_SCRIPTS)
     fail("%s: there are more than %d linker scripts\n  does one name itself?", path, MAX_SCRIPTS);
   script_inputs inputs = read_script(path);
+  unsigned group = request->group ? request->group : ++group_count;
   for (size_t i = inputs.count; i-- > 0;) {
     /* The library gives each module its own atexit and the like. */
     if (strcmp(base_name(inputs.items[i].name), "libc_nonshared.a") == 0)
@@ -95,13 +100,21 @@ static void push_script(request_list *pending, const struct request *request, co
     struct request named = *request;
     named.name = inputs.items[i].name;
     named.script = path;
+    named.group = group;
     /* libm.so lists this one, which runtimes.c opens only for the names that it has. */
-    if (inputs.items[i].is_as_needed && strcmp(base_name(named.name), "libmvec.so.1") == 0)
+    if (!command->has_ld_line && inputs.items[i].is_as_needed &&
+        strcmp(base_name(named.name), "libmvec.so.1") == 0)
       continue;
-    if (inputs.items[i].is_as_needed)
-      named.flags |= GRAFT_INPUT_FALLBACK;
+    named.is_as_needed |= inputs.items[i].is_as_needed;
     LIST_ADD(pending, named);
   }
+}
+
+/* ld looks at an as-needed library only in its place. Like an archive, graft goes back to it for a
+ * symbol that nothing else defines, unless it stands in for ld. */
+static uint64_t as_needed_flags(const struct command *command) {
+  return command->has_ld_line ? GRAFT_INPUT_AS_NEEDED
+                              : GRAFT_INPUT_AS_NEEDED | GRAFT_INPUT_FALLBACK;
 }
 
 const char *find_inputs(struct command *command) {
@@ -113,13 +126,16 @@ const char *find_inputs(struct command *command) {
     const char *path = locate(&request);
     union head head = read_head(path);
     if (looks_like_script(head.text)) {
-      push_script(&pending, &request, path);
+      push_script(command, &pending, &request, path);
       continue;
     }
     if (starts_with(head.text, ELFMAG) && head.elf.e_machine == EM_BPF)
       command->machine = GRAFT_MACHINE_BPF;
     bool is_shared_library = starts_with(head.text, ELFMAG) && head.elf.e_type == ET_DYN;
-    LIST_ADD(&command->files, (struct input_file){path, request.flags, is_shared_library});
+    if (is_shared_library && request.is_as_needed)
+      request.flags |= as_needed_flags(command);
+    LIST_ADD(&command->files,
+             (struct input_file){path, request.flags, is_shared_library, request.group});
   }
   if (!command->files.count)
     fail_misused(command->verb == VERB_WHY ? "'graft why' needs a symbol, then the inputs"
@@ -156,6 +172,22 @@ static void end_whole_archives(struct command *command, const char *value) {
   mode.flags &= ~(uint64_t)GRAFT_INPUT_WHOLE_ARCHIVE;
 }
 
+static void start_as_needed(struct command *command, const char *value) {
+  mode.is_as_needed = true;
+}
+
+static void end_as_needed(struct command *command, const char *value) {
+  mode.is_as_needed = false;
+}
+
+static void start_group(struct command *command, const char *value) {
+  mode.group = ++group_count;
+}
+
+static void end_group(struct command *command, const char *value) {
+  mode.group = 0;
+}
+
 static void save_mode(struct command *command, const char *value) {
   LIST_ADD(&saved_modes, mode);
 }
@@ -163,7 +195,9 @@ static void save_mode(struct command *command, const char *value) {
 static void restore_mode(struct command *command, const char *value) {
   if (!saved_modes.count)
     fail_misused("--pop-state has no --push-state before it");
+  unsigned group = mode.group;
   mode = saved_modes.items[--saved_modes.count];
+  mode.group = group;
 }
 
 static void set_abi(struct command *command, const char *abi) {
@@ -184,14 +218,16 @@ static const struct option_spec options[] = {
     {"--whole-archive", NULL, NULL, ALL_VERBS, start_whole_archives,
      "link every member of the archives after this"},
     {"--no-whole-archive", NULL, NULL, ALL_VERBS, end_whole_archives, "end --whole-archive"},
+    {"--as-needed", NULL, NULL, ALL_VERBS, start_as_needed,
+     "load a shared library after this only if it defines\na symbol that is needed"},
+    {"--no-as-needed", NULL, NULL, ALL_VERBS, end_as_needed, "end --as-needed"},
     {"--abi", NULL, "darwin|host", ALL_VERBS, set_abi,
      "the headers that the Mach-O inputs after this were\ncompiled against (default: darwin)"},
-    {"--push-state", NULL, NULL, ALL_VERBS, save_mode, "save -Bstatic, --whole-archive and --abi"},
+    {"--push-state", NULL, NULL, ALL_VERBS, save_mode, "save the four settings above"},
     {"--pop-state", NULL, NULL, ALL_VERBS, restore_mode, "restore them"},
-    {"--start-group", "--end-group", NULL, ALL_VERBS, NULL,
-     "ignored: archives are searched in any order"},
-    {"--as-needed", "--no-as-needed", NULL, ALL_VERBS, NULL, "ignored"},
-    {"-rdynamic", "--export-dynamic", NULL, ALL_VERBS, NULL, "ignored"},
+    {"--start-group", NULL, NULL, ALL_VERBS, start_group,
+     "not needed: archives are searched in any order"},
+    {"--end-group", NULL, NULL, ALL_VERBS, end_group, "end --start-group"},
     {"-pie", "-no-pie", NULL, ALL_VERBS, NULL, "ignored"},
     {"-pthread", NULL, NULL, ALL_VERBS, NULL, "ignored: threads are part of libc"},
     {0},

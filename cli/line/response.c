@@ -12,13 +12,6 @@ enum {
   MAX_RESPONSE_FILES = 4096,
 };
 
-static unsigned line_number(const char *text, const char *at) {
-  unsigned line = 1;
-  for (; text < at; text++)
-    line += *text == '\n';
-  return line;
-}
-
 /* The length of the backslash and line end at `at`, which join two lines; or 0. */
 static size_t continuation_length(const char *at) {
   if (starts_with(at, "\\\r\n"))
@@ -48,8 +41,7 @@ static const char *unquote_word(const char *at, char **out) {
   return quote ? NULL : at;
 }
 
-static char **read_response_file(const char *path) {
-  const char *text = read_text_file(path);
+char **split_words(const char *text, const char *path) {
   char *out = allocate(strlen(text) + 1, 1);
   word_list words = {0};
   for (const char *at = text; *at;) {
@@ -69,6 +61,8 @@ static char **read_response_file(const char *path) {
 }
 
 static void add_word(struct command_line *line, char *word) {
+  bool follows_xlinker = line->follows_xlinker;
+  line->follows_xlinker = false;
   if (line->has_separator) {
     LIST_ADD(&line->program, word);
   } else if (strcmp(word, "--") == 0) {
@@ -77,20 +71,26 @@ static void add_word(struct command_line *line, char *word) {
     char *rest = format_text("%s", word + strlen("-Wl,"));
     for (char *piece; (piece = strsep(&rest, ","));)
       if (*piece)
-        LIST_ADD(&line->own, piece);
-  } else if (strcmp(word, "-Xlinker") != 0) {
-    LIST_ADD(&line->own, word);
+        LIST_ADD(&line->own, (struct word){piece, true});
+  } else if (strcmp(word, "-Xlinker") == 0 || strcmp(word, "--for-linker") == 0) {
+    line->follows_xlinker = true;
+  } else {
+    LIST_ADD(&line->own, (struct word){word, follows_xlinker || line->is_for_ld});
   }
 }
 
-struct command_line expand_command_line(char **words) {
+struct command_line expand_command_line(char **words, bool is_for_ld) {
   struct command_line line = {0};
   char **unread[MAX_RESPONSE_DEPTH + 1] = {words};
+  bool is_ld_file[MAX_RESPONSE_DEPTH + 1] = {is_for_ld};
   unsigned files = 0;
   for (int depth = 0; depth >= 0;) {
     char *word = *unread[depth]++;
-    if (word && !line.has_separator && starts_with(word, "-Wl,@"))
+    line.is_for_ld = is_ld_file[depth];
+    if (word && !line.has_separator && starts_with(word, "-Wl,@")) {
       word += strlen("-Wl,");
+      line.is_for_ld = true;
+    }
     if (!word) {
       depth--;
     } else if (word[0] != '@' || line.has_separator) {
@@ -101,7 +101,9 @@ struct command_line expand_command_line(char **words) {
     } else if (++files > MAX_RESPONSE_FILES) {
       fail("%s: there are more than %d response files", word + 1, MAX_RESPONSE_FILES);
     } else {
-      unread[++depth] = read_response_file(word + 1);
+      unread[++depth] = split_words(read_text_file(word + 1), word + 1);
+      is_ld_file[depth] = line.is_for_ld || line.follows_xlinker;
+      line.follows_xlinker = false;
     }
   }
   return line;

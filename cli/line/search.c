@@ -1,74 +1,52 @@
 #include "line/search.h"
 
-#include <dirent.h>
+#include "host/processor.h"
+#include "host/toolchain.h"
+
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
-static const char *const gcc_parents[] = {
-    "/usr/lib/gcc/x86_64-linux-gnu",          "/usr/lib/gcc/x86_64-redhat-linux",
-    "/usr/lib/gcc/x86_64-pc-linux-gnu",       "/usr/lib64/gcc/x86_64-suse-linux",
-    "/usr/local/lib/gcc/x86_64-pc-linux-gnu",
-};
+#ifdef __GLIBC__
+#define LIBC_NAME "gnu"
+#else
+#define LIBC_NAME "musl"
+#endif
 
-/* Those that cc passes to the linker, then the linker's own. */
-static const char *const system_directories[] = {
-    "/usr/lib/x86_64-linux-gnu",
-    "/lib/x86_64-linux-gnu",
-    "/usr/lib64",
-    "/lib64",
-    "/usr/lib",
-    "/lib",
-    "/usr/local/lib/x86_64-linux-gnu",
-    "/usr/local/lib64",
-    "/usr/local/lib",
-};
-
-static LIST(const char *) directories;
+static path_list named_directories;
 
 void add_search_directory(const char *directory) {
-  LIST_ADD(&directories, directory);
+  /* "=" stands for the sysroot, which here is always the root. */
+  LIST_ADD(&named_directories, directory + (*directory == '='));
 }
 
-static const char *newest_gcc_in(const char *parent) {
-  DIR *versions = opendir(parent);
-  if (!versions)
-    return NULL;
-  const char *newest = NULL;
-  for (const struct dirent *entry; (entry = readdir(versions));) {
-    if (entry->d_name[0] == '.')
-      continue;
-    const char *directory = format_text("%s/%s", parent, entry->d_name);
-    if ((!newest || strverscmp(directory, newest) > 0) &&
-        is_regular_file(format_text("%s/libgcc.a", directory)))
-      newest = directory;
-  }
-  closedir(versions);
-  return newest;
+static path_list compiler_directories(void) {
+  path_list directories = toolchain_directories();
+  if (!directories.count && gcc_directory())
+    LIST_ADD(&directories, gcc_directory());
+  return directories;
 }
 
-const char *gcc_directory(void) {
-  static const char *found;
-  static size_t parents_tried;
-  while (!found && parents_tried < COUNT_OF(gcc_parents))
-    found = newest_gcc_in(gcc_parents[parents_tried++]);
-  return found;
-}
-
-static void add_default_directories(void) {
-  static bool are_added;
-  if (are_added)
-    return;
-  are_added = true;
-  if (gcc_directory())
-    add_search_directory(gcc_directory());
+/* LIBRARY_PATH, then those that cc passes to the linker, then the linker's own. */
+static path_list system_directories(void) {
+  static const char *const multiarch_parents[] = {"/usr/lib", "/lib"};
+  static const char *const plain[] = {"/usr/lib64", "/lib64", "/usr/lib", "/lib"};
+  static path_list directories;
+  if (directories.count)
+    return directories;
   const char *variable = getenv("LIBRARY_PATH");
   for (char *rest = variable && *variable ? format_text("%s", variable) : NULL; rest;) {
     const char *directory = strsep(&rest, ":");
-    add_search_directory(*directory ? directory : ".");
+    LIST_ADD(&directories, *directory ? directory : ".");
   }
-  for (size_t i = 0; i < COUNT_OF(system_directories); i++)
-    add_search_directory(system_directories[i]);
+  const char *triple = format_text("%s-linux-" LIBC_NAME, host_processor.name);
+  for (size_t i = 0; i < COUNT_OF(multiarch_parents); i++)
+    LIST_ADD(&directories, format_text("%s/%s", multiarch_parents[i], triple));
+  for (size_t i = 0; i < COUNT_OF(plain); i++)
+    LIST_ADD(&directories, plain[i]);
+  LIST_ADD(&directories, format_text("/usr/local/lib/%s", triple));
+  LIST_ADD(&directories, "/usr/local/lib64");
+  LIST_ADD(&directories, "/usr/local/lib");
+  return directories;
 }
 
 static const char *existing(const char *path) {
@@ -82,10 +60,25 @@ static const char *library_in(const char *directory, const char *name, bool arch
   return shared ? shared : existing(format_text("%s/lib%s.a", directory, name));
 }
 
-const char *search_library(const char *name, bool archives_only) {
-  add_default_directories();
+static const char *search_in(path_list directories, const char *name, bool archives_only) {
   const char *path = NULL;
   for (size_t i = 0; i < directories.count && !path; i++)
     path = library_in(directories.items[i], name, archives_only);
   return path;
+}
+
+/* No compiler has its own copy of these, so the commonest lines need not find the compiler. */
+static bool is_part_of_libc(const char *name) {
+  static const char *const parts[] = {"c", "m", "pthread", "dl", "rt"};
+  for (size_t i = 0; i < COUNT_OF(parts); i++)
+    if (strcmp(name, parts[i]) == 0)
+      return true;
+  return false;
+}
+
+const char *search_library(const char *name, bool archives_only) {
+  const char *path = search_in(named_directories, name, archives_only);
+  if (!path && !is_part_of_libc(name))
+    path = search_in(compiler_directories(), name, archives_only);
+  return path ? path : search_in(system_directories(), name, archives_only);
 }
