@@ -3,14 +3,23 @@
 
 set(test_seconds 300)
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+find_package(PkgConfig)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(cmocka IMPORTED_TARGET cmocka)
+endif()
 
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
-add_library(test_support STATIC ${support_sources})
-target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-target_compile_definitions(test_support PUBLIC "SOURCE_ROOT=\"${PROJECT_SOURCE_DIR}\"")
-target_link_libraries(test_support PUBLIC PkgConfig::cmocka m)
+if(cmocka_FOUND)
+  file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+  add_library(test_support STATIC ${support_sources})
+  target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+  target_compile_definitions(test_support PUBLIC "SOURCE_ROOT=\"${PROJECT_SOURCE_DIR}\"")
+  target_link_libraries(test_support PUBLIC PkgConfig::cmocka m)
+endif()
+
+function(add_skipped_test name tool)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${tool} is not installed")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endfunction()
 
 # ThreadSanitizer runs the tests with this label. It comes from the test's source, so that nobody
 # can forget it.
@@ -26,6 +35,10 @@ function(add_cmocka_tests folder library)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
   foreach(source ${sources})
     cmake_path(GET source STEM name)
+    if(NOT cmocka_FOUND)
+      add_skipped_test(${folder}/${name} cmocka)
+      continue()
+    endif()
     add_executable(${folder}_${name} ${source})
     target_link_libraries(${folder}_${name} PRIVATE test_support ${library})
     # Linked code may use the test's own functions and variables.
@@ -39,14 +52,18 @@ endfunction()
 add_cmocka_tests(api graft_static)
 add_cmocka_tests(unit graft_objects)
 
-find_program(LIT lit HINTS /usr/lib/llvm-22/bin REQUIRED)
-find_program(FILECHECK FileCheck HINTS /usr/lib/llvm-22/bin REQUIRED)
+find_program(LIT lit HINTS /usr/lib/llvm-22/bin)
+find_program(FILECHECK FileCheck HINTS /usr/lib/llvm-22/bin)
 cmake_path(GET FILECHECK PARENT_PATH llvm_tools)
 configure_file(lit/lit.site.cfg.py.in lit/lit.site.cfg.py @ONLY)
 
 file(GLOB_RECURSE lit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} lit/*.test)
 foreach(test ${lit_tests})
   string(REGEX REPLACE "\\.test$" "" name ${test})
+  if(NOT LIT OR NOT FILECHECK)
+    add_skipped_test(${name} "lit or FileCheck")
+    continue()
+  endif()
   add_test(NAME ${name} COMMAND ${LIT} --verbose --show-unsupported --skip-test-time-recording
                                 ${CMAKE_CURRENT_BINARY_DIR}/${test})
   set_tests_properties(${name} PROPERTIES

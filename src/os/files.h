@@ -13,4 +13,7 @@ void file_populate(struct bytes bytes);
 
 void file_unmap(struct bytes bytes);
 
+/* The path of the newest libgcc.a that the system has for this processor, or NULL. */
+const char *file_find_libgcc(struct arena *arena);
+
 #endif

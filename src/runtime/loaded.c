@@ -108,6 +108,33 @@ void loaded_for_each(bool (*visit)(const struct loaded *object, void *context), 
   fork_unblock();
 }
 
+struct map_search {
+  const struct link_map *first, *found;
+  uint64_t address;
+};
+
+/* The list of records does not change while dl_iterate_phdr runs. */
+static int find_map(struct dl_phdr_info *info, size_t size, void *context) {
+  (void)size;
+  struct map_search *search = context;
+  struct loaded object = {
+      .bias = info->dlpi_addr, .segments = info->dlpi_phdr, .segment_count = info->dlpi_phnum};
+  if (!loaded_segment_at(&object, search->address))
+    return 0;
+  search->found = search->first;
+  while (search->found && !loaded_segment_at(&object, (uintptr_t)search->found->l_ld))
+    search->found = search->found->l_next;
+  return 1;
+}
+
+const struct link_map *loaded_map_at(const struct link_map *first, const void *address) {
+  struct map_search search = {.first = first, .address = (uintptr_t)address};
+  fork_block();
+  dl_iterate_phdr(find_map, &search);
+  fork_unblock();
+  return search.found;
+}
+
 /* ---- Symbols ---- */
 
 /* Symbols from `first` on are sorted by bucket. Each has a word of `chain`: its hash, with the low

@@ -35,6 +35,9 @@ struct loaded {
  * meanwhile, and `visit` must not call the loader. */
 void loaded_for_each(bool (*visit)(const struct loaded *object, void *context), void *context);
 
+/* The record of the object that holds `address`, in the list that starts with `first`, or NULL. */
+const struct link_map *loaded_map_at(const struct link_map *first, const void *address);
+
 /* The entry with that tag, or NULL. */
 const Elf64_Dyn *loaded_entry(const struct loaded *object, int64_t tag);
 

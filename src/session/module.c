@@ -1,4 +1,5 @@
 /* Making a module, adding it to its session, and starting it. unload.c has the rest of its life. */
+#include "runtime/libc.h"
 #include "session/dependencies.h"
 #include "session/scope.h"
 
@@ -47,6 +48,8 @@ static int process_argc = 1;
 /* Runtimes such as Go's and Rust's take their arguments from those of a constructor, and some walk
  * on from there to the environment. */
 __attribute__((constructor(101))) static void note_process_arguments(int argc, char **argv) {
+  if (!libc_traits.passes_arguments)
+    return;
   process_argc = argc;
   process_argv = argv;
 }

@@ -186,10 +186,8 @@ static bool strikes(enum fault kind) {
 }
 
 static bool is_in_same_object(const void *address, const void *other) {
-  struct dl_find_object first, second;
-  return _dl_find_object((void *)address, &first) == 0 &&
-         _dl_find_object((void *)other, &second) == 0 &&
-         first.dlfo_link_map == second.dlfo_link_map;
+  Dl_info first, second;
+  return dladdr(address, &first) && dladdr(other, &second) && first.dli_fbase == second.dli_fbase;
 }
 
 /* Errors, exit handlers and thread-locals use malloc. Only graft's own calls fail: the dynamic

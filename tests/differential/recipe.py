@@ -3,6 +3,7 @@
 The choices depend on the random numbers alone, not on what is installed, so that a seed means the
 same on every machine.
 """
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
@@ -10,7 +11,9 @@ from random import Random
 from .program import Program
 
 CC_MACHO = str(Path(__file__).resolve().parent.parent / "lit/tools/cc-macho")
-CXX_OF = {"gcc": "g++", "clang-14": "clang++-14", "clang-22": "clang++-22"}
+# Debian 13 has no clang 14.
+OLD_CLANG = "clang-14" if shutil.which("clang-14") else "clang-17"
+CXX_OF = {"gcc": "g++", OLD_CLANG: OLD_CLANG.replace("-", "++-"), "clang-22": "clang++-22"}
 OPTIMISATIONS = ["-O0", "-O1", "-O2", "-O3", "-Os"]
 CREL = "-Wa,--crel,--allow-experimental-crel"
 
@@ -23,7 +26,7 @@ OPTIONAL_FLAGS_OF = {
     "gcc": ["-mtls-dialect=gnu2", "-fno-gnu-unique", "-fno-dwarf2-cfi-asm", "-g3",
             "-mindirect-branch=thunk -fcf-protection=none -mcmodel=small",
             "-fno-semantic-interposition"],
-    "clang-14": ["-fno-unique-section-names", "-fno-direct-access-external-data"],
+    OLD_CLANG: ["-fno-unique-section-names", "-fno-direct-access-external-data"],
     "clang-22": ["-mtls-dialect=gnu2", "-fno-unique-section-names", "-fbasic-block-sections=all",
                  "-mlarge-data-threshold=16", "-fpatchable-function-entry=2"],
 }
@@ -72,7 +75,7 @@ def code_flags(rng: Random, family: str, program: Program) -> list[str]:
              f"-mcmodel={rng.choice(models)}",
              *some_of(rng, OPTIONAL_FLAGS + OPTIONAL_FLAGS_OF[family])]
     # GNU ld cannot relax a call to __tls_get_addr that has both.
-    if family == "clang-14" or "-fno-plt" in flags:
+    if family == OLD_CLANG or "-fno-plt" in flags:
         return [flag for flag in flags if not flag.startswith("-Wa,")]
     return flags
 
@@ -95,7 +98,7 @@ def choose_variant(rng: Random, program: Program) -> tuple[str, list[str]]:
     variants = [("", list(CXX_OF))] * 6 + [("-fsanitize=undefined", ["gcc"]),
                                            ("--coverage", ["gcc"])]
     if "host-tls" not in program.traits:
-        variants.append(("-femulated-tls", ["clang-14", "clang-22"]))
+        variants.append(("-femulated-tls", [OLD_CLANG, "clang-22"]))
     return rng.choice(variants) if program.is_c_family else variants[0]
 
 

@@ -6,11 +6,12 @@ Run one test with `ctest --test-dir build -R NAME --output-on-failure`, or a fol
     RUN: rm -rf %t && split-file %s %t && cd %t
 """
 import glob
+import importlib
 import os
 import shlex
 import shutil
+import sys
 
-import lit.formats
 from lit.TestingConfig import SubstituteCaptures
 
 config = globals()["config"]
@@ -18,11 +19,14 @@ config = globals()["config"]
 config.name = "graft"
 config.suffixes = [".test"]
 config.excludes = ["Inputs", "tools"]
-config.test_format = lit.formats.ShTest(execute_external=True)
 config.test_source_root = f"{config.source_root}/tests/lit"
 config.test_exec_root = f"{config.build_root}/tests/lit"
 
 tools = f"{config.test_source_root}/tools"
+# lit's workers must be able to import the test format, so it cannot be defined here.
+sys.path.append(tools)
+sys.dont_write_bytecode = True
+config.test_format = importlib.import_module("needing_tools").ShTest(execute_external=True)
 graft = f"{config.build_root}/bin/graft"
 shared = os.path.normpath(f"{config.source_root}/../shared")
 
@@ -36,6 +40,9 @@ config.environment.update(
     GRAFT_BUILD=config.build_root,
     GRAFT_SANITIZER_FLAGS=" ".join(config.sanitizer_flags),
 )
+
+# Debian 13 has no clang 14, and its oldest takes that place.
+old_clang = "14" if shutil.which("clang-14") else "17"
 
 substitutions = {
     "%graft": [graft],
@@ -54,8 +61,8 @@ substitutions = {
     "%python": ["/usr/bin/python3"],
     "%gcc": ["gcc"],
     "%gxx": ["g++"],
-    "%clang14": ["clang-14"],
-    "%clangxx14": ["clang++-14"],
+    "%clang14": [f"clang-{old_clang}"],
+    "%clangxx14": [f"clang++-{old_clang}"],
     "%clang22": ["clang-22"],
     "%clangxx22": ["clang++-22"],
     "%gfortran": ["gfortran"],

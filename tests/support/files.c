@@ -34,8 +34,27 @@ struct file read_file(const char *path) {
   return file;
 }
 
+/* Skips the whole program if the command's first word is not in PATH. */
+static void require_program(const char *command) {
+  int length = (int)strcspn(command, " ");
+  const char *folder = getenv("PATH");
+  if (!folder || strcspn(command, "/=") < (size_t)length)
+    return;
+  while (*folder) {
+    char path[PATH_MAX];
+    int folder_length = (int)strcspn(folder, ":");
+    snprintf(path, sizeof path, "%.*s/%.*s", folder_length, folder, length, command);
+    if (access(path, X_OK) == 0)
+      return;
+    folder += folder_length + (folder[folder_length] == ':');
+  }
+  printf("skipped: %.*s is not installed\n", length, command);
+  exit(EXIT_SKIPPED);
+}
+
 static struct file run_compiler(const char *compiler, const char *input,
                                 const char *standard_input) {
+  require_program(compiler);
   char output[] = P_tmpdir "/graft-test-XXXXXX";
   int descriptor = mkstemp(output);
   assert_true(descriptor >= 0);

@@ -1,6 +1,7 @@
 #include "backend/native/native.h"
 
 #include "backend/native/dladdr_shims.h"
+#include "backend/native/libgcc.h"
 #include "backend/native/search_order.h"
 #include "backend/native/startup_tables.h"
 #include "backend/native/thread_destructors.h"
@@ -134,6 +135,7 @@ static bool native_accepts(const graft_link *link) {
 }
 
 bool native_begin(graft_link *link) {
+  link->link.open_fallback = libgcc_open_fallback;
   struct native_link *native = arena_alloc(&link->arena, sizeof *native);
   if (!native)
     return false;

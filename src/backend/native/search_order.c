@@ -4,8 +4,10 @@
 #include "backend/native/search_order.h"
 
 #include "backend/native/dladdr_shims.h"
+#include "backend/native/libgcc.h"
 #include "backend/native/shims.h"
 #include "backend/native/thread_locals.h"
+#include "runtime/libc.h"
 #include "runtime/libraries.h"
 #include "session/scope.h"
 
@@ -56,13 +58,10 @@ static bool find_in_libraries(graft_link *link, struct import *import) {
   return false;
 }
 
-/* This waits until every fallback is open, since one of them may be the host's choice of libgcc. */
-static bool find_compiler_helper(graft_link *link, struct import *import) {
-  import->found = session_uses_process(link->session) &&
-                  link->fallbacks_used == link->fallbacks.count &&
-                  !(import->flags & GRAFT_SYMBOL_WEAK) &&
-                  library_find_compiler_helper(import->name, &import->address);
-  return import->found;
+static bool find_in_static_libc(graft_link *link, struct import *import) {
+  import->address =
+      session_uses_process(link->session) ? libc_find_unexported(import->name.text) : 0;
+  return import->found = import->address != 0;
 }
 
 static search_step *const host_order[] = {
@@ -70,8 +69,9 @@ static search_step *const host_order[] = {
     stop_at_hidden_weak,       /* which no library may define */
     find_in_program_libraries, /* only with GRAFT_LINK_AS_EXECUTABLE */
     find_in_process,           /* the global scope */
+    find_in_static_libc,       /* stat and its kin, before glibc 2.33 */
     find_in_libraries,         /* the link's, and the fallbacks that are open */
-    find_compiler_helper,      /* libgcc */
+    libgcc_find,               /* the compiler's helpers */
 };
 
 static bool find_by_name(graft_link *link, struct import *import) {

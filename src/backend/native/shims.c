@@ -5,16 +5,14 @@
 #include "backend/native/dladdr_shims.h"
 #include "backend/native/native.h"
 #include "backend/native/thread_destructors.h"
+#include "runtime/libc.h"
 #include "runtime/libraries.h"
 #include "runtime/tls/tls.h"
 #include "session/scope.h"
 
 #include <stdlib.h>
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): glibc's own names */
-int __cxa_at_quick_exit(void (*handler)(void *), void *dso_handle);
-int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
-                      void *dso_handle);
+/* NOLINTBEGIN(bugprone-reserved-identifier): libc's own name */
 void __stack_chk_fail(void);
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -32,10 +30,26 @@ static int shim_atexit(void (*handler)(void *), graft_module **handle) {
 
 /* The handler wants the exit status, so it cannot run sooner, and its module stays until then. */
 static int shim_on_exit(void (*handler)(int, void *), void *argument, graft_module **handle) {
-  int result = on_exit(handler, argument);
+  int result = libc_on_exit(handler, argument);
   if (result == 0)
     module_hold(*handle);
   return result;
+}
+
+/* If libc cannot forget a handler, its module must stay. */
+static int hold_if_lasting(int result, graft_module *module) {
+  if (result == 0 && !libc_traits.removes_handlers)
+    module_hold(module);
+  return result;
+}
+
+static int shim_at_quick_exit(void (*handler)(void), graft_module **handle) {
+  return hold_if_lasting(libc_at_quick_exit(handler, (void *)handle), *handle);
+}
+
+static int shim_pthread_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void),
+                               graft_module **handle) {
+  return hold_if_lasting(libc_at_fork(prepare, parent, child, (void *)handle), *handle);
 }
 
 /* The calling module comes first, as an executable would; then what its link could see. */
@@ -95,9 +109,9 @@ struct shim {
 static const struct shim general_shims[] = {
     {"atexit", (any_function *)shim_atexit, 2},
     {"on_exit", (any_function *)shim_on_exit, 3},
-    {"at_quick_exit", (any_function *)__cxa_at_quick_exit, 2},
-    {"pthread_atfork", (any_function *)__register_atfork, 4},
-    {"__pthread_atfork", (any_function *)__register_atfork, 4},
+    {"at_quick_exit", (any_function *)shim_at_quick_exit, 2},
+    {"pthread_atfork", (any_function *)shim_pthread_atfork, 4},
+    {"__pthread_atfork", (any_function *)shim_pthread_atfork, 4},
     {"__stack_chk_fail_local", __stack_chk_fail, 0},
 };
 
@@ -125,7 +139,7 @@ static bool find_among(const struct shim *shims, size_t count, struct import *im
   const char *name = import->name.text;
   for (size_t i = 0; i < count; i++) {
     if (name[0] == shims[i].name[0] && name[1] == shims[i].name[1] &&
-        !strcmp(name, shims[i].name)) {
+        !strcmp(name, shims[i].name) && !libc_lacks(name)) {
       import->found = true;
       import->address = (uintptr_t)shims[i].function;
       import->handle_argument = shims[i].handle_argument;

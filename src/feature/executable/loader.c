@@ -3,6 +3,7 @@
 #include "feature/executable/state.h"
 #include "os/host.h"
 #include "runtime/glibc/stub_plan.h"
+#include "runtime/libc.h"
 
 #include <dlfcn.h>
 
@@ -125,8 +126,7 @@ void *executable_adjust_dlsym(const graft_module *module, void *library, const c
       return address;
   } else if (dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0) {
     /* If the result lies in this library itself, then nothing has redirected its symbol. */
-    struct dl_find_object owner;
-    if (_dl_find_object(address, &owner) == 0 && owner.dlfo_link_map == map)
+    if (libc_library_at(address) == map)
       return address;
     query.preferred = map->l_ld;
   }
@@ -139,11 +139,12 @@ void *executable_adjust_dlsym(const graft_module *module, void *library, const c
 void *executable_answer_library(void *library, const char *name, void *caller);
 
 void *executable_answer_library(void *library, const char *name, void *caller) {
-  struct dl_find_object owner;
-  if (library != RTLD_NEXT || !process_executable || _dl_find_object(caller, &owner) != 0)
+  const struct link_map *owner =
+      library == RTLD_NEXT && process_executable ? libc_library_at(caller) : NULL;
+  if (!owner)
     return NULL;
   const struct deferred_init *deferred = &process_executable->deferred;
-  const Elf64_Dyn *dynamic = owner.dlfo_link_map->l_ld;
+  const Elf64_Dyn *dynamic = owner->l_ld;
   const struct interposed *old = find_interposed((struct query){
       .executable = process_executable,
       .name = name,

@@ -133,6 +133,7 @@ bool executable_take_over(graft_module *module, graft_error **error) {
     patches_swap(&executable->deferred.ifuncs.patches);
     return false;
   }
+  executable_update_stale_pointers(executable);
   executable->arena.error = NULL;
   process_executable = executable;
   scope_forget_process(module->session);

@@ -3,6 +3,7 @@
  *   executable.c     the hooks, and the state's life
  *   link.c           what the link does for the shared libraries, and keeps for the start
  *   start.c          taking the process over
+ *   stale_pointers.c following copied variables from pointers that constructors made
  *   loader.c         dlopen and dlsym afterwards
  *   hide.c           exporting less, as without -rdynamic
  *   deferred_init.c  loading libraries without running their constructors
@@ -61,6 +62,11 @@ struct program_symbol executable_symbol(const graft_module *module, const struct
 
 /* A preemption by the module's symbols, with no patches planned yet. */
 struct preemption executable_preemption(graft_module *module);
+
+/* ---- stale_pointers.c ---- */
+
+/* Call it once the variables are copied, and nothing can fail any more. */
+void executable_update_stale_pointers(struct executable *executable);
 
 /* ---- The processor's host/dlsym.S ---- */
 

@@ -6,8 +6,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 /* Reading a small file is cheaper than mapping it, and a link may have more than can be mapped. */
@@ -83,4 +85,25 @@ void file_populate(struct bytes bytes) {
 
 void file_unmap(struct bytes bytes) {
   munmap((void *)bytes.data, bytes.size);
+}
+
+const char *file_find_libgcc(struct arena *arena) {
+  struct utsname system;
+  const char *pattern =
+      uname(&system) == 0
+          ? arena_format(arena, "/usr/lib*/gcc/%s-*linux*/*/libgcc.a", system.machine)
+          : NULL;
+  glob_t found;
+  int cancellation = cancellation_disable();
+  bool is_found = pattern && glob(pattern, GLOB_NOSORT, NULL, &found) == 0;
+  cancellation_restore(cancellation);
+  if (!is_found)
+    return NULL;
+  const char *newest = found.gl_pathv[0];
+  for (size_t i = 1; i < found.gl_pathc; i++)
+    if (strverscmp(found.gl_pathv[i], newest) > 0)
+      newest = found.gl_pathv[i];
+  newest = arena_string(arena, newest, strlen(newest));
+  globfree(&found);
+  return newest;
 }

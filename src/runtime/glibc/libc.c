@@ -1,6 +1,7 @@
 #include "runtime/libc.h"
 
 #include "runtime/libraries.h"
+#include "runtime/loaded.h"
 
 #include <link.h>
 #include <stdlib.h>
@@ -20,8 +21,7 @@ const struct link_map *libc_library_at(const void *address) {
   struct dl_find_object found;
   return _dl_find_object((void *)address, &found) == 0 ? found.dlfo_link_map : NULL;
 #else
-  struct link_map *map = NULL;
-  return dladdr1(address, &(Dl_info){0}, (void **)&map, RTLD_DL_LINKMAP) ? map : NULL;
+  return loaded_map_at(_r_debug.r_map, address);
 #endif
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/libc.h"
 
 #include "runtime/libraries.h"
+#include "runtime/loaded.h"
 
 #include <link.h>
 #include <pthread.h>
@@ -8,15 +9,8 @@
 
 const struct libc_traits libc_traits = {.removes_handlers = false, .passes_arguments = false};
 
-/* dladdr gives the very string that the library's record holds. */
 const struct link_map *libc_library_at(const void *address) {
-  Dl_info info;
-  if (!dladdr(address, &info))
-    return NULL;
-  const struct link_map *map = library_map(dlopen(NULL, RTLD_LAZY));
-  while (map && map->l_name != info.dli_fname)
-    map = map->l_next;
-  return map;
+  return loaded_map_at(library_map(dlopen(NULL, RTLD_LAZY)), address);
 }
 
 /* musl's loader knows no versions. Looking up the empty name fails, and sets dlerror. */

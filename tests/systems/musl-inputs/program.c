@@ -39,6 +39,7 @@ int main(int argc, char **argv) {
     _exit(calls);
   wait(&status);
   unsigned __int128 wide = (unsigned __int128)argc << 100;
-  printf("%s %.3f %d %d\n", argv[argc - 1], cbrt(argc), WEXITSTATUS(status), (int)(wide % (argc + 8)));
+  printf("%s %.3f %d %d\n", argv[argc - 1], cbrt(argc), WEXITSTATUS(status),
+         (int)(wide % (argc + 8)));
   return 0;
 }
