@@ -95,7 +95,7 @@ static bool run_passes(struct link *link, graft_pass_point point) {
     if (pass.point == point && (!pass.run(graph, pass.context) || graph->error))
       return error_set(&graph->error, GRAFT_ERROR_PASS, "a pass failed the link");
   }
-  return true;
+  return !graph->host_unwind_blocks.count || register_host_frames(graph);
 }
 
 static bool make_got_and_stubs(struct link *link) {

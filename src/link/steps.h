@@ -24,6 +24,9 @@ bool define_if_synthetic(struct link *link, graft_symbol symbol, bool last_resor
 graft_symbol define_dso_handle(struct link *link);
 bool allocate_commons(graft_graph *graph);
 
+/* host_frames.c. Takes in the unwind records that the host has added since the last call. */
+bool register_host_frames(graft_graph *graph);
+
 bool prune(graft_graph *graph, bool from_roots);
 
 /* undefined.c. Fails, listing them all, if live edges or roots lead to symbols that are missing. */

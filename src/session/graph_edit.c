@@ -73,6 +73,8 @@ graft_block graft_graph_add_block(graft_graph *graph, graft_section section, con
   if (section == SECTION_PREINIT_ARRAY || section == SECTION_INIT_ARRAY ||
       section == SECTION_FINI_ARRAY)
     graph->blocks.items[block].flags |= BLOCK_RETAINED;
+  if (section == SECTION_EH_FRAME && !VECTOR_PUSH(graph->arena, &graph->host_unwind_blocks, block))
+    return GRAFT_NONE;
   return block;
 }
 
