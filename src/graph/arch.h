@@ -183,6 +183,12 @@ struct arch {
   bool (*fix_up)(graft_graph *graph, graft_block block, uint8_t *memory,
                  const struct tls_runtime *tls);
 
+  /* Jumps through the slot that is operand 0, and leaves the slot's address in a scratch register
+   * for host_lazy_entry. Another thread may change the slot at any time, and the stub must then see
+   * the new code as that thread wrote it. Redirectable functions and hot reload use it. */
+  const struct code_template *redirect_stub;
+
+  const struct frame_conventions *frames; /* see unwind.h; NULL if it has no unwind tables */
   const struct arch_reload *reload; /* NULL if its code cannot be reloaded; see arch_reload.h */
 
   /* May be NULL. The compiler flags that cure an edge of this kind that is out of range. */

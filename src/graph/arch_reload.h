@@ -42,10 +42,6 @@ struct instruction {
 };
 
 struct arch_reload {
-  /* Adds a stub that jumps through `slot`. Another thread may change the slot at any time, and the
-   * stub must then see the new code as that thread wrote it. */
-  graft_symbol (*add_stub)(graft_graph *graph, graft_symbol slot);
-
   /* Adds code that jumps to `new_code` if the struct cutover lets this thread through, and else to
    * `old_code`, which is an import. It must keep every register that a call passes. */
   graft_symbol (*add_cutover_stub)(graft_graph *graph, graft_symbol cutover, graft_symbol new_code,

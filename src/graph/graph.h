@@ -195,7 +195,7 @@ struct graft_graph {
   VECTOR(graft_symbol) new_imports; /* definitions that were dropped, for resolving to drain */
   VECTOR(struct ranked_block) ranked_blocks;
   VECTOR(graft_block) host_unwind_blocks; /* not yet registered; see link/host_frames.c */
-  VECTOR(struct tls_area) tls_areas; /* of imported thread-locals */
+  VECTOR(struct tls_area) tls_areas;      /* of imported thread-locals */
   struct tls_area own_tls;
   uint64_t *addresses; /* of each symbol, from allocation on */
 

@@ -153,7 +153,7 @@ void cfa_saved(struct cfa_program *program, unsigned dwarf_register, unsigned wo
 
 /* The state of a processor's frame at a function's first instruction. */
 struct frame_conventions {
-  uint8_t stack_pointer, return_address; /* DWARF's numbers for them */
+  uint8_t stack_pointer, return_address, frame_pointer; /* DWARF's numbers for them */
   bool call_pushes_return_address;
   uint8_t got_delta32; /* the edge kind for a 32-bit distance to a target's GOT slot */
 };

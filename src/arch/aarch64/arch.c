@@ -5,6 +5,7 @@
  * unless the page enforces Branch Target Identification. So there is one form of each template. */
 #include "arch/aarch64/aarch64.h"
 
+#include "graph/unwind.h"
 #include "link/walk.h"
 
 static const uint32_t stub[] = {
@@ -132,6 +133,23 @@ static bool lower(graft_graph *graph, struct lowering *lowering) {
   return lower_edges(&arch_aarch64, graph, lowering);
 }
 
+/* The load acquires, so that the code which the slot leads to is seen as its writer left it. */
+static const uint32_t redirect_code[] = {
+    BTI_C,      0x90000010, /* adrp x16, slot */
+    0x91000210,             /* add  x16, x16, :lo12:slot */
+    0xc8dffe11,             /* ldar x17, [x16] */
+    0xd61f0220,             /* br   x17 */
+};
+
+static const struct code_template redirect_stub = {
+    CODE(redirect_code), .edge_count = 2,
+    .edges = {EDGE(1, ADR_PREL_PG_HI21, 0), EDGE(2, ADD_ABS_LO12_NC, 0)}};
+
+static const struct frame_conventions frames = {.stack_pointer = 31,
+                                                .return_address = 30,
+                                                .frame_pointer = 29,
+                                                .got_delta32 = GRAFT_AARCH64_GOTPCREL32};
+
 const struct arch arch_aarch64 = {
     .name = "AArch64",
     .machine = GRAFT_MACHINE_AARCH64,
@@ -159,6 +177,8 @@ const struct arch arch_aarch64 = {
     .epilogue = {CODE(epilogue)},
     .argument_binders = argument_binders,
     .range_extension = &range_extension,
+    .redirect_stub = &redirect_stub,
+    .frames = &frames,
     .reload = &aarch64_reload,
 };
 

@@ -7,19 +7,6 @@
 #include "graph/arch_reload.h"
 #include "link/lower.h"
 
-static graft_symbol add_redirecting_stub(graft_graph *graph, graft_symbol slot) {
-  static const uint32_t code[] = {
-      BTI_C,      0x90000010, /* adrp x16, slot */
-      0x91000210,             /* add  x16, x16, :lo12:slot */
-      0xc8dffe11,             /* ldar x17, [x16] */
-      0xd61f0220,             /* br   x17 */
-  };
-  static const struct code_template stub = {
-      CODE(code), .edge_count = 2,
-      .edges = {EDGE(1, ADR_PREL_PG_HI21, 0), EDGE(2, ADD_ABS_LO12_NC, 0)}};
-  return add_code(graph, SECTION_STUBS, &stub, &slot);
-}
-
 static graft_symbol add_cutover_stub(graft_graph *graph, graft_symbol cutover,
                                      graft_symbol new_code, graft_symbol old_code) {
   enum {
@@ -110,7 +97,6 @@ static uint8_t replace_local_dynamic(uint8_t kind) {
 }
 
 const struct arch_reload aarch64_reload = {
-    .add_stub = add_redirecting_stub,
     .add_cutover_stub = add_cutover_stub,
     .decode = decode,
     .return_code = {(const uint8_t *)"\xc0\x03\x5f\xd6", INSTRUCTION_BYTES}, /* ret */

@@ -50,6 +50,22 @@ static bool lower(graft_graph *graph, struct lowering *lowering) {
   return lower_edges(&arch_x86_64, graph, lowering);
 }
 
+/* An aligned load is atomic here, and instruction fetch is coherent. */
+static const uint8_t redirect_code[] = {
+    0xf3, 0x0f, 0x1e, 0xfa,             /* endbr64 */
+    0x4c, 0x8d, 0x1d, 0,    0,    0, 0, /* lea slot(%rip), %r11 */
+    0x41, 0xff, 0x23, 0xcc, 0xcc,       /* jmp *(%r11) */
+};
+
+static const struct code_template redirect_stub = {
+    redirect_code, sizeof redirect_code, 4, 1, {{7, GRAFT_EDGE_DELTA32, 0, END_OF_FIELD}}};
+
+const struct frame_conventions x86_frames = {.stack_pointer = DWARF_RSP,
+                                             .return_address = DWARF_RETURN_ADDRESS,
+                                             .frame_pointer = DWARF_RBP,
+                                             .call_pushes_return_address = true,
+                                             .got_delta32 = GRAFT_X86_GOT_DELTA32};
+
 const struct arch arch_x86_64 = {
     .name = "x86-64",
     .machine = GRAFT_MACHINE_X86_64,
@@ -58,6 +74,8 @@ const struct arch arch_x86_64 = {
     .lower = lower,
     .relax = x86_relax,
     .fix_up = x86_fix_up,
+    .redirect_stub = &redirect_stub,
+    .frames = &x86_frames,
     .reload = &x86_reload,
     .remedy = remedy,
     .encode = x86_encode,

@@ -21,17 +21,7 @@ enum {
   WORD = 8,
   SAVED_REGISTERS = 6,
   RBP_FRAME_SLOTS = 5,
-
-  DWARF_RBX = 3,
-  DWARF_RBP = 6,
-  DWARF_RSP = 7,
-  DWARF_R12 = 12,
-  DWARF_RETURN_ADDRESS = 16,
 };
-
-static const struct frame_conventions frames = {DWARF_RSP, DWARF_RETURN_ADDRESS,
-                                                .call_pushes_return_address = true,
-                                                .got_delta32 = GRAFT_X86_GOT_DELTA32};
 
 /* Compact unwind numbers these from one. */
 static const uint8_t dwarf_registers[SAVED_REGISTERS] = {
@@ -148,7 +138,7 @@ const struct macho_machine macho_x86_64 = {
                  .traits = MACHO_THREAD_LOCAL),
         },
     .common_kinds = common_kinds,
-    .frames = &frames,
+    .frames = &x86_frames,
     .dwarf_mode = MODE_DWARF,
     .expand_compact_unwind = expand_compact_unwind,
 };

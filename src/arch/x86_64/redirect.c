@@ -3,11 +3,6 @@
 #include "arch/x86_64/x86_64.h"
 #include "link/lower.h"
 
-/* An aligned load is atomic here, and instruction fetch is coherent, so a PLT entry will do. */
-static graft_symbol add_redirecting_stub(graft_graph *graph, graft_symbol slot) {
-  return add_code(graph, SECTION_STUBS, &graph->arch->callable_stub, &slot);
-}
-
 static graft_symbol add_cutover_stub(graft_graph *graph, graft_symbol cutover,
                                      graft_symbol new_code, graft_symbol old_code) {
   enum {
@@ -71,7 +66,6 @@ static bool write_skip(uint8_t *code, size_t size) {
 }
 
 const struct arch_reload x86_reload = {
-    .add_stub = add_redirecting_stub,
     .add_cutover_stub = add_cutover_stub,
     .decode = x86_decode,
     .return_code = {(const uint8_t *)"\xf3\x0f\x1e\xfa\xc3", 5}, /* endbr64; ret */

@@ -3,6 +3,7 @@
 #define GRAFT_ARCH_X86_64_X86_64_H
 
 #include "graph/arch.h"
+#include "graph/unwind.h"
 
 /* The addend of a field that ends its instruction: the processor counts from there. */
 enum {
@@ -13,7 +14,16 @@ enum {
   X86_EDGE_KIND_COUNT = GRAFT_X86_TLV_LOAD32 + 1
 };
 
+enum {
+  DWARF_RBX = 3,
+  DWARF_RBP = 6,
+  DWARF_RSP = 7,
+  DWARF_R12 = 12,
+  DWARF_RETURN_ADDRESS = 16,
+};
+
 extern const struct arch arch_x86_64;
+extern const struct frame_conventions x86_frames;
 
 /* fixup.c */
 extern const struct edge_kind x86_edge_kinds[X86_EDGE_KIND_COUNT];

@@ -28,7 +28,8 @@ static bool make_home(struct plan *plan, struct definition *function) {
   }
   if (!is_inherited(function)) {
     function->detour = add_pointer(graph, SECTION_DATA, function->content, 0);
-    function->permanent = plan->processor->add_stub(graph, function->detour);
+    function->permanent =
+        add_code(graph, SECTION_STUBS, graph->arch->redirect_stub, &function->detour);
     return function->permanent != GRAFT_NONE;
   }
   function->permanent = graph_add_local(graph, (struct symbol){.name = function->name});
