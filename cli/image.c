@@ -1,4 +1,5 @@
 /* --base, --define and -o: linking for addresses that the user chooses. */
+#include "bpf/relocatable.h"
 #include "command.h"
 
 #include <graft/image.h>
@@ -12,6 +13,7 @@ struct definition {
 
 static LIST(struct definition) definitions; /* by name, from the configure hook on */
 static uint64_t base;
+static bool has_base;
 static const char *output_path;
 
 static int compare_definitions(const void *left, const void *right) {
@@ -28,6 +30,8 @@ static bool find_definition(void *context, const char *symbol, uint64_t *address
 }
 
 static void check_options(struct command *command) {
+  if (take_relocatable_output(output_path) && (has_base || definitions.count))
+    fail_misused("-r leaves addresses to the loader, so it cannot be used with --base or --define");
   if (output_path && !command->is_foreign)
     fail_misused("-o writes a flat image, so it needs the image's address: --base ADDR");
   if (definitions.count)
@@ -41,7 +45,7 @@ static void check_options(struct command *command) {
 }
 
 static void prepare(struct command *command, graft_link *link) {
-  if (command->is_foreign) {
+  if (has_base) {
     graft_image_options options = {sizeof options, base,
                                    .resolver = definitions.count ? find_definition : NULL};
     graft_link_as_image(link, &options);
@@ -66,7 +70,7 @@ static void write_image(struct command *command) {
 
 static void set_base(struct command *command, const char *address) {
   base = parse_number("--base", address);
-  command->is_foreign = true;
+  command->is_foreign = has_base = true;
 }
 
 static void add_definition(struct command *command, const char *text) {
@@ -90,7 +94,8 @@ static const struct option_spec options[] = {
      "link for ADDR, taking nothing from this process"},
     {"--define", NULL, "NAME=ADDR", ALL_VERBS, add_definition,
      "give an undefined symbol an address"},
-    {"--output", "-o", "FILE", VERB_LINK, set_output, "write the flat image that starts at --base"},
+    {"--output", "-o", "FILE", VERB_LINK, set_output,
+     "write the flat image that starts at --base,\nor the object that -r makes"},
     {0},
 };
 

@@ -27,7 +27,7 @@ target_compile_options(graft_objects PRIVATE
   -fno-plt $<$<COMPILE_LANG_AND_ID:C,GNU>:-mstringop-strategy=libcall>)
 set(seldom_run ${library_sources})
 list(FILTER seldom_run INCLUDE REGEX
-  "/src/(feature/|format/btf/|backend/image/|session/graph_|format/elf/(dwarf|symbol_file|writer)).*\\.c$")
+  "/src/(feature/|format/btf/|backend/(image|relocatable)/|arch/bpf/(types|core|elf_table_checks)|session/graph_|format/elf/(dwarf|symbol_file|writer)).*\\.c$")
 set_source_files_properties(${seldom_run} PROPERTIES COMPILE_OPTIONS $<${is_optimised}:-Os>)
 
 set(version_script ${PROJECT_SOURCE_DIR}/src/libgraft.map)

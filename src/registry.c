@@ -42,15 +42,14 @@ const struct object_format *const object_formats[] = {
 
 /* ---- Backends ---- */
 
-extern const struct backend bpf_backend, image_backend;
+extern const struct backend bpf_backend, image_backend, relocatable_backend;
 
 const struct backend *const backends[] = {
     &native_backend,
 #if GRAFT_WITH_BPF
-    &bpf_backend,
+    &bpf_backend,    &relocatable_backend,
 #endif
-    &image_backend,
-    NULL,
+    &image_backend,  NULL,
 };
 _Static_assert(COUNT_OF(backends) - 1 <= MAX_BACKENDS, "raise MAX_BACKENDS");
 

@@ -12,6 +12,7 @@ static void use_types(const struct btf *btf, struct bytes value) {
     struct btf_map map;
     const char *field;
     btf_variable_type(btf, btf_type(btf, id).name);
+    btf_spell(btf, id, id % 3, &(struct btf_text){0});
     btf_read_map(btf, id, &map, &field);
     /* The value ends where the input does, so a read past it is seen. */
     size_t size = min_u64(btf_size(btf, id), min_u64(value.size, LARGEST_VALUE));
@@ -25,7 +26,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   struct arena arena = {.heap = &heap};
   struct btf btf;
   struct btf_line line;
-  btf_ext_has_core(parts.items[1]);
   if (btf_open(&btf, parts.items[0])) {
     btf_find_line(&btf, btf_ext_lines(parts.items[1]), ".text", 0, 64, &line);
     if (btf_index(&btf, &arena))

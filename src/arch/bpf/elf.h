@@ -11,6 +11,7 @@
 #include "format/elf/elf.h"
 
 #define BPF_TABLES_SECTION ".jumptables"
+#define BPF_MAPS_SECTION ".maps"
 
 enum {
   EM_BPF = 247,

@@ -8,18 +8,18 @@
 #include <stdlib.h>
 
 enum {
-  MAGIC_AND_VERSION = 0x01eb9f,
   TYPE_BYTES = 12,
   MAX_TYPE_DEPTH = 32,
+  LONGEST_SECTION_NAME = 1024,
   /* In the headers: where a part's offset and length are. */
   TYPES_FIELD = 8,
   STRINGS_FIELD = 16,
+  FIRST_PART_FIELD = 8,
   LINES_FIELD = 16,
-  CORE_FIELD = 24,
 };
 
 static bool find_part(struct bytes section, size_t field, struct bytes *part) {
-  if (section.size < field + 8 || (load32(section.data) & 0xffffff) != MAGIC_AND_VERSION)
+  if (section.size < field + 8 || (load32(section.data) & 0xffffff) != BTF_MAGIC_AND_VERSION)
     return false;
   uint64_t header_size = load32(section.data + 4);
   return header_size >= field + 8 &&
@@ -38,7 +38,8 @@ const char *btf_string(const struct btf *btf, uint32_t offset) {
   return offset < btf->strings.size ? (const char *)btf->strings.data + offset : "";
 }
 
-static struct btf_type type_at(const struct btf *btf, size_t offset) {
+__attribute__((always_inline)) static inline struct btf_type type_at(const struct btf *btf,
+                                                                     size_t offset) {
   const uint8_t *record = btf->types.data + offset;
   uint32_t info = load32(record + 4);
   return (struct btf_type){
@@ -51,9 +52,39 @@ static struct btf_type type_at(const struct btf *btf, size_t offset) {
   };
 }
 
-static int compare_variables(const void *left, const void *right) {
+static int compare_ids(const void *left, const void *right) {
+  const struct btf_variable *a = left, *b = right;
+  return (a->id > b->id) - (a->id < b->id);
+}
+
+static int compare_names(const void *left, const void *right) {
   const struct btf_variable *a = left, *b = right;
   return strcmp(a->name, b->name);
+}
+
+static int compare_names_and_places(const void *left, const void *right) {
+  const struct btf_variable *a = left, *b = right;
+  int order = compare_names(a, b);
+  if (!order && a->offset != b->offset)
+    return a->offset < b->offset ? -1 : 1;
+  return order ? order : strncmp(a->section, b->section, LONGEST_SECTION_NAME);
+}
+
+/* The variables are still in the order of their ids. */
+static void place_variables(struct btf *btf) {
+  VECTOR_FOR_EACH (id, &btf->declarations) {
+    struct btf_type section = btf_type(btf, *id);
+    for (uint32_t i = 0; section.kind == BTF_SECTION && i < section.count; i++) {
+      struct btf_member entry = btf_member(btf, section, i);
+      struct btf_variable *variable =
+          bsearch(&(struct btf_variable){.id = entry.type}, btf->variables.items,
+                  btf->variables.count, sizeof *variable, compare_ids);
+      if (variable) {
+        variable->section = section.name;
+        variable->offset = entry.value;
+      }
+    }
+  }
 }
 
 bool btf_index(struct btf *btf, struct arena *arena) {
@@ -73,14 +104,22 @@ bool btf_index(struct btf *btf, struct arena *arena) {
       return false;
     if (type.kind == BTF_VARIABLE &&
         !(spend(&allowance, strlen(type.name)) &&
-          VECTOR_PUSH(arena, &btf->variables, (struct btf_variable){type.name, type.value})))
+          VECTOR_PUSH(arena, &btf->variables,
+                      (struct btf_variable){type.name, type.value, btf->offsets.count, "", 0})))
+      return false;
+    if ((type.kind == BTF_FUNCTION || type.kind == BTF_VARIABLE || type.kind == BTF_SECTION) &&
+        !VECTOR_PUSH(arena, &btf->declarations, btf->offsets.count))
       return false;
     offset += TYPE_BYTES + added[type.kind].fixed + (size_t)added[type.kind].each * type.count;
   }
-  if (btf->variables.count)
+  if (offset != btf->types.size)
+    return false;
+  if (btf->variables.count) {
+    place_variables(btf);
     qsort(btf->variables.items, btf->variables.count, sizeof *btf->variables.items,
-          compare_variables);
-  return offset == btf->types.size;
+          compare_names_and_places);
+  }
+  return true;
 }
 
 struct btf_type btf_type(const struct btf *btf, uint32_t id) {
@@ -88,14 +127,43 @@ struct btf_type btf_type(const struct btf *btf, uint32_t id) {
                                      : (struct btf_type){.name = ""};
 }
 
-struct btf_type btf_plain_type(const struct btf *btf, uint32_t id) {
+uint32_t btf_plain_id(const struct btf *btf, uint32_t id) {
   for (unsigned depth = 0; depth < MAX_TYPE_DEPTH; depth++) {
     struct btf_type type = btf_type(btf, id);
     if (type.kind != BTF_TYPE_TAG && (type.kind < BTF_TYPEDEF || type.kind > BTF_RESTRICT))
-      return type;
+      return id;
     id = type.value;
   }
-  return btf_type(btf, 0);
+  return 0;
+}
+
+struct btf_type btf_plain_type(const struct btf *btf, uint32_t id) {
+  return btf_type(btf, btf_plain_id(btf, id));
+}
+
+struct btf_member btf_member(const struct btf *btf, struct btf_type type, uint32_t index) {
+  bool is_short = type.kind == BTF_ENUM || type.kind == BTF_PROTOTYPE;
+  const uint8_t *record = type.data + (size_t)index * (is_short ? 8 : 12);
+  uint32_t first = load32(record), second = load32(record + 4);
+  struct btf_member member = {.name = btf_string(btf, first)};
+  switch (type.kind) {
+  case BTF_SECTION:
+    return (struct btf_member){btf_type(btf, first).name, first, 0, second};
+  case BTF_ENUM:
+    member.value = type.has_flag ? (uint64_t)(int32_t)second : second;
+    break;
+  case BTF_ENUM64:
+    member.value = load64(record + 4);
+    break;
+  case BTF_PROTOTYPE:
+    member.type = second;
+    break;
+  default:
+    member.type = second;
+    member.value = load32(record + 8) & (type.has_flag ? 0xffffff : UINT32_MAX);
+    member.bit_size = type.has_flag ? record[11] : 0;
+  }
+  return member;
 }
 
 uint32_t btf_size(const struct btf *btf, uint32_t id) {
@@ -111,12 +179,25 @@ uint32_t btf_size(const struct btf *btf, uint32_t id) {
   return size <= UINT32_MAX ? size : 0;
 }
 
+static const struct btf_variable *find_variable(const struct btf *btf,
+                                                const struct btf_variable *key,
+                                                int (*compare)(const void *, const void *)) {
+  return btf->variables.count
+             ? bsearch(key, btf->variables.items, btf->variables.count, sizeof *key, compare)
+             : NULL;
+}
+
 uint32_t btf_variable_type(const struct btf *btf, const char *name) {
-  const struct btf_variable key = {name, 0}, *found = NULL;
-  if (btf->variables.count)
-    found =
-        bsearch(&key, btf->variables.items, btf->variables.count, sizeof key, compare_variables);
+  const struct btf_variable *found =
+      find_variable(btf, &(struct btf_variable){.name = name}, compare_names);
   return found ? found->type : 0;
+}
+
+uint32_t btf_variable_type_at(const struct btf *btf, const char *name, const char *section,
+                              uint64_t offset) {
+  const struct btf_variable key = {.name = name, .section = section, .offset = offset};
+  const struct btf_variable *found = find_variable(btf, &key, compare_names_and_places);
+  return found ? found->type : btf_variable_type(btf, name);
 }
 
 static const char *set_size(uint32_t *size, uint32_t value) {
@@ -180,10 +261,30 @@ const char *btf_read_map(const struct btf *btf, uint32_t id, struct btf_map *map
   return NULL;
 }
 
-bool btf_ext_has_core(struct bytes ext) {
-  /* The part starts with the size of its records. */
-  return ext.size >= CORE_FIELD + 8 && load32(ext.data + 4) >= CORE_FIELD + 8 &&
-         load32(ext.data + CORE_FIELD + 4) > 4;
+void btf_ext_start(struct btf_ext_reader *reader, struct bytes ext, enum btf_ext_part part) {
+  size_t field = FIRST_PART_FIELD + 8 * part;
+  *reader = (struct btf_ext_reader){.record_size = btf_ext_record_size(part)};
+  bool predates_core = part == BTF_EXT_CORE && ext.size >= 8 && load32(ext.data + 4) < field + 8;
+  if (!ext.size || predates_core)
+    return;
+  struct cursor *cursor = &reader->cursor;
+  if (!find_part(ext, field, &cursor->bytes) ||
+      (cursor->bytes.size && cursor_unsigned(cursor, 4) != reader->record_size))
+    cursor->overrun = true;
+}
+
+bool btf_ext_next(struct btf_ext_reader *reader, uint32_t record[4]) {
+  struct cursor *cursor = &reader->cursor;
+  while (!reader->left && !cursor->overrun) {
+    if (cursor->offset == cursor->bytes.size)
+      return false;
+    reader->section_name = cursor_unsigned(cursor, 4);
+    reader->left = cursor_unsigned(cursor, 4);
+  }
+  cursor->overrun |= !bytes_read(cursor->bytes, cursor->offset, record, reader->record_size);
+  cursor->offset += reader->record_size;
+  reader->left--;
+  return !cursor->overrun;
 }
 
 struct bytes btf_ext_lines(struct bytes ext) {

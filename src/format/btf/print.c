@@ -8,8 +8,6 @@
 enum {
   MAX_NESTING = 16,
   MAX_TEXT_PER_BYTE = 512, /* unions of unions could take exponential time */
-  INT_SIGNED = 1 << 24,
-  INT_BOOL = 4 << 24,
 };
 
 /* A struct, union or array whose members are being printed. */
@@ -79,7 +77,7 @@ static void put_integer(struct printer *printer, struct btf_type type, uint64_t 
                         unsigned bits) {
   number = number << (64 - bits) >> (64 - bits);
   int64_t signed_number = (int64_t)(number << (64 - bits)) >> (64 - bits);
-  uint32_t encoding = type.kind == BTF_INT ? load32(type.data) : type.has_flag * INT_SIGNED;
+  uint32_t encoding = type.kind == BTF_INT ? load32(type.data) : type.has_flag * BTF_INT_SIGNED;
   for (size_t i = 0; type.kind == BTF_ENUM && i < type.count; i++) {
     if (load32(type.data + 8 * i + 4) ==
         (uint32_t)(type.has_flag ? (uint64_t)signed_number : number)) {
@@ -87,9 +85,9 @@ static void put_integer(struct printer *printer, struct btf_type type, uint64_t 
       return;
     }
   }
-  if ((encoding & INT_BOOL) && number <= 1)
+  if ((encoding & BTF_INT_BOOL) && number <= 1)
     put(printer, number ? "true" : "false");
-  else if (encoding & INT_SIGNED)
+  else if (encoding & BTF_INT_SIGNED)
     put(printer, "%" PRId64, signed_number);
   else
     put(printer, type.kind == BTF_POINTER ? "0x%" PRIx64 : "%" PRIu64, number);
