@@ -23,7 +23,9 @@ static void keep_everything(struct command *command, const char *value) {
 static void configure(struct command *command) {
   if (!is_for_this_process(command))
     return;
-  command->link_options.flags |= GRAFT_LINK_AS_EXECUTABLE;
+  /* Without that part of the library, as on musl, the program is an ordinary module. */
+  if (GRAFT_WITH_EXECUTABLE)
+    command->link_options.flags |= GRAFT_LINK_AS_EXECUTABLE;
   if (command->verb == VERB_RUN && !command->link_options.entry)
     command->link_options.entry = "main";
 }

@@ -25,6 +25,8 @@ else()
     endif()
     set(GRAFT_${part} OFF CACHE STRING "This part needs glibc.")
   endforeach()
+  # Unwinders need this table, which the musl-gcc wrapper does not ask for.
+  add_link_options(LINKER:--eh-frame-hdr)
   # musl's dlopen refuses a library that has initial-exec thread-locals.
   add_compile_definitions(GRAFT_NO_INITIAL_EXEC_TLS)
 endif()

@@ -1,12 +1,12 @@
 /* The kernel's helpers. What its verifier would prove about their arguments is checked here. */
 #include "backend/bpf/helpers.h"
 
+#include "backend/bpf/helper_numbers.h"
 #include "backend/bpf/maps/maps.h"
 #include "base/name.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <linux/bpf.h>
 #include <time.h>
 
 /* Most helpers need no context, and some need no arguments. */
@@ -94,7 +94,7 @@ static HELPER(ring_output) {
   graft_bpf_map *map = map_argument(run, arguments[0], GRAFT_BPF_MAP_RINGBUF);
   const void *data = map ? graft_bpf_readable(run, arguments[1], arguments[2]) : NULL;
   struct reservation reservation;
-  if (!data || (arguments[3] & ~(uint64_t)(BPF_RB_NO_WAKEUP | BPF_RB_FORCE_WAKEUP)))
+  if (!data || (arguments[3] & ~(uint64_t)(RING_NO_WAKEUP | RING_FORCE_WAKEUP)))
     return -EINVAL;
   if (!ring_reserve(map, arguments[2], &reservation))
     return -EAGAIN;
@@ -172,8 +172,9 @@ static HELPER(get_cpu) {
 }
 
 void run_update_xdp_context(graft_bpf_call *run) {
-  struct xdp_md fields = {.data = run->packet, .data_end = run->end, .data_meta = run->packet};
-  memcpy(vm_memory(run->vm, run->context), &fields, offsetof(struct xdp_md, ingress_ifindex));
+  /* The first fields of struct xdp_md: data, data_end and data_meta. */
+  const uint32_t fields[] = {run->packet, run->end, run->packet};
+  memcpy(vm_memory(run->vm, run->context), fields, sizeof fields);
 }
 
 static bool is_xdp_context(graft_bpf_call *run, uint64_t address) {
@@ -219,7 +220,7 @@ HELPER(helper_undefined) {
   return run_trap(run, "nothing defines it");
 }
 
-#define ROW(name, function) {function, NULL, "bpf_" #name, BPF_FUNC_##name}
+#define ROW(name, function) {function, NULL, "bpf_" #name, KERNEL_HELPER_##name}
 
 static const struct helper builtins[] = {
     ROW(map_lookup_elem, lookup_element),      ROW(map_update_elem, update_element),
@@ -243,10 +244,14 @@ const struct helper *builtin_helper(uint64_t number) {
 }
 
 const char *kernel_helper_name(uint64_t number) {
-#define NAME(name) #name
-  static const char names[][36] = {__BPF_FUNC_MAPPER(NAME)};
+#define NAME(name) #name "\0"
+  const char *name = KERNEL_HELPERS(NAME);
 #undef NAME
-  return number && number < COUNT_OF(names) ? names[number] : NULL;
+  if (!number || number >= KERNEL_HELPER_COUNT)
+    return NULL;
+  while (number--)
+    name += strlen(name) + 1;
+  return name;
 }
 
 uint32_t vm_find_helper(const struct vm *vm, uint64_t number) {
