@@ -294,6 +294,11 @@ GRAFT_API bool graft_unload_with_dependants(graft_module *module, graft_error **
  * given up in any order, even in a cycle. Accepts NULL. Any thread. */
 GRAFT_API bool graft_unload_when_unused(graft_module *module, graft_error **error);
 
+/* Adds a function to a native module's atexit handlers, as if the module had. It runs when the
+ * module is unloaded, or at exit. Any thread. */
+GRAFT_API bool graft_module_add_destructor(graft_module *module, void (*destructor)(void *),
+                                           void *argument, graft_error **error);
+
 /* Runs what unloading would: the module's destructors and atexit handlers, and those that the
  * calling thread owes to its thread-locals. Each runs once only. The module stays loaded, and the
  * modules that depend on it are not asked. Not for the executable. Accepts NULL. Any thread. */

@@ -294,6 +294,13 @@ GRAFT_API bool graft_graph_set_edge(graft_graph *graph, graft_block block, uint3
  */
 GRAFT_API bool graft_graph_make_import(graft_graph *graph, graft_symbol symbol);
 
+/* Defines an external as code that puts the address of `context` in an argument register and jumps
+ * to `function`, which can so tell its callers apart. `argument` counts the integer and pointer
+ * arguments, from 1 to 6. The module does not export the symbol. */
+GRAFT_API bool graft_graph_define_thunk(graft_graph *graph, graft_symbol symbol,
+                                        const void *function, unsigned argument,
+                                        graft_symbol context);
+
 /* Makes the symbol a root, so that pruning keeps it and all that it needs. */
 GRAFT_API bool graft_graph_mark_live(graft_graph *graph, graft_symbol symbol);
 

@@ -2,6 +2,7 @@
  * an object, so that the later steps can trust any graph. */
 #include "format/elf/machine.h"
 #include "graph/describe.h"
+#include "link/lower.h"
 #include "session/host_errors.h"
 
 /* `call` is the public function that is asking. */
@@ -175,6 +176,29 @@ bool graft_graph_make_import(graft_graph *graph, graft_symbol index) {
     return true;
   symbol_make_import(symbol);
   return VECTOR_PUSH(graph->arena, &graph->new_imports, index);
+}
+
+bool graft_graph_define_thunk(graft_graph *graph, graft_symbol symbol, const void *function,
+                              unsigned argument, graft_symbol context) {
+  enum {
+    REGISTER_ARGUMENTS = 6
+  };
+  const struct symbol *symbols = graph->symbols.items;
+  if (!require_stage(graph, GRAFT_POST_PRUNE, __func__) ||
+      !require(graph, symbol < graph->symbols.count && context < graph->symbols.count, __func__,
+               "symbols of this graph") ||
+      !require(graph,
+               symbols[symbol].kind == GRAFT_SYMBOL_UNDEFINED ||
+                   symbols[symbol].kind == GRAFT_SYMBOL_IMPORTED,
+               __func__, "an external to define") ||
+      !require(graph, symbols[context].kind == GRAFT_SYMBOL_DEFINED, __func__,
+               "a context that is a place in a block") ||
+      !require(graph, function && argument >= 1 && argument <= REGISTER_ARGUMENTS, __func__,
+               "a function, and an argument from 1 to 6") ||
+      !require(graph, arch_of(graph)->argument_binders, __func__, "a graph of native code"))
+    return false;
+  graph->arch = arch_of(graph);
+  return define_argument_binder(graph, symbol, (uintptr_t)function, argument, context);
 }
 
 bool graft_graph_mark_live(graft_graph *graph, graft_symbol symbol) {

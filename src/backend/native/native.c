@@ -12,15 +12,17 @@
 
 /* ---- Linking ---- */
 
-struct native_module *native_module_for(graft_link *link) {
-  graft_module *module = link->module;
+static struct native_module *ensure_state(graft_module *module, graft_error **error) {
   if (module->state)
     return module->state;
-  struct native_module *state =
-      heap_alloc_zeroed(&link->session->heap, sizeof *state, &link->link.graph.error);
+  struct native_module *state = heap_alloc_zeroed(&module->session->heap, sizeof *state, error);
   if (state)
     list_init(&state->thread_destructors);
   return module->state = state;
+}
+
+struct native_module *native_module_for(graft_link *link) {
+  return ensure_state(link->module, &link->link.graph.error);
 }
 
 /* No free addresses let every 32-bit field reach its target. Names the edge that sets the upper
@@ -240,6 +242,19 @@ void native_construct(graft_module *module) {
     return;
   startup_run_preinit(&state->startup, 1, no_arguments);
   startup_run_constructors(&state->startup, 1, no_arguments);
+}
+
+bool graft_module_add_destructor(graft_module *module, void (*destructor)(void *), void *argument,
+                                 graft_error **error) {
+  error_reset(error);
+  if (!module || !destructor || module->backend != &native_backend)
+    return error_set(error, GRAFT_ERROR_USAGE,
+                     "a destructor needs a function, and a module of native code");
+  session_lock(module->session);
+  struct native_module *state = ensure_state(module, error);
+  session_unlock(module->session);
+  return state &&
+         (exit_handlers_add(&state->exit_handlers, destructor, argument) || error_no_memory(error));
 }
 
 static void native_unload(graft_module *module) {
