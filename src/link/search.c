@@ -101,7 +101,7 @@ static bool read_thin_member(struct link *link, const struct archive *archive,
   return true;
 }
 
-static bool open_member(struct link *link, const struct archive *archive, uint64_t offset,
+bool search_open_member(struct link *link, const struct archive *archive, uint64_t offset,
                         struct archive_member *member) {
   return archive_member_at(archive, offset, member) &&
          (!archive->is_thin || read_thin_member(link, archive, member));
@@ -132,7 +132,7 @@ static bool read_whole_archive(struct link *link, const struct source *source) {
   struct archive_member member;
   for (uint64_t at = source->archive.first_member; at < source->archive.bytes.size;
        at = member.next) {
-    if (!open_member(link, &source->archive, at, &member))
+    if (!search_open_member(link, &source->archive, at, &member))
       return false;
     /* A Rust library keeps its metadata beside its objects. */
     if (!bytes_start_with(member.name, "lib.rmeta", 9) &&
@@ -196,7 +196,7 @@ static bool extract_if_needed(struct link *link, uint32_t index) {
       is_in_earlier_library(link, entry->name.text))
     return true;
   struct archive_member member;
-  if (!open_member(link, &source->archive, lazy.member, &member))
+  if (!search_open_member(link, &source->archive, lazy.member, &member))
     return false;
   /* A common gives way to initialised data, such as Fortran's BLOCK DATA. */
   if (kind == SYMBOL_COMMON) {
@@ -227,7 +227,7 @@ static bool translate_names(struct link *link, const struct archive *archive,
     if (symbols[i].member != last_member) {
       struct archive_member member;
       last_member = symbols[i].member;
-      if (!open_member(link, archive, last_member, &member))
+      if (!search_open_member(link, archive, last_member, &member))
         return false;
       const struct object_format *format = format_of(member.content);
       format = format ? format : format_of_universal(member.content);

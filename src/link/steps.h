@@ -2,6 +2,7 @@
 #ifndef GRAFT_LINK_STEPS_H
 #define GRAFT_LINK_STEPS_H
 
+#include "format/archive.h"
 #include "link/link.h"
 
 /* search.c. Reads the members of the archive that are needed so far, or all of them. `position`
@@ -9,6 +10,9 @@
 bool search_archive(struct link *link, const struct input *input, uint32_t position);
 /* Reads the members, of any archive, that became needed after their archive's turn. */
 bool search_archives_again(struct link *link);
+/* As archive_member_at, but it also reads the file of a thin archive's member. */
+bool search_open_member(struct link *link, const struct archive *archive, uint64_t offset,
+                        struct archive_member *member);
 
 /* resolve.c. Binds the symbols that were added since the last call. With `may_open_fallbacks`, it
  * may ask the target for more libraries and read more objects. */

@@ -68,6 +68,9 @@ struct feature {
 
   /* ---- For a native module ---- */
 
+  /* It is about to be started with these, which its constructors will get. */
+  bool (*note_arguments)(graft_module *module, int argc, char **argv, graft_error **error);
+
   /* Before any of its code runs, ifunc resolvers included. */
   bool (*start)(graft_module *module, graft_error **error);
 

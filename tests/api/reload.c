@@ -35,7 +35,8 @@ static bool copy_if_allowed(void *is_allowed, const graft_migration *migration) 
 }
 
 static graft_error *migrate(graft_module *module, bool is_allowed) {
-  graft_reload_options options = {sizeof options, copy_if_allowed, &is_allowed};
+  graft_reload_options options = {
+      .size = sizeof options, .migrate = copy_if_allowed, .migrate_context = &is_allowed};
   graft_error *error;
   graft_link *link = graft_reload_new(module, &options, &error);
   graft_link_add(link, "game.o", grown.bytes, grown.size, 0);

@@ -228,7 +228,7 @@ static bool relocate_piece(struct unit *unit, const Elf64_Shdr *header, struct p
   return true;
 }
 
-static bool link_object(graft_graph *graph, graft_object index, struct dwarf *dwarf) {
+bool dwarf_link_object(graft_graph *graph, graft_object index, struct dwarf *dwarf) {
   const struct object *object = &graph->objects.items[index];
   struct unit unit = {{graph, index, elf_machine_of(graph->arch), .bytes = object->bytes,
                        .blocks = object->section_blocks, .symbols = object->symbols},
@@ -252,7 +252,7 @@ static bool link_object(graft_graph *graph, graft_object index, struct dwarf *dw
 
 bool dwarf_link(graft_graph *graph, struct dwarf *dwarf) {
   for (graft_object i = 0; i < graph->objects.count; i++)
-    if (graph->objects.items[i].section_blocks && !link_object(graph, i, dwarf))
+    if (graph->objects.items[i].section_blocks && !dwarf_link_object(graph, i, dwarf))
       return false;
   return true;
 }

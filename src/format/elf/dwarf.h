@@ -20,4 +20,7 @@ struct dwarf {
  */
 bool dwarf_link(graft_graph *graph, struct dwarf *dwarf);
 
+/* The same for one ELF object. */
+bool dwarf_link_object(graft_graph *graph, graft_object index, struct dwarf *dwarf);
+
 #endif
