@@ -217,7 +217,8 @@ static inline uint32_t encoded(const struct edge_kind *kind, uint32_t instructio
   case IN_IMM16:
     return with_bits(instruction, 5, 16, bits);
   default:
-    return with_signed_imm16(instruction, bits, (int64_t)value < 0);
+    /* The top group leaves no higher bits for a movn to set. */
+    return with_signed_imm16(instruction, bits, (int64_t)value < 0 && kind->shift < 48);
   }
 }
 
