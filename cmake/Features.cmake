@@ -93,7 +93,7 @@ optional_part(EXECUTABLE "executable mode" "feature/executable/|arch/[^/]*/host/
 optional_part(RELOAD "hot reload" "feature/reload/")
 optional_part(DEBUG "support for GDB and perf" "feature/debug/|format/elf/(dwarf|symbol_file)[.]")
 optional_part(MACHO "the Mach-O reader" "format/macho/|arch/[^/]*/macho")
-optional_part(DARWIN_ABI "macOS's C library on this system's" "feature/darwin_abi/" MACHO)
+optional_part(DARWIN_ABI "macOS's C library on this system's" "feature/darwin_abi/|arch/[^/]*/host/darwin" MACHO)
 optional_part(BPF "everything for BPF"
   "arch/bpf/|arch/[^/]*/host/bpf/|backend/(bpf|relocatable)[^/]*/|format/btf/")
 optional_part(FOREIGN_PROCESSORS "images for other processors" "(${foreign_processors})/")

@@ -24,10 +24,15 @@ const struct elf_machine *const elf_machines[] = {
 };
 
 #if GRAFT_WITH_MACHO
-extern const struct macho_machine macho_x86_64;
+extern const struct macho_machine macho_x86_64, macho_aarch64;
 
 const struct macho_machine *const macho_machines[] = {
+#if GRAFT_WITH_FOREIGN_PROCESSORS || defined(__x86_64__)
     &macho_x86_64,
+#endif
+#if GRAFT_WITH_FOREIGN_PROCESSORS || defined(__aarch64__)
+    &macho_aarch64,
+#endif
     NULL,
 };
 #endif
@@ -85,7 +90,7 @@ extern const struct feature darwin_abi_feature;
 /* Bound by name alone, macOS's `open` would link and then misread its flags. */
 static bool refuse_darwin_imports(graft_link *link, struct import *import,
                                   bool (*find_by_name)(graft_link *, struct import *)) {
-  if (abi_of_flags(import->flags) != ABI_DARWIN)
+  if (abi_of_flags(import->flags) == ABI_HOST)
     return find_by_name(link, import);
   const char *what =
       arena_format(&link->arena, "the Darwin ABI, which '%s' needs,", import->name.text);

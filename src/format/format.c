@@ -19,8 +19,8 @@ const struct object_format *format_of_universal(struct bytes bytes) {
 
 const char *format_abi_hint(unsigned abi) {
   for (const struct object_format *const *format = object_formats; *format; format++)
-    if ((*format)->abi == abi)
-      return (*format)->abi_hint;
+    if ((*format)->abi_hints[abi])
+      return (*format)->abi_hints[abi];
   return NULL;
 }
 

@@ -25,9 +25,8 @@ struct object_format {
   bool (*select_slice)(graft_graph *graph, const char *name, const struct arch *arch,
                        struct bytes *bytes);
 
-  /* What its objects are bound under, unless they are added with GRAFT_INPUT_HOST_ABI. */
-  uint8_t abi;
-  const char *abi_hint; /* ends the error when an import of that ABI stays undefined */
+  /* By ABI: what ends the error when an import under that stays undefined. */
+  const char *abi_hints[ABI_COUNT];
 };
 
 /* The formats of this build, ending with NULL. The registry defines it. */
@@ -36,7 +35,8 @@ extern const struct object_format format_elf, format_macho;
 
 /* Values of object.abi, after ABI_HOST. */
 enum {
-  ABI_DARWIN = ABI_HOST + 1
+  ABI_DARWIN = ABI_HOST + 1, /* macOS's C library */
+  ABI_APPLE_CALLS,           /* this system's C library, with Apple's calling convention */
 };
 
 /* For messages about an object whose processor this build does not link. */

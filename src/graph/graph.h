@@ -128,7 +128,8 @@ enum symbol_flag {
   SYMBOL_ABI_SHIFT = 12,
   SYMBOL_ABI_BITS = (ABI_COUNT - 1) << SYMBOL_ABI_SHIFT, /* that an external is bound under */
   SYMBOL_DARWIN = 1 << SYMBOL_ABI_SHIFT,                 /* superseded by abi_of_flags */
-  SYMBOL_MANY_ABIS = 1 << 14, /* an external that objects of different ABIs use */
+  SYMBOL_MANY_ABIS = 1 << 14,      /* an external that objects of different ABIs use */
+  SYMBOL_OWN_CONVENTION = 1 << 15, /* a foreign ABI's callers need a definition in their format */
 };
 
 static inline unsigned abi_of_flags(unsigned symbol_flags) {
@@ -214,7 +215,7 @@ struct graft_graph {
   bool has_linkonce;
   bool has_unwind_labels;         /* so the unwind records need a terminator */
   bool has_versions;              /* a global's name has an @ */
-  bool has_many_abis;             /* some symbol has SYMBOL_MANY_ABIS */
+  bool has_many_abis;             /* or has SYMBOL_OWN_CONVENTION */
   uint8_t foreign_abis;           /* a bit for each ABI that an object has, other than the host's */
   uint8_t formats;                /* a bit for each format that an object has */
   graft_block unwind_terminator;  /* zero until there is one */

@@ -72,7 +72,7 @@ static void compare_abis(graft_graph *graph, struct name_entry *entry,
 graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol symbol,
                                 graft_object object) {
   enum {
-    STICKY_FLAGS = GRAFT_SYMBOL_HIDDEN | GRAFT_SYMBOL_ROOT
+    STICKY_FLAGS = GRAFT_SYMBOL_HIDDEN | GRAFT_SYMBOL_ROOT | SYMBOL_OWN_CONVENTION
   };
   struct name_entry *entry = &graph->names.entries.items[name];
   symbol.name = entry->name.text;

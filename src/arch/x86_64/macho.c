@@ -109,6 +109,14 @@ static const uint8_t common_kinds[256] = {
     [MACHO_LAST_BYTE(GOT_LOAD, 1, 2, 1)] = GRAFT_X86_GOT_LOAD32,
 };
 
+/* Apple's helpers for half floats use integer registers, and libgcc's use xmm0. */
+static enum macho_convention convention_of(const char *name) {
+  const char *source = after_prefix(name, "__trunc");
+  bool is_helper = source ? *source && strchr("sdx", *source) && strcmp(source + 1, "fhf2") == 0
+                          : name[0] == '_' && strcmp(name, "__extendhfsf2") == 0;
+  return is_helper ? MACHO_ALWAYS_DIFFERS : MACHO_SAME_CONVENTION;
+}
+
 #define TYPE(name, ...) [name] = {"X86_64_RELOC_" #name, __VA_ARGS__}
 
 enum {
@@ -138,6 +146,7 @@ const struct macho_machine macho_x86_64 = {
                  .traits = MACHO_THREAD_LOCAL),
         },
     .common_kinds = common_kinds,
+    .convention_of = convention_of,
     .frames = &x86_frames,
     .dwarf_mode = MODE_DWARF,
     .expand_compact_unwind = expand_compact_unwind,

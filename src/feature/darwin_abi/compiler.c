@@ -1,5 +1,6 @@
 /* What clang calls on its own when it targets macOS, whichever headers it was given. */
 #include "feature/darwin_abi/shims.h"
+#include "os/darwin_host.h"
 
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
@@ -79,22 +80,6 @@ static bool prepare_stack_guard(void) {
   return pthread_once(&once, choose_stack_guard) == 0;
 }
 
-/* Touches each page of a new frame of rax bytes, and changes no register. */
-__attribute__((naked)) static void darwin_chkstk(void) {
-  __asm__("  push %rcx\n"
-          "  push %rax\n"
-          "  lea 24(%rsp), %rcx\n"
-          "1:cmp $4096, %rax\n"
-          "  jb 2f\n"
-          "  sub $4096, %rcx\n"
-          "  sub $4096, %rax\n"
-          "  test %cl, (%rcx)\n"
-          "  jmp 1b\n"
-          "2:pop %rax\n"
-          "  pop %rcx\n"
-          "  ret\n");
-}
-
 const struct darwin_shim darwin_compiler_shims[] = {
     DARWIN_SHIM(memset_pattern4),
     DARWIN_SHIM(memset_pattern8),
@@ -102,6 +87,6 @@ const struct darwin_shim darwin_compiler_shims[] = {
     {"__sincos_stret", (const void *)darwin_sincos_stret, prepare_sincos},
     {"__sincosf_stret", (const void *)darwin_sincosf_stret, prepare_sincos},
     {"__stack_chk_guard", &stack_guard, prepare_stack_guard},
-    DARWIN_SHIM_AS("___chkstk_darwin", darwin_chkstk),
+    DARWIN_SHIM_AS("___chkstk_darwin", host_probe_darwin_stack),
     {0},
 };

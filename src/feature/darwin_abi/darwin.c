@@ -2,11 +2,12 @@
  *
  * Both systems call functions the same way, so binding `open` by name would link, and then misread
  * its flags. Here a name is bound only if it is listed: as identical, as identical under another
- * name, or with a shim from one of the other darwin_*.c files. "Identical" covers the arguments,
+ * name, or with a shim from one of the other files here. "Identical" covers the arguments,
  * the constants and structs among them, and every errno that the call can set. */
 #include "feature/darwin_abi/darwin.h"
 
 #include "feature/darwin_abi/shims.h"
+#include "os/darwin_host.h"
 #include "runtime/libc.h"
 #include "runtime/libraries.h"
 
@@ -47,9 +48,6 @@ static const char identical[][sizeof "pthread_mutexattr_destroy"] = {
     "erand48", "lrand48", "mrand48", "srand48", "arc4random", "arc4random_buf",
     "arc4random_uniform", "getenv", "putenv", "setenv", "unsetenv", "environ", "abort", "atexit",
     "at_quick_exit", "exit", "_exit", "_Exit", "quick_exit",
-    /* The parts of stdio that cannot fail with a number that differs */
-    "clearerr", "feof", "ferror", "fileno", "flockfile", "ftrylockfile", "funlockfile", "setbuffer",
-    "setlinebuf", "setvbuf", "ungetc",
     /* The part of err.h that does not describe errno */
     "errx", "verrx", "vwarnx", "warnx",
     /* Time */
@@ -66,9 +64,8 @@ static const char identical[][sizeof "pthread_mutexattr_destroy"] = {
     "setjmp", "_setjmp", "longjmp", "_longjmp", "siglongjmp",
     /* Threads */
     "pthread_atfork", "pthread_attr_destroy", "pthread_attr_getstacksize", "pthread_attr_init",
-    "pthread_attr_setstacksize", "pthread_condattr_destroy", "pthread_condattr_init",
-    "pthread_detach", "pthread_equal", "pthread_exit", "pthread_mutexattr_destroy",
-    "pthread_mutexattr_init", "pthread_self", "sched_yield",
+    "pthread_condattr_destroy", "pthread_condattr_init",
+    "pthread_mutexattr_destroy", "pthread_mutexattr_init", "sched_yield",
     /* The part of the C++ ABI that is in the C library */
     "__cxa_atexit", "__cxa_finalize",
     /* The floating-point environment, and Bessel functions */
@@ -79,7 +76,7 @@ static const char identical[][sizeof "pthread_mutexattr_destroy"] = {
     MATH(acos), MATH(acosh), MATH(asin), MATH(asinh), MATH(atan), MATH(atan2), MATH(atanh),
     MATH(cbrt), MATH(ceil), MATH(copysign), MATH(cos), MATH(cosh), MATH(erf), MATH(erfc), MATH(exp),
     MATH(exp2), MATH(expm1), MATH(fabs), MATH(fdim), MATH(floor), MATH(fma), MATH(fmax), MATH(fmin),
-    MATH(fmod), MATH(frexp), MATH(hypot), MATH(ilogb), MATH(ldexp), MATH(lgamma), MATH(llrint),
+    MATH(fmod), MATH(frexp), MATH(hypot), "ilogbl", MATH(ldexp), MATH(lgamma), MATH(llrint),
     MATH(llround), MATH(log), MATH(log10), MATH(log1p), MATH(log2), MATH(logb), MATH(lrint),
     MATH(lround), MATH(modf), MATH(nan), MATH(nearbyint), MATH(nextafter), MATH(nexttoward),
     MATH(pow), MATH(remainder), MATH(remquo), MATH(rint), MATH(round), MATH(scalbln), MATH(scalbn),
@@ -115,9 +112,9 @@ enum {
 };
 
 static const struct darwin_shim *const shim_tables[] = {
-    darwin_compiler_shims, darwin_errno_shims,  darwin_file_shims,
-    darwin_library_shims,  darwin_locale_shims, darwin_process_shims,
-    darwin_stdio_shims,    darwin_thread_shims, darwin_time_shims,
+    darwin_compiler_shims, darwin_errno_shims,         darwin_file_shims,  darwin_library_shims,
+    darwin_locale_shims,   darwin_process_shims,       darwin_stdio_shims, darwin_thread_shims,
+    darwin_time_shims,     darwin_thread_handle_shims,
 };
 
 /* ---- A hash index over all three, built by the first link that needs it ---- */
@@ -189,24 +186,61 @@ static bool is_harmless_variant(const char *suffix) {
          !strcmp(suffix, "$NOCANCEL") || !strcmp(suffix, "$1050");
 }
 
+static bool find_in_table(const struct darwin_shim *shim, const char *name,
+                          struct darwin_binding *binding) {
+  while (shim->name && strcmp(shim->name, name) != 0)
+    shim++;
+  return shim->name && bind_shim(shim, binding);
+}
+
+enum {
+  LONGEST_NAME = 63
+};
+
+/* False if the name is too long to be in the table. */
+static bool drop_variants(struct name name, char plain[LONGEST_NAME + 1]) {
+  if (name.length > LONGEST_NAME)
+    return false;
+  memcpy(plain, name.text, name.length + 1);
+  for (char *suffix; (suffix = strrchr(plain, '$')) && is_harmless_variant(suffix);)
+    *suffix = '\0';
+  return true;
+}
+
 bool darwin_find(struct name name, struct darwin_binding *binding) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, build_index);
   if (find_exactly(name, binding))
     return true;
-  char plain[64];
-  if (name.length >= sizeof plain)
+  char plain[LONGEST_NAME + sizeof "$INODE64"];
+  if (!drop_variants(name, plain))
     return false;
-  memcpy(plain, name.text, name.length + 1);
-  for (char *suffix; (suffix = strrchr(plain, '$')) && is_harmless_variant(suffix);)
-    *suffix = '\0';
+  if (find_exactly(name_of(plain), binding))
+    return true;
+  if (host_darwin_has_inode64_suffix)
+    return false; /* a plain `stat` then means an older struct, which is not translated */
+  memcpy(plain + strlen(plain), "$INODE64", sizeof "$INODE64");
   return find_exactly(name_of(plain), binding);
 }
 
+bool darwin_depends_on_streams(struct name name) {
+  char plain[LONGEST_NAME + 1];
+  if (!drop_variants(name, plain))
+    return false;
+  for (const struct darwin_shim *shim = darwin_wrapped_stream_shims; shim->name; shim++)
+    if (strcmp(shim->name, plain) == 0)
+      return true;
+  return false;
+}
+
+bool darwin_find_for_wrapped_streams(struct name name, struct darwin_binding *binding) {
+  char plain[LONGEST_NAME + 1];
+  return drop_variants(name, plain) && find_in_table(darwin_wrapped_stream_shims, plain, binding);
+}
+
 bool darwin_find_compiler_support(const char *name, struct darwin_binding *binding) {
-  for (const struct darwin_shim *shim = darwin_compiler_shims; shim->name; shim++)
-    if (strcmp(shim->name, name) == 0)
-      return bind_shim(shim, binding);
+  if (find_in_table(darwin_compiler_shims, name, binding))
+    return true;
   for (size_t i = 0; i < COMPILER_RENAMINGS; i++) {
     if (strcmp(renamed[i].name, name) == 0) {
       *binding = (struct darwin_binding){.host_name = renamed[i].host_name};

@@ -13,7 +13,13 @@ struct darwin_binding {
 /* Looks a name up in the table of macOS's C library. */
 bool darwin_find(struct name name, struct darwin_binding *binding);
 
-/* The same for the part that clang uses on its own, and so even with this system's headers. */
+/* A few names are bound differently if the program is to have the wrapped streams of streams.h. The
+ * first call tells whether this is one of them, and the second looks it up. */
+bool darwin_depends_on_streams(struct name name);
+bool darwin_find_for_wrapped_streams(struct name name, struct darwin_binding *binding);
+
+/* As darwin_find, for the part that clang uses on its own, and so even with this system's headers.
+ */
 bool darwin_find_compiler_support(const char *name, struct darwin_binding *binding);
 
 /* These two tell what must not be bound by name. The first also covers a function of libc that

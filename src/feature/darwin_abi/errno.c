@@ -3,7 +3,7 @@
  * There is one errno, this system's own, so that an error set on either side of a call is seen on
  * the other. The two systems agree on the numbers from 1 to 34, except 11. So every function that
  * can fail with any other number has a shim, which translates the number where it is set. */
-#include "feature/darwin_abi/shims.h"
+#include "feature/darwin_abi/streams.h"
 
 #include <fcntl.h>
 #include <stdarg.h>
@@ -113,10 +113,14 @@ static const char *darwin_strerror(int number) {
   return text ? text : unknown;
 }
 
+static FILE *error_stream(void) {
+  return darwin_stream_begin(darwin_standard_stream(STDERR_FILENO));
+}
+
 static void darwin_perror(const char *prefix) {
   int number = errno;
   bool has_prefix = prefix && *prefix;
-  (void)fprintf(stderr, "%s%s%s\n", has_prefix ? prefix : "", has_prefix ? ": " : "",
+  (void)fprintf(error_stream(), "%s%s%s\n", has_prefix ? prefix : "", has_prefix ? ": " : "",
                 darwin_strerror(number));
   errno = number;
 }
@@ -124,10 +128,10 @@ static void darwin_perror(const char *prefix) {
 /* err.h's functions, which describe errno. */
 __attribute__((format(printf, 1, 0))) static void darwin_vwarn(const char *format, va_list list) {
   int number = errno;
-  (void)fprintf(stderr, "%s: ", program_invocation_short_name);
+  (void)fprintf(error_stream(), "%s: ", program_invocation_short_name);
   if (format) {
-    (void)vfprintf(stderr, format, list);
-    (void)fputs(": ", stderr);
+    (void)vfprintf(error_stream(), format, list);
+    (void)fputs(": ", error_stream());
   }
   errno = number;
   darwin_perror(NULL);
@@ -140,12 +144,17 @@ __attribute__((format(printf, 1, 2))) static void darwin_warn(const char *format
   va_end(list);
 }
 
+__attribute__((format(printf, 2, 0))) static void darwin_verr(int status, const char *format,
+                                                              va_list list) {
+  darwin_vwarn(format, list);
+  exit(status);
+}
+
 __attribute__((format(printf, 2, 3))) static void darwin_err(int status, const char *format, ...) {
   va_list list;
   va_start(list, format);
-  darwin_vwarn(format, list);
+  darwin_verr(status, format, list);
   va_end(list);
-  exit(status);
 }
 
 /* These differ in nothing but errno. All their arguments and results travel in integer registers,
@@ -153,22 +162,19 @@ __attribute__((format(printf, 2, 3))) static void darwin_err(int status, const c
 /* clang-format off */
 #define SAME_BUT_FOR_ERRNO(X) \
   X(access) X(chdir) X(chmod) X(chown) X(close) X(creat) X(dup) X(dup2) X(execv) X(execve) \
-  X(execvp) X(fchdir) X(fchmod) X(fchown) X(fclose) X(fdopen) X(fflush) X(fgetc) X(fgets) \
-  X(fgetwc) X(fgetws) X(flock) X(fmemopen) X(fork) X(fputc) X(fputs) X(fputwc) X(fputws) X(fread) \
-  X(fseek) X(fseeko) X(fsync) X(ftell) X(ftello) X(ftruncate) X(fwrite) X(getc) X(getc_unlocked) \
-  X(getchar) X(getchar_unlocked) X(getcwd) X(getdelim) X(getentropy) X(gethostname) X(getline) \
-  X(getwc) X(gmtime) X(gmtime_r) X(isatty) X(lchown) X(link) X(localtime) X(localtime_r) X(mblen) \
-  X(mbrlen) X(mbrtowc) X(mbsnrtowcs) X(mbsrtowcs) X(mbstowcs) X(mbtowc) X(mkdir) X(mkdtemp) \
-  X(mkfifo) X(mkstemp) X(mkstemps) X(mktime) X(mlock) X(mprotect) X(munlock) X(munmap) \
-  X(open_memstream) X(pipe) X(popen) X(pread) X(putc) X(putc_unlocked) X(putchar) \
-  X(putchar_unlocked) X(puts) X(putwc) X(pwrite) X(read) X(readlink) X(readv) X(remove) X(rename) \
-  X(rewind) X(rmdir) X(symlink) X(timegm) X(tmpfile) X(truncate) X(ttyname) X(ungetwc) X(unlink) \
-  X(utime) X(wcrtomb) X(wcsnrtombs) X(wcsrtombs) X(wcstombs) X(wctomb) X(write) X(writev)
+  X(execvp) X(fchdir) X(fchmod) X(fchown) X(fdopen) X(flock) X(fmemopen) X(fork) X(fsync) \
+  X(ftruncate) X(getcwd) X(getentropy) X(gethostname) X(gmtime) X(gmtime_r) X(isatty) X(lchown) \
+  X(link) X(localtime) X(localtime_r) X(mblen) X(mbrlen) X(mbrtowc) X(mbsnrtowcs) X(mbsrtowcs) \
+  X(mbstowcs) X(mbtowc) X(mkdir) X(mkdtemp) X(mkfifo) X(mkstemp) X(mkstemps) X(mktime) X(mlock) \
+  X(mprotect) X(munlock) X(munmap) X(open_memstream) X(pipe) X(popen) X(pread) X(pwrite) X(read) \
+  X(readlink) X(readv) X(remove) X(rename) X(rmdir) X(symlink) X(timegm) X(tmpfile) X(truncate) \
+  X(ttyname) X(unlink) X(utime) X(wcrtomb) X(wcsnrtombs) X(wcsrtombs) X(wcstombs) X(wctomb) \
+  X(write) X(writev)
 /* clang-format on */
 
 typedef long any_call(long, long, long, long, long);
 
-__attribute__((noinline)) static long forward(long a, long b, long c, long d, long e,
+__attribute__((noinline)) long darwin_forward(long a, long b, long c, long d, long e,
                                               const void *function) {
   int before = darwin_errno_begin();
   long result = ((any_call *)function)(a, b, c, d, e);
@@ -178,17 +184,14 @@ __attribute__((noinline)) static long forward(long a, long b, long c, long d, lo
 
 #define DEFINE_FORWARDER(name)                                                                     \
   static long darwin_##name(long a, long b, long c, long d, long e) {                              \
-    return forward(a, b, c, d, e, (const void *)(name));                                           \
+    return darwin_forward(a, b, c, d, e, (const void *)(name));                                    \
   }
 SAME_BUT_FOR_ERRNO(DEFINE_FORWARDER) /* NOLINT(bugprone-unsafe-functions): the caller chose them */
 
 #define LIST_FORWARDER(name) DARWIN_SHIM(name),
 const struct darwin_shim darwin_errno_shims[] = {
-    DARWIN_SHIM(err),
-    DARWIN_SHIM(warn),
-    DARWIN_SHIM(vwarn),
-    DARWIN_SHIM(perror),
-    DARWIN_SHIM(strerror),
-    DARWIN_SHIM(strerror_r),
-    SAME_BUT_FOR_ERRNO(LIST_FORWARDER){0},
+    DARWIN_SHIM(err),        DARWIN_SHIM(verr),
+    DARWIN_SHIM(warn),       DARWIN_SHIM(vwarn),
+    DARWIN_SHIM(perror),     DARWIN_SHIM(strerror),
+    DARWIN_SHIM(strerror_r), SAME_BUT_FOR_ERRNO(LIST_FORWARDER){0},
 };

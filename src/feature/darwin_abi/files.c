@@ -12,7 +12,8 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-/* A shim for a variadic function names its optional argument: x86-64 passes it the same way. */
+/* A shim for a variadic function names its optional argument. Where Apple passes that differently,
+ * the caller goes through an adapter: see os/darwin_host.h. */
 
 /* ---- Opening ---- */
 
@@ -146,7 +147,7 @@ static long darwin_poll(struct pollfd *files, unsigned count, int timeout) {
   return darwin_result(poll(files, count, timeout));
 }
 
-/* ---- stat, with 64-bit inodes. The plain names mean an older struct, and are not offered. ---- */
+/* ---- stat, with 64-bit inodes. ---- */
 
 struct darwin_stat {
   uint32_t device;
@@ -217,18 +218,21 @@ struct darwin_dirent {
 };
 
 struct darwin_directory {
+  int descriptor; /* before macOS 10.8, dirfd is a macro that reads this */
   DIR *host;
   struct darwin_dirent entry;
 };
 
-/* Opens `path`, or if it is NULL adopts `file`. */
+/* Opens `path`, or if it is NULL takes over `file`. */
 static struct darwin_directory *open_directory(const char *path, int file) {
   struct darwin_directory *directory = malloc(sizeof *directory);
   if (!directory)
     return NULL;
   directory->host = path ? opendir(path) : fdopendir(file);
-  if (directory->host)
+  if (directory->host) {
+    directory->descriptor = dirfd(directory->host);
     return directory;
+  }
   darwin_fail(errno);
   free(directory);
   return NULL;
@@ -265,7 +269,7 @@ static void darwin_rewinddir(struct darwin_directory *directory) {
 }
 
 static int darwin_dirfd(struct darwin_directory *directory) {
-  return dirfd(directory->host);
+  return directory->descriptor;
 }
 
 static long darwin_closedir(struct darwin_directory *directory) {
@@ -284,7 +288,10 @@ static long darwin_mmap(void *address, size_t size, int protection, int flags, i
   };
   static const struct darwin_constant map_flags[] = {
       {0x1, MAP_SHARED},       {0x2, MAP_PRIVATE},  {0x10, MAP_FIXED},       {0x40, MAP_NORESERVE},
-      {DARWIN_MAP_NOCACHE, 0}, {DARWIN_MAP_JIT, 0}, {0x1000, MAP_ANONYMOUS}, {0x8000, MAP_32BIT},
+      {DARWIN_MAP_NOCACHE, 0}, {DARWIN_MAP_JIT, 0}, {0x1000, MAP_ANONYMOUS},
+#ifdef MAP_32BIT
+      {0x8000, MAP_32BIT},
+#endif
   };
   if (!darwin_flags_to_host(DARWIN_TABLE(map_flags), flags, &flags))
     return darwin_fail(EINVAL);

@@ -2,6 +2,8 @@
 #include "feature/darwin_abi/shims.h"
 
 #include <libgen.h>
+#include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -134,6 +136,27 @@ static int darwin_fpclassifyl(long double value) {
   return DARWIN_CLASS_OF(value);
 }
 
+/* For zero and NaN macOS returns INT_MIN, and glibc's result depends on the processor. */
+static int darwin_ilogb(double value) {
+  int exponent = 0;
+  if (value == 0 || isnan(value))
+    return INT_MIN;
+  if (isinf(value))
+    return INT_MAX;
+  (void)frexp(value, &exponent);
+  return exponent - 1;
+}
+
+static int darwin_ilogbf(float value) {
+  return darwin_ilogb(value);
+}
+
+/* The macro math_errhandling calls this. macOS's mathematics raises exceptions, and sets no errno.
+ */
+static int darwin_math_errhandling(void) {
+  return MATH_ERREXCEPT;
+}
+
 static int darwin_flsl(unsigned long value) {
   return value ? 64 - __builtin_clzl(value) : 0;
 }
@@ -167,6 +190,9 @@ const struct darwin_shim darwin_library_shims[] = {
     DARWIN_RESERVED_SHIM(fpclassifyf),
     DARWIN_RESERVED_SHIM(fpclassifyd),
     DARWIN_RESERVED_SHIM(fpclassifyl),
+    DARWIN_SHIM(ilogb),
+    DARWIN_SHIM(ilogbf),
+    DARWIN_RESERVED_SHIM(math_errhandling),
     DARWIN_SHIM(fls),
     DARWIN_SHIM(flsl),
     DARWIN_SHIM_AS("flsll", darwin_flsl),

@@ -3,6 +3,7 @@
 #include "feature/darwin_abi/shims.h"
 
 #include <langinfo.h>
+#include <limits.h>
 #include <locale.h>
 #include <pthread.h>
 #include <wchar.h>
@@ -77,13 +78,19 @@ static char *darwin_setlocale(int category, const char *name) {
              : NULL;
 }
 
-/* Two fields have changed places. */
+/* Two fields have changed places. The char fields say "none" with CHAR_MAX, and macOS's char is
+ * signed on every processor. */
 static struct lconv *darwin_localeconv(void) {
   static struct lconv conventions;
   struct lconv host = *localeconv();
   char n_cs_precedes = host.int_n_cs_precedes;
   host.int_n_cs_precedes = host.int_p_sep_by_space;
   host.int_p_sep_by_space = n_cs_precedes;
+  char *bytes = (char *)&host;
+  for (size_t at = offsetof(struct lconv, int_frac_digits);
+       at <= offsetof(struct lconv, int_n_sign_posn); at++)
+    if (bytes[at] == CHAR_MAX)
+      bytes[at] = SCHAR_MAX;
   conventions = host;
   return &conventions;
 }

@@ -1,5 +1,5 @@
 /* macOS's signals, child processes and limits. */
-#include "feature/darwin_abi/shims.h"
+#include "feature/darwin_abi/streams.h"
 
 #include <signal.h>
 #include <stdatomic.h>
@@ -215,8 +215,8 @@ static int darwin_system(const char *command) {
   return command ? status_from_host(status) : status;
 }
 
-static int darwin_pclose(FILE *pipe) {
-  return status_from_host(pclose(pipe));
+static int darwin_pclose(void *pipe) {
+  return status_from_host(pclose(darwin_stream_release(pipe)));
 }
 
 /* ---- Limits ---- */

@@ -18,7 +18,8 @@ struct darwin_shim {
 
 extern const struct darwin_shim darwin_compiler_shims[], darwin_errno_shims[], darwin_file_shims[],
     darwin_library_shims[], darwin_locale_shims[], darwin_process_shims[], darwin_stdio_shims[],
-    darwin_thread_shims[], darwin_time_shims[];
+    darwin_thread_shims[], darwin_thread_handle_shims[], darwin_time_shims[],
+    darwin_wrapped_stream_shims[];
 
 /* ---- errno ---- */
 
@@ -45,6 +46,10 @@ static inline int darwin_errno_begin(void) {
 static inline void darwin_errno_end(int before) {
   errno = errno ? darwin_errno_from_host(errno) : before;
 }
+
+/* Calls a function whose arguments and result all travel in integer registers, and translates any
+ * errno that it sets. */
+long darwin_forward(long a, long b, long c, long d, long e, const void *function);
 
 /* ---- Constants ---- */
 

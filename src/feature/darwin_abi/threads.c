@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /* ---- Mutexes ---- */
 
@@ -189,7 +190,9 @@ static int darwin_pthread_setspecific(unsigned long key, const void *value) {
   return pthread_setspecific(host_key(key), value);
 }
 
-/* ---- Threads ---- */
+/* ---- Attributes ---- */
+
+_Static_assert(sizeof(pthread_attr_t) <= 64, "must fit macOS's pthread_attr_t");
 
 static int darwin_pthread_attr_setdetachstate(pthread_attr_t *attributes, int state) {
   static const struct darwin_constant states[] = {{1, PTHREAD_CREATE_JOINABLE},
@@ -199,13 +202,15 @@ static int darwin_pthread_attr_setdetachstate(pthread_attr_t *attributes, int st
              : EINVAL;
 }
 
-static int darwin_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
-                                 void *(*function)(void *), void *argument) {
-  return darwin_errno_from_host(pthread_create(thread, attributes, function, argument));
-}
-
-static int darwin_pthread_join(pthread_t thread, void **result) {
-  return darwin_errno_from_host(pthread_join(thread, result));
+/* macOS accepts a smaller stack than this system does. */
+static int darwin_pthread_attr_setstacksize(pthread_attr_t *attributes, size_t size) {
+  enum {
+    DARWIN_STACK_MIN = 8192
+  };
+  if (size < DARWIN_STACK_MIN)
+    return EINVAL;
+  return pthread_attr_setstacksize(attributes,
+                                   max_u64(size, (size_t)sysconf(_SC_THREAD_STACK_MIN)));
 }
 
 const struct darwin_shim darwin_thread_shims[] = {
@@ -234,7 +239,6 @@ const struct darwin_shim darwin_thread_shims[] = {
     DARWIN_SHIM(pthread_getspecific),
     DARWIN_SHIM(pthread_setspecific),
     DARWIN_SHIM(pthread_attr_setdetachstate),
-    DARWIN_SHIM(pthread_create),
-    DARWIN_SHIM(pthread_join),
+    DARWIN_SHIM(pthread_attr_setstacksize),
     {0},
 };

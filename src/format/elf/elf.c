@@ -277,5 +277,4 @@ const struct object_format format_elf = {
     .read = read_object,
     .processor_of = processor_of,
     .list_data = list_data,
-    .abi = ABI_HOST,
 };

@@ -36,6 +36,13 @@ struct macho_relocation_type {
   const char *refusal; /* if set, graft does not link this type, for this reason */
 };
 
+/* Whether Apple's compilers call a function as this system's do. */
+enum macho_convention {
+  MACHO_SAME_CONVENTION,
+  MACHO_IMPORT_DIFFERS, /* not if it is the C library's, but a function of the link's own may be */
+  MACHO_ALWAYS_DIFFERS, /* not even if an object of another format defines it in the link */
+};
+
 struct macho_machine {
   uint32_t cpu_type;
   uint32_t generic_subtype; /* whose code runs on every processor of the type */
@@ -55,6 +62,9 @@ struct macho_machine {
    * 32-bit distance from the field's end, and zero for all others. */
   const uint8_t *common_kinds;
 
+  /* By the name of an external. os/darwin_host.h serves those that differ. */
+  enum macho_convention (*convention_of)(const char *name);
+
   /* Compact unwind. The mode is bits 24 to 27 of a record's encoding. */
   const struct frame_conventions *frames;
   uint8_t dwarf_mode; /* the mode that says to use the object's own FDE */
@@ -62,7 +72,7 @@ struct macho_machine {
   bool (*expand_compact_unwind)(uint32_t encoding, struct bytes code, struct cfa_program *program);
 };
 
-/* The processors of this build, the host's first, ending with NULL. The registry defines it. */
+/* The processors of this build, ending with NULL. The registry defines it. */
 extern const struct macho_machine *const macho_machines[];
 
 static inline uint32_t compact_unwind_bits(uint32_t encoding, unsigned first, unsigned count) {

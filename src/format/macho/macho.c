@@ -26,6 +26,13 @@ static const struct macho_machine *find_machine(uint32_t cpu_type) {
   return *machine;
 }
 
+const struct macho_machine *macho_preferred_machine(void) {
+  for (const struct macho_machine *const *machine = macho_machines; *machine; machine++)
+    if ((*machine)->arch == host_arch)
+      return *machine;
+  return macho_machines[0];
+}
+
 static const struct arch *processor_of(struct bytes bytes) {
   struct mach_header header;
   const struct macho_machine *machine =
@@ -48,7 +55,7 @@ static bool refuse_processor(struct macho_reader *reader, const char *processor)
   (void)MACHO_FAIL(reader, UNSUPPORTED, "is Mach-O for %s, not ", processor);
   for (const struct macho_machine *const *machine = macho_machines; *machine; machine++)
     error_append(&reader->graph->error, "%s%s", (*machine)->arch->name, machine[1] ? " or " : "");
-  return suggest_target(reader->graph, macho_machines[0]);
+  return suggest_target(reader->graph, macho_preferred_machine());
 }
 
 static bool refuse_file_type(struct macho_reader *reader, uint32_t type) {
@@ -205,7 +212,7 @@ static bool read_object(graft_graph *graph, graft_object object) {
   };
   struct mach_header header = {0};
   graph->objects.items[object].format = FORMAT_MACHO;
-  graph->objects.items[object].abi = reader.abi;
+  graph->objects.items[object].abi = reader.abi == ABI_HOST ? ABI_APPLE_CALLS : reader.abi;
   if (reader.abi != ABI_HOST)
     graph->foreign_abis |= 1U << reader.abi;
   return read_header(&reader, &header) && read_commands(&reader, &header) &&
@@ -222,8 +229,10 @@ const struct object_format format_macho = {
     .global_name = macho_global_name,
     .is_universal = macho_is_universal,
     .select_slice = macho_narrow_to_slice,
-    .abi = ABI_DARWIN,
-    .abi_hint = "Mach-O for macOS gets only the part of libc that graft translates; if it was "
-                "compiled against this system's headers, link it with --abi=host "
-                "(GRAFT_INPUT_HOST_ABI)",
+    .abi_hints[ABI_APPLE_CALLS] =
+        "Apple's compilers call such a function differently, so an ELF object cannot supply it",
+    .abi_hints[ABI_DARWIN] =
+        "Mach-O for macOS gets only the part of libc that graft translates; if it was "
+        "compiled against this system's headers, link it with --abi=host "
+        "(GRAFT_INPUT_HOST_ABI)",
 };

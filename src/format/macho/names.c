@@ -35,6 +35,20 @@ static graft_symbol add_boundary(struct macho_reader *reader, const char *name, 
   return boundary.place == GRAFT_NONE ? GRAFT_NONE : graph_add_local(reader->graph, boundary);
 }
 
+/* Even with this system's headers, such an import is bound under an ABI of its own. */
+static void mark_convention(struct macho_reader *reader, struct symbol *symbol) {
+  enum macho_convention convention = reader->machine->convention_of(symbol->name);
+  if (LIKELY(convention == MACHO_SAME_CONVENTION))
+    return;
+  unsigned abi = reader->graph->objects.items[reader->object].abi;
+  symbol->flags |= abi << SYMBOL_ABI_SHIFT;
+  reader->graph->foreign_abis |= 1U << abi;
+  if (convention == MACHO_ALWAYS_DIFFERS) {
+    symbol->flags |= SYMBOL_OWN_CONVENTION;
+    reader->graph->has_many_abis = true;
+  }
+}
+
 graft_symbol macho_add_external(struct macho_reader *reader, struct symbol symbol) {
   const char *name = symbol.name;
   if (UNLIKELY(name[0] != '_')) {
@@ -42,11 +56,13 @@ graft_symbol macho_add_external(struct macho_reader *reader, struct symbol symbo
     const char *section = start ? start : after_prefix(name, "section$end$");
     if (section && strchr(section, '$'))
       return add_boundary(reader, name, section, !start);
-    if (reader->abi == ABI_HOST && is_spelled_out_by_glibc(name))
-      return graph_add_global(reader->graph, symbol, reader->object);
   }
-  symbol.name = macho_global_name(reader->graph->arena, name);
+  if (name[0] == '_' || reader->abi != ABI_HOST || !is_spelled_out_by_glibc(name))
+    symbol.name = macho_global_name(reader->graph->arena, name);
   if (UNLIKELY(reader->graph->renames) && symbol.name && symbol.kind == GRAFT_SYMBOL_UNDEFINED)
     symbol.name = graph_rename_reference(reader->graph, name_of(symbol.name)).text;
-  return symbol.name ? graph_add_global(reader->graph, symbol, reader->object) : GRAFT_NONE;
+  if (!symbol.name)
+    return GRAFT_NONE;
+  mark_convention(reader, &symbol);
+  return graph_add_global(reader->graph, symbol, reader->object);
 }

@@ -47,7 +47,7 @@ struct macho_reader {
   graft_object object;
   struct bytes bytes;
   const struct macho_machine *machine;
-  uint8_t abi;
+  uint8_t abi; /* of its externals, unless their calling convention differs */
   bool has_subsections;
 
   struct macho_section *sections;
@@ -102,6 +102,11 @@ static inline struct macho_section *macho_section(const struct macho_reader *rea
                                                   uint32_t number) {
   return number - 1 < reader->section_count ? &reader->sections[number - 1] : NULL;
 }
+
+/* ---- macho.c ---- */
+
+/* The host's. */
+const struct macho_machine *macho_preferred_machine(void);
 
 /* ---- universal.c; struct object_format describes these ---- */
 

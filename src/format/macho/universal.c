@@ -45,7 +45,9 @@ static bool find_slice(struct bytes bytes, const struct macho_machine *machine,
 
 bool macho_narrow_to_slice(graft_graph *graph, const char *name, const struct arch *arch,
                            struct bytes *bytes) {
-  const struct macho_machine *wanted = NULL; /* the first that would have done */
+  const struct macho_machine *wanted = arch ? NULL : macho_preferred_machine();
+  const struct macho_machine *chosen = NULL;
+  struct slice best = {0};
   for (const struct macho_machine *const *machine = macho_machines; *machine; machine++) {
     struct slice slice = {0};
     if (arch && (*machine)->arch != arch)
@@ -54,14 +56,16 @@ bool macho_narrow_to_slice(graft_graph *graph, const char *name, const struct ar
     if (!find_slice(*bytes, *machine, &slice))
       return error_set(&graph->error, GRAFT_ERROR_MALFORMED,
                        "%s: the universal file's table of slices is truncated", name);
-    if (slice.cputype)
-      return bytes_slice(*bytes, slice.offset, slice.size, bytes) ||
-             error_set(&graph->error, GRAFT_ERROR_MALFORMED,
-                       "%s: the %s slice lies outside the universal file", name,
-                       (*machine)->arch->name);
+    if (slice.cputype && (!chosen || *machine == wanted)) {
+      chosen = *machine;
+      best = slice;
+    }
   }
-  arch = wanted ? wanted->arch : arch;
+  if (chosen)
+    return bytes_slice(*bytes, best.offset, best.size, bytes) ||
+           error_set(&graph->error, GRAFT_ERROR_MALFORMED,
+                     "%s: the %s slice lies outside the universal file", name, chosen->arch->name);
   error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED, "%s: the universal file has no %s slice", name,
-            arch ? arch->name : "usable");
+            (arch ? arch : wanted->arch)->name);
   return wanted && error_hint(&graph->error, "build it with -arch %s", wanted->name);
 }
