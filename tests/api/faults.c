@@ -227,13 +227,24 @@ void free(void *ptr) {
 }
 #endif
 
+#ifdef __aarch64__
+#define UNLINK SYS_unlinkat
+#define REGISTERS(context) (long *)(context)->uc_mcontext.regs
+static const int result_register = 0, arguments[] = {0, 1, 2, 3, 4, 5};
+#else
+#define UNLINK SYS_unlink
+#define REGISTERS(context) (long *)(context)->uc_mcontext.gregs
+static const int result_register = REG_RAX,
+                 arguments[] = {REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9};
+#endif
+
 /* With syscall user dispatch, each system call raises SIGSYS while this says so. That reaches those
  * of the dynamic loader too. */
 static volatile char dispatch = SYSCALL_DISPATCH_FILTER_ALLOW;
 
 /* Releasing cannot fail, and the rest are not requests for a resource. */
 static bool can_fail(long number, const void *caller) {
-  return number != SYS_close && number != SYS_munmap && number != SYS_unlink && number != SYS_brk &&
+  return number != SYS_close && number != SYS_munmap && number != UNLINK && number != SYS_brk &&
          number != SYS_futex && number != SYS_getpid && number != SYS_gettid &&
          (is_in_same_object(caller, gnu_get_libc_version()) ||
           is_in_same_object(caller, (void *)getauxval(AT_BASE)));
@@ -242,15 +253,15 @@ static bool can_fail(long number, const void *caller) {
 static void on_system_call(int signal, siginfo_t *info, void *context) {
   (void)signal;
   dispatch = SYSCALL_DISPATCH_FILTER_ALLOW;
-  greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+  long *registers = REGISTERS((ucontext_t *)context);
   int saved_errno = errno;
   if (can_fail(info->si_syscall, info->si_call_addr) && strikes(SYSTEM_CALL)) {
-    registers[REG_RAX] = -ENOMEM;
+    registers[result_register] = -ENOMEM;
   } else {
-    long result =
-        syscall(info->si_syscall, registers[REG_RDI], registers[REG_RSI], registers[REG_RDX],
-                registers[REG_R10], registers[REG_R8], registers[REG_R9]);
-    registers[REG_RAX] = result == -1 ? -errno : result;
+    long result = syscall(info->si_syscall, registers[arguments[0]], registers[arguments[1]],
+                          registers[arguments[2]], registers[arguments[3]], registers[arguments[4]],
+                          registers[arguments[5]]);
+    registers[result_register] = result == -1 ? -errno : result;
   }
   errno = saved_errno;
   dispatch = SYSCALL_DISPATCH_FILTER_BLOCK;

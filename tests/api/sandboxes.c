@@ -11,6 +11,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#ifdef SYS_readlink
+#define READLINK SYS_readlink
+#else
+#define READLINK SYS_readlinkat
+#endif
+
 static struct file small, large, chooser;
 
 static int compile_objects(void **state) {
@@ -126,14 +132,14 @@ static void without_memfd_or_a_folder(void) {
 }
 
 static void without_proc(void) {
-  forbid(SYS_readlink, 0, ENOENT);
+  forbid(READLINK, 0, ENOENT);
   assert_works();
   deny_write_execute();
   assert_works();
 }
 
 static void without_proc_or_a_folder(void) {
-  forbid(SYS_readlink, 0, ENOENT);
+  forbid(READLINK, 0, ENOENT);
   setenv("TMPDIR", "/dev/null", true);
   assert_refused(0, "(reading /proc/self: No such file or directory), nor in /dev/null");
 }

@@ -30,7 +30,8 @@ config.test_format = importlib.import_module("needing_tools").ShTest(execute_ext
 graft = f"{config.build_root}/bin/graft"
 shared = os.path.normpath(f"{config.source_root}/../shared")
 
-for name in ("CI", "GRAFT_CACHE", "HOME", "CARGO_HOME", "RUSTUP_HOME"):
+for name in ("CI", "GRAFT_CACHE", "GRAFT_EMULATED", "CCC_OVERRIDE_OPTIONS",
+             "HOME", "CARGO_HOME", "RUSTUP_HOME"):
     if name in os.environ:
         config.environment[name] = os.environ[name]
 config.environment.update(
