@@ -1,6 +1,7 @@
 /* Locks that survive fork: the forking thread takes them all, so the child never finds
- * what they guard half changed. Hold one at a time, briefly, and never across a call to the dynamic
- * loader or to the host's code (its allocator excepted). */
+ * what they guard half changed. Take them in the order in which they were made, and hold them
+ * briefly: never across a call to the dynamic loader or to the host's code (its allocator
+ * excepted). */
 #ifndef GRAFT_OS_LOCK_H
 #define GRAFT_OS_LOCK_H
 
@@ -36,6 +37,10 @@ struct lock *lock_enlist(struct lock *lock);
 
 static inline void lock_take(struct lock *lock) {
   pthread_mutex_lock(&lock->mutex);
+}
+
+static inline bool lock_try(struct lock *lock) {
+  return pthread_mutex_trylock(&lock->mutex) == 0;
 }
 
 static inline void lock_release(struct lock *lock) {

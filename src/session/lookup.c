@@ -36,14 +36,15 @@ bool graft_module_get_export(const graft_module *module, size_t index, graft_exp
   return true;
 }
 
+/* Only the memory's lock keeps an unloaded module from being freed while this looks at it. */
+static bool is_loaded(const void *owner) {
+  const graft_module *module = owner;
+  return (module->serial || module->is_placed) && !module->is_unloaded &&
+         !(module->parent && module->parent->is_unloaded);
+}
+
 graft_module *module_holding(graft_session *session, uint64_t address) {
-  /* Only the memory's lock keeps an unloaded module from being freed while we look at it. */
-  lock_take(&session->memory.lock);
-  graft_module *module = memory_owner(&session->memory, address);
-  bool is_loaded = module && (module->serial || module->is_placed) && !module->is_unloaded &&
-                   !(module->parent && module->parent->is_unloaded);
-  lock_release(&session->memory.lock);
-  return is_loaded ? module : NULL;
+  return memory_owner(&session->memory, address, is_loaded);
 }
 
 static graft_module *hosts_handle(graft_module *module) {

@@ -132,15 +132,13 @@ void graft_session_free(graft_session *session) {
 
 void graft_session_get_stats(graft_session *session, graft_session_stats *stats) {
   session_lock(session);
-  lock_take(&session->memory.lock);
   graft_session_stats ours = {
       .modules = session->module_count,
       .links = session->link_count,
-      .module_bytes = session->memory.module_bytes,
+      .module_bytes = memory_module_bytes(&session->memory),
       .total_bytes = session->heap.used,
       .peak_bytes = session->heap.peak,
   };
-  lock_release(&session->memory.lock);
   session_unlock(session);
   options_write(stats, &ours, sizeof ours);
 }

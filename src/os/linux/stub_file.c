@@ -3,25 +3,48 @@
 #include "base/error.h"
 #include "os/cancellation.h"
 #include "os/scratch_file.h"
+#include "os/thread.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Descriptor numbers repeat, so each path also spells a serial number in binary, with "/." and "/"
- * as its digits. Neither changes the file that the path names. The address of the counter tells
- * apart several copies of graft in one process. */
-static void name_uniquely(char *path, const char *folder, const char *file) {
+/* Appends the number in binary, with "/." and "/" as its digits. Neither changes what a path names.
+ */
+static char *spell_in_slashes(char *end, uint64_t number) {
+  for (; number; number >>= 1) {
+    *end++ = '/';
+    if (number & 1)
+      *end++ = '.';
+  }
+  return end;
+}
+
+/* Descriptor numbers repeat, so each path also spells a serial number. The address of the counter
+ * tells apart several copies of graft in one process, which are at least a page apart. */
+static void append_unique_name(char *end, const char *file) {
+  enum {
+    PAGE_BITS = 12,
+    NUMBER_BITS = 45
+  };
   static atomic_uint_least64_t serial;
-  uint64_t numbers[] = {(uintptr_t)&serial, ++serial};
-  char *end = stpcpy(path, folder);
-  for (size_t i = 0; i < COUNT_OF(numbers); i++)
-    for (unsigned bit = 0; bit < 48; bit++)
-      end = stpcpy(end, numbers[i] >> bit & 1 ? "/." : "/");
-  stpcpy(stpcpy(end, "/"), file);
+  /* The extra bit gives the first number a fixed count of digits. */
+  end = spell_in_slashes(end, (uintptr_t)&serial >> PAGE_BITS | (uint64_t)1 << NUMBER_BITS);
+  end = spell_in_slashes(end, serial++);
+  *end++ = '/';
+  memcpy(end, file, strlen(file) + 1);
+}
+
+/* Writes backwards from `end`. A process's first call of snprintf would cost several page faults.
+ */
+static const char *spell_in_decimal(char *end, unsigned number) {
+  *--end = '\0';
+  do
+    *--end = (char)('0' + number % 10);
+  while (number /= 10);
+  return end;
 }
 
 enum {
@@ -41,18 +64,17 @@ static int note_failure(struct failure *failure, const char *step) {
 /* Not "/proc/self": a debugger opens the path too, and there it would mean the debugger. */
 static int open_in_memory(char *path, struct failure *failure) {
   char process[24] = "";
-  char folder[48];
   char number[16];
   if (readlink("/proc/self", process, sizeof process - 1) <= 0)
     return note_failure(failure, "reading /proc/self");
   int file = scratch_file_create("graft-stub");
   if (file < 0)
     return note_failure(failure, "memfd_create");
-  snprintf(folder, sizeof folder, "/proc/%s/fd", process);
-  snprintf(number, sizeof number, "%d", file);
-  name_uniquely(path, folder, number);
+  append_unique_name(stpcpy(stpcpy(stpcpy(path, "/proc/"), process), "/fd"),
+                     spell_in_decimal(number + sizeof number, (unsigned)file));
   /* The folder is empty once the main thread has exited. */
-  if (access(path, R_OK) == 0)
+  struct thread_id self = thread_own_id();
+  if (self.thread == self.process || access(path, R_OK) == 0)
     return file;
   note_failure(failure, "reading /proc/self/fd");
   scratch_file_close(file);
@@ -63,7 +85,7 @@ static int open_on_disk(char *path, struct failure in_memory, graft_error **erro
   const char *folder = secure_getenv("TMPDIR");
   if (!folder || !*folder || strlen(folder) >= FOLDER_BYTES)
     folder = "/tmp";
-  name_uniquely(path, folder, "graft-XXXXXX");
+  append_unique_name(stpcpy(path, folder), "graft-XXXXXX");
   int cancellation = cancellation_disable();
   int file = mkostemp(path, O_CLOEXEC);
   cancellation_restore(cancellation);

@@ -31,6 +31,7 @@ static struct plan make_plan(const struct memory *memory, const struct memory_re
 }
 
 void dedicated_destroy(struct memory *memory, struct region *region) {
+  index_remove(memory, region);
   region_close(region);
   heap_refund(memory->heap, region->charged);
   heap_free(memory->heap, region, sizeof *region);
@@ -83,7 +84,8 @@ static struct region *open_region(struct memory *memory, const struct memory_req
   if (heap_charge(memory->heap, plan->offsets[POOL_COUNT], error)) {
     region->charged = plan->offsets[POOL_COUNT];
     if (region_open(region, size + plan->alignment - page_size(), request->far_size,
-                    request->lowest, request->highest, error))
+                    request->lowest, request->highest, error) &&
+        index_add(memory, region, error))
       return region;
   }
   dedicated_destroy(memory, region);
@@ -119,11 +121,10 @@ bool dedicated_allocate(struct memory *memory, const struct memory_request *requ
   if (!region)
     return false;
   divide(region, &plan);
-  region->owner = request->owner;
   lock_take(&memory->lock);
-  list_insert_before(&memory->dedicated, &region->in_memory);
+  region->owner = request->owner;
   memory->dedicated_count++;
-  memory->module_bytes += module_bytes(region);
+  memory->dedicated_bytes += module_bytes(region);
   lock_release(&memory->lock);
   allocation->region = region;
 
@@ -151,10 +152,10 @@ void dedicated_free(struct memory *memory, struct region *region) {
   region->table->count = 0;
   bool stays = make_reusable(memory, region);
   lock_take(&memory->lock);
-  list_remove(&region->in_memory);
+  region->owner = NULL;
   list_insert_before(stays ? memory->warm.next : &evicted, &region->in_memory);
   memory->dedicated_count--;
-  memory->module_bytes -= module_bytes(region);
+  memory->dedicated_bytes -= module_bytes(region);
   memory->warm_bytes += stays ? region->range.size : 0;
   while (memory->warm_bytes > MOST_WARM_BYTES) {
     struct list *oldest = memory->warm.previous;

@@ -7,30 +7,29 @@ enum {
   MOST_DEDICATED_REGIONS = 32
 };
 
-static void at_fork(struct lock *lock, enum fork_moment moment) {
-  struct memory *memory = CONTAINER_OF(lock, struct memory, lock);
-  for (struct list *item = memory->packed.next; item != &memory->packed; item = item->next) {
-    struct region *region = CONTAINER_OF(item, struct region, in_memory);
-    if (region->view)
-      view_at_fork(region, moment);
-  }
-}
-
 bool memory_init(struct memory *memory, struct heap *heap, bool anonymous_only,
                  graft_error **error) {
-  *memory = (struct memory){.heap = heap, .anonymous_only = anonymous_only};
-  list_init(&memory->packed);
-  list_init(&memory->dedicated);
+  *memory = (struct memory){
+      .heap = heap, .anonymous_only = anonymous_only, .shards = {&memory->first_shard}};
   list_init(&memory->warm);
-  return lock_init_watching_forks(&memory->lock, at_fork, error);
+  /* A fork takes locks in the order in which they were made, so the outer one must come first. */
+  if (!lock_init(&memory->lock, error))
+    return false;
+  if (shard_init(&memory->first_shard, error))
+    return true;
+  lock_destroy(&memory->lock);
+  return false;
 }
 
 void memory_destroy(struct memory *memory) {
-  lock_destroy(&memory->lock);
-  while (!list_is_empty(&memory->packed))
-    packed_destroy(memory, region_pop(&memory->packed));
+  for (size_t i = 0; i < MOST_SHARDS; i++)
+    if (memory->shards[i])
+      shard_destroy(memory, memory->shards[i]);
   while (!list_is_empty(&memory->warm))
     dedicated_destroy(memory, region_pop(&memory->warm));
+  heap_free(memory->heap, (void *)memory->regions,
+            memory->region_capacity * sizeof *memory->regions);
+  lock_destroy(&memory->lock);
 }
 
 static enum packing pack_small(struct memory *memory, const struct memory_request *request,
@@ -74,28 +73,17 @@ void memory_free(struct memory *memory, struct allocation *allocation) {
   *allocation = (struct allocation){0};
 }
 
-static void *owner_in(const struct region *region, graft_protection part, uint64_t offset) {
-  if (region->kind == REGION_DEDICATED)
-    return region->owner;
-  uint32_t longest =
-      region->kind == REGION_LARGE_PRIVATE ? LARGEST_PACKED_MODULE : LARGEST_SMALL_MODULE;
-  return pool_owner(&region->pools[part], (uint32_t)(offset >> region->granule_shift),
-                    longest >> region->granule_shift);
-}
-
-static void *owner_among(struct list *regions, uint64_t address) {
-  for (struct list *item = regions->next; item != regions; item = item->next) {
-    const struct region *region = CONTAINER_OF(item, struct region, in_memory);
-    for (size_t i = 0; i < POOL_COUNT; i++) {
-      uint64_t offset = address - (uintptr_t)region->parts[i];
-      if (offset < region->part_sizes[i])
-        return owner_in(region, i, offset);
-    }
+size_t memory_module_bytes(struct memory *memory) {
+  lock_take(&memory->lock);
+  size_t bytes = memory->dedicated_bytes;
+  lock_release(&memory->lock);
+  for (size_t i = 0; i < MOST_SHARDS; i++) {
+    struct shard *shard = memory->shards[i];
+    if (!shard)
+      continue;
+    lock_take(&shard->lock);
+    bytes += shard->module_bytes;
+    lock_release(&shard->lock);
   }
-  return NULL;
-}
-
-void *memory_owner(struct memory *memory, uint64_t address) {
-  void *owner = owner_among(&memory->packed, address);
-  return owner ? owner : owner_among(&memory->dedicated, address);
+  return bytes;
 }

@@ -15,18 +15,36 @@ enum {
   POOL_COUNT = GRAFT_DATA + 1
 }; /* code, constants and data */
 
-struct memory {
+/* Packed regions under a lock of their own. Threads that link at the same time spread over several
+ * shards, so that they share neither a lock nor the cache lines of the code that they write. */
+struct shard {
+  char padding[CACHE_LINE_BYTES];
   struct lock lock;
-  struct heap *heap;
-  struct list packed;            /* regions, the most recently useful first */
-  struct list dedicated;         /* regions in use */
-  struct list warm;              /* dedicated regions that wait for another module */
-  size_t empty_regions;          /* among the packed ones */
-  atomic_size_t dedicated_count; /* of those in use */
-  size_t warm_bytes;
+  struct list regions; /* the most recently useful first */
+  size_t empty_regions;
   size_t module_bytes;
-  atomic_bool anonymous_only; /* may become true while the memory is in use */
+  char more_padding[CACHE_LINE_BYTES];
+};
+
+enum {
+  MOST_SHARDS = 16
+};
+
+struct memory {
+  struct heap *heap;
+  bool anonymous_only;
   atomic_bool lacks_memfd;
+  struct shard *_Atomic shards[MOST_SHARDS]; /* all but the first are made on demand */
+  struct shard first_shard;
+
+  /* Guards the rest. A shard's lock may be taken inside it. */
+  struct lock lock;
+  struct region **regions; /* all of them, sorted by address */
+  size_t region_count, region_capacity;
+  struct list warm; /* dedicated regions that wait for another module */
+  size_t warm_bytes;
+  size_t dedicated_bytes;
+  atomic_size_t dedicated_count; /* of those in use */
 };
 
 /* One module's share. All zeros is an empty one. */
@@ -85,8 +103,11 @@ bool memory_show_segments(const struct allocation *allocation, graft_error **err
 
 void memory_free(struct memory *memory, struct allocation *allocation);
 
-/* The owner of the allocation that holds `address`, or NULL. Call it with memory->lock held: the
- * owner's allocation cannot be freed until that is released. */
-void *memory_owner(struct memory *memory, uint64_t address);
+/* The owner of the allocation that holds `address`, if there is one and `accepts` it, or else NULL.
+ * The allocation cannot be freed while `accepts` runs, which must take no lock. */
+void *memory_owner(struct memory *memory, uint64_t address, bool (*accepts)(const void *owner));
+
+/* What all the allocations take. */
+size_t memory_module_bytes(struct memory *memory);
 
 #endif

@@ -56,6 +56,7 @@ static bool open_packed(struct region *region, enum region_kind kind, size_t poo
 }
 
 void packed_destroy(struct memory *memory, struct region *region) {
+  index_remove(memory, region);
   view_release(region->view, memory->heap);
   region_close(region);
   heap_free(memory->heap, region, region_bytes);
@@ -63,25 +64,29 @@ void packed_destroy(struct memory *memory, struct region *region) {
 
 /* Called with the lock held, which it lets go of while it calls the dynamic loader. Regions grow
  * with the session, so that there are few. */
-static struct region *add_region(struct memory *memory, const struct memory_request *request,
-                                 enum region_kind kind, graft_error **error) {
+static struct region *add_region(struct memory *memory, struct shard *shard,
+                                 const struct memory_request *request, enum region_kind kind,
+                                 graft_error **error) {
   const struct geometry *geometry = geometry_of(kind);
   size_t pool_bytes = geometry->smallest_pool;
-  while (pool_bytes < geometry->largest_pool && pool_bytes < memory->module_bytes)
+  while (pool_bytes < geometry->largest_pool && pool_bytes < shard->module_bytes)
     pool_bytes *= 2;
   uint64_t forks_seen = fork_count();
-  lock_release(&memory->lock);
+  lock_release(&shard->lock);
   struct region *region = heap_alloc_zeroed(memory->heap, region_bytes, error);
+  if (region)
+    region->shard = shard;
   if (region && !(open_packed(region, kind, pool_bytes, request, error) &&
-                  (kind != REGION_SMALL_MEMFD || view_map(memory, region, error)))) {
+                  (kind != REGION_SMALL_MEMFD || view_map(memory, region, error)) &&
+                  index_add(memory, region, error))) {
     packed_destroy(memory, region);
     region = NULL;
   }
-  lock_take(&memory->lock);
+  lock_take(&shard->lock);
   if (region) {
     region->forks_seen = forks_seen;
-    memory->empty_regions++;
-    list_insert_before(memory->packed.next, &region->in_memory);
+    shard->empty_regions++;
+    list_insert_before(shard->regions.next, &region->in_memory);
   }
   return region;
 }
@@ -139,20 +144,20 @@ static bool take_spans(struct region *region, const struct memory_request *reque
   return true;
 }
 
-static struct region *find_room(struct memory *memory, const struct memory_request *request,
-                                const struct need *need, uint32_t spans[POOL_COUNT],
-                                graft_error **error) {
-  for (struct list *item = memory->packed.next; item != &memory->packed; item = item->next) {
+static struct region *find_room(struct memory *memory, struct shard *shard,
+                                const struct memory_request *request, const struct need *need,
+                                uint32_t spans[POOL_COUNT], graft_error **error) {
+  for (struct list *item = shard->regions.next; item != &shard->regions; item = item->next) {
     struct region *region = CONTAINER_OF(item, struct region, in_memory);
     if (region->kind != need->kind || !take_spans(region, request, need, spans))
       continue;
-    if (item != memory->packed.next) {
+    if (item != shard->regions.next) {
       list_remove(item);
-      list_insert_before(memory->packed.next, item);
+      list_insert_before(shard->regions.next, item);
     }
     return region;
   }
-  struct region *region = add_region(memory, request, need->kind, error);
+  struct region *region = add_region(memory, shard, request, need->kind, error);
   return region && take_spans(region, request, need, spans) ? region : NULL;
 }
 
@@ -214,30 +219,31 @@ enum packing packed_allocate(struct memory *memory, const struct memory_request 
     return TOO_LARGE;
   if (!heap_charge(memory->heap, need.bytes, error))
     return PACKING_FAILED;
-  lock_take(&memory->lock);
-  struct region *region = find_room(memory, request, &need, allocation->spans, error);
+  struct shard *shard = shard_take(memory);
+  struct region *region = find_room(memory, shard, request, &need, allocation->spans, error);
   if (region && !view_unshare(memory, region, error)) {
     give_back_spans(region, allocation->spans, POOL_COUNT);
     region = NULL;
   }
   if (region) {
     describe_spans(region, allocation->spans, request->segments);
-    memory->empty_regions -= region->module_count++ == 0;
+    shard->empty_regions -= region->module_count++ == 0;
     region->idle_bytes -= min_u64(region->idle_bytes, need.bytes);
     allocation->view = region->view;
     if (region->view)
       region->view->users++;
-    memory->module_bytes += need.bytes;
+    shard->module_bytes += need.bytes;
   }
-  lock_release(&memory->lock);
+  lock_release(&shard->lock);
   if (!region) {
     heap_refund(memory->heap, need.bytes);
     return PACKING_FAILED;
   }
   allocation->region = region;
   allocation->packed_bytes = (uint32_t)need.bytes;
-  return allocation->view || open_private(allocation, request->segments, error) ? PACKED
-                                                                                : PACKING_FAILED;
+  return kind == REGION_SMALL_MEMFD || open_private(allocation, request->segments, error)
+             ? PACKED
+             : PACKING_FAILED;
 }
 
 void packed_add_unwind(const struct allocation *allocation, const struct unwind_entry *entries,
@@ -257,33 +263,34 @@ void packed_add_unwind(const struct allocation *allocation, const struct unwind_
 
 /* A few empty regions stay, so that loading and unloading in turn makes no system calls. Not those
  * with a long unwind table, which trimming cannot shorten. */
-static bool keep_empty(struct memory *memory, const struct region *region) {
-  bool stays = memory->empty_regions < MOST_EMPTY_REGIONS &&
+static bool keep_empty(struct shard *shard, const struct region *region) {
+  bool stays = shard->empty_regions < MOST_EMPTY_REGIONS &&
                granule_bytes(region, region->used_granules[GRAFT_CODE]) <=
                    geometry_of(region->kind)->most_idle_bytes;
-  memory->empty_regions += stays;
+  shard->empty_regions += stays;
   return stays;
 }
 
 void packed_free(struct memory *memory, const struct allocation *allocation) {
   struct region *region = allocation->region;
+  struct shard *shard = region->shard;
   uint32_t span = allocation->spans[GRAFT_CODE];
   if (region->kind == REGION_LARGE_PRIVATE) {
     struct pages data = allocation_part(allocation, GRAFT_DATA);
     pages_clear(data.start, data.size);
   }
-  lock_take(&memory->lock);
+  lock_take(&shard->lock);
   blank_entries(region, span, span + pool_span_length(&region->pools[GRAFT_CODE], span));
   give_back_spans(region, allocation->spans, POOL_COUNT);
-  memory->module_bytes -= allocation->packed_bytes;
+  shard->module_bytes -= allocation->packed_bytes;
   view_release(allocation->view, memory->heap);
   region->idle_bytes += allocation->packed_bytes;
-  bool stays = --region->module_count || keep_empty(memory, region);
+  bool stays = --region->module_count || keep_empty(shard, region);
   if (!stays)
     list_remove(&region->in_memory);
   else if (region->idle_bytes > geometry_of(region->kind)->most_idle_bytes)
     packed_trim(region);
-  lock_release(&memory->lock);
+  lock_release(&shard->lock);
   heap_refund(memory->heap, allocation->packed_bytes);
   if (!stays)
     packed_destroy(memory, region);

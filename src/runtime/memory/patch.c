@@ -78,9 +78,9 @@ bool memory_patch(struct memory *memory, const struct allocation *allocation, ui
                      "the %zu bytes at %#" PRIx64 " are not in the module's code or constants",
                      size, address);
   uint8_t *place = (uint8_t *)(uintptr_t)address;
-  lock_take(&memory->lock);
+  lock_take(region_lock(memory, allocation->region));
   bool is_done =
       patch(memory, allocation->region, place, (struct bytes){bytes, size}, is_code, error);
-  lock_release(&memory->lock);
+  lock_release(region_lock(memory, allocation->region));
   return is_done && (!is_code || code_publish(place, size, error));
 }

@@ -47,7 +47,7 @@ struct view {
 };
 
 struct region {
-  struct list in_memory;
+  struct list in_memory; /* in its shard's list, or among the warm ones */
   struct stub_range range;
   struct unwind_table *table;
   enum region_kind kind;
@@ -56,12 +56,13 @@ struct region {
   size_t part_sizes[POOL_COUNT];
 
   /* Only in a dedicated region. */
-  void *owner;
+  void *owner;           /* NULL while it is warm */
   uint8_t *module_start; /* what the parts are laid out from */
   size_t charged;        /* against the session's limit */
   bool is_in_memfd;      /* sealing moved the code there */
 
   /* Only in a packed region. */
+  struct shard *shard;
   uint8_t granule_shift; /* the pools count in granules of 1 << granule_shift bytes */
   uint8_t entries_shift; /* each granule of code owns 1 << entries_shift unwind entries */
   struct view *view;     /* NULL if code and constants are private */
@@ -105,6 +106,10 @@ static inline struct pages allocation_part(const struct allocation *allocation,
                         granule_bytes(region, pool_span_length(&region->pools[part], span))};
 }
 
+static inline struct lock *region_lock(struct memory *memory, const struct region *region) {
+  return region->shard ? &region->shard->lock : &memory->lock;
+}
+
 static inline struct region *region_pop(struct list *regions) {
   struct list *first = regions->next;
   list_remove(first);
@@ -118,6 +123,21 @@ static inline struct region *region_pop(struct list *regions) {
 bool region_open(struct region *region, size_t size, size_t far_size, uint64_t lowest,
                  uint64_t highest, graft_error **error);
 void region_close(struct region *region);
+
+/* ---- index.c: call these with no lock held ---- */
+
+/* Lets memory_owner find a region whose range and kind are set. */
+bool index_add(struct memory *memory, struct region *region, graft_error **error);
+/* Accepts a region that was never added. */
+void index_remove(struct memory *memory, const struct region *region);
+
+/* ---- shards.c ---- */
+
+bool shard_init(struct shard *shard, graft_error **error);
+void shard_destroy(struct memory *memory, struct shard *shard);
+
+/* Returns the calling thread's shard, with its lock held. */
+struct shard *shard_take(struct memory *memory);
 
 /* ---- packed.c ---- */
 
@@ -164,7 +184,7 @@ static inline bool view_is_shared(const struct region *region) {
   return region->view && region->forks_seen != fork_count();
 }
 
-/* Gives this process a memfd of its own, if a fork left it shared. */
+/* Gives this process a memfd of its own, if a fork left the present one shared. */
 bool view_unshare(struct memory *memory, struct region *region, graft_error **error);
 
 /* Ends a link's use of allocation->view. */

@@ -52,9 +52,9 @@ static bool seal_private(const struct memory *memory, const struct allocation *a
 bool memory_seal(struct memory *memory, struct allocation *allocation, graft_error **error) {
   bool is_sealed;
   if (allocation->view) {
-    lock_take(&memory->lock);
+    lock_take(&allocation->region->shard->lock);
     is_sealed = view_finish(memory, allocation, error);
-    lock_release(&memory->lock);
+    lock_release(&allocation->region->shard->lock);
   } else {
     is_sealed = seal_private(memory, allocation, error);
   }
