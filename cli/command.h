@@ -93,6 +93,15 @@ extern const struct feature *const features[]; /* ends with NULL */
 #include "feature_list.h"
 #undef FEATURE
 
+/* ---- command.c: the steps, each of which calls its hooks and exits if it fails ---- */
+
+/* A process has one command. */
+struct command *new_command(int argc, char **argv);
+void configure_features(struct command *command);
+graft_link *begin_link(struct command *command);
+void finish_link(struct command *command, graft_link *link);
+int run_module(struct command *command); /* returns the exit status */
+
 /* Whether the link makes native code for this process, rather than BPF or an image. */
 bool is_for_this_process(const struct command *command);
 

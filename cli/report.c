@@ -8,6 +8,11 @@
 #include <unistd.h>
 
 static bool is_run;
+static void (*message_handler)(const char *message);
+
+void divert_messages(void (*handler)(const char *message)) {
+  message_handler = handler;
+}
 
 void report_as_run(void) {
   is_run = true;
@@ -105,6 +110,8 @@ static bool wants_colour(void) {
 }
 
 static void print_message(const char *message) {
+  if (message_handler)
+    message_handler(message);
   const char *prefix = wants_colour() ? "\033[1;31mgraft:\033[0m " : "graft: ";
   for (;;) {
     const char *hint = strstr(message, "\n  ");

@@ -16,6 +16,10 @@ enum exit_status {
 /* From now on, every failure exits with STATUS_RUN_FAILED. */
 void report_as_run(void);
 
+/* Gives each message to `handler`, which does not return, in place of printing it. NULL ends that.
+ */
+void divert_messages(void (*handler)(const char *message));
+
 /* These print "graft: ...". A line after the first starts with two spaces, and is a hint. */
 PRINTF_LIKE(1) void report(const char *format, ...);
 void report_error(const graft_error *error);

@@ -7,6 +7,11 @@ install(TARGETS graft_shared graft_static EXPORT graft
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS graft_command)
 install(FILES cli/graft.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+if(TARGET graft_launcher)
+  install(TARGETS graft_launcher)
+  install(TARGETS graft_launch LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/graft)
+  install(FILES cli/launcher/graft-launcher.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+endif()
 install(FILES cli/completion/graft.bash RENAME graft
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 # Debian's zsh looks in one folder under /usr, and in another under /usr/local.

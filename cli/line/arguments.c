@@ -77,7 +77,8 @@ static size_t apply_match(struct command *command, struct match match, const cha
   bool takes_next = option->value && !match.value;
   const char *value = takes_next ? next : match.value;
   if (!(option->verbs & command->verb))
-    fail_misused("%s does not apply to 'graft %s'", match.name, command->original_argv[1]);
+    fail_misused("%s does not apply to 'graft %s'", match.name,
+                 command->launched_as ? "run" : command->original_argv[1]);
   if (match.value && !option->value)
     fail_misused("%s takes no value", match.name);
   if (option->value && (!value || !*value))
