@@ -235,5 +235,6 @@ SUITE(threads, "Two threads that load, call and unload a small module") {
     rates[i] = teams[i].threads * CYCLES_PER_THREAD / trials[i].seconds;
     printf("  %-24s %10.0f cycles a second\n", trials[i].name, rates[i]);
   }
+  expect_at_least("one session against one thread", rates[1] / rates[0], 1.6, "x");
   expect_at_least("two sessions against one thread", rates[2] / rates[0], 1.7, "x");
 }
