@@ -209,6 +209,9 @@ enum graft_input_flag {
    * inputs before it need, and not weakly. With GRAFT_INPUT_FALLBACK it is tried in its place, and
    * again among the fallbacks. Other kinds of input ignore this flag. */
   GRAFT_INPUT_AS_NEEDED = 1 << 3,
+  /* For an archive, with GRAFT_LINK_RELOADABLE: a reload that is given the archive again replaces
+   * the members that have changed. Otherwise it has no effect. */
+  GRAFT_INPUT_RELOADABLE = 1 << 4,
 };
 
 /* Starts a link of many inputs. Any thread; the link itself belongs to one thread at a time.

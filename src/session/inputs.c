@@ -37,7 +37,8 @@ bool inputs_read_member(struct link *inner, const char *path, struct bytes *byte
 /* Checks a call's arguments, and returns the link's own copy of the name. */
 static const char *begin_input(graft_link *link, const char *name, uint64_t flags) {
   const uint64_t known_flags = GRAFT_INPUT_WHOLE_ARCHIVE | GRAFT_INPUT_HOST_ABI |
-                               GRAFT_INPUT_FALLBACK | GRAFT_INPUT_AS_NEEDED;
+                               GRAFT_INPUT_FALLBACK | GRAFT_INPUT_AS_NEEDED |
+                               GRAFT_INPUT_RELOADABLE;
   if (!link)
     return NULL;
   if (!name || (link->module && !(flags & GRAFT_INPUT_FALLBACK)))

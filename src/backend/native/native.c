@@ -207,6 +207,9 @@ static bool native_start(graft_module *module, int argc, char **argv, graft_erro
     return true;
   if (!check_providers_finished(module, error))
     return false;
+  FOR_EACH_FEATURE_WITH (note_arguments, feature, &module->features)
+    if (!feature->note_arguments(module, argc, argv, error))
+      return false;
   if (state->start_steps_done < FEATURES_STARTED) {
     FOR_EACH_FEATURE_WITH (start, feature, &module->features)
       if (!feature->start(module, error))
@@ -235,13 +238,12 @@ bool native_prepare_start(graft_module *module, graft_module *owner, graft_error
          (resolve_ifuncs(module, error) && register_destructors(module, owner, error));
 }
 
-void native_construct(graft_module *module) {
-  static char *no_arguments[] = {"", NULL};
+void native_construct(graft_module *module, int argc, char **argv) {
   const struct native_module *state = module->state;
   if (!state)
     return;
-  startup_run_preinit(&state->startup, 1, no_arguments);
-  startup_run_constructors(&state->startup, 1, no_arguments);
+  startup_run_preinit(&state->startup, argc, argv);
+  startup_run_constructors(&state->startup, argc, argv);
 }
 
 bool graft_module_add_destructor(graft_module *module, void (*destructor)(void *), void *argument,

@@ -64,6 +64,6 @@ static inline bool native_is_program(const graft_module *module) {
 /* Starts a child module in two steps. The first runs no constructor, and leaves the destructors to
  * `owner`. The second cannot fail. */
 bool native_prepare_start(graft_module *module, graft_module *owner, graft_error **error);
-void native_construct(graft_module *module);
+void native_construct(graft_module *module, int argc, char **argv);
 
 #endif

@@ -1,10 +1,10 @@
 /* Making a linked generation the running one.
  *
- * A slot changes atomically, but a reload has many. So each is first pointed at a selector, which
- * goes to the old code while a cutover is shut. The cutover lets the reloading thread through
- * early, to run the new initialisers. Then one store opens it to all, and the slots get the new
- * code itself. No thread can see one function new and a later one old, or new code before its
- * variables are initialised. */
+ * A slot changes atomically, but a reload changes many. So each is first pointed at a *cutover
+ * stub*, which reads one shared flag and goes to the old code while that is clear. The stubs let
+ * the reloading thread through early, to run the new initialisers. Then one store sets the flag,
+ * and the slots get the new code itself. No thread can see one function new and a later one old, or
+ * new code before its variables are initialised. */
 #include "backend/native/native.h"
 #include "feature/reload/plan.h"
 #include "session/dependencies.h"
@@ -21,7 +21,7 @@ static bool is_fixed(const struct plan *plan, graft_symbol index) {
   if (index < plan->symbol_count && plan->definition_of_symbol[index])
     return false;
   if (symbol->flags & SYMBOL_SYNTHETIC) /* a thunk or a copy can serve later generations */
-    return !plan->is_reload && !(symbol->flags & SYMBOL_DARWIN) &&
+    return !plan->is_reload && !(symbol->flags & SYMBOL_ABI_BITS) &&
            strcmp(symbol->name, "_GLOBAL_OFFSET_TABLE_") != 0;
   if (symbol->kind == GRAFT_SYMBOL_DEFINED)
     return !after_prefix(symbol->name, "DW.ref.");
@@ -65,21 +65,46 @@ static bool migrate(struct plan *plan, const struct definition *variable) {
       .new_value = pointer_to(plan, variable->symbol),
       .new_size = variable->size.most,
   };
-  return plan->options.migrate(plan->options.migrate_context, &migration) ||
-         graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, variable->update->object,
-                       "the size of '%s' changed from %zu to %zu bytes, and the host did not "
-                       "migrate it",
-                       variable->name, migration.old_size, migration.new_size);
+  if (plan->options.migrate(plan->options.migrate_context, &migration))
+    return true;
+  describe_migration(plan, variable);
+  return error_append(&plan->graph->error, ", and the host did not migrate it");
 }
 
-/* ---- The switch ---- */
+/* Two modules that held each other could never be freed. */
+static bool check_for_cycle(struct plan *plan) {
+  graft_module *root = plan->program->first.module;
+  const struct dependency *dependencies = plan->link->module->dependencies;
+  const struct dependency *first = dependencies;
+  while (first && (!first->module || first->module == root))
+    first = first->next;
+  if (!first)
+    return true;
+  session_lock(root->session);
+  for (graft_module *chain = dependants_chain(root); chain;) {
+    const graft_module *user = chain_pop(&chain);
+    for (const struct dependency *used = first; used && user != root && !plan->graph->error;
+         used = used->next) {
+      if (used->module != user)
+        continue;
+      error_set(&plan->graph->error, GRAFT_ERROR_INCOMPATIBLE,
+                "%s would now use %s, which depends on it", root->name, user->name);
+      error_hint(&plan->graph->error,
+                 "have that module pass in a pointer, or link the two as one module");
+    }
+  }
+  session_unlock(root->session);
+  return !plan->graph->error;
+}
 
-static void point_slots(const struct plan *plan, bool at_selectors) {
+/* ---- The cutover ---- */
+
+static void point_slots(const struct plan *plan, bool at_cutover_stubs) {
   VECTOR_FOR_EACH (function, &plan->definitions)
     if (function->kind == KIND_FUNCTION && function->status == STATUS_KEPT)
       atomic_store_explicit(
           (_Atomic uint64_t *)(uintptr_t)function->record->slot,
-          plan->graph->addresses[at_selectors ? function->detour : function->content],
+          plan->graph->addresses[at_cutover_stubs ? function->redirection : function->content],
           memory_order_release);
 }
 
@@ -96,13 +121,21 @@ static void update_constants(const struct plan *plan, bool class_tables) {
   }
 }
 
-/* ---- The table ---- */
+static void update_data(struct plan *plan) {
+  update_constants(plan, false);
+  apply_initial_values(plan);
+}
+
+/* ---- The symbol table ---- */
 
 static void set_source(struct record *record, struct generation *source) {
-  if (record->source)
-    record->source->live_records--;
+  struct generation *old = record->source;
   record->source = source;
   source->live_records++;
+  if (old) {
+    old->live_records--;
+    generation_review(old);
+  }
 }
 
 static void place_record(const struct plan *plan, struct record *record, graft_symbol index) {
@@ -128,8 +161,11 @@ static void commit_definition(const struct plan *plan, const struct definition *
     place_record(plan, record, definition->permanent);
     record->room = definition->room;
     record->slot =
-        definition->kind == KIND_FUNCTION ? plan->graph->addresses[definition->detour] : 0;
+        definition->kind == KIND_FUNCTION ? plan->graph->addresses[definition->redirection] : 0;
     record->is_constructed = false;
+    record->initial_value = definition->initial_value;
+    record->given_fingerprint = definition->fingerprint;
+    record->callers = 0;
   } else if (definition->kind == KIND_VARIABLE) {
     size = (struct size_range){max_u64(size.least, record->size.least),
                                min_u64(size.most, record->size.most)};
@@ -137,7 +173,19 @@ static void commit_definition(const struct plan *plan, const struct definition *
   if (definition->status != STATUS_KEPT || definition->kind != KIND_VARIABLE)
     set_source(record, generation_of(plan->link->module));
   record->size = size;
-  record->users = definition->users;
+  record->fingerprint = definition->fingerprint;
+  record->outline = definition->outline;
+  record->constructor_fingerprint = definition->constructor_fingerprint;
+  record->declared_as = definition->declared_as;
+  record->type = definition->type;
+  record->callers |= definition->callers;
+  record->has_labels = definition->has_labels;
+  if (definition->evidence) {
+    bool was_state = definition->status == STATUS_KEPT && record->evidence->is_state;
+    *record->evidence = *definition->evidence;
+    record->evidence->is_state |= was_state;
+    record->evidence->identity = identity_of_lambda(definition);
+  }
   record->flags = definition->flags;
   record->kind = definition->kind;
   record->is_removed = false;
@@ -156,27 +204,15 @@ static void commit_fixed(const struct plan *plan, struct fixed_symbol fixed) {
   record->kind = KIND_FIXED;
   record->is_removed = false;
   record->unit = NULL;
+  record->type = 0;
   list_remove(&record->in_unit);
 }
 
-/* A removed function keeps its stub and its last code, for the pointers that remain. */
-static void commit_unit(const struct plan *plan, struct unit_update *update) {
-  struct program *program = plan->program;
-  struct unit *unit = update->unit;
-  for (struct list *at = unit->records.next; at != &unit->records; at = at->next) {
-    struct record *record = CONTAINER_OF(at, struct record, in_unit);
-    record->is_removed |=
-        record->matched_in != program->serial && !(record->flags & GRAFT_SYMBOL_WEAK);
-  }
-  struct record_array old_imports = unit->imports;
-  unit->imports = update->imports;
-  update->imports = old_imports;
-  unit->has_initialisers |= update->has_initialisers;
-  if (update->is_new) {
-    name_map_insert(&program->units_by_name, &unit->node);
-    list_insert_before(&program->units, &unit->in_program);
-    update->is_new = false;
-  }
+static void commit_family(const struct family_update *family) {
+  struct record *last = family->head;
+  for (uint32_t i = 0; i < family->count; i++)
+    last = last->next_in_family = family->members[i];
+  last->next_in_family = NULL;
 }
 
 /* Call with the lock held. */
@@ -190,8 +226,11 @@ static void commit_records(struct plan *plan) {
       commit_definition(plan, definition);
   VECTOR_FOR_EACH (fixed, &plan->fixed_symbols)
     commit_fixed(plan, *fixed);
-  VECTOR_FOR_EACH (update, &plan->updates)
-    commit_unit(plan, update);
+  commit_units(plan);
+  VECTOR_FOR_EACH (family, &plan->families)
+    commit_family(family);
+  VECTOR_FOR_EACH (record, &plan->pointed_to)
+    (*record)->callers |= CALLED_BY_POINTER;
   VECTOR_FOR_EACH (record, &plan->archive_imports)
     (*record)->is_used_by_archive = true;
   generation->is_pinned |= plan->must_pin || plan->has_initialisers_to_run;
@@ -199,6 +238,7 @@ static void commit_records(struct plan *plan) {
     generation->ranges[i].address = plan->link->link.layout.segments[i].address;
     generation->ranges[i].size = plan->link->link.layout.segments[i].size;
   }
+  generation_review(generation);
 }
 
 /* ---- Committing ---- */
@@ -217,6 +257,8 @@ static bool commit_reload(struct plan *plan) {
   graft_module *module = link->module;
   graft_module *root = plan->program->first.module;
   struct cutover *cutover = pointer_to(plan, plan->cutover);
+  if (!check_for_cycle(plan))
+    return false;
   VECTOR_FOR_EACH (definition, &plan->definitions)
     if (definition->status == STATUS_MIGRATED && !migrate(plan, definition))
       return false;
@@ -232,11 +274,11 @@ static bool commit_reload(struct plan *plan) {
   session_unlock(link->session);
   /* Initialisers must read the new constants. Failing that, old code should not. */
   if (plan->has_initialisers_to_run)
-    update_constants(plan, false);
-  native_construct(module);
+    update_data(plan);
+  native_construct(module, plan->program->argc, plan->program->argv);
   cutover->is_open = true;
   if (!plan->has_initialisers_to_run)
-    update_constants(plan, false);
+    update_data(plan);
   update_constants(plan, true);
   point_slots(plan, false);
 
@@ -244,11 +286,13 @@ static bool commit_reload(struct plan *plan) {
   commit_records(plan);
   session_unlock(link->session);
   link->module = root;
+  for (uint32_t i = 0; plan->options.report && i < plan->events.count; i++)
+    plan->options.report(plan->options.report_context, &plan->events.items[i]);
   return true;
 }
 
 bool reload_commit(graft_link *link) {
   struct plan *plan = plan_of(link);
-  return list_fixed_symbols(plan) && reserve(plan) &&
+  return list_fixed_symbols(plan) && reserve(plan) && remember_initial_values(plan) &&
          (plan->is_reload ? commit_reload(plan) : commit_first(plan));
 }

@@ -16,20 +16,20 @@ static bool add_cutover(struct plan *plan) {
   return plan->cutover != GRAFT_NONE;
 }
 
-static bool make_home(struct plan *plan, struct definition *function) {
+static bool make_stub(struct plan *plan, struct definition *function) {
   graft_graph *graph = plan->graph;
   /* A global's name goes to the stub. Its code keeps a copy, for debuggers and profilers. */
   if (function->flags & GRAFT_SYMBOL_GLOBAL) {
-    struct symbol body = graph->symbols.items[function->symbol];
-    body.flags &= GRAFT_SYMBOL_FUNCTION | SYMBOL_IFUNC;
-    function->content = graph_add_local(graph, body);
+    struct symbol code = graph->symbols.items[function->symbol];
+    code.flags &= GRAFT_SYMBOL_FUNCTION | SYMBOL_IFUNC;
+    function->content = graph_add_local(graph, code);
     if (function->content == GRAFT_NONE)
       return false;
   }
   if (!is_inherited(function)) {
-    function->detour = add_pointer(graph, SECTION_DATA, function->content, 0);
+    function->redirection = add_pointer(graph, SECTION_DATA, function->content, 0);
     function->permanent =
-        add_code(graph, SECTION_STUBS, graph->arch->redirect_stub, &function->detour);
+        add_code(graph, SECTION_STUBS, graph->arch->redirect_stub, &function->redirection);
     return function->permanent != GRAFT_NONE;
   }
   function->permanent = graph_add_local(graph, (struct symbol){.name = function->name});
@@ -37,12 +37,12 @@ static bool make_home(struct plan *plan, struct definition *function) {
     return false;
   if (function->status == STATUS_OVERRIDDEN)
     return true;
-  uint64_t old_body = load64((const void *)(uintptr_t)function->record->slot);
+  uint64_t old_address = load64((const void *)(uintptr_t)function->record->slot);
   graft_symbol old_code =
-      graph_add_local(graph, (struct symbol){.kind = GRAFT_SYMBOL_IMPORTED, .value = old_body});
-  function->detour =
+      graph_add_local(graph, (struct symbol){.kind = GRAFT_SYMBOL_IMPORTED, .value = old_address});
+  function->redirection =
       plan->processor->add_cutover_stub(graph, plan->cutover, function->content, old_code);
-  return function->detour != GRAFT_NONE;
+  return function->redirection != GRAFT_NONE;
 }
 
 static bool may_call_newer_code(const struct plan *plan, const struct definition *caller,
@@ -52,16 +52,11 @@ static bool may_call_newer_code(const struct plan *plan, const struct definition
       (callee->flags & GRAFT_SYMBOL_WEAK))
     return true;
   /* Aliases share their code, and only the first was scanned. */
-  const struct definition *scanned = definition_at(plan, callee->block, (int64_t)callee->offset);
+  const struct definition *scanned = first_alias(plan, callee);
   return (callee->flags & GRAFT_SYMBOL_GLOBAL) && (!update->is_from_gcc || scanned->calls_outside);
 }
 
-static bool is_branch(const struct reference *reference) {
-  return reference->use == USE_CALL || reference->use == USE_JUMP;
-}
-
-/* Unwind records and jump tables describe the code itself, as distances. */
-static bool is_about_the_code(const struct plan *plan, const struct reference *reference) {
+bool is_about_the_code(const struct plan *plan, const struct reference *reference) {
   const graft_graph *graph = plan->graph;
   const struct block *source = &graph->blocks.items[reference->edge.block];
   switch (edge_at(graph, reference->edge)->kind) {
@@ -97,12 +92,12 @@ static void route(struct plan *plan, const struct reference *reference) {
                       graph->blocks.items[reference->edge.block].section != SECTION_INIT_ARRAY;
     return;
   }
-  bool uses_home = wants_address &&
+  bool uses_stub = wants_address &&
                    (!is_branch(reference) || may_call_newer_code(plan, reference->from, function));
-  if (!uses_home && !reference->is_by_name)
+  if (!uses_stub && !reference->is_by_name)
     return;
   edge->addend += (int64_t)(graph->symbols.items[edge->target].value - function->offset);
-  edge->target = uses_home ? function->permanent : function->content;
+  edge->target = uses_stub ? function->permanent : function->content;
 }
 
 bool route_functions(struct plan *plan) {
@@ -110,7 +105,7 @@ bool route_functions(struct plan *plan) {
     return false;
   VECTOR_FOR_EACH (definition, &plan->definitions)
     if (definition->kind == KIND_FUNCTION && definition->status != STATUS_UNTRACKED &&
-        !make_home(plan, definition))
+        !make_stub(plan, definition))
       return false;
   VECTOR_FOR_EACH (reference, &plan->references)
     if (reference->to && reference->to->kind == KIND_FUNCTION)

@@ -23,7 +23,7 @@ static bool is_dropped(const struct plan *plan, const struct record *record) {
 bool reload_import(graft_link *link, struct import *import) {
   struct plan *plan = plan_of(link);
   const struct record *record = program_find_record(plan->program, import->name);
-  if (!record || ((record->flags & SYMBOL_SYNTHETIC) && (import->flags & SYMBOL_DARWIN)))
+  if (!record || ((record->flags & SYMBOL_SYNTHETIC) && (import->flags & SYMBOL_ABI_BITS)))
     return false;
   if (import->is_defined && record->unit) /* match.c compares the two */
     return true;
@@ -42,7 +42,7 @@ bool reload_import(graft_link *link, struct import *import) {
 
 /* ---- Noting ---- */
 
-/* The record behind a global that a update other than `user` has, or NULL. */
+/* The record behind a global that a unit other than `user` has, or NULL. */
 static struct record *record_imported(const struct plan *plan, graft_symbol index,
                                       const struct unit_update *user) {
   const struct symbol *symbol = &plan->graph->symbols.items[index];
@@ -77,7 +77,7 @@ static bool note_imports(struct plan *plan, graft_object object, graft_object *s
   size_t count = plan->archive_imports.count - first;
   if (!update || !count)
     return true;
-  /* They were a update's after all. */
+  /* They were a unit's after all. */
   plan->archive_imports.count = first;
   size_t bytes = count * sizeof *update->imports.items;
   void *copy = heap_alloc(program_heap(plan->program), bytes, &graph->error);
@@ -90,10 +90,14 @@ static bool note_imports(struct plan *plan, graft_object object, graft_object *s
 
 /* ---- Checking ---- */
 
-/* Who would go on using the record's address, or NULL. */
-static const char *find_user(const struct plan *plan, const struct record *record) {
+bool has_importer(const struct record *record) {
+  return record->importers || record->is_used_by_archive;
+}
+
+const char *find_importer(const struct plan *plan, const struct record *record) {
   const struct program *program = plan->program;
-  for (struct list *at = program->units.next; at != &program->units; at = at->next) {
+  for (struct list *at = program->units.next; record->importers && at != &program->units;
+       at = at->next) {
     const struct unit *unit = CONTAINER_OF(at, struct unit, in_program);
     for (size_t i = 0; unit->linked_in != program->serial && i < unit->imports.count; i++)
       if (unit->imports.items[i] == record)
@@ -107,7 +111,7 @@ static bool check_moved(struct plan *plan, const struct definition *definition) 
   if (!record || is_inherited(definition) || !record->unit || record->is_removed ||
       !(record->flags & GRAFT_SYMBOL_GLOBAL))
     return true;
-  const char *user = find_user(plan, record);
+  const char *user = find_importer(plan, record);
   graft_module *root = plan->program->first.module;
   session_lock(root->session);
   bool may_have_dependant =
@@ -124,18 +128,28 @@ static bool check_moved(struct plan *plan, const struct definition *definition) 
 }
 
 static bool check_removed(struct plan *plan, const struct unit_update *update) {
-  const struct list *items = &update->unit->records;
-  for (struct list *at = items->next; at != items; at = at->next) {
+  const struct list *records = &update->unit->records;
+  for (struct list *at = records->next; at != records; at = at->next) {
     const struct record *record = CONTAINER_OF(at, struct record, in_unit);
     if (record->matched_in == plan->program->serial || record->is_removed ||
-        (record->flags & (GRAFT_SYMBOL_GLOBAL | GRAFT_SYMBOL_WEAK)) != GRAFT_SYMBOL_GLOBAL)
+        (record->flags & GRAFT_SYMBOL_WEAK))
       continue;
-    const char *user = find_user(plan, record);
-    if (!user)
-      continue;
-    graph_fail_in(plan->graph, GRAFT_ERROR_UNDEFINED, update->object,
-                  "no longer defines '%s', which would be undefined in %s", record->text, user);
-    return error_hint(&plan->graph->error, "put it back, or reload its users along with this");
+    graft_error **error = &plan->graph->error;
+    if (has_importer(record)) {
+      error_set(error, GRAFT_ERROR_UNDEFINED,
+                "%s: no longer defines '%s', which would be undefined in %s", update->name,
+                record->text, find_importer(plan, record));
+      return error_hint(error, "put it back, or reload its users along with this");
+    }
+    /* In C++ that includes a change of its parameters. The loop would never see another edit. */
+    if ((record->callers & CALLED_BY_MAIN) && (record->callers & CALLED_BY_MAIN_LOOP) &&
+        !record->evidence) {
+      const char *space = strchr(record->text, ' ');
+      error_set(error, GRAFT_ERROR_INCOMPATIBLE,
+                "%s: no longer defines '%s', which the running loop of main calls", update->name,
+                space ? space + 1 : record->text);
+      return error_hint(error, "put it back, or restart the program");
+    }
   }
   return true;
 }

@@ -17,7 +17,7 @@ struct step {
 struct verdict {
   const struct definition *added;       /* a new variable */
   const struct definition *constructed; /* one whose initialiser has run before */
-  bool touches_state;                   /* it mentions any kept variable of the update */
+  bool touches_state;                   /* it mentions any kept variable of the unit */
   bool has_effect;                      /* beyond setting up <iostream> */
 };
 
@@ -27,20 +27,12 @@ bool is_generated_initialiser(const char *name) {
          after_prefix(name, "_Z41__static_initialization_and_destruction");
 }
 
-static const char *target_name(const struct plan *plan, const struct reference *reference) {
-  const graft_graph *graph = plan->graph;
-  const char *name = reference->to
-                         ? reference->to->name
-                         : graph->symbols.items[edge_at(graph, reference->edge)->target].name;
-  return name ? name : "";
-}
-
 static bool refers_to(const struct plan *plan, const struct reference *reference,
                       const char *prefix) {
   return after_prefix(target_name(plan, reference), prefix) != NULL;
 }
 
-/* The variable of the same update that the reference mentions, or NULL. */
+/* The variable of the same unit that the reference mentions, or NULL. */
 static struct definition *variable_of(const struct reference *reference) {
   struct definition *to = reference->to;
   return to && to->kind == KIND_VARIABLE && to->update == reference->from->update &&
@@ -61,7 +53,28 @@ static bool is_call_to_initialiser(const struct reference *reference) {
 
 /* ---- Judging ---- */
 
+/* Unoptimised, a step constructs the last variable that it mentions, and only reads the others. */
+static void fingerprint_step(struct step step) {
+  struct definition *last = NULL;
+  uint64_t hash = 0;
+  for (const struct reference *reference = step.first; reference < step.end; reference++)
+    hash = hash_mix(hash, reference->token);
+  for (const struct reference *reference = step.end; reference-- > step.first && !last;) {
+    struct definition *variable = variable_of(reference);
+    bool is_optimised = reference->from->update->is_optimised;
+    if (!variable || is_iostream_counter(variable))
+      continue;
+    if (!variable->is_constructed && !variable->constructor_fingerprint) {
+      variable->constructor_fingerprint = hash << 1 | is_optimised;
+      variable->update->constructed_count++;
+    }
+    last = is_optimised ? NULL : variable;
+  }
+}
+
 static void weigh(const struct plan *plan, struct step step, struct verdict *verdict) {
+  if (step.first < step.end)
+    fingerprint_step(step);
   for (const struct reference *reference = step.first; reference < step.end; reference++) {
     struct definition *variable = variable_of(reference);
     verdict->has_effect |=
@@ -107,7 +120,8 @@ static bool judge(struct plan *plan, struct unit_update *update, struct verdict 
                                                 !(verdict.added->flags & GRAFT_SYMBOL_WEAK))))
     return fail_mixed(plan, verdict.added);
   *must_run = verdict.added || (verdict.has_effect && !had_initialisers && !verdict.touches_state);
-  *must_run |= update->is_new;
+  /* A global may have moved here from another file. */
+  *must_run |= update->is_new && !verdict.constructed;
   plan->has_initialisers_to_run |= *must_run;
   return true;
 }

@@ -3,10 +3,9 @@
 #include "base/options.h"
 #include "feature/reload/plan.h"
 #include "format/archive.h"
-#include "format/macho/macho.h"
 #include "link/steps.h"
 
-#include <stdlib.h>
+#include <unistd.h>
 
 static struct plan *plan_new(graft_link *link, struct program *program) {
   struct plan *plan = arena_alloc(&link->arena, sizeof *plan);
@@ -42,11 +41,19 @@ static bool make_reloadable(graft_graph *graph, void *context) {
                      "%s: only native code that runs in this process can be reloaded",
                      plan->link->name);
   /* clang-format off */
-  return survey_definitions(plan) &&
+  return find_unit_objects(plan) &&
+         survey_definitions(plan) &&
          survey_references(plan) &&
+         read_debug_info(plan) &&
+         take_fingerprints(plan) &&
+         find_callers(plan) &&
          match_definitions(plan) &&
+         check_types(plan) &&
+         check_labels(plan) &&
          check_imports(plan) &&
          select_initialisers(plan) &&
+         check_pieces(plan) &&
+         compare_initial_values(plan) &&
          name_variables(plan) &&
          route_functions(plan) &&
          settle_storage(plan) &&
@@ -54,47 +61,24 @@ static bool make_reloadable(graft_graph *graph, void *context) {
   /* clang-format on */
 }
 
-/* ---- Inputs ---- */
+/* ---- The hooks ---- */
 
-static bool add_update(struct plan *plan, struct input *input, struct name_table *seen) {
-  graft_graph *graph = plan->graph;
-  struct program *program = plan->program;
-  uint32_t index = names_enter(seen, graph->arena, name_of(input->name));
-  if (index == GRAFT_NONE || !VECTOR_RESERVE(graph->arena, &plan->updates, 1))
-    return false;
-  if (index < plan->updates.count) {
-    error_set(&graph->error, GRAFT_ERROR_USAGE, "two objects are named %s", input->name);
-    return error_hint(&graph->error, "a reloadable module tells its objects apart by name");
-  }
-  struct unit_update update = {.unit = program_find_unit(program, input->name),
-                               .name = input->name};
-  update.is_new = !update.unit;
-  if (update.is_new) {
-    update.unit = unit_new(program, input->name, &graph->error);
-    if (!update.unit)
-      return false;
-    update.unit->number = (uint32_t)program->units_by_name.count + plan->new_unit_count++;
-    update.unit->input_flags = input->flags;
-  }
-  input->flags |= update.unit->input_flags & GRAFT_INPUT_HOST_ABI;
-  update.unit->linked_in = program->serial;
-  plan->updates.items[plan->updates.count++] = update;
-  return true;
+bool plan_event(struct plan *plan, graft_reload_event_kind kind, const char *object,
+                const char *symbol) {
+  return !plan->is_reload ||
+         VECTOR_PUSH(plan->graph->arena, &plan->events,
+                     (graft_reload_event){sizeof(graft_reload_event), kind, object, symbol});
 }
 
-/* The program may change its directory later. */
 static bool remember_source(struct program *program, struct fallback source) {
-  char *absolute = source.is_path ? realpath(source.name, NULL) : NULL;
-  const char *name = absolute ? absolute : source.name;
-  source.name = arena_string(&program->arena, name, strlen(name));
-  free(absolute);
+  source.name = source.is_path ? program_keep_path(program, source.name)
+                               : arena_string(&program->arena, source.name, strlen(source.name));
   return source.name && VECTOR_PUSH(&program->arena, &program->fallbacks, source);
 }
 
 static bool remember_sources(struct plan *plan) {
   const graft_link *link = plan->link;
   struct program *program = plan->program;
-  program->arena.error = &plan->graph->error;
   VECTOR_FOR_EACH (input, &link->link.inputs)
     if (input->is_file && archive_has_magic(input->bytes) &&
         !remember_source(program, (struct fallback){input->name, true, input->flags}))
@@ -118,17 +102,11 @@ bool reload_prepare(graft_link *link) {
     return false;
   }
   struct plan *plan = plan_of(link);
-  struct name_table seen = {0};
   plan->program->serial++;
-  VECTOR_FOR_EACH (input, &link->link.inputs) {
-    if (input->library)
-      continue;
-    if (!macho_select_slice(graph, input->name, &input->bytes) ||
-        (!archive_has_magic(input->bytes) && !add_update(plan, input, &seen)))
-      return false;
-  }
-  /* A later definition may need what nothing needs now, and may want thread-locals at any offset.
-   */
+  plan->program->arena.error = &graph->error;
+  if (!select_inputs(plan))
+    return false;
+  /* A later version may need what nothing needs now, and may want thread-locals at any offset. */
   link->link.flags &= ~(uint64_t)GRAFT_LINK_GC_SECTIONS;
   link->link.lowering.prefers_static_tls = true;
   link->keeps_local_names = true;
@@ -142,13 +120,25 @@ void reload_end(graft_link *link) {
     return;
   VECTOR_FOR_EACH (record, &plan->new_records)
     record_free(plan->program, *record);
-  VECTOR_FOR_EACH (update, &plan->updates) {
-    record_array_free(plan->program, &update->imports);
-    if (update->is_new)
-      unit_free(plan->program, update->unit);
-  }
+  end_units(plan);
   if (plan->is_reload)
     plan->program->is_busy = false;
+}
+
+/* A reload's constructors get the same arguments. Those of the process last; a host's may not. */
+static bool keep_arguments(graft_module *module, int argc, char **argv, graft_error **error) {
+  struct program *program = generation_of(module)->program;
+  program->argc = argc;
+  program->argv = argv;
+  if (argc < 0 || native_is_program(module) || argv + argc + 1 == environ)
+    return true;
+  program->arena.error = error;
+  char **copy = program->argv =
+      (char **)arena_array(&program->arena, (size_t)argc + 1, sizeof *argv, 0);
+  for (int i = 0; copy && i < argc; i++)
+    if (argv[i] && !(copy[i] = arena_string(&program->arena, argv[i], strlen(argv[i]))))
+      return false;
+  return copy != NULL;
 }
 
 const struct feature reload_feature = {
@@ -158,6 +148,7 @@ const struct feature reload_feature = {
     .commit = reload_commit,
     .end_link = reload_end,
     .claim_import = reload_import,
+    .note_arguments = keep_arguments,
     .lookup = reload_lookup,
     .destroy = reload_destroy,
 };
@@ -196,7 +187,9 @@ graft_link *graft_reload_new(graft_module *module, const graft_reload_options *o
                              graft_error **error) {
   error_reset(error);
   graft_reload_options ours;
-  if (!options_read(&ours, sizeof ours, options, "graft_reload_options", error))
+  if (!options_read(&ours, sizeof ours, options, "graft_reload_options", error) ||
+      !options_check_flags(ours.flags, GRAFT_RELOAD_APPLY_INITIALISERS | GRAFT_RELOAD_WHOLE_PROGRAM,
+                           "graft_reload_flag", error))
     return NULL;
   struct program *program = program_take(module, error);
   if (!program)
@@ -221,13 +214,12 @@ bool graft_reload(graft_module *module, const char *name, const void *bytes, siz
   if (!link)
     return false;
   const struct program *program = plan_of(link)->program;
-  if (!name && program->units_by_name.count == 1)
+  if (!name && program->unit_count == 1)
     name = CONTAINER_OF(program->units.next, struct unit, in_program)->name;
   if (name)
     graft_link_add(link, name, bytes, size, 0);
   else
     error_set(&link->link.graph.error, GRAFT_ERROR_USAGE,
-              "%s has %zu objects, so a reload must name one", module->name,
-              program->units_by_name.count);
+              "%s has %u objects, so a reload must name one", module->name, program->unit_count);
   return graft_link_finish(link, error) != NULL;
 }

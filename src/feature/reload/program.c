@@ -13,6 +13,8 @@ struct program *program_new(graft_module *module, graft_error **error) {
   *program =
       (struct program){.first = {.program = program, .module = module}, .arena = {.heap = heap}};
   list_init(&program->generations);
+  list_init(&program->replaced);
+  list_init(&program->first.in_replaced);
   list_init(&program->units);
   feature_attach(&module->features, &reload_feature, &program->first);
   return program;
@@ -21,8 +23,10 @@ struct program *program_new(graft_module *module, graft_error **error) {
 struct generation *generation_new(struct program *program, graft_module *module,
                                   graft_error **error) {
   struct generation *generation = heap_alloc(program_heap(program), sizeof *generation, error);
-  if (generation)
+  if (generation) {
     *generation = (struct generation){.program = program, .module = module};
+    list_init(&generation->in_replaced);
+  }
   feature_attach(&module->features, &reload_feature, generation);
   module->parent = program->first.module;
   return generation;
@@ -45,7 +49,7 @@ struct program *program_take(graft_module *module, graft_error **error) {
   return NULL;
 }
 
-/* ---- Items and units ---- */
+/* ---- Records and units ---- */
 
 struct record *program_find_record(const struct program *program, struct name key) {
   struct name_node *node = name_map_find(&program->records, key);
@@ -68,6 +72,7 @@ struct record *record_new(struct program *program, struct name key, graft_error 
 }
 
 void record_free(struct program *program, struct record *record) {
+  heap_free(program_heap(program), record->evidence, sizeof *record->evidence);
   heap_free(program_heap(program), record, sizeof *record + record->node.name.length + 1);
 }
 
@@ -79,6 +84,7 @@ struct unit *unit_new(struct program *program, const char *name, graft_error **e
   *unit = (struct unit){.node.name = key};
   unit->node.name.text = memcpy(unit->name, name, key.length + 1);
   list_init(&unit->in_program);
+  list_init(&unit->in_archive);
   list_init(&unit->records);
   return unit;
 }
@@ -90,14 +96,16 @@ void record_array_free(struct program *program, struct record_array *array) {
 
 void unit_free(struct program *program, struct unit *unit) {
   record_array_free(program, &unit->imports);
+  types_free(unit->types, program_heap(program));
   heap_free(program_heap(program), unit, sizeof *unit + unit->node.name.length + 1);
 }
 
 void *reload_lookup(const graft_module *module, const char *symbol) {
   session_lock(module->session);
-  const struct record *record =
-      program_find_record(generation_of(module)->program, name_of(symbol));
+  struct record *record = program_find_record(generation_of(module)->program, name_of(symbol));
   bool is_found = record && !record->is_removed && flags_allow_export(record->flags);
+  if (is_found)
+    record->was_looked_up = true;
   bool is_thread_local = is_found && (record->flags & GRAFT_SYMBOL_THREAD_LOCAL);
   struct tls_index place = {is_found ? record->tls.key : 0, is_found ? record->address : 0};
   session_unlock(module->session);
@@ -114,6 +122,7 @@ static void discard(struct generation *generation) {
   graft_module *module = generation->module;
   session_lock(module->session);
   list_remove(&module->in_session);
+  list_remove(&generation->in_replaced);
   feature_attach(&module->features, &reload_feature, NULL);
   module->is_unloaded = true;
   session_unlock(module->session);
@@ -134,18 +143,21 @@ void reload_destroy(graft_module *module) {
     next = node->next;
     record_free(program, CONTAINER_OF(node, struct record, node));
   }
-  for (struct name_node *node = name_map_free(&program->units_by_name, heap), *next; node;
-       node = next) {
-    next = node->next;
-    unit_free(program, CONTAINER_OF(node, struct unit, node));
+  name_map_free(&program->units_by_name, heap);
+  for (struct list *at = program->units.next, *next; at != &program->units; at = next) {
+    next = at->next;
+    unit_free(program, CONTAINER_OF(at, struct unit, in_program));
   }
   arena_free(&program->arena);
   feature_attach(&module->features, &reload_feature, NULL);
   heap_free(heap, program, sizeof *program);
 }
 
-static bool is_replaced(const struct generation *generation) {
-  return !generation->is_pinned && !generation->live_records;
+void generation_review(struct generation *generation) {
+  struct program *program = generation->program;
+  if (generation != &program->first && !generation->is_pinned && !generation->live_records &&
+      list_is_empty(&generation->in_replaced))
+    list_insert_before(&program->replaced, &generation->in_replaced);
 }
 
 /* Any word that looks like a pointer counts as one. Other threads may be writing the words. */
@@ -169,10 +181,10 @@ __attribute__((no_sanitize("thread"))) static void note_pointers_in(const struct
 static void find_pointers_to_replaced(struct program *program) {
   uint64_t lowest = UINT64_MAX;
   uint64_t highest = 0;
-  for (struct list *at = program->generations.next; at != &program->generations; at = at->next) {
-    struct generation *generation = generation_at(at);
+  for (struct list *at = program->replaced.next; at != &program->replaced; at = at->next) {
+    struct generation *generation = CONTAINER_OF(at, struct generation, in_replaced);
     generation->is_pointed_to = false;
-    for (size_t i = 0; i < POOL_COUNT && is_replaced(generation); i++) {
+    for (size_t i = 0; i < POOL_COUNT; i++) {
       if (!generation->ranges[i].size)
         continue;
       lowest = min_u64(lowest, generation->ranges[i].address);
@@ -180,8 +192,8 @@ static void find_pointers_to_replaced(struct program *program) {
     }
   }
   for (struct list *at = program->units.next; highest && at != &program->units; at = at->next) {
-    const struct list *items = &CONTAINER_OF(at, struct unit, in_program)->records;
-    for (struct list *link = items->next; link != items; link = link->next) {
+    const struct list *records = &CONTAINER_OF(at, struct unit, in_program)->records;
+    for (struct list *link = records->next; link != records; link = link->next) {
       const struct record *record = CONTAINER_OF(link, struct record, in_unit);
       if (record->kind == KIND_VARIABLE && !(record->flags & GRAFT_SYMBOL_THREAD_LOCAL))
         note_pointers_in(record, program->first.module->session, lowest, highest);
@@ -195,10 +207,10 @@ bool graft_reload_free_old(graft_module *module, graft_error **error) {
   if (!program)
     return false;
   find_pointers_to_replaced(program);
-  for (struct list *at = program->generations.next, *next; at != &program->generations; at = next) {
+  for (struct list *at = program->replaced.next, *next; at != &program->replaced; at = next) {
     next = at->next;
-    struct generation *generation = generation_at(at);
-    if (is_replaced(generation) && !generation->is_pointed_to)
+    struct generation *generation = CONTAINER_OF(at, struct generation, in_replaced);
+    if (!generation->is_pointed_to)
       discard(generation);
   }
   program->is_busy = false;

@@ -1,4 +1,4 @@
-/* Finding out what each edge of a update refers to.
+/* Finding out what each edge of a unit refers to.
  *
  * Relocations alone do not tell. Within one section the assembler resolves a call or a function's
  * address itself, and leaves none. And a static is named as its section plus an addend, which is
@@ -24,11 +24,14 @@ struct scan {
 };
 
 /* Adds the edge that the assembler left out, if the instruction refers to a function. */
-static bool recover_edge(struct scan *scan, const struct definition *function, uint64_t start,
+static bool recover_edge(struct scan *scan, struct definition *function, uint64_t start,
                          struct instruction instruction) {
   graft_graph *graph = scan->plan->graph;
   int64_t destination = (int64_t)start + instruction.distance;
   bool is_within = (uint64_t)destination - function->offset < function->size.most;
+  if (is_within && instruction.use == USE_ADDRESS && !function->finds_got &&
+      destination != (int64_t)function->offset)
+    function->takes_labels = function->has_labels = true;
   if ((is_within && (instruction.use == USE_JUMP || function->finds_got)) ||
       instruction.use == USE_ACCESS || instruction.use == USE_STORE)
     return true;
@@ -49,6 +52,14 @@ static bool looks_unoptimised(const struct plan *plan, const struct definition *
     return true;
   return plan->processor->has_unoptimised_prologue &&
          plan->processor->has_unoptimised_prologue(code);
+}
+
+static void note_loop(struct definition *function, uint64_t start, uint64_t end) {
+  if (start < function->offset || start > end) /* a tail call */
+    return;
+  function->loops_start =
+      (uint32_t)(function->loops_end ? min_u64(function->loops_start, start) : start);
+  function->loops_end = (uint32_t)end;
 }
 
 static bool scan_function(struct scan *scan, struct definition *function) {
@@ -72,6 +83,8 @@ static bool scan_function(struct scan *scan, struct definition *function) {
       continue;
     struct field *field = &scan->fields[at + instruction.field];
     bool is_loop = instruction.use == USE_JUMP && !field->has_edge && instruction.distance <= 0;
+    if (is_loop)
+      note_loop(function, at + (uint64_t)instruction.distance, at);
     /* Only an optimiser aligns a loop. */
     function->update->is_optimised |= has_padding && is_loop;
     field->is_decoded = true;
@@ -116,8 +129,9 @@ static struct reference describe(const struct scan *scan, uint32_t index) {
   const struct edge *edge = edge_at(plan->graph, reference.edge);
   const struct symbol *target = &plan->graph->symbols.items[edge->target];
   reference.offset = edge->offset;
+  reference.holder = definition_at(plan, scan->block, edge->offset);
   if (scan->fields) {
-    reference.from = definition_at(plan, scan->block, edge->offset);
+    reference.from = reference.holder;
     reference.use = scan->fields[edge->offset].use;
     reference.is_decoded = scan->fields[edge->offset].is_decoded;
     reference.bias = scan->fields[edge->offset].bias;
@@ -141,30 +155,32 @@ static int compare_offsets(const void *left, const void *right) {
   return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-static void note_user(struct users *users, const struct definition *function) {
-  /* A clone, such as f.isra.0, counts as f. */
-  uint32_t hash = name_sized(function->name, strcspn(function->name, ".")).hash;
-  for (uint32_t i = 0; i < users->count; i++)
-    if (users->hashes[i] == hash)
-      return;
-  if (users->count < COUNT_OF(users->hashes))
-    users->hashes[users->count++] = hash;
+static bool is_to_label(const struct plan *plan, const struct reference *reference) {
+  const struct definition *to = reference->to;
+  return to && to->kind == KIND_FUNCTION && reference->destination != (int64_t)to->offset &&
+         reference->use == USE_ADDRESS &&
+         (reference->from ? reference->from == to && !to->finds_got
+                          : edge_at(plan->graph, reference->edge)->kind == GRAFT_EDGE_POINTER64);
 }
 
-static void note_in_function(const struct reference *reference, uint32_t index) {
-  struct definition *function = reference->from;
+static void note_reference(const struct plan *plan, const struct reference *reference,
+                           uint32_t index) {
+  struct definition *holder = reference->holder;
   struct definition *to = reference->to;
-  if (!function->reference_count)
-    function->first_reference = index;
-  function->reference_count = index + 1 - function->first_reference;
-  if (to && to->kind == KIND_VARIABLE)
-    note_user(&to->users, function);
-  bool is_tail_call = reference->use == USE_JUMP && to != function;
+  if (!holder->reference_count)
+    holder->first_reference = index;
+  holder->reference_count = index + 1 - holder->first_reference;
+  if (is_to_label(plan, reference)) {
+    to->has_labels = true;
+    to->takes_labels |= holder == to;
+    holder->holds_labels = holder->kind == KIND_VARIABLE;
+  }
+  bool is_tail_call = reference->use == USE_JUMP && to != holder;
   if (reference->use == USE_CALL || is_tail_call)
-    function->calls_outside |= !to || to->update != function->update;
+    holder->calls_outside |= !to || to->update != holder->update;
   /* C++ thunks end that way at any level. */
-  if (is_tail_call && !after_prefix(function->name, "_ZT"))
-    function->update->is_optimised = true;
+  if (is_tail_call && !after_prefix(holder->name, "_ZT"))
+    holder->update->is_optimised = true;
 }
 
 static bool survey_block(struct plan *plan, graft_block index) {
@@ -182,8 +198,8 @@ static bool survey_block(struct plan *plan, graft_block index) {
     references[i] = describe(&scan, i);
   qsort(references, block->edge_count, sizeof *references, compare_offsets);
   for (uint32_t i = 0; i < block->edge_count; i++)
-    if (references[i].from)
-      note_in_function(&references[i], plan->references.count + i);
+    if (references[i].holder)
+      note_reference(plan, &references[i], plan->references.count + i);
   plan->references.count += block->edge_count;
   return true;
 }

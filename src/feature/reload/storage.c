@@ -12,11 +12,14 @@ enum {
 /* ---- Constants ---- */
 
 static bool has_copy(const struct definition *definition) {
+  if (definition->applies_initialiser)
+    return true;
   return definition->kind == KIND_CONSTANT && definition->room &&
          (definition->status == STATUS_NEW || definition->status == STATUS_KEPT);
 }
 
-/* A new constant lives in its copy, with room to grow. A kept one's is moved in at the switch. */
+/* A new constant lives in its copy, with room to grow. A kept one's is moved in at the
+ * cutover, and so is a variable's new initial value. */
 static bool copy_constant(struct plan *plan, struct definition *constant) {
   graft_graph *graph = plan->graph;
   const struct block original = graph->blocks.items[constant->block];
@@ -76,7 +79,7 @@ static bool leave_room(struct plan *plan, struct definition *variable) {
   if (block->size >> VECTOR_ALIGNMENT_LOG2)
     block->alignment_log2 = (uint8_t)max_u64(block->alignment_log2, VECTOR_ALIGNMENT_LOG2);
   block->flags &= ~BLOCK_KEEPS_PHASE;
-  if (graph->objects.items[block->object].format != FORMAT_MACHO)
+  if (graph->objects.items[block->object].format == FORMAT_ELF)
     return true;
   bool is_thread_local = variable->flags & GRAFT_SYMBOL_THREAD_LOCAL;
   variable->room += is_thread_local ? 1 << VECTOR_ALIGNMENT_LOG2 : SPARE_BYTES;

@@ -1,4 +1,4 @@
-/* Finding the functions, variables and constants that the updates define. */
+/* Finding the functions, variables and constants that the units define. */
 #include "feature/reload/plan.h"
 
 #include <stdlib.h>
@@ -44,7 +44,7 @@ static uint64_t most_padding_after(const graft_graph *graph, graft_block index) 
 static struct size_range size_of(const graft_graph *graph, const struct symbol *symbol) {
   const struct block *block = &graph->blocks.items[symbol->place];
   uint64_t size = min_u64(symbol->size, block->size - symbol->value);
-  bool may_be_padded = graph->objects.items[block->object].format == FORMAT_MACHO &&
+  bool may_be_padded = graph->objects.items[block->object].format != FORMAT_ELF &&
                        symbol->value + size == block->size;
   uint64_t padding = may_be_padded ? most_padding_after(graph, symbol->place) : 0;
   return (struct size_range){size - min_u64(padding, size), size};
@@ -93,25 +93,6 @@ static int compare_definitions(const void *left, const void *right) {
   return strcmp(a->name, b->name);
 }
 
-/* Members of archives have names of their own, so only an input itself is found. */
-static bool find_objects(struct plan *plan) {
-  const graft_graph *graph = plan->graph;
-  plan->update_of_object = (struct unit_update **)arena_array(
-      graph->arena, graph->objects.count + (size_t)1, sizeof(void *), 0);
-  if (!plan->update_of_object)
-    return false;
-  graft_object object = 0;
-  VECTOR_FOR_EACH (update, &plan->updates) {
-    while (graph->objects.items[object].name != update->name)
-      object++;
-    struct bytes bytes = graph->objects.items[object].bytes;
-    update->object = object;
-    update->is_from_gcc = memmem(bytes.data, bytes.size, "GCC: (", strlen("GCC: (")) != NULL;
-    plan->update_of_object[object] = update;
-  }
-  return true;
-}
-
 bool survey_definitions(struct plan *plan) {
   const graft_graph *graph = plan->graph;
   plan->block_count = graph->blocks.count;
@@ -119,7 +100,7 @@ bool survey_definitions(struct plan *plan) {
   plan->runs = arena_array(graph->arena, plan->block_count + (size_t)1, sizeof *plan->runs, 0);
   plan->definition_of_symbol = (struct definition **)arena_array(
       graph->arena, plan->symbol_count + (size_t)1, sizeof(void *), 0);
-  if (!plan->runs || !plan->definition_of_symbol || !find_objects(plan) ||
+  if (!plan->runs || !plan->definition_of_symbol ||
       !VECTOR_RESERVE(graph->arena, &plan->definitions, 1))
     return false;
   for (graft_symbol i = 0; i < plan->symbol_count; i++)
@@ -132,6 +113,9 @@ bool survey_definitions(struct plan *plan) {
     if (!run->count++)
       run->first = (uint32_t)(definition - plan->definitions.items);
     plan->definition_of_symbol[definition->symbol] = definition;
+    if (!numbering_of(definition->name, graph->arena, &definition->numbering))
+      return false;
+    definition->stem_hash = hash_text(definition->numbering.stem);
   }
   return true;
 }

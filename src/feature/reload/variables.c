@@ -8,8 +8,8 @@
  * be meant lie as they did before, relative to each other. Otherwise the reload is refused. */
 #include "feature/reload/plan.h"
 
-/* How the update's references use a static variable. */
-struct evidence {
+/* How the unit's references use a static variable. */
+struct usage {
   bool is_accessed; /* directly, at its start */
   bool has_parts;   /* it is accessed elsewhere, or its address is taken */
 };
@@ -23,7 +23,7 @@ struct shift {
 
 struct namer {
   struct plan *plan;
-  struct evidence *evidence; /* by definition */
+  struct usage *usage; /* by definition */
   /* By block: one of the variables that may be arrays, and another that has shifted differently. */
   struct arrays {
     const struct definition *one, *other;
@@ -50,24 +50,24 @@ static bool is_access(const struct reference *reference) {
 
 /* A global is always referred to by name, so no anonymous reference can mean it. */
 static bool may_be_array(const struct namer *namer, const struct definition *definition) {
-  struct evidence evidence = namer->evidence[definition - namer->plan->definitions.items];
+  struct usage usage = namer->usage[definition - namer->plan->definitions.items];
   if (namer->plan->processor->has_section_anchors && definition->update->is_optimised)
     return definition->kind == KIND_VARIABLE;
-  bool is_scalar = definition->size.most <= 8 && evidence.is_accessed && !evidence.has_parts;
+  bool is_scalar = definition->size.most <= 8 && usage.is_accessed && !usage.has_parts;
   return definition->kind == KIND_VARIABLE && !(definition->flags & GRAFT_SYMBOL_GLOBAL) &&
          !is_scalar && !is_guard_variable(definition) && !is_iostream_counter(definition);
 }
 
-static void gather_evidence(struct namer *namer) {
+static void gather_usage(struct namer *namer) {
   const struct plan *plan = namer->plan;
   VECTOR_FOR_EACH (reference, &plan->references) {
     if (!reference->to)
       continue;
-    struct evidence *evidence = &namer->evidence[reference->to - plan->definitions.items];
+    struct usage *usage = &namer->usage[reference->to - plan->definitions.items];
     if (is_access(reference) && reference->destination == (int64_t)reference->to->offset)
-      evidence->is_accessed = true;
+      usage->is_accessed = true;
     else
-      evidence->has_parts = true;
+      usage->has_parts = true;
   }
   VECTOR_FOR_EACH (definition, &plan->definitions) {
     struct arrays *arrays = &namer->arrays[definition->block];
@@ -157,12 +157,12 @@ bool name_variables(struct plan *plan) {
   struct arena *arena = plan->graph->arena;
   struct namer namer = {
       plan,
-      arena_array(arena, plan->definitions.count + (size_t)1, sizeof *namer.evidence, 0),
+      arena_array(arena, plan->definitions.count + (size_t)1, sizeof *namer.usage, 0),
       arena_array(arena, plan->block_count + (size_t)1, sizeof *namer.arrays, 0),
   };
-  if (!namer.evidence || !namer.arrays)
+  if (!namer.usage || !namer.arrays)
     return false;
-  gather_evidence(&namer);
+  gather_usage(&namer);
   VECTOR_FOR_EACH (reference, &plan->references)
     if (reference->block != GRAFT_NONE && !reference->is_by_name &&
         !name_reference(&namer, reference))

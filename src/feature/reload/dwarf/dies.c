@@ -14,21 +14,26 @@ enum attribute {
   AT_BIT_SIZE = 0x0d,
   AT_LOW_PC = 0x11,
   AT_CONST_VALUE = 0x1c,
+  AT_PRODUCER = 0x25,
   AT_UPPER_BOUND = 0x2f,
   AT_ABSTRACT_ORIGIN = 0x31,
   AT_ARTIFICIAL = 0x34,
   AT_COUNT = 0x37,
   AT_DATA_MEMBER_LOCATION = 0x38,
+  AT_DECL_LINE = 0x3b,
   AT_DECLARATION = 0x3c,
   AT_ENCODING = 0x3e,
   AT_SPECIFICATION = 0x47,
   AT_TYPE = 0x49,
   AT_VTABLE_ELEM_LOCATION = 0x4d,
+  AT_RANGES = 0x55,
   AT_DATA_BIT_OFFSET = 0x6b,
   AT_LINKAGE_NAME = 0x6e,
   AT_STR_OFFSETS_BASE = 0x72,
   AT_ADDR_BASE = 0x73,
+  AT_CALL_ALL_CALLS = 0x7a,
   AT_MIPS_LINKAGE_NAME = 0x2007,
+  AT_GNU_ALL_CALL_SITES = 0x2117,
 };
 
 enum {
@@ -131,7 +136,7 @@ struct reader {
   VECTOR(struct attribute_spec) specs;
   uint64_t abbrev_offset;    /* that those came from */
   uint64_t abbrev_allowance; /* units could otherwise share a long table in turns */
-  bool has_signatures;
+  bool has_signatures, is_from_gcc;
 
   struct cursor unit;
   uint64_t unit_start, str_offsets_base;
@@ -271,6 +276,19 @@ static uint64_t constant_of(const struct value *value) {
   return operation == OP_CONSTU || operation == OP_PLUS_UCONST ? cursor_uleb(&cursor) : 0;
 }
 
+/* GCC lists its flags, of which the last -O counts. */
+static void note_producer(struct reader *reader, const char *producer) {
+  enum {
+    LONGEST_PRODUCER = 4096
+  };
+  char level = '0';
+  reader->is_from_gcc = strncmp(producer, "GNU ", 4) == 0;
+  for (size_t i = 0; reader->is_from_gcc && i < LONGEST_PRODUCER && producer[i]; i++)
+    if (strncmp(producer + i, " -O", 3) == 0)
+      level = producer[i + 3];
+  reader->info->is_optimised |= level != '0';
+}
+
 /* Before DWARF 5 a bit field may be placed from the top of a storage unit of its own. */
 struct old_bit_field {
   bool is_used;
@@ -290,8 +308,9 @@ static void apply(struct reader *reader, uint32_t name, const struct value *valu
     break;
   case AT_LOCATION:
     die->location = value->block;
-    die->has_location = true;
-    reader->info->is_optimised |= value->meaning == LIST;
+    break;
+  case AT_RANGES:
+    die->has_ranges = true;
     break;
   case AT_BYTE_SIZE:
     old->unit_bytes = number;
@@ -328,6 +347,16 @@ static void apply(struct reader *reader, uint32_t name, const struct value *valu
   case AT_SPECIFICATION:
     die->origin = (uint32_t)number;
     die->is_instance = name == AT_ABSTRACT_ORIGIN;
+    break;
+  case AT_DECL_LINE:
+    die->line = (uint32_t)number;
+    break;
+  case AT_PRODUCER:
+    note_producer(reader, value->string ? value->string : "");
+    break;
+  case AT_CALL_ALL_CALLS:
+  case AT_GNU_ALL_CALL_SITES: /* which clang writes only when it optimises */
+    reader->info->is_optimised |= !reader->is_from_gcc;
     break;
   case AT_DECLARATION:
     die->is_declaration = number != 0;

@@ -9,8 +9,6 @@
 enum operation {
   OP_ADDR = 0x03,
   OP_CONST1U = 0x08, /* then const1s, and likewise for 2, 4 and 8 bytes */
-  OP_CONST4U = 0x0c,
-  OP_CONST8U = 0x0e,
   OP_CONST8S = 0x0f,
   OP_CONSTU = 0x10,
   OP_CONSTS = 0x11,
@@ -79,7 +77,8 @@ static bool read_piece(const struct dwarf_info *info, const struct die *die, str
     if (!read_operand(cursor, operation, &operand) || cursor->overrun)
       return false;
     if (operation == OP_PIECE) {
-      piece->form = name_mix(name_mix(piece->form, *position), operand);
+      piece->position = *position + 1;
+      piece->encoding = name_mix(piece->encoding, operand);
       *position += operand;
       break;
     }
@@ -96,7 +95,7 @@ static bool read_piece(const struct dwarf_info *info, const struct die *die, str
       piece->address = 0;
     } else {
       is_loaded |= operation == OP_DEREF || operation == OP_DEREF_SIZE;
-      piece->form = name_mix(name_mix(piece->form, operation), operand);
+      piece->encoding = name_mix(name_mix(piece->encoding, operation), operand);
     }
   }
   return true;

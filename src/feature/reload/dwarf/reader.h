@@ -60,20 +60,21 @@ struct die {
   uint32_t type;        /* DW_AT_type */
   uint32_t origin;      /* DW_AT_abstract_origin or DW_AT_specification */
   uint32_t addr_base;   /* of its unit, in .debug_addr */
+  uint32_t line;        /* of its declaration */
   uint32_t vtable_slot; /* of a virtual function, from 1 */
   uint16_t tag;
   bool is_declaration : 1;
   bool is_artificial : 1;
   bool is_instance : 1; /* `origin` is an abstract origin */
   bool is_bit_field : 1;
-  bool has_location : 1;
+  bool has_ranges : 1; /* in place of one address */
 };
 
 struct dwarf_info {
   struct dwarf_sections sections;
   VECTOR(struct die) dies; /* a parent, then its descendants */
   bool has_types;          /* false for -g1, and where types are in units of their own */
-  bool is_optimised;       /* some variable moves between registers, as only optimisers arrange */
+  bool is_optimised; /* by GCC's record of its flags, or by marks that only optimisers leave */
 };
 
 /* Fills info->dies from info->sections. False if they cannot be read, or with the arena's error. */
@@ -89,9 +90,8 @@ struct die dwarf_complete_die(const struct dwarf_info *info, uint32_t index);
 /* A stretch of static storage that holds a variable, or a piece of one. */
 struct dwarf_piece {
   uint64_t address;
-  /* Zero if the storage is simply the whole variable. Otherwise a hash of which bytes of the
-   * variable it stands for, and of how the optimiser has encoded them. */
-  uint64_t form;
+  uint64_t position; /* zero for the whole variable; otherwise the piece's offset in it, plus one */
+  uint64_t encoding; /* a hash of a piece's size and of how to compute the value; zero if plain */
 };
 
 /* Walks a variable's location. Start with the cursor on die->location and *position zero. */

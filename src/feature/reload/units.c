@@ -1,0 +1,430 @@
+/* Deciding which units a link adds, replaces or removes.
+ *
+ * An object that is an input of its own is a unit, known by its name. So is each member that is
+ * pulled from an archive with GRAFT_INPUT_RELOADABLE. When a reload is given such an archive again,
+ * the members whose bytes have changed become inputs, those that are gone are removed, and the
+ * archive is then searched as usual for whatever is newly needed. */
+#include "feature/reload/plan.h"
+#include "format/archive.h"
+#include "link/slices.h"
+#include "link/steps.h"
+
+#include <stdlib.h>
+
+typedef VECTOR(struct input) input_list;
+
+static uint64_t hash_content(struct bytes bytes) {
+  return hash_bytes(0, bytes.data, bytes.size);
+}
+
+/* Until the link ends, the unit does not count as an importer. */
+static bool add_update(struct plan *plan, struct unit *unit, const char *name,
+                       uint64_t content_hash) {
+  struct program *program = plan->program;
+  if (!VECTOR_RESERVE(plan->graph->arena, &plan->updates, 1))
+    return false;
+  struct unit_update update = {unit,
+                               name,
+                               GRAFT_NONE,
+                               content_hash,
+                               .is_unlisted = !unit,
+                               .is_new = !unit || unit->is_removed};
+  if (!unit) {
+    update.unit = unit = unit_new(program, name, &plan->graph->error);
+    if (!unit)
+      return false;
+    unit->number = program->unit_count + plan->new_unit_count++;
+  }
+  unit->seen_in = unit->linked_in = program->serial;
+  for (size_t i = 0; i < unit->imports.count; i++)
+    unit->imports.items[i]->importers--;
+  plan->updates.items[plan->updates.count++] = update;
+  return true;
+}
+
+static struct unit *newest_unit(const struct plan *plan) {
+  return plan->updates.items[plan->updates.count - 1].unit;
+}
+
+static bool remove_unless_seen(struct plan *plan, struct unit *unit) {
+  if (unit->is_removed || unit->seen_in == plan->program->serial)
+    return true;
+  if (!add_update(plan, unit, unit->name, 0))
+    return false;
+  plan->updates.items[plan->updates.count - 1].is_removal = true;
+  return true;
+}
+
+/* ---- Objects ---- */
+
+static bool select_object(struct plan *plan, struct input input, struct name_table *seen,
+                          input_list *selected) {
+  graft_graph *graph = plan->graph;
+  uint32_t seen_count = seen->entries.count;
+  uint32_t index = names_enter(seen, graph->arena, name_of(input.name));
+  if (index == GRAFT_NONE)
+    return false;
+  if (index < seen_count) {
+    error_set(&graph->error, GRAFT_ERROR_USAGE, "two objects are named %s", input.name);
+    return error_hint(&graph->error, "a reloadable module tells its objects apart by name");
+  }
+  struct unit *unit = program_find_unit(plan->program, input.name);
+  uint64_t content_hash = hash_content(input.bytes);
+  if (unit && !unit->is_removed && unit->content_hash == content_hash &&
+      (plan->options.flags & GRAFT_RELOAD_WHOLE_PROGRAM)) {
+    unit->seen_in = plan->program->serial;
+    return true;
+  }
+  if (!add_update(plan, unit, input.name, content_hash))
+    return false;
+  if (!unit)
+    newest_unit(plan)->input_flags = input.flags;
+  input.flags |= newest_unit(plan)->input_flags & GRAFT_INPUT_HOST_ABI;
+  return VECTOR_PUSH(graph->arena, selected, input);
+}
+
+/* ---- Archives ---- */
+
+struct member {
+  uint64_t offset;
+  const char *name; /* "archive(member)" */
+  struct bytes bytes;
+  uint64_t content_hash;
+  struct unit *unit; /* that it is a version of, or NULL */
+  bool has_namesakes;
+};
+
+struct archive_review {
+  struct plan *plan;
+  struct unit_archive *known;
+  struct archive archive;
+  VECTOR(struct member) members; /* by offset */
+};
+
+static bool list_members(struct archive_review *review) {
+  struct arena *arena = review->plan->graph->arena;
+  struct name_table names = {0};
+  VECTOR(uint32_t) first_of_name = {0};
+  struct archive_member found;
+  for (uint64_t at = review->archive.first_member; at < review->archive.bytes.size;
+       at = found.next) {
+    if (!search_open_member(&review->plan->link->link, &review->archive, at, &found))
+      return false;
+    const char *name = arena_format(arena, "%s(%.*s)", review->known->name, (int)found.name.size,
+                                    (const char *)found.name.data);
+    uint32_t index = name ? names_enter(&names, arena, name_of(name)) : GRAFT_NONE;
+    if (index == GRAFT_NONE)
+      return false;
+    struct member member = {at, name, found.content, hash_content(found.content),
+                            .has_namesakes = index < first_of_name.count};
+    if (member.has_namesakes)
+      review->members.items[first_of_name.items[index]].has_namesakes = true;
+    else if (!VECTOR_PUSH(arena, &first_of_name, review->members.count))
+      return false;
+    if (!VECTOR_PUSH(arena, &review->members, member))
+      return false;
+  }
+  return true;
+}
+
+static bool is_unclaimed(const struct plan *plan, const struct unit *unit) {
+  return !unit->is_removed && unit->seen_in != plan->program->serial;
+}
+
+static void claim(const struct plan *plan, struct member *member, struct unit *unit) {
+  member->unit = unit;
+  unit->seen_in = plan->program->serial;
+}
+
+/* By its bytes if those are unchanged, and otherwise by its name if that is unique. */
+static void identify_by_name(const struct plan *plan, struct member *member) {
+  struct unit *only = NULL;
+  size_t count = 0;
+  for (struct unit *unit = program_find_unit(plan->program, member->name); unit;
+       unit = unit->next_of_name) {
+    if (is_unclaimed(plan, unit) && unit->content_hash == member->content_hash) {
+      claim(plan, member, unit);
+      return;
+    }
+    count += !unit->is_removed;
+    only = unit->is_removed ? only : unit;
+  }
+  if (count == 1 && !member->has_namesakes && is_unclaimed(plan, only))
+    claim(plan, member, only);
+}
+
+static int compare_offsets(const void *left, const void *right) {
+  const struct member *a = left;
+  const struct member *b = right;
+  return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+/* Files of one name from different folders make members of one name. Their globals differ. */
+static bool identify_by_symbols(struct archive_review *review) {
+  const struct plan *plan = review->plan;
+  uint32_t count = 0;
+  if (!review->archive.index.data || !review->members.count)
+    return true;
+  const struct archive_symbol *symbols = archive_read_index(&review->archive, &count);
+  for (uint32_t i = 0; symbols && i < count; i++) {
+    struct member *member =
+        bsearch(&(struct member){.offset = symbols[i].member}, review->members.items,
+                review->members.count, sizeof *member, compare_offsets);
+    const struct record *record = member && !member->unit
+                                      ? program_find_record(plan->program, name_of(symbols[i].name))
+                                      : NULL;
+    if (record && record->unit && !record->is_removed && !(record->flags & GRAFT_SYMBOL_WEAK) &&
+        is_unclaimed(plan, record->unit) && strcmp(record->unit->name, member->name) == 0)
+      claim(plan, member, record->unit);
+  }
+  return symbols != NULL;
+}
+
+static bool select_members(struct plan *plan, const struct input *input, struct unit_archive *known,
+                           input_list *selected) {
+  struct archive_review review = {plan, .known = known};
+  if (!archive_open(&review.archive, plan->graph, input->name, input->bytes) ||
+      !list_members(&review))
+    return false;
+  VECTOR_FOR_EACH (member, &review.members)
+    identify_by_name(plan, member);
+  if (!identify_by_symbols(&review))
+    return false;
+  VECTOR_FOR_EACH (member, &review.members) {
+    bool is_wanted = member->unit ? member->unit->content_hash != member->content_hash
+                                  : input->flags & GRAFT_INPUT_WHOLE_ARCHIVE;
+    struct input object = {member->name, member->bytes,
+                           .flags = input->flags & GRAFT_INPUT_HOST_ABI};
+    if (!is_wanted)
+      continue;
+    if (!add_update(plan, member->unit, member->name, member->content_hash) ||
+        !VECTOR_PUSH(plan->graph->arena, selected, object))
+      return false;
+    newest_unit(plan)->archive = known;
+  }
+  for (struct list *at = known->units.next; at != &known->units; at = at->next)
+    if (!remove_unless_seen(plan, CONTAINER_OF(at, struct unit, in_archive)))
+      return false;
+  return true;
+}
+
+static struct unit_archive *find_archive(const struct program *program, const char *name) {
+  struct unit_archive *archive = program->archives;
+  while (archive && strcmp(archive->name, name) != 0)
+    archive = archive->next;
+  return archive;
+}
+
+const char *program_keep_path(struct program *program, const char *path) {
+  char *absolute = realpath(path, NULL);
+  const char *name = absolute ? absolute : path;
+  name = arena_string(&program->arena, name, strlen(name));
+  free(absolute);
+  return name;
+}
+
+/* The program keeps it even if this link fails, which does no harm. */
+static struct unit_archive *add_archive(struct program *program, const struct input *input) {
+  struct unit_archive *archive = arena_alloc(&program->arena, sizeof *archive);
+  const char *name = arena_string(&program->arena, input->name, strlen(input->name));
+  const char *path = input->is_file ? program_keep_path(program, input->name) : name;
+  if (!archive || !name || !path)
+    return NULL;
+  *archive = (struct unit_archive){program->archives, name, .path = path};
+  list_init(&archive->units);
+  return program->archives = archive;
+}
+
+/* Sets *is_searched unless the archive has given all that it has. */
+static bool select_archive(struct plan *plan, const struct input *input, input_list *selected,
+                           bool *is_searched) {
+  struct unit_archive *known = find_archive(plan->program, input->name);
+  if (!known && !(input->flags & GRAFT_INPUT_RELOADABLE))
+    return true;
+  if (!known && !(known = add_archive(plan->program, input)))
+    return false;
+  if (!plan->is_reload)
+    return true;
+  *is_searched = !(input->flags & GRAFT_INPUT_WHOLE_ARCHIVE);
+  bool is_repeated = known->linked_in == plan->program->serial;
+  known->linked_in = plan->program->serial;
+  return is_repeated || select_members(plan, input, known, selected);
+}
+
+/* ---- All the inputs ---- */
+
+/* A global may have moved to a member that nothing else in this link needs. */
+static bool ask_for_imported_globals(struct plan *plan) {
+  VECTOR_FOR_EACH (update, &plan->updates) {
+    const struct list *records = &update->unit->records;
+    for (const struct list *at = records->next; at != records; at = at->next) {
+      const struct record *record = CONTAINER_OF(at, struct record, in_unit);
+      bool is_strong =
+          (record->flags & (GRAFT_SYMBOL_GLOBAL | GRAFT_SYMBOL_WEAK)) == GRAFT_SYMBOL_GLOBAL;
+      bool is_needed = has_importer(record) || strcmp(record->text, "main") == 0;
+      if (is_strong && !record->is_removed && is_needed &&
+          link_add_root(&plan->link->link, record->text) == GRAFT_NONE)
+        return false;
+    }
+  }
+  return true;
+}
+
+bool select_inputs(struct plan *plan) {
+  struct link *link = &plan->link->link;
+  struct arena *arena = plan->graph->arena;
+  struct name_table seen = {0};
+  input_list objects = {0};
+  input_list others = {0};
+  VECTOR_FOR_EACH (input, &link->inputs) {
+    bool is_library = input->library || input->open_when_reached;
+    bool is_searched = true;
+    if (!is_library && !link_select_slice(link, input))
+      return false;
+    if (!is_library && !archive_has_magic(input->bytes)) {
+      if (!select_object(plan, *input, &seen, &objects))
+        return false;
+    } else if ((!is_library && !select_archive(plan, input, &objects, &is_searched)) ||
+               (is_searched && !VECTOR_PUSH(arena, &others, *input))) {
+      return false;
+    }
+  }
+  if (!plan->is_reload)
+    return true;
+  /* Objects come first, so that no archive is searched for what one of them defines. */
+  link->inputs.count = 0;
+  VECTOR_FOR_EACH (input, &objects)
+    if (!VECTOR_PUSH(arena, &link->inputs, *input))
+      return false;
+  VECTOR_FOR_EACH (input, &others)
+    if (!VECTOR_PUSH(arena, &link->inputs, *input))
+      return false;
+  const struct list *units = &plan->program->units;
+  for (struct list *at = units->next;
+       (plan->options.flags & GRAFT_RELOAD_WHOLE_PROGRAM) && at != units; at = at->next)
+    if (!remove_unless_seen(plan, CONTAINER_OF(at, struct unit, in_program)))
+      return false;
+  return !plan->program->archives || ask_for_imported_globals(plan);
+}
+
+/* ---- After reading ---- */
+
+/* If the object was pulled from a reloadable archive, as an input or as a fallback, adds its unit.
+ */
+static bool add_pulled_member(struct plan *plan, graft_object index) {
+  const struct object *object = &plan->graph->objects.items[index];
+  for (struct unit_archive *archive = plan->program->archives; archive; archive = archive->next) {
+    const char *member = after_prefix(object->name, archive->name);
+    if (!member || *member != '(')
+      member = after_prefix(object->name, archive->path);
+    if (!member || *member != '(')
+      continue;
+    const char *name = arena_format(plan->graph->arena, "%s%s", archive->name, member);
+    if (!name || !add_update(plan, NULL, name, hash_content(object->bytes)))
+      return false;
+    newest_unit(plan)->archive = archive;
+    plan->updates.items[plan->updates.count - 1].object = index;
+    break;
+  }
+  return true;
+}
+
+static bool mentions(struct bytes bytes, const char *text) {
+  return memmem(bytes.data, bytes.size, text, strlen(text)) != NULL;
+}
+
+bool find_unit_objects(struct plan *plan) {
+  const graft_graph *graph = plan->graph;
+  uint32_t input_count = plan->updates.count;
+  uint32_t next = 0;
+  for (graft_object i = 0; i < graph->objects.count; i++) {
+    while (next < input_count && plan->updates.items[next].is_removal)
+      next++;
+    if (next < input_count && graph->objects.items[i].name == plan->updates.items[next].name)
+      plan->updates.items[next++].object = i;
+    else if (!add_pulled_member(plan, i))
+      return false;
+  }
+  plan->update_of_object = (struct unit_update **)arena_array(
+      graph->arena, graph->objects.count + (size_t)1, sizeof(void *), 0);
+  if (!plan->update_of_object)
+    return false;
+  VECTOR_FOR_EACH (update, &plan->updates) {
+    graft_reload_event_kind kind =
+        update->is_new ? GRAFT_RELOAD_OBJECT_ADDED : GRAFT_RELOAD_OBJECT_REPLACED;
+    if (!plan_event(plan, update->is_removal ? GRAFT_RELOAD_OBJECT_REMOVED : kind, update->name,
+                    NULL))
+      return false;
+    if (update->is_removal)
+      continue;
+    const struct object *object = &graph->objects.items[update->object];
+    update->is_from_gcc = mentions(object->bytes, "GCC: (");
+    update->is_from_clang = !update->is_from_gcc && (object->format != FORMAT_ELF ||
+                                                     mentions(object->bytes, "clang version"));
+    plan->update_of_object[update->object] = update;
+  }
+  return true;
+}
+
+/* ---- Committing ---- */
+
+static void list_unit(struct program *program, struct unit *unit) {
+  struct unit *namesake = program_find_unit(program, unit->name);
+  if (namesake) {
+    unit->next_of_name = namesake->next_of_name;
+    namesake->next_of_name = unit;
+  } else {
+    name_map_insert(&program->units_by_name, &unit->node);
+  }
+  list_insert_before(&program->units, &unit->in_program);
+  if (unit->archive)
+    list_insert_before(&unit->archive->units, &unit->in_archive);
+  program->unit_count++;
+}
+
+/* A removed function keeps its stub and its last code, for the pointers that remain. The update is
+ * left with what the unit had, to be freed when the link ends. */
+static void commit_unit(const struct plan *plan, struct unit_update *update) {
+  struct unit *unit = update->unit;
+  for (struct list *at = unit->records.next, *next; at != &unit->records; at = next) {
+    struct record *record = CONTAINER_OF(at, struct record, in_unit);
+    next = at->next;
+    if (record->matched_in == plan->program->serial)
+      continue;
+    record->type = 0;
+    /* Other units may have had copies of a weak definition, which gave way to this one. */
+    record->is_removed |= !(record->flags & GRAFT_SYMBOL_WEAK);
+    /* A variable stays listed, since removed code may use it and it may point to old constants. */
+    if (record->kind != KIND_VARIABLE)
+      list_remove(&record->in_unit);
+  }
+  struct unit_update old = {.imports = unit->imports, .types = unit->types};
+  unit->imports = update->imports;
+  unit->types = update->types;
+  update->imports = old.imports;
+  update->types = old.types;
+  unit->content_hash = update->content_hash;
+  unit->is_removed = update->is_removal;
+  unit->has_initialisers =
+      !update->is_removal && (unit->has_initialisers || update->has_initialisers);
+  if (update->is_unlisted)
+    list_unit(plan->program, unit);
+  update->is_unlisted = false;
+}
+
+void commit_units(struct plan *plan) {
+  VECTOR_FOR_EACH (update, &plan->updates)
+    commit_unit(plan, update);
+}
+
+void end_units(struct plan *plan) {
+  VECTOR_FOR_EACH (update, &plan->updates) {
+    struct unit *unit = update->unit;
+    for (size_t i = 0; i < unit->imports.count; i++)
+      unit->imports.items[i]->importers++;
+    record_array_free(plan->program, &update->imports);
+    types_free(update->types, program_heap(plan->program));
+    if (update->is_unlisted)
+      unit_free(plan->program, unit);
+  }
+}
