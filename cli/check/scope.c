@@ -2,6 +2,7 @@
  * first. */
 #include "check/scope.h"
 
+#include "inspect/aarch64.h"
 #include "inspect/x86.h"
 
 #include <inttypes.h>
@@ -26,7 +27,7 @@ typedef LIST(struct extent) address_index;
 
 /* A link has one slot and one stub for each target, which all its objects share. */
 struct proxies {
-  const graft_symbol_info *of_kind[STUB + 1];
+  const graft_symbol_info *of_kind[THUNK + 1];
 };
 
 struct view_scope {
@@ -210,25 +211,51 @@ static const char *load(const struct view_scope *scope, const struct query *quer
   return NULL;
 }
 
+struct decoded {
+  uint32_t length;
+  const char *text;
+  struct mc_operands operands;
+};
+
+static bool decode_bytes(graft_machine machine, const uint8_t *bytes, size_t size,
+                         struct decoded *decoded) {
+  struct x86_instruction x86;
+  uint32_t word;
+  if (machine == GRAFT_MACHINE_X86_64) {
+    if (!x86_decode(bytes, size, &x86))
+      return false;
+    *decoded = (struct decoded){x86.length, format_text("%s", x86.text), x86.operands};
+    return true;
+  }
+  if (size < sizeof word)
+    return false;
+  memcpy(&word, bytes, sizeof word);
+  *decoded = (struct decoded){sizeof word, format_text(".inst %#010x", word),
+                              aarch64_decode(word).operands};
+  return true;
+}
+
 static const char *decode(const struct view *view, const struct query *query, graft_symbol symbol,
                           uint64_t *value) {
-  if (view->machine != GRAFT_MACHINE_X86_64)
-    return "next_pc and decode_operand know only x86-64";
+  if (view->machine != GRAFT_MACHINE_X86_64 && view->machine != GRAFT_MACHINE_AARCH64)
+    return "next_pc and decode_operand know only x86-64 and AArch64";
   struct place place = place_of(view, symbol, (int64_t)query->address);
   const graft_block_info *block =
       place.block == GRAFT_NONE ? NULL : &view->blocks[place.block].info;
-  struct x86_instruction instruction;
+  struct decoded instruction;
   if (!block || !block->content || place.offset >= block->length ||
-      !x86_decode(block->content + place.offset, block->length - place.offset, &instruction))
+      !decode_bytes(view->machine, block->content + place.offset, block->length - place.offset,
+                    &instruction))
     return "there is no instruction there";
   if (query->kind == QUERY_NEXT_PC) {
     *value = block->address + place.offset + instruction.length;
     return NULL;
   }
-  if (query->number >= instruction.operand_count || !instruction.operands[query->number].has_value)
+  const struct mc_operands *operands = &instruction.operands;
+  if (query->number >= operands->count || !operands->items[query->number].has_value)
     return format_text("operand %" PRIu64 " of '%s' is not a number", query->number,
                        instruction.text);
-  *value = (uint64_t)instruction.operands[query->number].value;
+  *value = (uint64_t)operands->items[query->number].value;
   return NULL;
 }
 

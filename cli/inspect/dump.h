@@ -20,6 +20,8 @@ struct dump {
 };
 
 static inline const char *machine_name(const struct view *view) {
+  if (view->machine == GRAFT_MACHINE_AARCH64)
+    return "aarch64";
   return view->machine == GRAFT_MACHINE_BPF ? "bpf" : "x86-64";
 }
 

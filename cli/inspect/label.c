@@ -49,7 +49,8 @@ const char *place_label(const struct view *view, struct place place) {
   graft_symbol target = proxy_target(view, place);
   if (target == GRAFT_NONE)
     return own_label(view, place);
-  return format_text("%s(%s)", proxy_kind(view, place.block) == STUB ? "stub" : "got",
+  static const char *const proxy_names[] = {[GOT_SLOT] = "got", [STUB] = "stub", [THUNK] = "thunk"};
+  return format_text("%s(%s)", proxy_names[proxy_kind(view, place.block)],
                      goes_by_place(view, target) ? own_label(view, place_of(view, target, 0))
                                                  : name_label(view, target, 0));
 }

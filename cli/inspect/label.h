@@ -17,7 +17,7 @@ const char *block_label(const struct view *view, graft_block block);
 /* ".text+0x1c": where a place was in its object. */
 const char *input_place_label(const struct view *view, struct place place);
 
-/* "main+0x1c", "got(puts)", "stub(puts)" or ".rodata+0x8". */
+/* "main+0x1c", "got(puts)", "stub(puts)", "thunk(far)" or ".rodata+0x8". */
 const char *place_label(const struct view *view, struct place place);
 
 /* A symbol's demangled name with "+0x8" or "-0x4"; for an anonymous one, the place's label. */

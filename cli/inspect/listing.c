@@ -1,10 +1,13 @@
 #include "inspect/listing.h"
 
+#include "inspect/aarch64.h"
 #include "inspect/bpf.h"
 #include "inspect/label.h"
 #include "inspect/x86.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct lister {
   const struct view *view;
@@ -16,18 +19,61 @@ struct lister {
   LIST(struct range) inline_tables; /* of the current function */
 };
 
-/* What the two processors' instructions have in common. */
+/* What all processors' instructions have in common. */
 struct instruction {
   uint32_t length;
   const char *text; /* of a branch, up to its destination */
   bool is_branch, has_distance;
-  int64_t distance;
+  int64_t distance; /* from the end of the instruction */
 };
+
+/* The first edge that writes at exactly that offset, or NULL. */
+static const graft_edge *edge_at(const struct lister *lister, uint64_t offset) {
+  const struct view_block *block = lister->block;
+  for (uint32_t i = first_edge_from(lister->view, lister->range.block, offset);
+       i < block->info.edge_count && block->edges[i].offset == offset; i++)
+    if (block->edges[i].kind != GRAFT_EDGE_KEEP_ALIVE &&
+        block->edges[i].kind != GRAFT_EDGE_SUBTRAHEND)
+      return &block->edges[i];
+  return NULL;
+}
+
+/* A word at a time, or less if the data ends sooner, or 8 bytes that an edge fills in. */
+static struct instruction decode_aarch64_data(const struct lister *lister, uint64_t offset,
+                                              uint64_t end) {
+  const graft_edge *edge = edge_at(lister, offset);
+  uint32_t length = offset % 4 || end - offset < 4 ? 1 : 4;
+  if (edge && end - offset >= 8 &&
+      (edge->kind == GRAFT_EDGE_POINTER64 || edge->kind == GRAFT_EDGE_DELTA64 ||
+       edge->kind == GRAFT_EDGE_DIFFERENCE64))
+    length = 8;
+  uint64_t value = 0;
+  memcpy(&value, lister->block->info.content + offset, length);
+  const char *directive = length == 1 ? ".byte" : length == 4 ? ".word" : ".xword";
+  return (struct instruction){.length = length,
+                              .text = format_text("%s 0x%" PRIx64, directive, value)};
+}
+
+static struct instruction decode_aarch64(const struct lister *lister, uint64_t offset,
+                                         uint64_t end) {
+  uint32_t word;
+  if (end - offset < sizeof word || (lister->block->info.input_offset + offset) % sizeof word ||
+      is_marked_as_data(lister->view, (struct place){lister->range.block, offset}))
+    return decode_aarch64_data(lister, offset, end);
+  memcpy(&word, lister->block->info.content + offset, sizeof word);
+  struct aarch64_instruction decoded = aarch64_decode(word);
+  /* Only an edge can say which place in its page an adrp is for. */
+  bool names_place = decoded.is_relative && (!decoded.is_to_page || edge_at(lister, offset));
+  return (struct instruction){sizeof word, aarch64_text(word, names_place), names_place,
+                              names_place, decoded.distance - (int64_t)sizeof word};
+}
 
 static struct instruction decode(const struct lister *lister, uint64_t offset, uint64_t end) {
   const uint8_t *bytes = lister->block->info.content + offset;
   struct bpf_instruction bpf;
   struct x86_instruction x86;
+  if (lister->view->machine == GRAFT_MACHINE_AARCH64)
+    return decode_aarch64(lister, offset, end);
   if (lister->view->machine == GRAFT_MACHINE_BPF) {
     if (bpf_decode(bytes, end - offset, &bpf))
       return (struct instruction){bpf.length, bpf.text, bpf.is_branch, bpf.is_branch, bpf.distance};
@@ -60,7 +106,7 @@ static void show_table(struct lister *lister, struct line *line, struct place st
 static const char *note_edge(struct lister *lister, struct line *line, const graft_edge *edge) {
   const struct view *view = lister->view;
   uint64_t displacement = (uint64_t)edge->addend;
-  if (is_relative(edge->kind))
+  if (counts_from_instruction_end(view, edge->kind))
     displacement += line->offset + line->length - edge->offset;
   /* The jump has shrunk by a byte, so the field moved, and a nop follows it. */
   if (edge->kind == GRAFT_X86_RELAXED_JUMP)

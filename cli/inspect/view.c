@@ -1,5 +1,6 @@
 #include "inspect/view.h"
 
+#include <graft/aarch64.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,9 +40,13 @@ static void copy_symbol(struct view *view, graft_symbol index) {
   graft_graph_get_symbol(view->graph, index, symbol);
   if (symbol->name && !*symbol->name)
     symbol->name = NULL;
-  if (!symbol->name || symbol->kind != GRAFT_SYMBOL_DEFINED)
+  if (symbol->kind != GRAFT_SYMBOL_DEFINED)
     return;
   struct view_block *block = &view->blocks[symbol->block];
+  if (symbol->flags & (GRAFT_SYMBOL_STARTS_DATA | GRAFT_SYMBOL_STARTS_CODE))
+    LIST_ADD(&block->markers, index);
+  if (!symbol->name)
+    return;
   block->symbols = list_make_room(block->symbols, block->symbol_count, sizeof *block->symbols);
   block->symbols[block->symbol_count++] = index;
 }
@@ -71,9 +76,13 @@ struct view *view_graph(graft_graph *graph, graft_pass_point point) {
     copy_block(view, i);
   for (graft_symbol i = 0; i < view->symbol_count; i++)
     copy_symbol(view, i);
-  for (struct view_block *block = view->blocks; block < view->blocks + view->block_count; block++)
+  for (struct view_block *block = view->blocks; block < view->blocks + view->block_count; block++) {
     if (block->symbol_count)
       qsort_r(block->symbols, block->symbol_count, sizeof *block->symbols, compare_symbols, view);
+    if (block->markers.count)
+      qsort_r(block->markers.items, block->markers.count, sizeof *block->markers.items,
+              compare_symbols, view);
+  }
   return view;
 }
 
@@ -149,7 +158,22 @@ struct place place_of(const struct view *view, graft_symbol symbol, int64_t disp
   return (struct place){info->block, info->offset + (uint64_t)displacement};
 }
 
-bool is_relative(uint32_t kind) {
+bool is_marked_as_data(const struct view *view, struct place place) {
+  const graft_symbol *markers = view->blocks[place.block].markers.items;
+  size_t low = 0; /* becomes the first marker after the place */
+  for (size_t high = view->blocks[place.block].markers.count; low < high;) {
+    size_t middle = low + (high - low) / 2;
+    if (view->symbols[markers[middle]].offset <= place.offset)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low && view->symbols[markers[low - 1]].flags & GRAFT_SYMBOL_STARTS_DATA;
+}
+
+bool counts_from_instruction_end(const struct view *view, uint32_t kind) {
+  if (view->machine != GRAFT_MACHINE_X86_64)
+    return false;
   switch (kind) {
   case GRAFT_EDGE_DELTA32:
   case GRAFT_EDGE_DELTA16:
@@ -175,9 +199,18 @@ bool is_relative(uint32_t kind) {
 
 struct place edge_destination(const struct view *view, graft_block block, const graft_edge *edge) {
   struct place place = place_of(view, edge->target, edge->addend);
-  if (is_relative(edge->kind) && protection_of(view, block) == GRAFT_CODE)
+  if (counts_from_instruction_end(view, edge->kind) && protection_of(view, block) == GRAFT_CODE)
     place.offset += edge->kind == GRAFT_EDGE_DELTA8 ? sizeof(int8_t) : sizeof(int32_t);
   return place;
+}
+
+/* adrp, add and br; or a landing pad, which is bti and b. */
+static bool is_thunk(const struct view *view, const struct view_block *block) {
+  if (view->machine != GRAFT_MACHINE_AARCH64 || block->symbol_count || !block->info.edge_count)
+    return false;
+  if (block->info.length == 8)
+    return block->edges[0].kind == GRAFT_AARCH64_JUMP26;
+  return block->info.length == 12 && block->edges[0].kind == GRAFT_AARCH64_ADR_PREL_PG_HI21;
 }
 
 enum proxy proxy_kind(const struct view *view, graft_block block) {
@@ -186,12 +219,14 @@ enum proxy proxy_kind(const struct view *view, graft_block block) {
   const char *section = view->sections[view->blocks[block].info.section].name;
   if (strcmp(section, ".got") == 0 || strcmp(section, ".igot") == 0)
     return GOT_SLOT;
-  return strcmp(section, ".plt") == 0 ? STUB : NO_PROXY;
+  if (strcmp(section, ".plt") == 0)
+    return STUB;
+  return is_thunk(view, &view->blocks[block]) ? THUNK : NO_PROXY;
 }
 
 graft_symbol proxy_target(const struct view *view, struct place place) {
   enum {
-    LONGEST_CHAIN = 2 /* a stub and its slot, or a slot and its thread-local's descriptor */
+    LONGEST_CHAIN = 3 /* a thunk, its stub and that one's slot */
   };
   graft_symbol target = GRAFT_NONE;
   for (int step = 0; step < LONGEST_CHAIN && proxy_kind(view, place.block); step++) {

@@ -16,6 +16,7 @@ struct view_block {
   graft_edge *edges;     /* info.edge_count of them, by offset */
   graft_symbol *symbols; /* the named ones, by offset */
   uint32_t symbol_count;
+  LIST(graft_symbol) markers; /* those that say where data or code starts, by offset */
 };
 
 struct view {
@@ -67,9 +68,12 @@ graft_symbol symbol_at(const struct view *view, struct place place);
 /* The place `displacement` bytes past a symbol. */
 struct place place_of(const struct view *view, graft_symbol symbol, int64_t displacement);
 
-/* Whether the kind subtracts the field's address, so that in code its addend makes up for the
- * distance to the end of the instruction. */
-bool is_relative(uint32_t kind);
+/* Whether, in code, the kind's addend makes up for the distance from the field to the end of the
+ * instruction, as on x86-64. */
+bool counts_from_instruction_end(const struct view *view, uint32_t kind);
+
+/* Whether the place is in a stretch of data that the object has marked among its code. */
+bool is_marked_as_data(const struct view *view, struct place place);
 
 /* What an edge means to reach, if its field is the last thing in its instruction. */
 struct place edge_destination(const struct view *view, graft_block block, const graft_edge *edge);
@@ -78,12 +82,13 @@ struct place edge_destination(const struct view *view, graft_block block, const 
 enum proxy {
   NO_PROXY,
   GOT_SLOT,
-  STUB
+  STUB,
+  THUNK /* which extends a branch's range, or gives it a landing pad */
 };
 
 enum proxy proxy_kind(const struct view *view, graft_block block);
 
-/* The symbol that the slot or stub at `place` leads to. GRAFT_NONE if there is none, or if
+/* The symbol that the slot, stub or thunk at `place` leads to. GRAFT_NONE if there is none, or if
  * it has a name of its own. */
 graft_symbol proxy_target(const struct view *view, struct place place);
 

@@ -46,15 +46,6 @@ static void open_zydis(void) {
     zydis.ZydisFormatterSetProperty(&zydis.formatter, turned_off[i], 0);
 }
 
-static void add_register(struct x86_instruction *instruction) {
-  instruction->operand_count++;
-}
-
-static void add_value(struct x86_instruction *instruction, int64_t value) {
-  instruction->operands[instruction->operand_count].has_value = true;
-  instruction->operands[instruction->operand_count++].value = value;
-}
-
 /* LLVM lists a register that is read and written twice: among the results, and where it stands. */
 static bool is_tied(const ZydisDecodedInstruction *decoded, const ZydisDecodedOperand *operand) {
   if (operand->type != ZYDIS_OPERAND_TYPE_REGISTER ||
@@ -83,12 +74,12 @@ static bool is_tied(const ZydisDecodedInstruction *decoded, const ZydisDecodedOp
 static void add_memory(struct x86_instruction *instruction, const ZydisDecodedInstruction *decoded,
                        const ZydisDecodedOperandMem *memory) {
   if (decoded->attributes & ZYDIS_ATTRIB_HAS_MODRM) {
-    add_register(instruction); /* the base */
-    add_value(instruction, memory->scale ? memory->scale : 1);
-    add_register(instruction); /* the index */
+    add_register_operand(&instruction->operands); /* the base */
+    add_value_operand(&instruction->operands, memory->scale ? memory->scale : 1);
+    add_register_operand(&instruction->operands); /* the index */
   }
-  add_value(instruction, memory->disp.value);
-  add_register(instruction); /* the segment */
+  add_value_operand(&instruction->operands, memory->disp.value);
+  add_register_operand(&instruction->operands); /* the segment */
 }
 
 /* Operands are in Intel order, without the ones that the opcode implies. */
@@ -98,9 +89,9 @@ static void number_operands(struct x86_instruction *instruction,
   bool is_exchange =
       decoded->mnemonic == ZYDIS_MNEMONIC_XCHG || decoded->mnemonic == ZYDIS_MNEMONIC_XADD;
   if (is_exchange || (decoded->operand_count_visible && is_tied(decoded, &operands[0])))
-    add_register(instruction);
+    add_register_operand(&instruction->operands);
   if (is_exchange && operands[0].type == ZYDIS_OPERAND_TYPE_MEMORY)
-    add_register(instruction);
+    add_register_operand(&instruction->operands);
   for (const ZydisDecodedOperand *operand = operands;
        operand < operands + decoded->operand_count_visible; operand++) {
     if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY)
@@ -110,9 +101,9 @@ static void number_operands(struct x86_instruction *instruction,
               operand->reg.value == ZYDIS_REGISTER_K0))
       continue;
     else if (operand->type == ZYDIS_OPERAND_TYPE_IMMEDIATE)
-      add_value(instruction, operand->imm.value.s);
+      add_value_operand(&instruction->operands, operand->imm.value.s);
     else
-      add_register(instruction);
+      add_register_operand(&instruction->operands);
   }
 }
 

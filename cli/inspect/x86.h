@@ -2,11 +2,7 @@
 #ifndef GRAFT_CLI_INSPECT_X86_H
 #define GRAFT_CLI_INSPECT_X86_H
 
-#include "support.h"
-
-enum {
-  MAX_MC_OPERANDS = 16
-};
+#include "inspect/operands.h"
 
 struct x86_instruction {
   uint32_t length;
@@ -15,13 +11,7 @@ struct x86_instruction {
   bool is_branch;       /* to `distance` */
   bool has_distance;    /* it is a direct branch, or has an operand relative to rip */
   int64_t distance;     /* from the end of the instruction */
-
-  /* As LLVM's disassembler numbers them. Registers have no value. */
-  struct {
-    bool has_value;
-    int64_t value;
-  } operands[MAX_MC_OPERANDS];
-  uint32_t operand_count;
+  struct mc_operands operands;
 };
 
 /* False if the bytes are no instruction. Exits if Zydis is not installed. */

@@ -218,6 +218,10 @@ enum graft_symbol_flag {
   GRAFT_SYMBOL_FUNCTION = 1 << 3,
   GRAFT_SYMBOL_THREAD_LOCAL = 1 << 4,
   GRAFT_SYMBOL_ROOT = 1 << 5, /* the entry, a root of the link, or marked live */
+  /* An anonymous symbol with one of these marks where data starts among code, or code resumes. They
+   * come from ELF's mapping symbols $d and $x, and from arm64 Mach-O's LC_DATA_IN_CODE. */
+  GRAFT_SYMBOL_STARTS_DATA = 1 << 6,
+  GRAFT_SYMBOL_STARTS_CODE = 1 << 7,
 };
 
 typedef struct graft_symbol_info {

@@ -120,7 +120,7 @@ enum {
 
 /* Beside graft_symbol_flag. */
 enum symbol_flag {
-  SYMBOL_PUBLIC_FLAGS = (GRAFT_SYMBOL_ROOT << 1) - 1,
+  SYMBOL_PUBLIC_FLAGS = (GRAFT_SYMBOL_STARTS_CODE << 1) - 1,
   SYMBOL_IFUNC = 1 << 8,      /* its place holds a resolver that returns the real function */
   SYMBOL_ONE_COPY = 1 << 9,   /* data that gives way to a definition outside the link */
   SYMBOL_DISCARDED = 1 << 10, /* an undefined local whose section is not in the link */

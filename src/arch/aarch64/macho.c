@@ -190,6 +190,7 @@ const struct macho_machine macho_aarch64 = {
         },
     .check_instruction = check_instruction,
     .common_kinds = common_kinds,
+    .marks_data_in_code = true,
     .convention_of = convention_of,
     .frames = &frames,
     .dwarf_mode = MODE_DWARF,

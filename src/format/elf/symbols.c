@@ -101,10 +101,13 @@ static uint32_t read_plain_locals(const struct elf_reader *reader, uint32_t firs
  * stand for the code around it in messages, maps and profiles. */
 static void unname_mapping_symbols(graft_graph *graph, graft_symbol first) {
   for (graft_symbol i = first; i < graph->symbols.count; i++) {
-    const char *name = graph->symbols.items[i].name;
-    if (name && name[0] == '$' && (name[1] == 'x' || name[1] == 'd') &&
-        (!name[2] || name[2] == '.'))
-      graph->symbols.items[i].name = NULL;
+    struct symbol *symbol = &graph->symbols.items[i];
+    const char *name = symbol->name;
+    if (!name || name[0] != '$' || (name[1] != 'x' && name[1] != 'd') ||
+        (name[2] && name[2] != '.'))
+      continue;
+    symbol->name = NULL;
+    symbol->flags |= name[1] == 'd' ? GRAFT_SYMBOL_STARTS_DATA : GRAFT_SYMBOL_STARTS_CODE;
   }
 }
 

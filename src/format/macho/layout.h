@@ -48,6 +48,15 @@ struct symtab_command {
   uint32_t cmd, cmdsize, symoff, nsyms, stroff, strsize;
 };
 
+struct linkedit_data_command {
+  uint32_t cmd, cmdsize, dataoff, datasize;
+};
+
+struct data_in_code_entry {
+  uint32_t offset; /* in an object, an address */
+  uint16_t length, kind;
+};
+
 enum {
   MACHO_NAME_BYTES = 16, /* a name that long has no NUL */
   MACHO_MAX_SECTIONS = 255,

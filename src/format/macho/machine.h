@@ -62,6 +62,8 @@ struct macho_machine {
    * 32-bit distance from the field's end, and zero for all others. */
   const uint8_t *common_kinds;
 
+  bool marks_data_in_code; /* whether LC_DATA_IN_CODE becomes symbols, for disassemblers */
+
   /* By the name of an external. os/darwin_host.h serves those that differ. */
   enum macho_convention (*convention_of)(const char *name);
 

@@ -130,12 +130,21 @@ static bool read_symtab(struct macho_reader *reader, struct bytes command) {
          MACHO_FAIL(reader, MALFORMED, NAMES_OVER_BUDGET);
 }
 
+static bool read_data_in_code(struct macho_reader *reader, struct bytes command) {
+  struct linkedit_data_command table;
+  return (bytes_read(command, 0, &table, sizeof table) &&
+          bytes_slice(reader->bytes, table.dataoff, table.datasize, &reader->data_in_code)) ||
+         MACHO_FAIL(reader, MALFORMED, "LC_DATA_IN_CODE lies outside the file");
+}
+
 static bool read_command(struct macho_reader *reader, uint32_t type, struct bytes command) {
   switch (type) {
   case LC_SEGMENT_64:
     return read_segment(reader, command);
   case LC_SYMTAB:
     return read_symtab(reader, command);
+  case LC_DATA_IN_CODE:
+    return !reader->machine->marks_data_in_code || read_data_in_code(reader, command);
   case LC_LINKER_OPTION: /* names libraries of macOS; what they would define stays undefined */
   case LC_DYSYMTAB:
   case LC_UUID:
@@ -147,7 +156,6 @@ static bool read_command(struct macho_reader *reader, uint32_t type, struct byte
   case LC_SOURCE_VERSION:
   case LC_TARGET_TRIPLE:
   case LC_FUNCTION_STARTS:
-  case LC_DATA_IN_CODE:
   case LC_LINKER_OPTIMIZATION_HINT:
   case LC_NOTE:
   case LC_ATOM_INFO:
@@ -219,7 +227,8 @@ static bool read_object(graft_graph *graph, graft_object object) {
          reserve_room(&reader) && macho_read_symbols(&reader) && read_all_relocations(&reader) &&
          (!reader.eh_frame || macho_read_eh_frame(&reader)) &&
          (!reader.compact_unwind || macho_read_compact_unwind(&reader)) &&
-         macho_join_functions(&reader);
+         macho_join_functions(&reader) &&
+         (!reader.data_in_code.size || macho_mark_data_in_code(&reader));
 }
 
 const struct object_format format_macho = {

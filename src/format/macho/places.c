@@ -67,3 +67,29 @@ bool macho_join_functions(struct macho_reader *reader) {
         return false;
   return true;
 }
+
+static bool add_marker(struct macho_reader *reader, struct macho_section *section, uint64_t offset,
+                       uint16_t flags) {
+  uint32_t piece = macho_search_pieces(section, offset);
+  struct symbol marker = {.kind = GRAFT_SYMBOL_DEFINED,
+                          .place = section->first_block + piece,
+                          .value = offset - section->pieces[piece].start,
+                          .flags = flags};
+  return graph_add_local(reader->graph, marker) != GRAFT_NONE;
+}
+
+bool macho_mark_data_in_code(struct macho_reader *reader) {
+  struct data_in_code_entry entry;
+  for (size_t at = 0; bytes_read(reader->data_in_code, at, &entry, sizeof entry);
+       at += sizeof entry) {
+    struct macho_section *section = macho_section_at(reader, entry.offset);
+    if (!section) /* it is empty, and at a section's end */
+      continue;
+    uint64_t start = entry.offset - section->address;
+    uint64_t end = min_u64(start + entry.length, section->size);
+    if (!add_marker(reader, section, start, GRAFT_SYMBOL_STARTS_DATA) ||
+        !add_marker(reader, section, end, GRAFT_SYMBOL_STARTS_CODE))
+      return false;
+  }
+  return true;
+}

@@ -54,6 +54,8 @@ struct macho_reader {
   uint32_t section_count;
   struct macho_section *thread_vars, *eh_frame, *compact_unwind; /* or NULL */
 
+  struct bytes data_in_code;
+
   const uint8_t *nlists;
   uint32_t nlist_count;
   struct bytes strings;   /* ends with a NUL */
@@ -176,6 +178,9 @@ static inline bool macho_target_at(struct macho_reader *reader, struct macho_pla
   *target = (struct macho_target){piece->anchor, (int64_t)(offset - piece->start)};
   return true;
 }
+
+/* Adds a symbol at each end of each entry of LC_DATA_IN_CODE. */
+bool macho_mark_data_in_code(struct macho_reader *reader);
 
 /* The linked section with content at that address, or NULL. */
 struct macho_section *macho_section_at(const struct macho_reader *reader, uint64_t address);
