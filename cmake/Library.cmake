@@ -27,11 +27,15 @@ target_compile_options(graft_objects PRIVATE
   -fno-plt $<$<COMPILE_LANG_AND_ID:C,GNU>:-mstringop-strategy=libcall>)
 set(seldom_run ${library_sources})
 list(FILTER seldom_run INCLUDE REGEX
-  "/src/(feature/|format/btf/|backend/(image|relocatable)/|arch/bpf/(types|core|elf_table_checks)|session/graph_|format/elf/(dwarf|symbol_file|writer)).*\\.c$")
+  "/src/(feature/|format/btf/|backend/(image|relocatable)/|arch/bpf/(types|core|elf_table_checks)|session/(graph_|host_errors|address_index)|backend/native/dladdr_shims|format/elf/(dwarf|symbol_file|writer)).*\\.c$")
 set_source_files_properties(${seldom_run} PROPERTIES COMPILE_OPTIONS $<${is_optimised}:-Os>)
 
 set(version_script ${PROJECT_SOURCE_DIR}/src/libgraft.map)
-add_library(graft_shared SHARED $<TARGET_OBJECTS:graft_objects>)
+if(GRAFT_MINIMAL)
+  include(cmake/Minimal.cmake)
+else()
+  add_library(graft_shared SHARED $<TARGET_OBJECTS:graft_objects>)
+endif()
 set_target_properties(graft_shared PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}

@@ -319,7 +319,7 @@ void Link::start_when_ready(std::unique_ptr<MaterializationResponsibility> initi
     if (!error && module && !graft_start(module->handle, 0, nullptr, &failure))
       error = take_error(failure);
     if (!error && duty)
-      error = Emitter::emit(*duty, {});
+      error = Emitter::emit(*duty, SymbolDependenceMap());
     if (error && duty)
       fail(*duty, std::move(error));
     else if (error)

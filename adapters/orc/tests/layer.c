@@ -226,8 +226,8 @@ static struct file with_static_object(const char *name, const char *other) {
   snprintf(source, sizeof source,
            "#include <stdlib.h>\n"
            "extern \"C\" { void note(const char *); long %2$s(); long %1$s() { return 1; } }\n"
-           "static struct S { S() { %2$s(); note(\"+%1$s\"); atexit([] { note(\"atexit\"); }); }\n"
-           "                  ~S() { %2$s(); note(\"-%1$s\"); } } s;",
+           "namespace { struct S { S() { %2$s(); note(\"+%1$s\"); atexit([] { note(\"atexit\"); }); }\n"
+           "                  ~S() { %2$s(); note(\"-%1$s\"); } } s; }",
            name, other);
   return compile_cxx(source);
 }
