@@ -55,7 +55,8 @@ int linked_cxa_atexit(void (*handler)(void *), void *argument, void *dso_handle,
     return -1;
   }
   /* graft runs a module's handlers at exit by itself, and libc's list would only grow. */
-  auto *hosts = reinterpret_cast<int (*)(void (*)(void *), void *, void *)>(context->hosts_cxa_atexit);
+  auto *hosts =
+      reinterpret_cast<int (*)(void (*)(void *), void *, void *)>(context->hosts_cxa_atexit);
   if (hosts && hosts != abi::__cxa_atexit)
     hosts(run_once, number, dso_handle);
   return 0;

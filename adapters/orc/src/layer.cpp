@@ -172,7 +172,8 @@ LLVMOrcObjectLayerRef graft_orc_create_layer(LLVMOrcExecutionSessionRef session)
   return graft_orc_create_layer_with(session, nullptr, nullptr);
 }
 
-LLVMOrcObjectLayerRef graft_orc_layer_creator(void * /*context*/, LLVMOrcExecutionSessionRef session,
+LLVMOrcObjectLayerRef graft_orc_layer_creator(void * /*context*/,
+                                              LLVMOrcExecutionSessionRef session,
                                               const char * /*triple*/) {
   return graft_orc_create_layer(session);
 }

@@ -19,7 +19,8 @@ struct ThreadLocal {
 
 class Layer;
 
-/* One linked object. When its owner lets go, graft unloads it as soon as no other module needs it. */
+/* One linked object. When its owner lets go, graft unloads it as soon as no other module needs it.
+ */
 struct Module {
   explicit Module(Layer &owner) : layer(owner) {
   }

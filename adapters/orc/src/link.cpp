@@ -325,8 +325,8 @@ void Link::start_when_ready(std::unique_ptr<MaterializationResponsibility> initi
     else if (error)
       orc.reportError(std::move(error));
   };
-  auto on_ready = [&layer = layer_, start, duty = std::move(initializer)](
-                      Expected<SymbolMap> ready) mutable {
+  auto on_ready = [&layer = layer_, start,
+                   duty = std::move(initializer)](Expected<SymbolMap> ready) mutable {
     layer.run_in_turn([start, duty = std::move(duty), error = ready.takeError()]() mutable {
       start(std::move(duty), std::move(error));
     });

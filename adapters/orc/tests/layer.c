@@ -119,10 +119,12 @@ static LLVMOrcResourceTrackerRef add_ir(const char *text) {
   LLVMDisposeMemoryBuffer(buffer);
 #else
   LLVMOrcThreadSafeContextRef safe = LLVMOrcCreateNewThreadSafeContext();
-  assert_false(LLVMParseIRInContext(LLVMOrcThreadSafeContextGetContext(safe), buffer, &module, NULL));
+  assert_false(
+      LLVMParseIRInContext(LLVMOrcThreadSafeContextGetContext(safe), buffer, &module, NULL));
 #endif
   LLVMOrcResourceTrackerRef tracker = new_tracker();
-  check(LLVMOrcLLJITAddLLVMIRModuleWithRT(jit, tracker, LLVMOrcCreateNewThreadSafeModule(module, safe)));
+  check(LLVMOrcLLJITAddLLVMIRModuleWithRT(jit, tracker,
+                                          LLVMOrcCreateNewThreadSafeModule(module, safe)));
   LLVMOrcDisposeThreadSafeContext(safe);
   return tracker;
 }
@@ -202,33 +204,39 @@ static void weak_definitions_exist_once(void **state) {
   "inline long &count() { static long n; return n; }\n"                                            \
   "__attribute__((visibility(\"hidden\"))) inline long hidden; inline thread_local long local;\n"  \
   "#define NEXT (++count() * 100 + ++hidden * 10 + ++local)\n"
-  add("a.o", compile("g++ -fPIC -std=c++17 -x c++", COUNTER "extern \"C\" long a() { return NEXT; }"));
-  add("b.o", compile("g++ -fPIC -std=c++17 -x c++", COUNTER "extern \"C\" long b() { return NEXT; }"));
+  add("a.o",
+      compile("g++ -fPIC -std=c++17 -x c++", COUNTER "extern \"C\" long a() { return NEXT; }"));
+  add("b.o",
+      compile("g++ -fPIC -std=c++17 -x c++", COUNTER "extern \"C\" long b() { return NEXT; }"));
   assert_int_equal(run("b"), 111);
   assert_int_equal(run("a"), 222);
-  add("weak.o", compile_c("__attribute__((weak)) long v = 1; long missing(void) __attribute__((weak));\n"
-                          "long get(void) { return missing ? 0 : v; }"));
+  add("weak.o",
+      compile_c("__attribute__((weak)) long v = 1; long missing(void) __attribute__((weak));\n"
+                "long get(void) { return missing ? 0 : v; }"));
   add("strong.o", compile_c("long v = 2;"));
   assert_int_equal(run("get"), 2);
 }
 
 static void exceptions_cross_modules(void **state) {
   (void)state;
-  add("throw.o", compile_cxx("#include <stdexcept>\nvoid raise_it() { throw std::range_error(\"far\"); }"));
-  add("catch.o", compile_cxx("#include <stdexcept>\nvoid raise_it();\n"
-                             "extern \"C\" long f() { try { raise_it(); } catch (std::exception &e) "
-                             "{ return e.what()[0]; } return 0; }"));
+  add("throw.o",
+      compile_cxx("#include <stdexcept>\nvoid raise_it() { throw std::range_error(\"far\"); }"));
+  add("catch.o",
+      compile_cxx("#include <stdexcept>\nvoid raise_it();\n"
+                  "extern \"C\" long f() { try { raise_it(); } catch (std::exception &e) "
+                  "{ return e.what()[0]; } return 0; }"));
   assert_int_equal(run("f"), 'f');
 }
 
 static struct file with_static_object(const char *name, const char *other) {
   char source[512];
-  snprintf(source, sizeof source,
-           "#include <stdlib.h>\n"
-           "extern \"C\" { void note(const char *); long %2$s(); long %1$s() { return 1; } }\n"
-           "namespace { struct S { S() { %2$s(); note(\"+%1$s\"); atexit([] { note(\"atexit\"); }); }\n"
-           "                  ~S() { %2$s(); note(\"-%1$s\"); } } s; }",
-           name, other);
+  snprintf(
+      source, sizeof source,
+      "#include <stdlib.h>\n"
+      "extern \"C\" { void note(const char *); long %2$s(); long %1$s() { return 1; } }\n"
+      "namespace { struct S { S() { %2$s(); note(\"+%1$s\"); atexit([] { note(\"atexit\"); }); }\n"
+      "                  ~S() { %2$s(); note(\"-%1$s\"); } } s; }",
+      name, other);
   return compile_cxx(source);
 }
 
@@ -276,10 +284,11 @@ static void thread_locals_are_native(void **state) {
 
 static void module_is_placed_within_reach(void **state) {
   (void)state;
-  add("a.o", compile_c("extern long host_variable __attribute__((visibility(\"hidden\")));\n"
-                       "static long one(void) { return 1; } static void *pick(void) { return one; }\n"
-                       "long chosen(void) __attribute__((ifunc(\"pick\")));\n"
-                       "long f(void) { return host_variable + chosen(); }"));
+  add("a.o",
+      compile_c("extern long host_variable __attribute__((visibility(\"hidden\")));\n"
+                "static long one(void) { return 1; } static void *pick(void) { return one; }\n"
+                "long chosen(void) __attribute__((ifunc(\"pick\")));\n"
+                "long f(void) { return host_variable + chosen(); }"));
   assert_int_equal(run("f"), 6);
 }
 

@@ -71,7 +71,8 @@ make_layer(llvm::orc::ExecutionSession &session, const graft_session_options *op
 /* As graft_orc_session. */
 GRAFT_API graft_session *session_of(llvm::orc::ObjectLayer &layer);
 
-/* For LLJITBuilder::setObjectLinkingLayerCreator, whose other arguments vary with LLVM's version. */
+/* For LLJITBuilder::setObjectLinkingLayerCreator, whose other arguments vary with LLVM's version.
+ */
 struct LayerCreator {
   template <typename... Unused>
   llvm::Expected<std::unique_ptr<llvm::orc::ObjectLayer>>
