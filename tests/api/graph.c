@@ -1,6 +1,7 @@
 /* Passes, and graphs that a host builds. */
 #include "support/support.h"
 
+#include <graft/aarch64.h>
 #include <graft/graph.h>
 #include <stdlib.h>
 #include <string.h>
@@ -81,11 +82,13 @@ static bool check_point(graft_graph *graph, void *context) {
   graft_block_info entry = block_of(graph, "entry");
   int32_t field;
   assert_true(graft_graph_get_edge(graph, symbol_named(graph, "entry").block, 0, &call));
-  assert_string_equal(graft_edge_kind_name(graph, call.kind), "Branch32");
+  assert_string_equal(graft_edge_kind_name(graph, call.kind), BY_HOST("Branch32", "CALL26"));
   assert_string_equal(entry.input_section, ".text.entry");
   memcpy(&field, entry.content + call.offset, sizeof field);
-  uint64_t distance = symbol_named(graph, "one").address - (entry.address + call.offset + 4);
-  assert_int_equal(field, visit->point == GRAFT_POST_FIXUP ? (int32_t)distance : 0);
+  uint64_t distance =
+      symbol_named(graph, "one").address - (entry.address + call.offset + BY_HOST(4, 0));
+  assert_int_equal(BY_HOST(field, (int32_t)((uint32_t)field << 6) >> 4),
+                   visit->point == GRAFT_POST_FIXUP ? (int32_t)distance : 0);
   return true;
 }
 
@@ -132,12 +135,17 @@ static void marking_live_keeps_a_symbol_and_its_needs(void **state) {
 
 /* Adds a function that returns abs(-7). */
 static graft_symbol add_seven(graft_graph *graph, const char *name) {
+#ifdef __aarch64__
+  static const uint32_t code[] = {0x128000c0, 0x14000000};
+  graft_edge jump = {GRAFT_AARCH64_JUMP26, .offset = 4};
+#else
   static const uint8_t code[] = {0xbf, 0xf9, 0xff, 0xff, 0xff, 0xe9, 0, 0, 0, 0};
+  graft_edge jump = {GRAFT_X86_BRANCH32, .offset = 6, .addend = -4};
+#endif
   graft_section text = graft_graph_add_section(graph, ".text", GRAFT_CODE);
   graft_block block = graft_graph_add_block(graph, text, code, sizeof code, 16);
-  graft_graph_add_edge(
-      graph, block,
-      &(graft_edge){GRAFT_X86_BRANCH32, graft_graph_add_external(graph, "abs", 0), 6, -4});
+  jump.target = graft_graph_add_external(graph, "abs", 0);
+  graft_graph_add_edge(graph, block, &jump);
   return graft_graph_add_symbol(graph, name, block, 0, sizeof code, name ? GRAFT_SYMBOL_GLOBAL : 0);
 }
 
@@ -175,8 +183,8 @@ static void a_pass_defines_what_nothing_else_does(void **state) {
 static bool patch_one(graft_graph *graph, void *context) {
   (void)context;
   uint8_t *code = graft_graph_edit_block(graph, symbol_named(graph, "one").block);
-  assert_int_equal(code[0], 0xb8); /* mov $1, %eax */
-  code[1] = 5;
+  assert_int_equal(code[0], BY_HOST(0xb8, 1 << 5)); /* it moves 1 to the result's register */
+  code[BY_HOST(1, 0)] = BY_HOST(5, 5 << 5);
   return true;
 }
 
@@ -257,7 +265,8 @@ static void misuse_is_an_error(void **state) {
     const char *complaint;
   } cases[] = {
       {{GRAFT_EDGE_POINTER64, 0, 3, 0}, "a field inside the block"},
-      {{GRAFT_X86_RELAXED_LEA, 0, 1, 0}, "a field inside the block"},
+      {{BY_HOST(GRAFT_X86_RELAXED_LEA, GRAFT_AARCH64_TLS_DESCRIPTOR), 0, 1, 0},
+       "a field inside the block"},
       {{GRAFT_EDGE_POINTER8, 99, 0, 0}, "a symbol of this graph"},
       {{31, 0, 0, 0}, "an edge kind"},
       {{1000, 0, 0, 0}, "an edge kind"},

@@ -23,7 +23,8 @@ static bool resolve(void *context, const char *symbol, uint64_t *address) {
 static graft_link *start_link(graft_session *session, uint64_t flags) {
   graft_link_options options = {.size = sizeof options, .flags = flags, .entry = "start"};
   graft_link *link = graft_link_new(session, &options, NULL);
-  struct file object = assemble(source);
+  struct file object =
+      compile(BY_HOST("gcc", "clang-22 -target x86_64-linux") " -x assembler", source);
   assert_true(graft_link_add(link, "a.o", object.bytes, object.size, 0));
   return link;
 }

@@ -45,7 +45,8 @@ static bool count_items(graft_graph *graph, void *has_run) {
   graft_section_info section = {.size = sizeof section};
   graft_block_info block = {.size = sizeof block};
   graft_symbol_info symbol = {.size = sizeof symbol};
-  assert_int_equal(graft_graph_machine(graph), GRAFT_MACHINE_X86_64);
+  assert_int_equal(graft_graph_machine(graph),
+                   BY_HOST(GRAFT_MACHINE_X86_64, GRAFT_MACHINE_AARCH64));
   assert_int_equal(graft_graph_object_count(graph), 1);
   for (uint32_t back = 0; back < 2; back++) {
     assert_int_equal(graft_graph_get_object(graph, 1 - back, &object), back);

@@ -163,11 +163,18 @@ static void assert_protection(const void *address, const char *expected) {
   assert_string_equal(found, expected);
 }
 
+#define FIND_SLOT                                                                                  \
+  BY_HOST("lea puts@GOTPCREL(%%rip), %0", "adrp %0, _GLOBAL_OFFSET_TABLE_; add %0, %0, "           \
+                                          ":lo12:_GLOBAL_OFFSET_TABLE_; ldr xzr, :got:puts")
+
+/* Flags with which code refers to an external variable by its distance. */
+#define DIRECTLY BY_HOST("-fPIE", "-fno-pic")
+
 static void constants_and_the_got_are_read_only(void **state) {
-  static const char source[] = "int puts(const char *); const char text[SIZE] = \"x\"; int (*const "
-                               "relocated)() = puts; int data = 1;\n"
-                               "void *slot(void) { void *p; __asm__(\"lea puts@GOTPCREL(%%rip), "
-                               "%0\" : \"=r\"(p)); return p; }";
+  static const char source[] =
+      "int puts(const char *); const char text[SIZE] = \"x\"; int (*const "
+      "relocated)() = puts; int data = 1;\n"
+      "void *slot(void) { void *p; __asm__(\"" FIND_SLOT "\" : \"=r\"(p)); return p; }";
   const char *compilers[] = {"gcc -fPIC -DSIZE=2 -x c", "gcc -fPIC -DSIZE=2000000 -x c"};
   for (size_t i = 0; i < 2; i++) {
     graft_module *module = must_load(*state, "a.o", compile(compilers[i], source));
@@ -189,16 +196,22 @@ static void code_goes_where_it_reaches_or_is_refused(void **state) {
   graft_define(*state, "far", far, NULL);
   const char *source = "extern int near, far; int sum(void) { return SUM; }";
   assert_int_equal(
-      call(must_load(*state, "a.o", compile("gcc -O2 -fPIE -DSUM=near -x c", source)), "sum"), 20);
+      call(must_load(*state, "a.o", compile("gcc -O2 " DIRECTLY " -DSUM=near -x c", source)),
+           "sum"),
+      20);
   assert_int_equal(
-      call(must_load(*state, "a.o", compile("gcc -O2 -fPIE -DSUM=far -x c", source)), "sum"), 22);
+      call(must_load(*state, "a.o", compile("gcc -O2 " DIRECTLY " -DSUM=far -x c", source)), "sum"),
+      22);
   assert_int_equal(
       call(must_load(*state, "a.o", compile("gcc -O2 -fPIC -DSUM=near+far -x c", source)), "sum"),
       42);
-  graft_error *error = must_refuse(*state, compile("gcc -O2 -fPIE -DSUM=near+far -x c", source));
+  graft_error *error =
+      must_refuse(*state, compile("gcc -O2 " DIRECTLY " -DSUM=near+far -x c", source));
   assert_non_null(strstr(graft_error_message(error), "compile bad.o with -fPIC"));
   assert_non_null(strstr(graft_error_message(error), "compiling the host with -fPIC"));
-  assert_error(error, GRAFT_ERROR_OUT_OF_REACH, "in 'sum': cannot reach 'far' (R_X86_64_PC32");
+  assert_error(
+      error, GRAFT_ERROR_OUT_OF_REACH,
+      "in 'sum': cannot reach 'far' (" BY_HOST("R_X86_64_PC32", "R_AARCH64_ADR_PREL_PG_HI21"));
   munmap(far, 4096);
 }
 

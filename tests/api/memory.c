@@ -1,9 +1,10 @@
 /* The host's allocator, the limit, the statistics, and memory going back to the system. */
 #include "support/host.h"
 
+#include <unistd.h>
+
 enum {
   MEDIUM_PADDING = 60 << 10,
-  PAGE = 4096,
 };
 
 static struct file small, medium, large;
@@ -30,7 +31,8 @@ static void statistics_follow_the_modules(void **state) {
   stats = stats_of(session);
   assert_int_equal(stats.modules, 2);
   assert_int_equal(stats.links, 2);
-  assert_in_range(stats.module_bytes, 3 * LARGE_PADDING, 3 * LARGE_PADDING + 4 * PAGE);
+  assert_in_range(stats.module_bytes, 3 * LARGE_PADDING,
+                  3 * LARGE_PADDING + 4 * (size_t)getpagesize());
   assert_true(stats.peak_bytes >= stats.total_bytes && stats.total_bytes > stats.module_bytes);
 
   must_unload(first);
@@ -153,7 +155,7 @@ static size_t left_after_unloading(struct file object, size_t padding, size_t co
       assert_int_equal(call_long(all[i].module, "check"), value);
   test_free(all);
   graft_session_free(session);
-  return pages * PAGE;
+  return pages * (size_t)getpagesize();
 }
 
 static void large_modules_go_back_to_the_system(void **state) {

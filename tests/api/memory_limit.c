@@ -28,7 +28,8 @@ static void test_elf(void **state) {
 
 static void test_macho(void **state) {
   (void)state;
-  check_refused(compile("clang-22 -target x86_64-apple-macos11 -x c", "char zeros[1 << 30];"));
+  check_refused(compile("clang-22 -target " BY_HOST("x86_64", "arm64") "-apple-macos11 -x c",
+                        "char zeros[1 << 30];"));
 }
 
 static void test_bpf(void **state) {

@@ -52,8 +52,36 @@ static void require_program(const char *command) {
   exit(EXIT_SKIPPED);
 }
 
+/* The file's name is a hash (FNV-1a) of the three texts. */
+static bool find_kept_path(char path[PATH_MAX], const char *const texts[3]) {
+  const char *folder = getenv("GRAFT_TEST_OBJECTS");
+  if (!folder)
+    return false;
+  uint64_t hash = 0xcbf29ce484222325;
+  for (size_t i = 0; i < 3; i++)
+    for (const char *next = texts[i]; *next; next++)
+      hash = (hash ^ (uint8_t)*next) * 0x100000001b3;
+  snprintf(path, PATH_MAX, "%s/%016llx.o", folder, (unsigned long long)hash);
+  return true;
+}
+
+/* Another test may be reading the path. */
+static void write_file(const char *path, struct file file) {
+  char partial[PATH_MAX + 16];
+  snprintf(partial, sizeof partial, "%s.%d", path, (int)getpid());
+  FILE *stream = fopen(partial, "wb");
+  assert_non_null(stream);
+  assert_int_equal(fwrite(file.bytes, 1, file.size, stream), file.size);
+  assert_int_equal(fclose(stream), 0);
+  assert_int_equal(rename(partial, path), 0);
+}
+
 static struct file run_compiler(const char *compiler, const char *input,
                                 const char *standard_input) {
+  char kept[PATH_MAX];
+  bool must_keep = find_kept_path(kept, (const char *[]){compiler, input, standard_input});
+  if (must_keep && access(kept, R_OK) == 0)
+    return read_file(kept);
   require_program(compiler);
   char output[] = P_tmpdir "/graft-test-XXXXXX";
   int descriptor = mkstemp(output);
@@ -72,6 +100,8 @@ static struct file run_compiler(const char *compiler, const char *input,
   }
   struct file object = read_file(output);
   unlink(output);
+  if (must_keep)
+    write_file(kept, object);
   return object;
 }
 

@@ -51,14 +51,23 @@ long call_long(const graft_module *module, const char *function) {
   return ((long (*)(void))must_lookup(module, function))();
 }
 
+#ifdef __aarch64__
+#define LOAD(label) " adrp x1, " label "\n add x1, x1, :lo12:" label "\n ldr x1, [x1]\n"
+#define CHECK_CODE                                                                                 \
+  ".balign 4\n check: .cfi_startproc\n movz x0, :abs_g1_s:%2$ld\n movk x0, "                       \
+  ":abs_g0_nc:%2$ld\n" LOAD(".Lconstant") " add x0, x0, x1\n" LOAD(                                \
+      ".Lvariable") " sub x0, x0, x1\n" LOAD(".Lzero") " add x0, x0, x1\n"
+#else
+#define CHECK_CODE                                                                                 \
+  "check: .cfi_startproc\n mov $%2$ld, %%rax\n add .Lconstant(%%rip), %%rax\n"                     \
+  " sub .Lvariable(%%rip), %%rax\n add .Lzero(%%rip), %%rax\n"
+#endif
+
 struct file padded_object(long value, size_t padding) {
   char source[1024];
   snprintf(source, sizeof source,
            ".globl check, constants, data\n"
-           ".text\n .fill %1$zu, 1, 0xcc\n"
-           "check: .cfi_startproc\n mov $%2$ld, %%rax\n"
-           " add .Lconstant(%%rip), %%rax\n sub .Lvariable(%%rip), %%rax\n"
-           " add .Lzero(%%rip), %%rax\n ret\n .cfi_endproc\n"
+           ".text\n .fill %1$zu, 1, 0xcc\n" CHECK_CODE " ret\n .cfi_endproc\n"
            ".section .rodata\n constants: .fill %1$zu, 1, 1\n .Lconstant: .quad 77 * %2$ld\n"
            ".data\n data: .fill %1$zu, 1, 2\n .Lvariable: .quad 77 * %2$ld\n"
            ".bss\n .Lzero: .zero 8\n",
@@ -109,7 +118,7 @@ void assert_resources_equal(struct resources before, struct resources after) {
 }
 
 size_t resident_pages(const void *start, size_t size) {
-  const uintptr_t page = 4096;
+  const uintptr_t page = (uintptr_t)getpagesize();
   size_t count = 0;
   for (uintptr_t at = (uintptr_t)start / page * page; at < (uintptr_t)start + size; at += page) {
     unsigned char state;

@@ -16,6 +16,13 @@ enum {
   EXIT_SKIPPED = 77
 };
 
+/* One of two values, by the processor that the test runs on. */
+#ifdef __aarch64__
+#define BY_HOST(x86_64, aarch64) aarch64
+#else
+#define BY_HOST(x86_64, aarch64) x86_64
+#endif
+
 /* The contents of a file. They last until the program ends, so tests do not free them. */
 struct file {
   uint8_t *bytes;
@@ -24,7 +31,9 @@ struct file {
 
 struct file read_file(const char *path);
 
-/* Runs `compiler`, a shell command that names the language, such as "gcc -O2 -x c", on `source`. */
+/* Runs `compiler`, a shell command that names the language, such as "gcc -O2 -x c", on `source`.
+ * If $GRAFT_TEST_OBJECTS names a folder, objects are kept there and used again. That lets a test
+ * that has run once be run in a guest system with no compiler. */
 struct file compile(const char *compiler, const char *source);
 
 /* With gcc -O2 -fPIC, g++ -O2 -fPIC, and GNU as. */
