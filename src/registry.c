@@ -101,10 +101,13 @@ static const struct feature darwin_abi_feature = {.is_always_on = true,
                                                   .find_in_host = refuse_darwin_imports};
 #endif
 
+extern const struct feature lazy_feature;
+
 const struct feature *const features[] = {
     &executable_feature,
     &reload_feature,
     &debug_feature,
+    &lazy_feature,
 #if GRAFT_WITH_MACHO
     &darwin_abi_feature,
 #endif

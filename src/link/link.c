@@ -42,6 +42,11 @@ static bool reserve_for_inputs(struct link *link) {
          VECTOR_RESERVE(graph->arena, &graph->blocks, bytes / BYTES_PER_BLOCK);
 }
 
+bool link_read_object(struct link *link, struct object object) {
+  return link->divert_object ? link->divert_object(link, object)
+                             : format_read_object(&link->graph, object);
+}
+
 static bool read_input(struct link *link, uint32_t position) {
   struct input *input = &link->inputs.items[position];
   if (input->library)
@@ -52,13 +57,13 @@ static bool read_input(struct link *link, uint32_t position) {
     return false;
   if (archive_has_magic(input->bytes))
     return search_archive(link, input, position);
-  return format_read_object(&link->graph, (struct object){
-                                              .name = input->name,
-                                              .bytes = input->bytes,
-                                              .pulled_for = GRAFT_NONE,
-                                              .pulled_by = GRAFT_NONE,
-                                              .has_host_abi = input->flags & GRAFT_INPUT_HOST_ABI,
-                                          });
+  return link_read_object(link, (struct object){
+                                    .name = input->name,
+                                    .bytes = input->bytes,
+                                    .pulled_for = GRAFT_NONE,
+                                    .pulled_by = GRAFT_NONE,
+                                    .has_host_abi = input->flags & GRAFT_INPUT_HOST_ABI,
+                                });
 }
 
 bool link_read(struct link *link) {

@@ -40,6 +40,9 @@ struct link {
   /* Reads a member of a thin archive. The bytes must last until the link ends. */
   bool (*read_file)(struct link *link, const char *path, struct bytes *bytes);
 
+  /* May be NULL. Gets each object and archive member, in place of reading it into the graph. */
+  bool (*divert_object)(struct link *link, struct object object);
+
   /* May be NULL. Keeps archives from being searched for a symbol. */
   bool (*is_defined_outside)(struct link *link, const char *symbol);
 

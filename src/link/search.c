@@ -119,13 +119,13 @@ static bool read_member(struct link *link, const struct source *source,
   in_brackets[-1] = '(';
   memcpy(in_brackets, member->name.data, member->name.size);
   memcpy(in_brackets + member->name.size, ")", sizeof ")");
-  return format_read_object(&link->graph, (struct object){
-                                              .name = name,
-                                              .bytes = member->content,
-                                              .pulled_for = pulled_for,
-                                              .pulled_by = pulled_by,
-                                              .has_host_abi = source->flags & GRAFT_INPUT_HOST_ABI,
-                                          });
+  return link_read_object(link, (struct object){
+                                    .name = name,
+                                    .bytes = member->content,
+                                    .pulled_for = pulled_for,
+                                    .pulled_by = pulled_by,
+                                    .has_host_abi = source->flags & GRAFT_INPUT_HOST_ABI,
+                                });
 }
 
 static bool read_whole_archive(struct link *link, const struct source *source) {

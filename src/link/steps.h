@@ -5,6 +5,9 @@
 #include "format/archive.h"
 #include "link/link.h"
 
+/* link.c */
+bool link_read_object(struct link *link, struct object object);
+
 /* search.c. Reads the members of the archive that are needed so far, or all of them. `position`
  * counts the inputs that come before it. */
 bool search_archive(struct link *link, const struct input *input, uint32_t position);

@@ -78,8 +78,9 @@ void tls_static_descriptor(void);
 void tls_dynamic_descriptor(void);
 void tls_tlv_thunk(void);
 
-/* Called once, before the first dynamic area exists, to learn which registers must be saved. */
-void host_prepare_tls(void);
+/* Learns which registers those entry points and host_lazy_entry must save. Call it before linked
+ * code can reach one. Any thread, any number of times. */
+void host_prepare_entry_points(void);
 
 /* What the runtime provides to those entry points. The variable uses the initial-exec model, and
  * never holds NULL. */
@@ -89,5 +90,17 @@ enum {
 };
 extern _Thread_local struct tls_vector *tls_thread_vector;
 uint8_t *tls_make_block(uint64_t key);
+
+/* ---- Lazy functions ---- */
+
+/* What a processor's redirect_stub jumps through. */
+struct lazy_slot {
+  _Atomic uint64_t target;
+  uint64_t (*on_call)(struct lazy_slot *slot);
+};
+
+/* A target that calls the slot's on_call, and jumps to its result with every argument register as
+ * the caller left it. */
+void host_lazy_entry(void);
 
 #endif

@@ -99,6 +99,23 @@ void dependencies_hand_over(graft_module *module, graft_module *heir) {
   }
 }
 
+bool dependencies_replace(graft_module *module, graft_module *provider, struct dependency **old,
+                          graft_error **error) {
+  struct dependency *current = module->dependencies;
+  if (current && current->module == provider)
+    return true;
+  module->dependencies = NULL;
+  if (provider && !module_depend_on(module, provider, error)) {
+    module->dependencies = current;
+    return false;
+  }
+  dependencies_commit(module);
+  if (current)
+    list_remove(&current->in_provider);
+  *old = current;
+  return true;
+}
+
 void dependencies_drop_within_group(graft_module *module) {
   for (struct dependency **link = &module->dependencies, *item; (item = *link);) {
     if (!item->module || item->module->group != module->group) {

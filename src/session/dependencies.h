@@ -13,6 +13,11 @@ void dependencies_detach(graft_module *module);
 /* Makes `heir`, which is in the session, the user of the modules that `module` uses. */
 void dependencies_hand_over(graft_module *module, graft_module *heir);
 
+/* For a module in the session that has one dependency at most: makes that `provider`, which may be
+ * NULL. Sets *old if one has ended, to be passed to module_release_dependency. */
+bool dependencies_replace(graft_module *module, graft_module *provider, struct dependency **old,
+                          graft_error **error);
+
 /* Drops the module's holds on the others of its group. The host must still hold them. */
 void dependencies_drop_within_group(graft_module *module);
 

@@ -63,6 +63,11 @@ struct feature {
   /* In place of looking in the module's exports. */
   void *(*lookup)(const graft_module *module, const char *symbol);
 
+  /* The link of `user` has found `import` among the exports of *provider, which is the feature's
+   * module. This may change the address, and the provider to a child module. No lock is held. */
+  bool (*find_export)(graft_module *user, struct import *import, graft_module **provider,
+                      graft_error **error);
+
   /* The module's destructors have run. Frees the feature's state. */
   void (*destroy)(graft_module *module);
 

@@ -54,6 +54,11 @@ __attribute__((constructor(101))) static void note_process_arguments(int argc, c
   process_argv = argv;
 }
 
+char **process_arguments(int *argc) {
+  *argc = process_argc;
+  return process_argv;
+}
+
 bool graft_start(graft_module *module, int argc, char **argv, graft_error **error) {
   error_reset(error);
   if (!module)

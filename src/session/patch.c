@@ -12,7 +12,7 @@ bool graft_patch(graft_module *module, const void *address, const void *bytes, s
   session_lock(session);
   graft_module *holder = module_holding(session, (uintptr_t)address);
   bool is_inside =
- holder && (holder == module || holder->parent == module) && holder->backend->runs_in_place;
+      holder && (holder == module || holder->parent == module) && holder->backend->runs_in_place;
   if (is_inside)
     module_hold(holder);
   session_unlock(session);

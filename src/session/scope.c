@@ -125,9 +125,13 @@ bool scope_find(graft_module *module, struct import *import, graft_module **prov
   session_lock(session);
   bool is_recorded =
       !takes_address(import) || bind_from(&session->definitions, module, import, provider, error);
-  if (!import->found)
+  bool may_be_export = !import->found;
+  if (may_be_export)
     is_recorded = find_published(module, import, provider, error);
   session_unlock(session);
+  if (may_be_export && is_recorded && *provider)
+    FOR_EACH_FEATURE_WITH (find_export, feature, &(*provider)->features)
+      return feature->find_export(module, import, provider, error);
   return is_recorded;
 }
 

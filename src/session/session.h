@@ -114,6 +114,9 @@ void module_free(graft_module *module);
 /* Makes a linked module part of its session, and publishes it if it asked for that. */
 bool module_commit(graft_module *module, graft_error **error);
 
+/* What constructors get, unless the host passes graft_start other arguments. */
+char **process_arguments(int *argc);
+
 /* Takes back a module that the host never got. */
 void module_discard(graft_module *module);
 void module_unload_all(graft_session *session);
@@ -134,6 +137,8 @@ void module_release(graft_module *module);
 /* Records that `module`, which is being linked, uses `provider`. Call with the session's lock held.
  */
 bool module_depend_on(graft_module *module, graft_module *provider, graft_error **error);
+/* Frees a dependency that has ended, and unloads its module if that was only waiting for this. */
+void module_release_dependency(graft_session *session, struct dependency *dependency);
 /* Takes over a dlopen handle, even on failure. */
 bool module_keep_library(graft_module *module, void *library, graft_error **error);
 

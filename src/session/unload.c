@@ -197,6 +197,16 @@ void module_discard(graft_module *module) {
   release_remains(session, &remains);
 }
 
+void module_release_dependency(graft_session *session, struct dependency *dependency) {
+  session_lock(session);
+  graft_module *unused = unused_chain(dependency->module);
+  if (unused)
+    detach_chain(unused);
+  session_unlock(session);
+  release_remains(session, &(struct remains){.dependencies = dependency});
+  finish_unloading(unused);
+}
+
 void module_unload_all(graft_session *session) {
   for (;;) {
     session_lock(session);

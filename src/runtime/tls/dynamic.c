@@ -178,8 +178,7 @@ uint8_t *tls_make_block(uint64_t key) {
 /* ---- Areas ---- */
 
 static bool prepare_for_areas(graft_error **error) {
-  static pthread_once_t prepared = PTHREAD_ONCE_INIT;
-  pthread_once(&prepared, host_prepare_tls);
+  host_prepare_entry_points();
   if (process.has_exit_key)
     return true;
   errno = pthread_key_create(&process.exit_key, on_thread_exit);

@@ -67,6 +67,12 @@ void host_flush_code(const void *code, size_t size) {
   __builtin___clear_cache(start, start + size);
 }
 
-/* Every AArch64 processor has the same registers to save. */
-void host_prepare_tls(void) {
+/* Whether lazy.S has scalable vectors to save. */
+_Atomic bool host_has_sve;
+
+void host_prepare_entry_points(void) {
+  enum {
+    HWCAP_BIT_SVE = 1 << 22
+  };
+  host_has_sve = getauxval(AT_HWCAP) & HWCAP_BIT_SVE;
 }

@@ -4,6 +4,7 @@
 
 #include <cpuid.h>
 #include <elf.h>
+#include <pthread.h>
 
 /* Old C libraries' <elf.h> lacks these. */
 #define PROPERTY_X86_FEATURE_1_AND 0xc0000002U
@@ -55,13 +56,13 @@ void host_flush_code(const void *code, size_t size) {
                    : "rdx", "cc", "memory");
 }
 
-/* How tls.S saves the vector registers: with xsave, or with fxsave while the mask is zero. */
-uint64_t tls_saved_state_bytes = 512;
-uint32_t tls_saved_state_mask;
+/* How assembly.h saves the vector registers: with xsave, or with fxsave while the mask is zero. */
+uint64_t saved_vector_bytes = 512;
+uint32_t saved_vector_mask;
 
 /* Finds how much xsave needs for the registers that a call may change. Matrix tiles are left out:
- * they are large, and malloc does not use them. */
-void host_prepare_tls(void) {
+ * they are large, and no call passes or keeps them. */
+static void measure_vector_state(void) {
   enum {
     XSAVE_LEAF = 0xd,
     LEGACY_AND_HEADER_BYTES = 576,
@@ -73,12 +74,17 @@ void host_prepare_tls(void) {
   if (!(ecx & bit_OSXSAVE))
     return;
   __asm__("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
-  tls_saved_state_mask = eax & WANTED;
-  tls_saved_state_bytes = LEGACY_AND_HEADER_BYTES;
+  saved_vector_mask = eax & WANTED;
+  saved_vector_bytes = LEGACY_AND_HEADER_BYTES;
   for (unsigned part = 2; part < 32; part++) {
-    if (!(tls_saved_state_mask >> part & 1))
+    if (!(saved_vector_mask >> part & 1))
       continue;
     __cpuid_count(XSAVE_LEAF, part, eax, ebx, ecx, edx);
-    tls_saved_state_bytes = max_u64(tls_saved_state_bytes, (uint64_t)ebx + eax);
+    saved_vector_bytes = max_u64(saved_vector_bytes, (uint64_t)ebx + eax);
   }
+}
+
+void host_prepare_entry_points(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, measure_vector_state);
 }

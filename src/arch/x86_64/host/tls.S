@@ -3,37 +3,10 @@
  * Compilers treat none of these as an ordinary call. The stack may be misaligned at each, and a
  * descriptor or a thunk must leave every register as it was, except the result and the flags. */
 
-#include <cet.h>
+#include "arch/x86_64/host/assembly.h"
 
 #define VECTOR_CAPACITY 0
 #define VECTOR_BLOCKS 32
-
-#define XSAVE_HEADER 512
-
-.macro begin name
-  .globl \name
-  .hidden \name
-  .type \name, @function
-  .p2align 6
-\name:
-  .cfi_startproc
-  endbr64
-.endm
-
-.macro end name
-  .cfi_endproc
-  .size \name, . - \name
-.endm
-
-.macro save register
-  push \register
-  .cfi_adjust_cfa_offset 8
-.endm
-
-.macro restore register
-  pop \register
-  .cfi_adjust_cfa_offset -8
-.endm
 
 /* Sets %rax to this thread's block for `key`, or jumps to `missing`. A static key always jumps. */
 .macro find_block key, missing
@@ -123,44 +96,11 @@ end tls_tlv_thunk
 
 /* Takes a key in %rax, and returns its block there. */
 begin tls_make_block_saving_registers
-  save %rbp
-  .cfi_rel_offset %rbp, 0
-  mov %rsp, %rbp
-  .cfi_def_cfa_register %rbp
-  .irp register, %rcx, %rdx, %rsi, %rdi, %r8, %r9, %r10, %r11
-  push \register
-  .endr
+  enter_frame %rcx, %rdx, %rsi, %rdi, %r8, %r9, %r10, %r11
   mov %rax, %rdi
-  sub tls_saved_state_bytes(%rip), %rsp
-  and $-64, %rsp
-
-  mov tls_saved_state_mask(%rip), %eax
-  test %eax, %eax
-  jz 1f
-  xor %edx, %edx
-  .irp word, 0, 1, 2, 3, 4, 5, 6, 7
-  mov %rdx, XSAVE_HEADER + 8 * \word(%rsp)
-  .endr
-  xsave64 (%rsp)
-  call tls_make_block
-  mov %rax, %rdi
-  mov tls_saved_state_mask(%rip), %eax
-  xor %edx, %edx
-  xrstor64 (%rsp)
+  call_saving_vectors tls_make_block, %rdi
   mov %rdi, %rax
-  jmp 2f
-1:
-  fxsave64 (%rsp)
-  call tls_make_block
-  fxrstor64 (%rsp)
-2:
-  lea -64(%rbp), %rsp
-  .irp register, %r11, %r10, %r9, %r8, %rdi, %rsi, %rdx, %rcx
-  pop \register
-  .endr
-  pop %rbp
-  .cfi_def_cfa %rsp, 8
-  .cfi_restore %rbp
+  leave_frame 8, %r11, %r10, %r9, %r8, %rdi, %rsi, %rdx, %rcx
   ret
 end tls_make_block_saving_registers
 
