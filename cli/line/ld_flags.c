@@ -104,7 +104,7 @@ const struct flag_family ld_flags[] = {
     /* ---- Ignored: for the linker's own work ---- */
     {.names =
          "relax no-relax no-keep-memory reduce-memory-overheads max-cache-size= plugin= "
-         "plugin-opt= flto? "
+         "plugin-opt= plugin-save-temps flto? "
          "flto-partition= fuse-ld= rpath-link= copy-dt-needed-entries no-copy-dt-needed-entries "
          "add-needed no-add-needed"},
 

@@ -16,7 +16,17 @@
  * Threads. Each call says what it allows. "Any thread" means at the same time as any other call,
  * short of freeing the handles that it was given. graft holds no lock while it runs a resolver,
  * a pass, a constructor or a destructor, so all of those may call graft. Any thread may
- * call fork at any time, and both processes can then go on using every session. */
+ * call fork at any time, and both processes can then go on using every session. No call is a
+ * cancellation point, and none is safe under asynchronous cancellation.
+ *
+ * Hazards that graft cannot remove:
+ * - A large input file is mapped until its link ends. If it is truncated meanwhile, the process
+ *   gets SIGBUS. Replace such a file by renaming, or read it yourself and use graft_link_add.
+ * - After a fork while another thread held the dynamic loader's lock, as in dlopen or
+ *   dl_iterate_phdr, the child may hang in a link, as it would in dlopen.
+ * - After _Fork or a bare clone, which skip fork's handlers, the child shares small modules' code
+ *   with its parent, and may only exec or exit.
+ * - If a thread is cancelled inside a callback or a constructor, its link is never freed. */
 #ifndef GRAFT_GRAFT_H
 #define GRAFT_GRAFT_H
 
