@@ -39,6 +39,9 @@ typedef LIST(char *) word_list;
 /* Up to the NULL that ends them. */
 size_t count_words(char **words);
 
+/* `names` ends with NULL. */
+bool is_among(const char *name, const char *const *names);
+
 bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
 const char *base_name(const char *path);

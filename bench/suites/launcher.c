@@ -23,9 +23,9 @@ struct way {
 
 static void run_first_test(void *context) {
   const struct way *way = context;
-  run_program((const char *[]){way->program, "--gtest_filter=GetRandomSeedFromFlagTest.HandlesZero",
-                               NULL},
-              "1 passed\n");
+  run_program(
+      (const char *[]){way->program, "--gtest_filter=GetRandomSeedFromFlagTest.HandlesZero", NULL},
+      "1 passed\n");
 }
 
 static void link_and_test(void *context) {

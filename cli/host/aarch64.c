@@ -25,6 +25,27 @@ const struct processor host_processor = {
     /* clang-format on */
 };
 
+bool is_plain_relocation(uint32_t type, bool is_pie) {
+  switch (type) {
+  case R_AARCH64_ABS64:
+  case R_AARCH64_PREL32:
+  case R_AARCH64_CALL26:
+  case R_AARCH64_JUMP26:
+  case R_AARCH64_ADR_PREL_PG_HI21:
+  case R_AARCH64_ADD_ABS_LO12_NC:
+  case R_AARCH64_LDST8_ABS_LO12_NC:
+  case R_AARCH64_LDST16_ABS_LO12_NC:
+  case R_AARCH64_LDST32_ABS_LO12_NC:
+  case R_AARCH64_LDST64_ABS_LO12_NC:
+  case R_AARCH64_LDST128_ABS_LO12_NC:
+  case R_AARCH64_ADR_GOT_PAGE:
+  case R_AARCH64_LD64_GOT_LO12_NC:
+    return true;
+  default:
+    return false;
+  }
+}
+
 uintptr_t interrupted_address(const ucontext_t *context) {
   return context->uc_mcontext.pc;
 }

@@ -28,6 +28,10 @@ struct processor {
 
 extern const struct processor host_processor;
 
+/* Whether compilers use this type of relocation in ordinary code, where ld and graft accept it with
+ * any symbol. */
+bool is_plain_relocation(uint32_t type, bool is_pie);
+
 /* The address of the instruction that a signal interrupted. */
 uintptr_t interrupted_address(const ucontext_t *context);
 

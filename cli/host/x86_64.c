@@ -24,6 +24,28 @@ const struct processor host_processor = {
     /* clang-format on */
 };
 
+bool is_plain_relocation(uint32_t type, bool is_pie) {
+  switch (type) {
+  case R_X86_64_64:
+  case R_X86_64_PC32:
+  case R_X86_64_PLT32:
+  case R_X86_64_GOTPCREL:
+  case R_X86_64_GOTPCRELX:
+  case R_X86_64_REX_GOTPCRELX:
+  case R_X86_64_TLSGD:
+  case R_X86_64_TLSLD:
+  case R_X86_64_DTPOFF32:
+  case R_X86_64_GOTTPOFF:
+  case R_X86_64_TPOFF32:
+    return true;
+  case R_X86_64_32:
+  case R_X86_64_32S:
+    return !is_pie;
+  default:
+    return false;
+  }
+}
+
 uintptr_t interrupted_address(const ucontext_t *context) {
   return (uintptr_t)context->uc_mcontext.gregs[REG_RIP];
 }

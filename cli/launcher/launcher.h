@@ -4,6 +4,7 @@
  *   main.c        the steps, and handing a command over to the real tool
  *   driver.c      asks the compiler what it would run
  *   ld_line.c     reads that line, and makes the record of the link
+ *   quick_check.c judges a plain link without making it
  *   strictness.c  what ld would refuse and graft would not
  *   executable.c  writes the small executable
  *   start.c       its entry, in libgraft-launch.so
@@ -35,6 +36,9 @@ void read_ld_line(char **words, struct command *command, struct link_step *step)
 
 /* Adds a file to those that must not change before the executable runs. */
 void add_stamp(struct link_step *step, const char *path);
+
+/* Whether both ld and graft would accept the link. False if that takes a trial link to tell. */
+bool is_certainly_sound(const struct link_step *step);
 
 /* Adds the passes that fail where ld would. They also stamp the members of thin archives. */
 void check_as_ld(struct command *command, struct link_step *step, graft_link *link);

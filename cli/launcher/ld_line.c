@@ -12,12 +12,6 @@
 static struct link_step *current;
 static const char *foreign_linker_flag; /* one that GNU ld would reject, or NULL */
 
-static bool is_among(const char *name, const char *const *names) {
-  while (*names && strcmp(*names, name) != 0)
-    names++;
-  return *names;
-}
-
 /* Symbolic links are left as they are, so that a rebuilt library is found under the same name. */
 static char *absolute_path(const char *path) {
   static const char *here;

@@ -53,7 +53,7 @@ static const char *find_launch_library(void) {
   fail("%s is missing from graft's installation", base_name(places[0]));
 }
 
-/* Only a whole link shows whether graft can honour the line. It runs none of the program's code. */
+/* It runs none of the program's code. */
 static void try_link(struct command *command) {
   command->link_options.entry = "main";
   configure_features(command);
@@ -79,7 +79,8 @@ int main(int argc, char **argv) {
   divert_messages(run_real_tool);
   read_ld_line(ask_driver(real_command), command, &step);
   const char *library = find_launch_library();
-  try_link(command);
+  if (!is_certainly_sound(&step))
+    try_link(command);
   write_executable(&step, library);
   _exit(0); /* the libraries that the link loaded have nothing to finish */
 }
