@@ -39,6 +39,15 @@ struct bpf_types {
 /* Indexes each object's BTF. Fails if two objects disagree about a global. */
 bool bpf_read_types(struct bpf_types *types, graft_graph *graph);
 
+/* Only that check, for a link that has no other use for the result. */
+static inline bool bpf_check_declarations(graft_graph *graph) {
+  struct bpf_types types;
+  return graph->objects.count < 2 || bpf_read_types(&types, graph);
+}
+
+/* Applies the objects' CO-RE relocations. The target is raw BTF, or an ELF file that has some. */
+bool bpf_relocate_core(graft_graph *graph, const char *target_name, struct bytes target_bytes);
+
 bool bpf_index_origins(struct bpf_types *types);
 
 /* Finds the block that holds a byte of an object's section, which is how BTF names places, and

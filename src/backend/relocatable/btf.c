@@ -41,15 +41,12 @@ static bool add_root(struct btf_writer *writer, uint32_t id) {
 
 static bool merge_inputs(struct btf_writer *writer) {
   const struct bpf_types *types = &writer->output->types;
-  size_t type_bytes = 0;
-  for (graft_object i = 0; i < types->object_count; i++)
-    type_bytes += types->objects[i].btf.types.size;
-  if (!btf_merge_start(&writer->merger, writer->graph->arena, type_bytes))
+  if (!btf_merge_start(&writer->merger, writer->graph->arena))
     return false;
   for (graft_object i = 0; i < types->object_count; i++) {
-    writer->bases[i] = btf_merge_last_id(&writer->merger);
+    writer->bases[i] = writer->merger.last_id;
     if (!btf_merge_add(&writer->merger, &types->objects[i].btf))
-      return bpf_fail_damaged(writer->graph, i, ".BTF");
+      return false;
   }
   return true;
 }
@@ -87,38 +84,20 @@ static bool add_global(struct btf_writer *writer, graft_symbol index) {
              : add_variable(writer, id, symbol->place, symbol->value, symbol->size);
 }
 
-/* Whether an earlier link gave this map its global linkage. This one may have renamed it again. */
-static bool was_static_map(const struct btf_writer *writer, graft_object object,
-                           const struct btf_variable *variable, const struct symbol *symbol) {
-  const struct bpf_types *types = &writer->output->types;
-  graft_symbol global = graph_find_global(writer->graph, variable->name);
-  const char *suffix = symbol ? after_prefix(symbol->name, variable->name) : NULL;
-  if (!suffix || !*suffix)
-    return suffix;
-  return *suffix == '_' &&
-         (global >= types->symbol_count || types->declarations[global].object != object);
-}
-
-/* libbpf refuses a map whose BTF calls it static, so only its ELF symbol says so in the output. */
 static bool add_static(struct btf_writer *writer, graft_object object,
                        const struct btf_variable *variable) {
   const struct btf *btf = &writer->output->types.objects[object].btf;
-  uint32_t linkage = btf_linkage(btf_type(btf, variable->id)), offset = variable->offset;
-  bool is_map = !strcmp(variable->section, BPF_MAPS_SECTION);
-  if (linkage != BTF_STATIC && !(is_map && linkage == BTF_GLOBAL))
+  uint32_t offset = variable->offset, id = writer->bases[object] + variable->id;
+  if (btf_linkage(btf_type(btf, variable->id)) != BTF_STATIC)
     return true;
   graft_block block = bpf_find_block(&writer->output->types, object, variable->section, &offset);
   if (block == GRAFT_NONE || (writer->graph->blocks.items[block].flags & BLOCK_DEAD))
     return true;
-  /* The offset may be another's: old clang lists a constant under .rodata even if it went to
-   * .rodata.str1.1, and any compiler gives a global the offset zero. */
+  /* Old clang lists a constant under .rodata even if it went to .rodata.str1.1. */
   const struct symbol *symbol = symbol_at(writer->output, block, offset);
-  if (symbol && (symbol->value != offset || (symbol->flags & GRAFT_SYMBOL_GLOBAL)))
+  if (symbol && symbol->value != offset)
     return true;
-  if (linkage == BTF_GLOBAL && !was_static_map(writer, object, variable, symbol))
-    return true;
-  uint32_t id = writer->bases[object] + variable->id;
-  if (is_map && symbol && variable->type) {
+  if (symbol && is_map(writer->graph, symbol) && variable->type) {
     const uint32_t record[] = {0, btf_info(BTF_VARIABLE, 0), writer->bases[object] + variable->type,
                                BTF_GLOBAL};
     id = btf_merge_add_type(&writer->merger, symbol->name, record, COUNT_OF(record));
@@ -351,13 +330,13 @@ bool write_btf(struct output *output, struct bytes *btf, struct bytes *ext) {
       .parts_seen = arena_array(graph->arena, graph->blocks.count, 1, 0),
   };
   if (graph->error || !merge_inputs(&writer) || !add_declarations(&writer) ||
-      !collect_records(&writer) || !btf_deduplicate(&writer.merger))
+      !collect_records(&writer))
     return false;
+  if (!btf_deduplicate(&writer.merger))
+    return bpf_fail_damaged(graph, writer.merger.damaged_input, ".BTF");
   VECTOR_FOR_EACH (id, &writer.roots)
     btf_merge_mark(&writer.merger, *id);
   /* Tools such as bpf2go look types up by name, whether or not the code uses them. */
-  if (!(output->link->flags & GRAFT_LINK_GC_SECTIONS))
-    btf_merge_mark_named(&writer.merger);
-  btf_merge_number(&writer.merger);
+  btf_merge_number(&writer.merger, !(output->link->flags & GRAFT_LINK_GC_SECTIONS));
   return write_ext(&writer, ext) && btf_merge_write(&writer.merger, btf);
 }

@@ -64,11 +64,16 @@ static void number_sections(struct file_writer *writer) {
   }
 }
 
+static bool is_global(const graft_graph *graph, const struct symbol *symbol) {
+  return (symbol->flags & GRAFT_SYMBOL_GLOBAL) || is_map(graph, symbol);
+}
+
 static Elf64_Sym convert_symbol(const struct file_writer *writer, const struct symbol *symbol) {
   const graft_graph *graph = writer->graph;
-  Elf64_Sym result = {.st_other = symbol->flags & GRAFT_SYMBOL_HIDDEN ? STV_HIDDEN : STV_DEFAULT};
+  bool is_hidden = (symbol->flags & GRAFT_SYMBOL_HIDDEN) && !is_map(graph, symbol);
+  Elf64_Sym result = {.st_other = is_hidden ? STV_HIDDEN : STV_DEFAULT};
   unsigned binding = STB_LOCAL, type = STT_NOTYPE;
-  if (symbol->flags & GRAFT_SYMBOL_GLOBAL)
+  if (is_global(graph, symbol))
     binding = symbol->flags & GRAFT_SYMBOL_WEAK ? STB_WEAK : STB_GLOBAL;
   if (symbol->kind == GRAFT_SYMBOL_ABSOLUTE) {
     result.st_shndx = SHN_ABS;
@@ -86,10 +91,10 @@ static Elf64_Sym convert_symbol(const struct file_writer *writer, const struct s
   return result;
 }
 
-static void write_symbols(struct file_writer *writer, unsigned global_flag) {
+static void write_symbols(struct file_writer *writer, bool wants_globals) {
   for (graft_symbol i = 0; i < writer->graph->symbols.count; i++) {
     const struct symbol *symbol = &writer->graph->symbols.items[i];
-    if ((symbol->flags & GRAFT_SYMBOL_GLOBAL) == global_flag && is_listed(writer, i))
+    if (is_global(writer->graph, symbol) == wants_globals && is_listed(writer, i))
       writer->symbols[i] =
           elf_writer_add_symbol(&writer->elf, symbol->name, convert_symbol(writer, symbol));
   }
@@ -250,8 +255,8 @@ bool write_elf(struct output *output, struct bytes *file) {
     return false;
   elf_writer_start(&writer.elf, graph);
   number_sections(&writer);
-  write_symbols(&writer, 0);
-  write_symbols(&writer, GRAFT_SYMBOL_GLOBAL);
+  write_symbols(&writer, false);
+  write_symbols(&writer, true);
   if (graph->error || !write_edges(&writer))
     return false;
   for (graft_section i = 0; i < graph->sections.count; i++)

@@ -52,6 +52,12 @@ static inline bool is_code(const graft_graph *graph, const struct block *block) 
   return block_protection(graph, block) == GRAFT_CODE && block->content;
 }
 
+/* libbpf refuses a map that is static or hidden, so the output makes each one a plain global. */
+static inline bool is_map(const graft_graph *graph, const struct symbol *symbol) {
+  return symbol->kind == GRAFT_SYMBOL_DEFINED &&
+         !strcmp(graph->blocks.items[symbol->place].input_name, BPF_MAPS_SECTION);
+}
+
 /* ---- sections.c ---- */
 
 /* Puts each block in its output section, and decides what pruning keeps. */

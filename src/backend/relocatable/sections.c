@@ -101,15 +101,14 @@ static void complete_functions(struct output *output) {
   }
 }
 
-/* libbpf finds a map by its name alone, so a static one whose name is taken gets a number. */
+/* A static map becomes global, so it gets a number if its name is taken. */
 static bool rename_static_maps(struct output *output) {
   graft_graph *graph = output->graph;
   struct name_table taken = {0};
   uint32_t suffix = 1;
   VECTOR_FOR_EACH (place, &output->places) {
     struct symbol *symbol = &graph->symbols.items[place->symbol];
-    if ((symbol->flags & GRAFT_SYMBOL_GLOBAL) ||
-        strcmp(graph->blocks.items[place->block].input_name, BPF_MAPS_SECTION) != 0)
+    if ((symbol->flags & GRAFT_SYMBOL_GLOBAL) || !is_map(graph, symbol))
       continue;
     const char *original = symbol->name;
     for (uint32_t count = taken.entries.count; count == taken.entries.count;) {
@@ -232,6 +231,21 @@ static void retain_interface(struct output *output) {
   }
 }
 
+/* libbpf creates maps in order, and a map of maps needs those that it starts with to exist. */
+static bool put_inner_maps_first(graft_graph *graph, graft_block index) {
+  const struct block *block = &graph->blocks.items[index];
+  for (uint32_t i = 0; i < block->edge_count && !strcmp(block->input_name, BPF_MAPS_SECTION); i++) {
+    const struct symbol *target = &graph->symbols.items[block_edges(graph, block)[i].target];
+    if (!is_map(graph, target) || target->place == index ||
+        (graph->blocks.items[target->place].flags & BLOCK_RANKED))
+      continue;
+    graph->blocks.items[target->place].flags |= BLOCK_RANKED;
+    if (!VECTOR_PUSH(graph->arena, &graph->ranked_blocks, (struct ranked_block){target->place, 0}))
+      return false;
+  }
+  return true;
+}
+
 bool prepare_sections(struct output *output) {
   graft_graph *graph = output->graph;
   output->zero = graph_add_local(graph, (struct symbol){.kind = GRAFT_SYMBOL_ABSOLUTE});
@@ -242,6 +256,8 @@ bool prepare_sections(struct output *output) {
     if (!place_block(output, &graph->blocks.items[i]))
       return false;
     drop_overridden(output, i);
+    if (!put_inner_maps_first(graph, i))
+      return false;
   }
   if (!keep_one_copy(graph, "license") || !keep_one_copy(graph, "version"))
     return false;

@@ -1,195 +1,343 @@
 /* Finding the equal types among those of many objects.
  *
  * Types refer to each other in cycles, but in C each cycle passes through a struct or a union that
- * has a name. So a reference to such a type is compared by a label, which at first is just that
- * name. What remains has no cycles, and one pass of hash-consing sorts it into classes. A forward
- * declaration has the same label as the definition, which matters because each object defines only
- * the structs that it looks into.
+ * has a name. So a reference to such a type is compared by a label, which at first is just its tag,
+ * as in "struct sock". What remains has no cycles, and one round of hash-consing sorts it into
+ * classes. A forward declaration has the same label as the definition, which matters because each
+ * object defines only the structs that it looks into.
  *
- * If every name ends up with one class of definitions, that is the result, as it is when all
- * objects include one vmlinux.h. Otherwise the definitions of such a name get a label for each
- * class, and the pass repeats until no class splits: the partition refinement that minimises an
- * automaton. libbpf instead walks two whole graphs for each pair of candidates. */
+ * If every tag ends up with one class of definitions, that is the result, as it is when all objects
+ * include one vmlinux.h. Otherwise the definitions of such a tag get a label for each class, and
+ * rounds follow until no class splits: the partition refinement that minimises an automaton. They
+ * visit only the types from which such a tag can be reached. */
 #include "format/btf/merge.h"
+#include "format/size_budget.h"
 
+/* A reference is compared by its target's key: a class, or one of these. */
+#define LABEL 0x80000000U    /* with a tag, or with the number of tags plus a class */
+#define IDENTITY 0x40000000U /* with a merged id: it equals only a reference to that very type */
 #define UNVISITED UINT32_MAX
+#define WAITING (UINT32_MAX - 1) /* for the types that it refers to */
+
 #define AMBIGUOUS UINT32_MAX
-#define IS_LABEL 0x80000000U
 
 enum {
-  MAX_ROUNDS = 48
-};
-
-struct visit {
-  uint32_t id, word;
+  MAX_ROUNDS = 48,
+  MAX_LOOKALIKES = 256, /* that differ only in the names of members, which are not hashed */
+  LONG_STRING = 2048,
 };
 
 struct slot {
-  uint32_t hash, id;
+  uint32_t hash, class;
 };
 
 struct dedup {
-  const uint32_t *words, *starts;
-  const uint8_t *roles;
-  uint32_t count;        /* of types, with void */
-  uint32_t *classes;     /* by type: the first that equals it */
-  uint32_t *labels;      /* by type; zero unless it is a named struct or union */
-  uint32_t *definitions; /* by tag: the class of its definitions, zero, or AMBIGUOUS */
+  struct btf_merger *merger;
+  uint32_t *keys; /* by merged id */
+  uint32_t *tags; /* by merged id; zero unless it is a named struct or union */
   uint32_t tag_count;
-  struct visit *stack;
+  uint32_t *definitions;  /* by tag: the class of its definitions, zero, or AMBIGUOUS */
+  VECTOR(uint32_t) words; /* each class's record, with keys for its references */
+  VECTOR(uint32_t) stack;
   struct slot *slots;
-  uint32_t mask, class_count;
+  uint32_t mask;
+  uint8_t round;
+
+  /* The input in hand. */
+  uint32_t input_index;
+  struct btf_input input;
+  uint32_t last_reference;
+  bool has_long_strings;
+  uint64_t name_budget;
 };
 
-static unsigned kind_of(const struct dedup *dedup, uint32_t id) {
-  return dedup->words[dedup->starts[id] + 1] >> 24 & 0x1f;
+/* ---- One round ---- */
+
+static const char *string_at(const struct btf *btf, struct btf_record record, uint32_t index) {
+  return (const char *)btf->strings.data + btf_word(record, index);
 }
 
-/* A number for "struct NAME" or "union NAME", or zero if the type is neither. */
-static uint32_t tag_of(const struct dedup *dedup, uint32_t id) {
-  const uint32_t *record = dedup->words + dedup->starts[id];
-  unsigned kind = kind_of(dedup, id);
-  if (!record[0] || (kind != BTF_STRUCT && kind != BTF_UNION && kind != BTF_FORWARD))
+static bool is_sound_name(struct dedup *dedup, uint32_t offset) {
+  struct bytes strings = dedup->input.btf->strings;
+  return offset < strings.size &&
+         (LIKELY(!dedup->has_long_strings) ||
+          spend(&dedup->name_budget, strlen((const char *)strings.data + offset)));
+}
+
+/* The number of the type's own name, or GRAFT_NONE. */
+static uint32_t enter_name(struct dedup *dedup, struct btf_record record) {
+  if (!btf_word(record, 0))
     return 0;
-  return 2 * record[0] + (kind == BTF_FORWARD ? record[1] >> 31 : kind == BTF_UNION);
+  if (!is_sound_name(dedup, btf_word(record, 0)))
+    return GRAFT_NONE;
+  return names_enter(&dedup->merger->strings, dedup->merger->arena,
+                     name_of(string_at(dedup->input.btf, record, 0)));
 }
 
-/* What a word is compared by. */
-__attribute__((always_inline)) static inline uint32_t key_at(const struct dedup *dedup,
-                                                             uint32_t at) {
-  uint32_t word = dedup->words[at];
-  if (dedup->roles[at] != BTF_WORD_TYPE)
-    return word;
-  return dedup->labels[word] ? dedup->labels[word] : dedup->classes[word];
-}
-
-static bool are_equal(const struct dedup *dedup, uint32_t a, uint32_t b) {
-  uint32_t left = dedup->starts[a], right = dedup->starts[b], size = dedup->starts[a + 1] - left;
-  if (size != dedup->starts[b + 1] - right)
-    return false;
-  for (uint32_t i = 0; i < size; i++)
-    if (key_at(dedup, left + i) != key_at(dedup, right + i))
+static bool have_same_names(const struct dedup *dedup, struct btf_record record,
+                            const struct btf_class *class) {
+  const struct btf *btf = dedup->merger->inputs.items[class->input].btf;
+  struct btf_record other = {.bytes = btf->types.data + btf->offsets.items[class->id - 1]};
+  for (uint32_t at = BTF_FIRST_MEMBER_WORD; at < record.names_end; at += record.name_step)
+    if (strcmp(string_at(dedup->input.btf, record, at), string_at(btf, other, at)) != 0)
       return false;
   return true;
 }
 
-/* Everything that the type refers to has a label or a class by now. */
-static uint32_t find_class(struct dedup *dedup, uint32_t id) {
-  if (kind_of(dedup, id) == BTF_VARIABLE) /* two statics that look alike are still two */
-    return id;
-  uint64_t state = (uintptr_t)dedup; /* unknown to the input, which could otherwise collide */
-  for (uint32_t at = dedup->starts[id]; at < dedup->starts[id + 1]; at++) {
-    state = (state ^ key_at(dedup, at)) * 0x9e3779b97f4a7c15;
-    state ^= state >> 29;
+static bool grow_table(struct dedup *dedup) {
+  uint32_t mask = dedup->mask ? 4 * dedup->mask + 3 : 1023;
+  struct slot *slots = arena_array(dedup->merger->arena, mask + (size_t)1, sizeof *slots, 0);
+  if (!slots)
+    return false;
+  for (uint32_t i = 0; dedup->mask && i <= dedup->mask; i++) {
+    uint32_t probe = dedup->slots[i].hash;
+    while (dedup->slots[i].class && slots[probe & mask].class)
+      probe++;
+    if (dedup->slots[i].class)
+      slots[probe & mask] = dedup->slots[i];
   }
-  uint32_t hash = state >> 32;
-  for (uint32_t probe = hash;; probe++) {
+  dedup->slots = slots;
+  dedup->mask = mask;
+  return true;
+}
+
+static uint32_t hash_record(const struct dedup *dedup, struct btf_record record,
+                            const uint32_t *words) {
+  uint64_t hash = (uintptr_t)dedup; /* unknown to the input, which could otherwise collide */
+  if (!words[0] && record.names_end > BTF_FIRST_MEMBER_WORD)
+    hash ^= name_of(string_at(dedup->input.btf, record, BTF_FIRST_MEMBER_WORD)).hash;
+  for (uint32_t at = 0; at < record.size; at += 4) /* zeros follow the record */
+    hash = name_mix(load64(words + at) ^ hash, load64(words + at + 2) ^ (uintptr_t)dedup);
+  return (uint32_t)hash;
+}
+
+/* The type's record is just past the end of dedup->words. Returns zero without memory. */
+static uint32_t find_class(struct dedup *dedup, uint32_t id, struct btf_record record) {
+  struct btf_merger *merger = dedup->merger;
+  const uint32_t *words = dedup->words.items + dedup->words.count;
+  struct btf_class self = {dedup->input_index,        id,
+                           .key = dedup->words.count, .tag = dedup->tags[dedup->input.base + id],
+                           .round = dedup->round,     .may_split = dedup->round > 0};
+  if (merger->classes.count > dedup->mask / 2 && !grow_table(dedup))
+    return 0;
+  uint32_t hash = hash_record(dedup, record, words), lookalikes = 0;
+  /* Two static variables that look alike are still two. */
+  for (uint32_t probe = hash; record.kind != BTF_VARIABLE && lookalikes < MAX_LOOKALIKES; probe++) {
     struct slot *slot = &dedup->slots[probe & dedup->mask];
-    if (!slot->id) {
-      *slot = (struct slot){hash, id};
-      dedup->class_count++;
-      return id;
+    if (!slot->class) {
+      *slot = (struct slot){hash, merger->classes.count};
+      break;
     }
-    if (slot->hash == hash && are_equal(dedup, slot->id, id))
-      return slot->id;
-  }
-}
-
-/* Depth first. A type is its own class while it is on the stack, so that a cycle without a name,
- * which C cannot make, merely stays as it is. */
-static void classify(struct dedup *dedup, uint32_t root) {
-  struct visit *top = dedup->stack;
-  *top++ = (struct visit){root, dedup->starts[root]};
-  dedup->classes[root] = root;
-  while (top > dedup->stack) {
-    uint32_t id = top[-1].id, at = top[-1].word, end = dedup->starts[id + 1];
-    while (at < end && (dedup->roles[at] != BTF_WORD_TYPE || key_at(dedup, at) != UNVISITED))
-      at++;
-    if (at == end) {
-      dedup->classes[id] = find_class(dedup, id);
-      top--;
+    struct btf_class *class = &merger->classes.items[slot->class];
+    /* Classes of earlier rounds are not joined: the types that stand for them may have left. */
+    if (slot->hash != hash || class->round != dedup->round ||
+        dedup->words.items[class->key + 1] != words[1] ||
+        memcmp(dedup->words.items + class->key, words, record.size * sizeof *words) != 0)
       continue;
-    }
-    uint32_t next = dedup->words[at];
-    top[-1].word = at + 1;
-    *top++ = (struct visit){next, dedup->starts[next]};
-    dedup->classes[next] = next;
+    if (have_same_names(dedup, record, class))
+      return slot->class;
+    lookalikes++;
   }
+  dedup->words.count += record.size;
+  return VECTOR_PUSH(merger->arena, &merger->classes, self) ? merger->classes.count - 1 : 0;
 }
 
-static void classify_all(struct dedup *dedup) {
-  memset(dedup->slots, 0, (dedup->mask + (size_t)1) * sizeof *dedup->slots);
-  memset(dedup->classes, 0xff, dedup->count * sizeof *dedup->classes);
-  dedup->classes[0] = 0;
-  dedup->class_count = 0;
-  for (uint32_t id = 1; id < dedup->count; id++)
-    if (dedup->classes[id] == UNVISITED)
-      classify(dedup, id);
+/* Gives the type its class, or else pushes the types that it must wait for. A reference to a type
+ * that is itself waiting closes a cycle without a name, which C cannot make. */
+static bool visit(struct dedup *dedup, uint32_t id) {
+  struct arena *arena = dedup->merger->arena;
+  struct btf_record record = btf_record(dedup->input.btf, id);
+  uint32_t merged = dedup->input.base + id, depth = dedup->stack.count, *keys = dedup->keys;
+  if (!VECTOR_RESERVE(arena, &dedup->words, record.size + 3) ||
+      !VECTOR_RESERVE(arena, &dedup->stack, record.size))
+    return false;
+  uint32_t *words = dedup->words.items + dedup->words.count;
+  memcpy(words, record.bytes, record.size * sizeof *words);
+  memset(words + record.size, 0, 3 * sizeof *words);
+  if (!dedup->tags[merged])
+    keys[merged] = WAITING;
+  for (uint32_t at = record.first_type; at < record.types_end; at += record.type_step) {
+    if (words[at] > dedup->last_reference)
+      return false;
+    uint32_t target = words[at] ? dedup->input.reference_base + words[at] : 0;
+    words[at] = keys[target];
+    if (UNLIKELY(words[at] == UNVISITED))
+      dedup->stack.items[dedup->stack.count++] = target - dedup->input.base;
+    else if (UNLIKELY(words[at] == WAITING))
+      words[at] = IDENTITY | target;
+  }
+  if (dedup->stack.count > depth)
+    return true;
+
+  for (uint32_t at = BTF_FIRST_MEMBER_WORD; at < record.names_end; at += record.name_step) {
+    if (!is_sound_name(dedup, words[at]))
+      return false;
+    words[at] = 0;
+  }
+  words[0] = dedup->tags[merged] ? dedup->tags[merged] / 2 : enter_name(dedup, record);
+  uint32_t class = words[0] == GRAFT_NONE ? 0 : find_class(dedup, id, record);
+  dedup->merger->class_of[merged] = class;
+  if (!dedup->tags[merged])
+    keys[merged] = class;
+  return class;
 }
 
-static bool is_definition(const struct dedup *dedup, uint32_t id) {
-  return dedup->labels[id] && kind_of(dedup, id) != BTF_FORWARD;
+static bool classify(struct dedup *dedup, uint32_t root) {
+  const uint32_t *class_of = dedup->merger->class_of + dedup->input.base;
+  dedup->stack.items[0] = root;
+  for (dedup->stack.count = 1; dedup->stack.count;) {
+    uint32_t id = dedup->stack.items[dedup->stack.count - 1];
+    if (class_of[id])
+      dedup->stack.count--;
+    else if (!visit(dedup, id))
+      return false;
+  }
+  return true;
 }
 
-/* Returns whether any name has definitions that differ. */
-static bool collect_definitions(struct dedup *dedup) {
-  bool has_ambiguous = false;
+static void take_input(struct dedup *dedup, uint32_t index) {
+  struct btf_input input = dedup->input = dedup->merger->inputs.items[index];
+  struct bytes strings = input.btf->strings;
+  dedup->merger->damaged_input = dedup->input_index = index;
+  dedup->last_reference = input.base + input.btf->offsets.count - input.reference_base;
+  dedup->name_budget = name_budget(input.btf->types.size + strings.size);
+  dedup->has_long_strings = false;
+  for (size_t at = 0; at + LONG_STRING <= strings.size; at += LONG_STRING)
+    dedup->has_long_strings |= !memchr(strings.data + at, '\0', LONG_STRING);
+}
+
+static bool label_tags(struct dedup *dedup) {
+  const struct btf *btf = dedup->input.btf;
+  for (uint32_t id = 1; id <= btf->offsets.count; id++) {
+    struct btf_record record = {.bytes = btf->types.data + btf->offsets.items[id - 1]};
+    uint32_t info = btf_word(record, 1), kind = info >> 24 & 0x1f, tag = 0;
+    if (kind == BTF_STRUCT || kind == BTF_UNION || kind == BTF_FORWARD) {
+      uint32_t name = enter_name(dedup, record);
+      if (name == GRAFT_NONE)
+        return false;
+      tag = name ? 2 * name + (kind == BTF_FORWARD ? info >> 31 : kind == BTF_UNION) : 0;
+    }
+    dedup->tags[dedup->input.base + id] = tag;
+    dedup->keys[dedup->input.base + id] = tag ? LABEL | tag : UNVISITED;
+  }
+  return true;
+}
+
+/* Classifies the types that have no class. Compilers write a type before those that it refers to,
+ * so going backwards, with named structs last, few types have to wait. */
+static bool run_round(struct dedup *dedup) {
+  for (uint32_t index = 0; index < dedup->merger->inputs.count; index++) {
+    take_input(dedup, index);
+    if (dedup->round == 0 && !label_tags(dedup))
+      return false;
+    const uint32_t *tags = dedup->tags + dedup->input.base;
+    const uint32_t *class_of = dedup->merger->class_of + dedup->input.base;
+    uint32_t count = dedup->input.btf->offsets.count;
+    for (uint32_t id = count; id > 0; id--)
+      if (!class_of[id] && !tags[id] && !classify(dedup, id))
+        return false;
+    for (uint32_t id = 1; id <= count; id++)
+      if (!class_of[id] && !classify(dedup, id))
+        return false;
+  }
+  return true;
+}
+
+/* ---- Between rounds ---- */
+
+static bool is_definition(const struct dedup *dedup, const struct btf_class *class) {
+  return class->tag && (dedup->words.items[class->key + 1] >> 24 & 0x1f) != BTF_FORWARD;
+}
+
+/* Returns by how many the classes of definitions outnumber their tags. */
+static uint32_t collect_definitions(struct dedup *dedup) {
+  uint32_t surplus = 0;
   memset(dedup->definitions, 0, dedup->tag_count * sizeof *dedup->definitions);
-  for (uint32_t id = 1; id < dedup->count; id++) {
-    if (dedup->classes[id] != id || !is_definition(dedup, id))
+  for (uint32_t i = 1; i < dedup->merger->classes.count; i++) {
+    const struct btf_class *class = &dedup->merger->classes.items[i];
+    if (!is_definition(dedup, class) || (class->may_split && class->round != dedup->round))
       continue;
-    uint32_t *definition = &dedup->definitions[tag_of(dedup, id)];
-    has_ambiguous |= *definition != 0;
-    *definition = *definition ? AMBIGUOUS : id;
+    uint32_t *definition = &dedup->definitions[class->tag];
+    surplus += *definition != 0;
+    *definition = *definition ? AMBIGUOUS : i;
   }
-  return has_ambiguous;
+  return surplus;
 }
 
-/* In the last round each definition is labelled by itself, which is always sound. */
-static void split_labels(struct dedup *dedup, bool is_last) {
-  for (uint32_t id = 1; id < dedup->count; id++)
-    if (is_definition(dedup, id) && (is_last || dedup->definitions[tag_of(dedup, id)] == AMBIGUOUS))
-      dedup->labels[id] = IS_LABEL | (dedup->tag_count + (is_last ? id : dedup->classes[id]));
+static bool refers_to_splitting(const struct dedup *dedup, const struct btf_class *class) {
+  const struct btf_merger *merger = dedup->merger;
+  struct btf_record record = btf_record(merger->inputs.items[class->input].btf, class->id);
+  for (uint32_t at = record.first_type; at < record.types_end; at += record.type_step) {
+    uint32_t key = dedup->words.items[class->key + at];
+    uint32_t target = key & LABEL ? dedup->definitions[key & ~LABEL] : key;
+    if (target >= IDENTITY || merger->classes.items[target].may_split)
+      return true;
+  }
+  return false;
 }
 
-static void refine(struct dedup *dedup) {
-  for (uint32_t round = 0, previous_count = 0;; round++) {
-    classify_all(dedup);
-    if (!collect_definitions(dedup) || dedup->class_count == previous_count || round == MAX_ROUNDS)
-      return;
-    previous_count = dedup->class_count;
-    split_labels(dedup, round + 1 == MAX_ROUNDS);
+/* After the first round, flags the classes from which an ambiguous tag can be reached. */
+static void find_splitting_classes(struct dedup *dedup) {
+  bool has_changed = true;
+  for (unsigned sweep = 0; has_changed; sweep++) {
+    has_changed = false;
+    for (uint32_t i = 1; i < dedup->merger->classes.count; i++) {
+      struct btf_class *class = &dedup->merger->classes.items[i];
+      if (!class->may_split && (sweep == MAX_ROUNDS || refers_to_splitting(dedup, class)))
+        has_changed = class->may_split = true;
+    }
   }
+}
+
+/* In the last round a definition equals only itself, which is always sound. */
+static void split_labels(struct dedup *dedup) {
+  struct btf_merger *merger = dedup->merger;
+  for (uint32_t id = 1; id <= merger->last_id; id++) {
+    const struct btf_class *class = &merger->classes.items[merger->class_of[id]];
+    if (!class->tag && class->may_split)
+      dedup->keys[id] = UNVISITED;
+    else if (is_definition(dedup, class) && dedup->round == MAX_ROUNDS)
+      dedup->keys[id] = IDENTITY | id;
+    else if (is_definition(dedup, class) && dedup->definitions[class->tag] == AMBIGUOUS)
+      dedup->keys[id] = LABEL | (dedup->tag_count + merger->class_of[id]);
+    if (class->may_split)
+      merger->class_of[id] = 0;
+  }
+}
+
+static bool refine(struct dedup *dedup) {
+  uint32_t surplus = collect_definitions(dedup), previous = 0;
+  if (surplus)
+    find_splitting_classes(dedup);
+  while (surplus != previous && dedup->round < MAX_ROUNDS) {
+    dedup->round++;
+    split_labels(dedup);
+    if (!run_round(dedup))
+      return false;
+    previous = surplus;
+    surplus = collect_definitions(dedup);
+  }
+  return true;
 }
 
 bool btf_deduplicate(struct btf_merger *merger) {
   struct arena *arena = merger->arena;
-  struct dedup dedup = {merger->words.items,
-                        merger->starts.items,
-                        merger->roles.items,
-                        .count = btf_merge_last_id(merger) + 1,
-                        .tag_count = 2 * merger->strings.entries.count,
-                        .mask = 15};
-  while (dedup.mask < dedup.count + dedup.count / 4)
-    dedup.mask = 2 * dedup.mask + 1;
-  dedup.classes = merger->representatives = arena_alloc(arena, dedup.count * sizeof(uint32_t));
-  dedup.labels = arena_alloc(arena, dedup.count * sizeof(uint32_t));
-  dedup.definitions = arena_alloc(arena, dedup.tag_count * sizeof(uint32_t));
-  dedup.stack = arena_alloc(arena, dedup.count * sizeof *dedup.stack);
-  dedup.slots = arena_alloc(arena, (dedup.mask + (size_t)1) * sizeof *dedup.slots);
-  merger->output_ids = arena_array(arena, dedup.count, sizeof(uint32_t), 0);
-  if (!VECTOR_RESERVE(arena, &merger->unvisited, dedup.count) || *arena->error)
+  size_t count = merger->last_id + (size_t)1;
+  struct dedup dedup = {merger, .keys = arena_array(arena, count, sizeof(uint32_t), 0),
+                        .tags = arena_array(arena, count, sizeof(uint32_t), 0)};
+  merger->class_of = arena_array(arena, count, sizeof(uint32_t), 0);
+  if (*arena->error || !VECTOR_PUSH(arena, &merger->classes, (struct btf_class){0}) ||
+      !VECTOR_RESERVE(arena, &dedup.stack, 1) || !run_round(&dedup))
     return false;
-  for (uint32_t id = 0; id < dedup.count; id++) {
-    uint32_t tag = tag_of(&dedup, id);
-    dedup.labels[id] = tag ? IS_LABEL | tag : 0;
-  }
-  refine(&dedup);
+  dedup.tag_count = 2 * merger->strings.entries.count;
+  dedup.definitions = arena_array(arena, dedup.tag_count, sizeof(uint32_t), 0);
+  if (!dedup.definitions || !refine(&dedup))
+    return false;
   /* A forward declaration becomes the definition, if there is just one. */
-  for (uint32_t id = 1; id < dedup.count; id++) {
-    uint32_t definition = dedup.labels[id] ? dedup.definitions[tag_of(&dedup, id)] : 0;
+  for (uint32_t id = 1; id < count; id++) {
+    uint32_t definition = dedup.definitions[dedup.tags[id]];
     if (definition && definition != AMBIGUOUS)
-      dedup.classes[id] = definition;
+      merger->class_of[id] = definition;
   }
-  return true;
+  return VECTOR_RESERVE(arena, &merger->unvisited, merger->classes.count);
 }
