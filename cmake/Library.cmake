@@ -28,6 +28,12 @@ target_compile_options(graft_objects PRIVATE
 set(seldom_run ${library_sources})
 list(FILTER seldom_run INCLUDE REGEX
   "/src/(feature/|format/btf/|backend/(image|relocatable)/|arch/bpf/(types|core|elf_table_checks)|session/(graph_|host_errors|address_index)|backend/native/dladdr_shims|format/elf/(dwarf|symbol_file|writer)).*\\.c$")
+# Of the BPF backend, all but what a small link or the run of a packet goes through.
+set(seldom_run_for_bpf ${library_sources})
+list(FILTER seldom_run_for_bpf INCLUDE REGEX "/src/backend/bpf/.*\\.c$")
+list(FILTER seldom_run_for_bpf EXCLUDE REGEX
+  "/(check|compile|interpret|load|load_data|load_functions|run|trap|table|maps|hash|trie)\\.c$")
+list(APPEND seldom_run ${seldom_run_for_bpf})
 set_source_files_properties(${seldom_run} PROPERTIES COMPILE_OPTIONS $<${is_optimised}:-Os>)
 
 set(version_script ${PROJECT_SOURCE_DIR}/src/libgraft.map)

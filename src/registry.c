@@ -1,6 +1,7 @@
 /* The one file that lists the library's processors, formats, backends and features. Each list is
  * declared by the folder that uses it. The GRAFT_WITH_ macros come from the options of
  * cmake/Features.cmake, and no other source sees them. */
+#include "arch/bpf/emit/emitter.h"
 #include "backend/native/native.h"
 #include "format/elf/machine.h"
 #include "format/format.h"
@@ -44,6 +45,13 @@ const struct object_format *const object_formats[] = {
 #endif
     NULL,
 };
+
+#if GRAFT_WITH_BPF && defined(__x86_64__)
+extern const struct bpf_emitter x86_64_bpf_emitter;
+const struct bpf_emitter *const host_bpf_emitter = &x86_64_bpf_emitter;
+#elif GRAFT_WITH_BPF
+const struct bpf_emitter *const host_bpf_emitter = NULL;
+#endif
 
 /* ---- Backends ---- */
 

@@ -78,7 +78,7 @@ static bool run(const graft_bpf_program *program, FILE *transcript) {
   graft_error *error;
   if (graft_bpf_run(program, &options, &result, &error))
     fprintf(transcript, "returned 0x%" PRIx64 " and %zu bytes, with %" PRIu64 " steps left\n",
-            result, output_size, program->vm->first_cpu->steps_left);
+            result, output_size, program->vm->first_cpu->state.steps_left);
   else
     fprintf(transcript, "%s\n", graft_error_message(error));
   bool has_run = !error || graft_error_kind_of(error) == GRAFT_ERROR_TRAP;

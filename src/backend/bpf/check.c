@@ -1,7 +1,7 @@
 /* The load-time check. It proves nothing about values, since the engines check those as they run:
  * only that every instruction is well formed and that every direct jump leads to one. */
-#include "backend/bpf/helpers.h"
-#include "backend/bpf/maps/maps.h"
+#include "backend/bpf/helpers/helpers.h"
+#include "backend/bpf/load.h"
 
 #include <inttypes.h>
 
@@ -108,9 +108,10 @@ __attribute__((cold)) static bool reject(const struct checker *checker, const ch
                     "%s (opcode 0x%02x)", cause, checker->vm->code[checker->pc].opcode);
 }
 
-/* The function can go on in code that is not its own: by a jump, a tail call or callx. */
+/* The function can go on in code that is not its own: by a jump, a tail call, callx or a callback.
+ */
 static void mark_open(struct checker *checker) {
-  checker->function->clobbers = ALL_REGISTERS;
+  checker->function->code.clobbers = ALL_REGISTERS;
   checker->has_open_function = true;
 }
 
@@ -118,6 +119,12 @@ static bool refuse_kernel_object(const struct checker *checker, const char *what
   vm_fail_at(checker->vm, checker->error, GRAFT_ERROR_UNSUPPORTED, checker->pc,
              "it names %s, which only a kernel has", what);
   return error_hint(checker->error, "link the object as the compiler wrote it, with relocations");
+}
+
+static bool refuse_arena_cast(const struct checker *checker) {
+  return vm_fail_at(
+      checker->vm, checker->error, GRAFT_ERROR_UNSUPPORTED, checker->pc,
+      "addr_space_cast converts a pointer into an arena, and arenas are not supported");
 }
 
 /* Whether the fields that the opcode uses are all that is set. */
@@ -149,7 +156,7 @@ static bool check_atomic(struct checker *checker, const struct instruction *in) 
     return reject(checker, "no such atomic operation");
   if (!(in->imm & ATOMIC_FETCH) || in->imm == ATOMIC_CMPXCHG)
     return true;
-  checker->function->clobbers |= 1 << in->src;
+  checker->function->code.clobbers |= 1 << in->src;
   return in->src != FRAME_POINTER || reject(checker, "r10 is read-only");
 }
 
@@ -177,7 +184,7 @@ __attribute__((cold)) static bool resolve_lddw(const struct checker *checker,
 
 static bool check_lddw(struct checker *checker) {
   struct instruction *in = &checker->vm->code[checker->pc];
-  if (checker->pc + 1 == checker->function->end || load32(in + 1) != 0)
+  if (checker->pc + 1 == checker->function->code.end || load32(in + 1) != 0)
     return reject(checker, "a lddw lacks its second half");
   if (in->src && !resolve_lddw(checker, in))
     return false;
@@ -195,47 +202,33 @@ static inline bool check_target(const struct checker *checker, int64_t target, b
     return reject(checker, target > 0 && vm->code[target - 1].opcode == OP_LDDW
                                ? "it jumps into the middle of a lddw"
                                : "it jumps out of the program");
-  vm->marks[target] |= MARK_LEADER | (!is_call && target <= checker->pc ? MARK_LOOP : 0);
+  vm->marks[target] |= MARK_LEADER;
+  if (is_call || target <= checker->pc)
+    vm->marks[target] |= is_call ? MARK_STEP_CHECK : MARK_LOOP;
   return true;
-}
-
-/* Steps are charged from one leader to the next, so then no jump may lie between. */
-static inline bool ends_run(const struct checker *checker, const struct instruction *jump) {
-  return jump->opcode == OP_GOTO || checker->vm->options.max_steps;
 }
 
 static inline bool check_jump(struct checker *checker, int64_t distance) {
   int64_t target = checker->pc + distance;
-  if (ends_run(checker, &checker->vm->code[checker->pc]))
+  if (checker->vm->code[checker->pc].opcode == OP_GOTO)
     checker->vm->marks[checker->pc + 1] |= MARK_LEADER;
-  if (!function_holds(checker->function, target))
+  if (!function_holds(&checker->function->code, target))
     mark_open(checker);
   return check_target(checker, target, false);
 }
 
-static bool refuse_helper(const struct checker *checker, uint32_t number) {
-  const char *name = kernel_helper_name(number);
-  vm_fail_at(checker->vm, checker->error, GRAFT_ERROR_UNSUPPORTED, checker->pc,
-             "helper %" PRIu32 "%s%s%s is not supported", number, name ? " (bpf_" : "",
-             name ? name : "", name ? ")" : "");
-  return error_hint(checker->error, "a host can supply it with graft_bpf_add_helper");
-}
-
 static bool bind_helper(struct checker *checker, struct instruction *in, uint64_t number) {
-  struct vm *vm = checker->vm;
-  uint32_t index = vm_find_helper(vm, number);
-  if (index == GRAFT_NONE) {
-    const struct helper *builtin = builtin_helper(number);
-    if (!builtin)
-      return refuse_helper(checker, number);
-    index = vm->helpers.count;
-    if (!VECTOR_PUSH(&vm->arena, &vm->helpers, *builtin))
-      return false;
-  }
-  if (vm->helpers.items[index].function == helper_tail_call)
-    mark_open(checker);
+  uint32_t index = vm_bind_helper(checker->vm, checker->pc, number, checker->error);
+  if (index == GRAFT_NONE)
+    return false;
   in->src = CALL_HELPER;
   in->imm = (int32_t)index;
+  if (checker->vm->helpers.items[index].function == helper_tail_call) {
+    in->offset = HELPER_JUMPS;
+    checker->vm->marks[checker->pc + 1] |= MARK_LEADER;
+  }
+  if (in->offset == HELPER_JUMPS || helper_calls_back(number))
+    mark_open(checker);
   return true;
 }
 
@@ -252,6 +245,8 @@ static bool check_call(struct checker *checker) {
   uint64_t number = EXTERN_NUMBER | code_address(target);
   if (target < 0 && vm_find_helper(checker->vm, number) != GRAFT_NONE)
     return bind_helper(checker, in, number);
+  checker->vm->marks[checker->pc] |= MARK_LEADER;
+  checker->vm->marks[checker->pc + 1] |= MARK_LEADER;
   return check_target(checker, target, true) &&
          VECTOR_PUSH(checker->scratch, &checker->calls,
                      (struct call){checker->function, vm_function_at(checker->vm, target)});
@@ -262,8 +257,6 @@ static bool check_control(struct checker *checker, const struct instruction *in)
   uint8_t *marks = &vm->marks[checker->pc];
   switch (in->opcode) {
   case OP_CALL:
-    marks[0] |= MARK_LEADER;
-    marks[1] |= MARK_LEADER;
     return check_call(checker);
   case OP_CALLX:
     mark_open(checker);
@@ -312,7 +305,8 @@ static void note_frame_use(struct checker *checker, const struct instruction *in
 }
 
 static bool check_ending(struct checker *checker) {
-  checker->pc = checker->function->end - 1;
+  checker->pc = checker->function->code.end - 1;
+  checker->vm->marks[checker->pc + 1] |= MARK_LEADER;
   uint8_t opcode = checker->vm->code[checker->pc].opcode;
   if (opcode == OP_EXIT || opcode == OP_GOTO || opcode == OP_GOTOL || opcode == OP_GOTOX)
     return true;
@@ -328,6 +322,8 @@ __attribute__((noinline)) static bool
 check_odd_fields(struct checker *checker, const struct instruction *in, uint64_t shape) {
   if (!shape)
     return reject(checker, "there is no such instruction");
+  if (in->opcode == (CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER) && in->offset == 1)
+    return refuse_arena_cast(checker);
   if (!has_clean_fields(in, shape) && !is_alu_variant(in))
     return reject(checker, "a reserved field is not zero");
   if (in->dst > FRAME_POINTER || in->src > FRAME_POINTER)
@@ -336,7 +332,7 @@ check_odd_fields(struct checker *checker, const struct instruction *in, uint64_t
     return reject(checker, "r10 is read-only");
   if (in->dst == FRAME_POINTER || in->src == FRAME_POINTER)
     note_frame_use(checker, in, shape);
-  checker->function->clobbers |= 1U << in->dst;
+  checker->function->code.clobbers |= 1U << in->dst;
   return true;
 }
 
@@ -367,8 +363,8 @@ static inline bool has_usual_fields(const struct instruction *in, uint64_t shape
  * function. Returns the place of the first other one. */
 __attribute__((noinline)) static size_t check_usual(const struct checker *checker, size_t pc) {
   const struct instruction *code = checker->vm->code, *in = code + pc;
-  const struct instruction *end = code + checker->function->end;
-  size_t start = checker->function->start, count = checker->function->end - start;
+  const struct instruction *end = code + checker->function->code.end;
+  size_t start = checker->function->code.start, count = checker->function->code.end - start;
   uint8_t *marks = checker->vm->marks;
   unsigned clobbers = 0;
   for (; in < end; in++) {
@@ -382,7 +378,7 @@ __attribute__((noinline)) static size_t check_usual(const struct checker *checke
       if (target - start >= count || code[target].opcode == 0)
         break;
       marks[target] |= in->offset < 0 ? MARK_LEADER | MARK_LOOP : MARK_LEADER;
-      if (ends_run(checker, in))
+      if (in->opcode == OP_GOTO)
         marks[next] |= MARK_LEADER;
     } else if ((shape & CONSTANT) && !in->src && in + 1 < end && load32(in + 1) == 0) {
       marks[++in - code] |= MARK_INSIDE;
@@ -390,13 +386,13 @@ __attribute__((noinline)) static size_t check_usual(const struct checker *checke
       break;
     }
   }
-  checker->function->clobbers |= clobbers;
+  checker->function->code.clobbers |= clobbers;
   return in - code;
 }
 
 static bool check_function(struct checker *checker) {
-  size_t pc = checker->function->start;
-  while ((pc = check_usual(checker, pc)) < checker->function->end) {
+  size_t pc = checker->function->code.start;
+  while ((pc = check_usual(checker, pc)) < checker->function->code.end) {
     size_t places = check_instruction(checker, pc);
     if (!places)
       return false;
@@ -405,7 +401,8 @@ static bool check_function(struct checker *checker) {
   return check_ending(checker);
 }
 
-/* A stack must be cleared before its first use, so most modules are better off with a small one. */
+/* Whether no chain of calls is longer than SHALLOW_CALL_DEPTH. Such a module gets a small stack,
+ * which saves clearing a large one before the first run. */
 static bool calls_are_shallow(const struct checker *checker) {
   for (bool has_grown = !checker->has_open_function; has_grown;) {
     has_grown = false;
@@ -426,7 +423,7 @@ bool vm_check(struct vm *vm, struct arena *scratch) {
       .vm = vm, .error = scratch->error, .scratch = scratch, .lowest_offset = -MIN_FRAME_BYTES};
   VECTOR_FOR_EACH (function, &vm->functions) {
     checker.function = function;
-    if (function->start < function->end && !check_function(&checker))
+    if (function->code.start < function->code.end && !check_function(&checker))
       return false;
   }
   vm->frame_bytes = align_up(-checker.lowest_offset, 16);

@@ -1,13 +1,15 @@
 /* The reference interpreter: the meaning of each instruction, as plainly as it can be said. It is
  * also the only source of traps, since compiled code comes here whenever one of its checks fails.
  */
-#include "backend/bpf/helpers.h"
+#include "arch/bpf/emit/steps.h"
+#include "backend/bpf/helpers/helpers.h"
+#include "backend/bpf/observe.h"
 
 #include <inttypes.h>
 
 enum outcome {
-  GO_ON, /* at run->pc */
-  CALL,  /* the function at run->pc */
+  GO_ON, /* at run->state.pc */
+  CALL,  /* the function at run->state.pc */
   RETURN,
   STOP, /* the run is over, with a trap or without */
 };
@@ -63,11 +65,11 @@ static uint64_t calculate(const struct instruction *in, uint64_t a, uint64_t b, 
 }
 
 static uint64_t second_operand(const graft_bpf_call *run, const struct instruction *in) {
-  return in->opcode & SOURCE_REGISTER ? run->registers[in->src] : (uint64_t)in->imm;
+  return in->opcode & SOURCE_REGISTER ? run->state.registers[in->src] : (uint64_t)in->imm;
 }
 
 static void execute_alu(graft_bpf_call *run, const struct instruction *in) {
-  uint64_t *dst = &run->registers[in->dst];
+  uint64_t *dst = &run->state.registers[in->dst];
   if (in->opcode == (CLASS_ALU32 | ALU_END)) {
     *dst = keep_low(*dst, in->imm);
   } else if (operation_of(in) == ALU_END) {
@@ -81,7 +83,8 @@ static void execute_alu(graft_bpf_call *run, const struct instruction *in) {
 
 static bool is_taken(graft_bpf_call *run, const struct instruction *in) {
   unsigned bits = class_of(in) == CLASS_JMP ? 64 : 32;
-  uint64_t a = keep_low(run->registers[in->dst], bits), b = keep_low(second_operand(run, in), bits);
+  uint64_t a = keep_low(run->state.registers[in->dst], bits),
+           b = keep_low(second_operand(run, in), bits);
   switch (operation_of(in)) {
   case JUMP_EQ:
     return a == b;
@@ -106,7 +109,7 @@ static bool is_taken(graft_bpf_call *run, const struct instruction *in) {
   case JUMP_SLE:
     return sign_extend(a, bits) <= sign_extend(b, bits);
   case JUMP_MAY:
-    return --run->may_gotos_left < 0;
+    return --run->state.may_gotos_left < 0;
   default:
     return true;
   }
@@ -148,25 +151,25 @@ static bool replace_memory(void *memory, unsigned size, uint64_t old, uint64_t n
 
 static void modify_memory(graft_bpf_call *run, const struct instruction *in, void *memory) {
   unsigned size = access_bytes(in);
-  uint64_t old = 0, new = 0, operand = run->registers[in->src];
+  uint64_t old = 0, new = 0, operand = run->state.registers[in->src];
   do {
     old = read_memory(memory, size);
     if (in->imm == ATOMIC_XCHG)
       new = operand;
     else if (in->imm == ATOMIC_CMPXCHG)
-      new = old == keep_low(run->registers[0], size * 8) ? operand : old;
+      new = old == keep_low(run->state.registers[0], size * 8) ? operand : old;
     else
       new = calculate(&(struct instruction){.opcode = in->imm}, old, operand, 64);
   } while (!replace_memory(memory, size, old, new));
   if (in->imm & ATOMIC_FETCH)
-    run->registers[in->imm == ATOMIC_CMPXCHG ? 0 : in->src] = old;
+    run->state.registers[in->imm == ATOMIC_CMPXCHG ? 0 : in->src] = old;
 }
 
 static bool execute_access(graft_bpf_call *run, const struct instruction *in) {
   bool is_atomic = mode_of(in) == MODE_ATOMIC;
   bool is_load = class_of(in) == CLASS_LDX || (is_atomic && in->imm == ATOMIC_LOAD);
   unsigned size = access_bytes(in);
-  uint64_t address = run->registers[is_load ? in->src : in->dst] + in->offset;
+  uint64_t address = run->state.registers[is_load ? in->src : in->dst] + in->offset;
   uint8_t *memory = run_access(run, address, size, !is_load);
   if (!memory)
     return false;
@@ -175,63 +178,73 @@ static bool execute_access(graft_bpf_call *run, const struct instruction *in) {
                     address);
 
   if (mode_of(in) == MODE_SIGNED)
-    run->registers[in->dst] = sign_extend(read_memory(memory, size), size * 8);
+    run->state.registers[in->dst] = sign_extend(read_memory(memory, size), size * 8);
   else if (is_load)
-    run->registers[in->dst] = read_memory(memory, size);
+    run->state.registers[in->dst] = read_memory(memory, size);
   else if (is_atomic && in->imm != ATOMIC_STORE)
     modify_memory(run, in, memory);
   else
     write_memory(memory, size,
-                 class_of(in) == CLASS_ST ? (uint64_t)in->imm : run->registers[in->src]);
+                 class_of(in) == CLASS_ST ? (uint64_t)in->imm : run->state.registers[in->src]);
   return true;
 }
 
-/* From classic BPF: a big-endian field of the input. If it has none, the result is zero. */
+/* From classic BPF: a big-endian field of the input. If it has none, the result is zero. In a
+ * struct
+ * __sk_buff, two ranges of negative offsets count from the link header and the network header. */
 static bool execute_packet_load(graft_bpf_call *run, const struct instruction *in) {
+  static const uint32_t link_header = -0x200000, network_header = -0x100000;
+  uint64_t *registers = run->state.registers, start = run->packet;
   unsigned size = access_bytes(in);
-  uint32_t offset = in->imm + (mode_of(in) == MODE_PACKET_INDEXED ? run->registers[in->src] : 0);
-  run->registers[0] = 0;
-  if (!run->packet || !range_fits(offset, size, run->end - run->packet))
+  uint32_t offset = in->imm + (mode_of(in) == MODE_PACKET_INDEXED ? registers[in->src] : 0);
+  if (run->input_kind == INPUT_SKB && offset >= link_header) {
+    start = offset >= network_header ? start + run->network_offset : start - run->hidden_bytes;
+    offset -= offset >= network_header ? network_header : link_header;
+  }
+  registers[0] = 0;
+  if (!run->packet || !range_fits(start + offset, size, run->end))
     return false;
-  uint64_t value = read_memory(vm_memory(run->vm, run->packet + offset), size);
-  run->registers[0] = __builtin_bswap64(value) >> (64 - size * 8);
+  registers[0] =
+      __builtin_bswap64(read_memory(run_memory(run, start + offset), size)) >> (64 - size * 8);
   return true;
 }
 
 static bool execute_gotox(graft_bpf_call *run, const struct instruction *in) {
   const struct vm *vm = run->vm;
-  uint64_t address = run->registers[in->dst];
-  if (vm->marks[run->pc] & MARK_INDEXED) {
-    struct index_table table = vm->index_tables.items[in->imm];
+  uint64_t address = run->state.registers[in->dst];
+  if (vm->marks[run->state.pc] & MARK_INDEXED) {
+    struct jump_table table = vm->index_tables.items[in->imm];
     if (address >= table.count)
       return run_trap(run, "gotox to entry %" PRIu64 " of a table of %" PRIu32, address,
                       table.count);
     int64_t distance = (int32_t)load32(vm_memory(vm, table.address + address * 4));
-    address = code_address(run->pc + 1 + distance);
+    address = code_address(run->state.pc + 1 + distance);
   }
-  const graft_bpf_program *function = vm_function_at(vm, run->pc);
+  const graft_bpf_program *function = vm_function_at(vm, run->state.pc);
   uint64_t target = pc_at(address);
-  if (!function_holds(function, target) || (vm->marks[target] & MARK_INSIDE))
+  if (!function_holds(&function->code, target) || (vm->marks[target] & MARK_INSIDE))
     return run_trap(run, "gotox to 0x%" PRIx64 ", which is not an instruction of this function",
                     address);
-  run->pc = target;
+  run->state.pc = target;
   return true;
 }
 
 static enum outcome call_helper(graft_bpf_call *run, const struct helper *helper) {
-  uint32_t tail_calls = run->tail_calls;
   if (!run_call_helper(run, helper))
     return STOP;
-  run->pc += run->tail_calls == tail_calls;
+  if (UNLIKELY(run->strict))
+    strict_note_result(run);
+  run->state.pc += !run->has_jumped;
+  run->has_jumped = false;
   return GO_ON;
 }
 
 static enum outcome call_function(graft_bpf_call *run, uint32_t target) {
-  if (run->registers[FRAME_POINTER] == run->lowest_frame) {
+  if (run->state.registers[FRAME_POINTER] == run->state.lowest_frame) {
     run_trap(run, "stack overflow: calls are nested %d deep", MAX_CALL_DEPTH);
     return STOP;
   }
-  run->pc = target;
+  run->state.pc = target;
   return CALL;
 }
 
@@ -239,13 +252,14 @@ static enum outcome execute_callx(graft_bpf_call *run, uint64_t value) {
   const struct vm *vm = run->vm;
   const graft_bpf_program *function = vm_function_starting(vm, value);
   if (function)
-    return call_function(run, function->start);
+    return call_function(run, function->code.start);
   if (value && value < CODE_BASE) {
     uint32_t index = vm_find_helper(vm, value < EXTERN_BASE ? value : EXTERN_NUMBER | value);
-    const struct helper *helper =
-        index == GRAFT_NONE ? builtin_helper(value) : &vm->helpers.items[index];
-    if (helper)
-      return call_helper(run, helper);
+    struct helper builtin;
+    if (index != GRAFT_NONE)
+      return call_helper(run, &vm->helpers.items[index]);
+    if (builtin_helper(value, &builtin))
+      return call_helper(run, &builtin);
   }
   run_trap(run, "callx to 0x%" PRIx64 ", which is neither a function nor a helper", value);
   return STOP;
@@ -258,66 +272,96 @@ static enum outcome execute_control(graft_bpf_call *run, const struct instructio
   case OP_GOTOX:
     return execute_gotox(run, in) ? GO_ON : STOP;
   case OP_CALLX:
-    return execute_callx(run, run->registers[in->dst]);
+    return execute_callx(run, run->state.registers[in->dst]);
   case OP_CALL:
     return in->src == CALL_HELPER ? call_helper(run, &run->vm->helpers.items[in->imm])
-                                  : call_function(run, run->pc + distance_of(in));
+                                  : call_function(run, run->state.pc + distance_of(in));
   default:
-    run->pc += is_taken(run, in) ? distance_of(in) : 1;
-    return GO_ON;
+    break;
   }
+  bool jumps = is_taken(run, in);
+  if (UNLIKELY(run->vm->coverage) && jumps)
+    coverage_note_jump(run);
+  run->state.pc += jumps ? distance_of(in) : 1;
+  return GO_ON;
 }
 
 static enum outcome step(graft_bpf_call *run) {
   const struct vm *vm = run->vm;
-  const struct instruction *in = &vm->code[run->pc];
+  const struct instruction *in = &vm->code[run->state.pc];
   if (UNLIKELY(in->opcode == 0)) {
     run_trap(run, "it ran off the end of the function");
     return STOP;
   }
-  if (vm->options.max_steps && run->steps_left-- == 0) {
+  if (vm->options.max_steps && run->state.steps_left-- == 0) {
     run_trap(run, "the budget of %" PRIu64 " steps is used up", vm->options.max_steps);
     return STOP;
   }
+  if (UNLIKELY(vm->is_observed) && !observe(run, in))
+    return STOP;
   if (is_jump_class(in))
     return execute_control(run, in);
 
   if (class_of(in) == CLASS_ALU32 || class_of(in) == CLASS_ALU64)
     execute_alu(run, in);
   else if (in->opcode == OP_LDDW)
-    run->registers[in->dst] = wide_immediate(in);
+    run->state.registers[in->dst] = wide_immediate(in);
   else if (!(class_of(in) == CLASS_LD ? execute_packet_load(run, in) : execute_access(run, in)))
     return STOP;
-  run->pc += in->opcode == OP_LDDW ? 2 : 1;
+  run->state.pc += in->opcode == OP_LDDW ? 2 : 1;
   return GO_ON;
 }
 
-void vm_interpret(graft_bpf_call *run) {
+uint64_t vm_interpret(graft_bpf_call *run, uint32_t pc, const uint64_t arguments[5],
+                      uint64_t frame) {
   struct frame {
     uint64_t saved[5]; /* r6 to r10 */
+    struct origins origins;
     uint32_t call;
   } frames[MAX_CALL_DEPTH];
+  struct bpf_run *state = &run->state;
+  uint64_t *registers = state->registers;
+  memset(registers, 0, sizeof state->registers);
+  memcpy(&registers[1], arguments, 5 * sizeof *registers);
+  registers[FRAME_POINTER] = frame;
+  state->pc = pc;
+  if (run->strict)
+    strict_note_arguments(run);
+
   for (unsigned depth = 0;;) {
-    uint32_t pc = run->pc;
+    pc = state->pc;
     enum outcome outcome = step(run);
     if (outcome == CALL) {
       frames[depth].call = pc;
-      memcpy(frames[depth++].saved, &run->registers[6], sizeof frames->saved);
-      run->registers[FRAME_POINTER] -= run->vm->frame_bytes;
+      frames[depth].origins = strict_origins(run);
+      memcpy(frames[depth++].saved, &registers[6], sizeof frames->saved);
+      registers[FRAME_POINTER] -= run->vm->frame_bytes;
     } else if (outcome == RETURN && depth > 0) {
-      memcpy(&run->registers[6], frames[--depth].saved, sizeof frames->saved);
-      memset(&run->registers[1], 0, 5 * sizeof *run->registers);
-      run->pc = frames[depth].call + 1;
+      memcpy(&registers[6], frames[--depth].saved, sizeof frames->saved);
+      memset(&registers[1], 0, 5 * sizeof *registers);
+      strict_restore(run, &frames[depth].origins, 6);
+      state->pc = frames[depth].call + 1;
     } else if (outcome != GO_ON) {
-      return;
+      return registers[0];
     }
   }
 }
 
-bool vm_interpret_to_leader(graft_bpf_call *run) {
-  do {
+/* It is never asked to make a local call that can succeed, nor to exit: those are leaders, and it
+ * gives them back while there is a step left for them. */
+uint64_t vm_interpret_for_compiled_code(struct bpf_run *state) {
+  graft_bpf_call *run = (graft_bpf_call *)state;
+  const struct vm *vm = run->vm;
+  if (vm->debts)
+    state->steps_left -= vm->debts[state->pc];
+  for (;;) {
     if (step(run) != GO_ON)
-      return false;
-  } while (!(run->vm->marks[run->pc] & MARK_LEADER));
-  return true;
+      return 0;
+    bool has_steps = !vm->debts || state->steps_left >= steps_needed(&vm->code[state->pc]);
+    if ((vm->marks[state->pc] & MARK_LEADER) && has_steps)
+      break;
+  }
+  if (vm->debts)
+    state->steps_left += vm->debts[state->pc];
+  return vm->native + vm->native_offsets[state->pc];
 }

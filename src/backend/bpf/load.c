@@ -1,14 +1,11 @@
+/* A BPF link from start to end: the target that places code and data, and the steps around it. */
 #include "backend/bpf/load.h"
 
 #include "arch/bpf/elf.h"
-#include "backend/bpf/helpers.h"
+#include "backend/bpf/context.h"
 #include "backend/bpf/maps/maps.h"
+#include "backend/bpf/observe.h"
 #include "graph/describe.h"
-
-struct loader {
-  struct vm *vm;
-  const struct vm_request *request;
-};
 
 struct vm *vm_new(struct heap *heap, struct space_pool *pool, graft_error **error) {
   struct arena arena = {.heap = heap, .error = error};
@@ -24,38 +21,12 @@ struct vm *vm_new(struct heap *heap, struct space_pool *pool, graft_error **erro
 }
 
 void vm_free(struct vm *vm) {
-  VECTOR_FOR_EACH (map, &vm->maps)
-    map_destroy(*map);
+  for (size_t i = 0; vm_map_at(vm, i); i++)
+    map_destroy(vm_map_at(vm, i));
   space_give_back(vm->pool, &vm->space, vm->arena.heap);
   lock_destroy(&vm->lock);
   struct arena arena = vm->arena;
   arena_free(&arena);
-}
-
-static bool add_helper(struct vm *vm, struct helper helper) {
-  helper.name = vm_keep_string(vm, helper.name);
-  return helper.name && VECTOR_PUSH(&vm->arena, &vm->helpers, helper);
-}
-
-static bool import(void *context, graft_graph *graph, struct import *import) {
-  const struct loader *loader = context;
-  struct vm *vm = loader->vm;
-  struct helper found = {0};
-  if (import->is_defined)
-    return true;
-  if (!strcmp(import->name.text, "__bpf_trap"))
-    found = (struct helper){.function = helper_unreachable, .name = "__bpf_trap"};
-  VECTOR_FOR_EACH (function, &loader->request->functions)
-    if (!strcmp(function->name, import->name.text))
-      found = *function;
-  if (!found.function)
-    return true;
-  import->found = true;
-  import->address = EXTERN_BASE + (uint64_t)vm->helpers.count * INSTRUCTION_BYTES;
-  found.number = EXTERN_NUMBER | import->address;
-  if (import->address >= CODE_BASE)
-    return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED, "a BPF module has too many externs");
-  return add_helper(vm, found);
 }
 
 static bool place_code(struct vm *vm, graft_graph *graph, struct segment *code) {
@@ -82,7 +53,7 @@ static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
   if (segments[GRAFT_THREAD_DATA].size)
     return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED, "BPF has no thread-locals");
   vm->writable_base = place_after_margin(&segments[GRAFT_CONSTANTS], MEMORY_BASE);
-  vm->static_end = place_after_margin(&segments[GRAFT_DATA], vm->writable_base);
+  vm->data_end = vm->static_end = place_after_margin(&segments[GRAFT_DATA], vm->writable_base);
   if (vm->static_end - MEMORY_BASE > MAX_STATIC_BYTES)
     return error_set(
         &graph->error, GRAFT_ERROR_UNSUPPORTED,
@@ -95,31 +66,6 @@ static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
     segments[i].memory = vm_memory(vm, segments[i].address);
     segments[i].is_zeroed = true;
   }
-  return true;
-}
-
-static bool define_variable(graft_graph *graph, const struct host_variable *variable) {
-  graft_symbol present = graph_find_global(graph, variable->name);
-  if (present == GRAFT_NONE || graph->symbols.items[present].kind != GRAFT_SYMBOL_UNDEFINED)
-    return true;
-  struct symbol symbol = {variable->name, .size = variable->value.size,
-                          .kind = GRAFT_SYMBOL_DEFINED};
-  symbol.place = graph_add_block(graph, SECTION_DATA, variable->value.data, symbol.size, 3);
-  return symbol.place != GRAFT_NONE && graph_add_global(graph, symbol, GRAFT_NONE) != GRAFT_NONE;
-}
-
-static bool take_request(struct vm *vm, graft_graph *graph, const struct vm_request *request) {
-  static const struct helper undefined = {helper_undefined, NULL, "a weak function", EXTERN_NUMBER};
-  vm->options = request->options;
-  if (!VECTOR_PUSH(&vm->arena, &vm->helpers, undefined))
-    return false;
-  VECTOR_FOR_EACH (helper, &request->helpers)
-    if (!add_helper(vm, *helper))
-      return false;
-  /* Backwards, so that the last of a name counts, as it does for helpers and functions. */
-  for (uint32_t i = request->variables.count; i-- > 0;)
-    if (!define_variable(graph, &request->variables.items[i]))
-      return false;
   return true;
 }
 
@@ -151,26 +97,31 @@ static bool keep_source(struct vm *vm, graft_graph *graph, graft_object index) {
   if (!source->name || !types.size)
     return source->name;
   if (!keep_section(vm, types, &types) ||
-      !keep_section(vm, btf_ext_lines(elf_bpf_section(object->bytes, ".BTF.ext")), &source->lines))
+      !keep_section(vm, elf_bpf_section(object->bytes, ".BTF.ext"), &source->ext))
     return false;
   return (btf_open(&source->btf, types) && btf_index(&source->btf, &vm->arena)) ||
          graph_fail_in(graph, GRAFT_ERROR_MALFORMED, index, "its .BTF section is damaged");
 }
 
+/* Adds those of the objects that are new since the last call. A pass can pull in more. */
 static bool keep_sources(struct vm *vm, graft_graph *graph) {
-  vm->sources = arena_array(&vm->arena, graph->objects.count + 1, sizeof *vm->sources, 0);
-  if (!vm->sources)
+  if (vm->sources && vm->source_count == graph->objects.count)
+    return true;
+  struct source *sources = arena_array(&vm->arena, graph->objects.count + 1, sizeof *sources, 0);
+  if (!sources)
     return false;
-  vm->sources[graph->objects.count].name = graph_object_name(graph, GRAFT_NONE);
-  for (graft_object i = 0; i < graph->objects.count; i++)
-    if (!keep_source(vm, graph, i))
+  if (vm->sources)
+    memcpy(sources, vm->sources, vm->source_count * sizeof *sources);
+  vm->sources = sources;
+  sources[graph->objects.count].name = graph_object_name(graph, GRAFT_NONE);
+  for (; vm->source_count < graph->objects.count; vm->source_count++)
+    if (!keep_source(vm, graph, vm->source_count))
       return false;
   return true;
 }
 
 static bool note_index_table(struct vm *vm, graft_graph *graph, const struct block *block,
                              const struct edge *edge) {
-
   uint64_t address = graph->addresses[edge->target] + edge->addend;
   uint64_t size = graph->symbols.items[edge->target].size - edge->addend;
   uint64_t pc = pc_at(block->address + edge->offset);
@@ -180,7 +131,7 @@ static bool note_index_table(struct vm *vm, graft_graph *graph, const struct blo
                          "an IndexTable edge must lead from a gotox to a table of constants");
   vm->marks[pc] |= MARK_INDEXED;
   vm->code[pc].imm = (int32_t)vm->index_tables.count;
-  return VECTOR_PUSH(&vm->arena, &vm->index_tables, (struct index_table){address, size / 4});
+  return VECTOR_PUSH(&vm->arena, &vm->index_tables, (struct jump_table){address, size / 4});
 }
 
 static bool note_index_tables(struct vm *vm, graft_graph *graph) {
@@ -205,22 +156,40 @@ static void note_labels(struct vm *vm, const graft_graph *graph) {
     for (const struct edge *end = edge + block->edge_count; edge < end; edge++) {
       uint64_t pc = pc_at(addresses[edge->target] + edge->addend);
       if (pc < count && !(marks[pc] & MARK_INSIDE) && edge->kind != GRAFT_EDGE_SUBTRAHEND)
-        marks[pc] |= MARK_LEADER;
+        marks[pc] |= MARK_LEADER | MARK_LABEL;
     }
   }
 }
 
+static bool set_program_types(const struct loader *loader) {
+  VECTOR_FOR_EACH (setting, &loader->request->program_types) {
+    graft_bpf_program *program = vm_function_named(loader->vm, setting->name);
+    if (!program)
+      return error_set(&loader->graph->error, GRAFT_ERROR_USAGE,
+                       "the host sets the type of '%s', and the link has no such function",
+                       setting->name);
+    program_set_type(program, setting->number);
+  }
+  return true;
+}
+
 bool vm_link(struct vm *vm, struct link *link, const struct vm_request *request) {
   graft_graph *graph = &link->graph;
-  struct loader loader = {vm, request};
-  struct target target = {&loader, .import = import, .allocate = allocate};
+  struct loader loader = {vm, graph, request, .next_extern = EXTERN_BASE};
+  struct target target = {&loader, .import = import_extern, .allocate = allocate};
+  vm->options = request->options;
+  vm->step_budget = (int64_t)min_u64(vm->options.max_steps, INT64_MAX / 2);
+  vm->is_observed = vm->options.flags & (GRAFT_BPF_STRICT | GRAFT_BPF_COVERAGE);
   retain_programs(graph);
-  if (!take_request(vm, graph, request) || !link_run(link, &target) || !keep_sources(vm, graph) ||
-      !vm_list_functions(vm, graph) || !vm_list_data(vm, graph))
+  if (!keep_sources(vm, graph) || !define_externs(&loader) || !link_run(link, &target) ||
+      !keep_sources(vm, graph))
     return false;
-  vm->cpus_end = vm->static_end = align_up(vm->static_end, 64);
+  name_weak_calls(&loader);
+  if (!vm_list_functions(vm, graph) || !set_program_types(&loader) || !vm_list_data(&loader))
+    return false;
+  vm->made_maps_end = vm->cpus_end = vm->static_end = align_up(vm->static_end, CACHE_LINE_BYTES);
   if (!note_index_tables(vm, graph) || !vm_check(vm, graph->arena))
     return false;
   note_labels(vm, graph);
-  return true;
+  return !(vm->options.flags & GRAFT_BPF_COVERAGE) || coverage_init(vm, graph->arena);
 }

@@ -1,4 +1,5 @@
 /* Dividing linked code into functions. One starts at each block and at each function symbol. */
+#include "backend/bpf/context.h"
 #include "backend/bpf/load.h"
 #include "base/sort.h"
 #include "graph/describe.h"
@@ -13,15 +14,13 @@ static bool add_function(struct vm *vm, const graft_graph *graph, const struct b
       .vm = vm,
       .source = vm_source_of(vm, graph, block),
       .section = shares_section ? last->section : vm_keep_string(vm, block->input_name),
-      .start = pc_at(block->address + offset),
-      .end = pc_at(block->address + block->size),
+      .code = {.start = pc_at(block->address + offset), .end = pc_at(block->address + block->size)},
       .input_start = (block->input_offset + offset) / INSTRUCTION_BYTES,
       .is_global = symbol && (symbol->flags & GRAFT_SYMBOL_GLOBAL),
       .is_outside_text = block->section != SECTION_TEXT,
-      .is_xdp = after_prefix(block->input_name + (*block->input_name == '?'), "xdp"),
   };
   function.name = symbol ? vm_keep_string(vm, symbol->name) : function.section;
-  vm->marks[function.start] |= MARK_FUNCTION | MARK_LEADER;
+  vm->marks[function.code.start] |= MARK_FUNCTION | MARK_LEADER;
   return function.section && function.name && VECTOR_PUSH(&vm->arena, &vm->functions, function);
 }
 
@@ -63,8 +62,8 @@ static bool add_symbols(struct vm *vm, graft_graph *graph) {
 /* Of the names for one place, globals come last, so that messages use them. */
 static int compare_functions(const void *left, const void *right) {
   const graft_bpf_program *a = left, *b = right;
-  if (a->start != b->start)
-    return a->start < b->start ? -1 : 1;
+  if (a->code.start != b->code.start)
+    return a->code.start < b->code.start ? -1 : 1;
   return a->is_global != b->is_global ? a->is_global - b->is_global : strcmp(b->name, a->name);
 }
 
@@ -80,11 +79,23 @@ static void settle_bounds(struct vm *vm) {
   uint32_t covered = 0;
   VECTOR_FOR_EACH (function, &vm->functions) {
     if (function + 1 != function_end)
-      function->end = min_u64(function->end, function[1].start);
-    mark_padding(vm, covered, function->start);
-    covered = function->end;
+      function->code.end = min_u64(function->code.end, function[1].code.start);
+    mark_padding(vm, covered, function->code.start);
+    covered = function->code.end;
   }
   mark_padding(vm, covered, vm->count + 1);
+}
+
+/* The global functions outside .text, or if there are none, those inside. */
+static bool list_programs(struct vm *vm) {
+  bool has_sections = false;
+  VECTOR_FOR_EACH (function, &vm->functions)
+    has_sections |= function->is_global && function->is_outside_text;
+  VECTOR_FOR_EACH (function, &vm->functions)
+    if (function->is_global && function->is_outside_text == has_sections &&
+        !VECTOR_PUSH(&vm->arena, &vm->programs, function))
+      return false;
+  return true;
 }
 
 bool vm_list_functions(struct vm *vm, graft_graph *graph) {
@@ -99,5 +110,5 @@ bool vm_list_functions(struct vm *vm, graft_graph *graph) {
         !add_function(vm, graph, block, NULL))
       return false;
   settle_bounds(vm);
-  return true;
+  return vm_find_program_types(vm, graph->arena) && list_programs(vm);
 }

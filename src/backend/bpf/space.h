@@ -1,5 +1,5 @@
-/* The host memory behind one BPF module: addresses reserved at once, so that they never move, and
- * made usable as the module grows. Small spaces are pooled, so most links make no system call. */
+/* The host memory behind one BPF module: one range that never moves, and grows at its end. Small
+ * spaces are pooled, so most links make no system call. */
 #ifndef GRAFT_BACKEND_BPF_SPACE_H
 #define GRAFT_BACKEND_BPF_SPACE_H
 
@@ -7,10 +7,10 @@
 
 struct space {
   uint8_t *memory;
-  size_t reserved;
-  size_t mapped; /* readable and writable */
-  size_t used;   /* by this module, and charged to the heap */
-  size_t stale;  /* below this, earlier modules left their bytes */
+  size_t reserved; /* the addresses that it holds */
+  size_t mapped;   /* readable and writable */
+  size_t used;     /* by this module, and charged to the heap */
+  size_t stale;    /* below this, earlier modules left their bytes */
 };
 
 enum {

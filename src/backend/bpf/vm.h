@@ -1,56 +1,48 @@
-/* The BPF machine: one linked module, and the state of its runs.
- *
- * A module has its own address space. Only the last part is memory; it is one range of the host's,
- * so a single comparison confines an access, with no guard pages and no signal handler.
- *
- *   0             null, and the numbers of helpers, for callx
- *   EXTERN_BASE   the host's functions, 8 addresses apart
- *   CODE_BASE     instructions
- *   MEMORY_BASE   margin, constants | margin, data, map values | cpu 0 | cpu 1 | ...
- *                                   ^ writable_base                    ^ the end, to a run on cpu 0
- *
- * Each run takes a `cpu`, whose share of memory is a stack and then the run's input, so the end of
- * the input is the end of what that run can reach. Return addresses, saved registers and the
- * structure of maps are all outside, where no program can touch them. */
+/* The BPF machine: one linked module, and the state of its runs. arch/bpf/emit/program.h draws the
+ * module's address space. */
 #ifndef GRAFT_BACKEND_BPF_VM_H
 #define GRAFT_BACKEND_BPF_VM_H
 
-#include "arch/bpf/bpf.h"
+#include "arch/bpf/emit/emitter.h"
 #include "backend/bpf/space.h"
 #include "format/btf/btf.h"
 #include "os/lock.h"
 
-#include <graft/bpf.h>
+#include <graft/bpf_test.h>
 
 enum {
-  EXTERN_BASE = 0x100000,
-  CODE_BASE = 0x1000000,
-  MEMORY_BASE = 0x10000000,
   MAX_INSTRUCTIONS = 1 << 22,
   MAX_STATIC_BYTES = 1 << 30, /* of constants and data */
-  MARGIN_BYTES = 128,         /* compile_access.c tells why */
   MIN_FRAME_BYTES = 512,
   MAX_FRAME_BYTES = 1 << 15,
   MAX_CALL_DEPTH = 128, /* in frames, the program's own included */
+  MAX_CALLBACK_DEPTH = 8,
   MAX_TAIL_CALLS = 33,
   MAX_RESERVATIONS = 64,
   MAY_GOTO_BUDGET = 1 << 23,
-};
-
-/* What the checker learned of an instruction. */
-enum mark {
-  MARK_LEADER = 1 << 0,   /* compiled code can be entered here */
-  MARK_FUNCTION = 1 << 1, /* a function starts here */
-  MARK_INSIDE = 1 << 2,   /* the second half of a lddw, or padding */
-  MARK_INDEXED = 1 << 3,  /* a gotox that takes an index; its immediate picks an index_table */
-  MARK_LOOP = 1 << 4,     /* a backward jump leads here */
+  SCRATCH_BYTES = 64 << 10, /* for graft_bpf_allocate */
+  SPIN_LOCKS = 16,
+  EXTERN_VARIABLE_BYTES = 4096, /* the addresses that a variable with no definition takes */
 };
 
 /* What is kept of an object, for messages. Without -g it has only a name. */
 struct source {
   const char *name;
   struct btf btf;
-  struct bytes lines;
+  struct bytes ext; /* its .BTF.ext */
+};
+
+struct graft_bpf_type {
+  const struct btf *btf;
+  uint32_t id; /* zero if it is unknown */
+};
+
+/* What a run makes of its data. */
+enum input_kind {
+  INPUT_NONE,
+  INPUT_BYTES, /* r1 points at them */
+  INPUT_XDP,   /* a packet, behind a struct xdp_md */
+  INPUT_SKB,   /* a packet, behind a struct __sk_buff */
 };
 
 /* Every function, in address order. One with several names is there for each, and is empty for all
@@ -60,18 +52,14 @@ struct graft_bpf_program {
   const char *name;
   const struct source *source;
   const char *section;
-  uint32_t start, end;  /* in instructions */
+  struct bpf_function code;
   uint32_t input_start; /* where its object has it, in instructions of the section */
-  uint16_t clobbers;    /* a bit for each register that it may change before it returns */
-  uint8_t height;       /* the longest chain of calls from it, while that is short */
+  graft_bpf_type context_type;
+  uint8_t type;       /* the kernel's number */
+  uint8_t input_kind; /* never INPUT_NONE */
+  uint8_t height;     /* the longest chain of calls from it, while that is short */
   bool is_global;
   bool is_outside_text;
-  bool is_xdp;
-};
-
-struct graft_bpf_type {
-  const struct btf *btf;
-  uint32_t id; /* zero if it is unknown */
 };
 
 struct variable {
@@ -79,18 +67,6 @@ struct variable {
   graft_bpf_type type;
   uint64_t address;
   uint64_t size;
-};
-
-/* Of 4-byte distances from a gotox. */
-struct index_table {
-  uint32_t address;
-  uint32_t count;
-};
-
-/* Of 8-byte code addresses. Neither a program nor the host can change one. */
-struct address_table {
-  uint32_t address;
-  uint32_t count;
 };
 
 /* With an extern function's address, its number: no `call` of a helper can hold that. */
@@ -102,6 +78,13 @@ struct helper {
   void *context;
   const char *name;
   uint64_t number;
+  bool is_hosts;
+};
+
+/* Something that is linked only so that a run can trap on it. */
+struct unsupported {
+  graft_bpf_unsupported shown;
+  uint64_t address; /* of a variable */
 };
 
 struct vm {
@@ -109,93 +92,126 @@ struct vm {
   struct space_pool *pool;
   struct space space;
   graft_bpf_options options;
+  int64_t step_budget; /* max_steps, cut to what a signed counter holds */
 
   struct instruction *code; /* and after the last, one that traps */
   uint8_t *marks;           /* mark bits */
   uint32_t count;
-  uint32_t frame_bytes, stack_bytes;
+  uint32_t frame_bytes, stack_bytes, scratch_bytes;
   uint64_t writable_base;
-  uint64_t static_end;      /* of the map values, where the cpus start */
+  uint64_t data_end;
+  uint64_t static_end;      /* of the declared maps' values, where the cpus start */
   uint64_t map_table_bytes; /* what the maps need beside their values */
 
   struct source *sources; /* by object, and then one for the host's blocks */
+  uint32_t source_count;  /* of objects */
   VECTOR(graft_bpf_program) functions;
-  VECTOR(struct variable) variables;
-  VECTOR(graft_bpf_map *) maps;
+  VECTOR(const graft_bpf_program *) programs; /* the functions that a host is likely to run */
+  VECTOR(struct variable) variables;          /* in address order */
   VECTOR(struct helper) helpers;
-  VECTOR(struct index_table) index_tables;
-  VECTOR(struct address_table) address_tables; /* in address order */
+  VECTOR(struct jump_table) index_tables;
+  VECTOR(struct jump_table) address_tables; /* in address order */
+  VECTOR(struct unsupported) unsupported;
   const graft_bpf_program *entry;
+  struct coverage *coverage; /* NULL unless it is asked for */
+  bool is_observed;          /* by coverage or strict mode */
+
+  VECTOR(graft_bpf_map *) maps; /* the declared ones, in address order */
+  graft_bpf_map **map_index;    /* the same, hashed by handle */
+  uint32_t map_index_mask;
+  bool has_mocked_map;
 
   /* Zero and NULL under the interpreter. */
   uint64_t native;
-  uint32_t *native_offsets; /* by instruction: where a leader's code is in `native`, or zero */
+  uint32_t *native_offsets;
+  const int32_t *debts;
+  uint64_t (*enter)(struct bpf_run *, uint64_t, const uint64_t[5], uint64_t); /* the emitter's */
 
   uint32_t cpu_limit; /* of a module with per-CPU maps; otherwise zero */
   _Atomic(graft_bpf_call *) first_cpu;
-  struct lock lock; /* guards `space`, cpus_end, and additions to the cpus */
+
+  struct lock lock; /* guards `arena`, `space`, cpus_end, and additions to cpus and to made maps */
   uint64_t cpus_end;
+
+  /* The maps that the host has made. Their values lie among the cpus' shares. */
+  _Atomic(graft_bpf_map **) made_maps;
+  _Atomic uint32_t made_map_count;
+  uint32_t made_map_room;
+  _Atomic uint64_t made_maps_end; /* or else static_end */
+
+  atomic_bool has_seed, has_fixed_clock;
+  _Atomic uint64_t random, clock;
+  atomic_bool spin_locks[SPIN_LOCKS];
 };
 
 struct reservation {
   graft_bpf_map *ring;
   uint64_t address;
+  uint32_t size;
   uint32_t record;
 };
 
-/* A cpu, and the run that has it. Compiled code knows the fields up to `pc`. */
+/* A virtual CPU, and the run that has it. Its share of memory is scratch memory, a stack, the
+ * context and the data, in that order. */
 struct graft_bpf_call {
-  uint64_t readable_span; /* the bytes from the end of a margin to `end` */
-  uint64_t writable_span;
-  uintptr_t origin; /* the host's address for address zero */
-  uint64_t steps_left;
-  int64_t may_gotos_left;
-  uint64_t lowest_frame; /* the last value that r10 may have */
-  uint64_t native;
-  const uint32_t *native_offsets;
-  const uint8_t *marks;
-  void (*interpreter_gate)(void);
-  void (*helper_gate)(void);
-  void *host_stack;
-  uint64_t registers[REGISTER_COUNT];
-  uint32_t pc;
+  struct bpf_run state;
 
-  uint32_t tail_calls;
   struct vm *vm;
-  graft_error *error;
+  const graft_bpf_program *program;
   const struct helper *helper; /* that is running */
-  uint64_t context;            /* r1 at the start */
-  uint64_t packet, end;        /* the input, as XDP helpers have moved it */
-  bool is_xdp;
-  uint64_t furthest_end;
-  uint64_t random;
-  uint32_t reservation_count;
-  struct reservation reservations[MAX_RESERVATIONS];
+  const graft_bpf_task *task;  /* as the host sized it; may be NULL */
 
-  uint32_t cpu;
+  uint64_t context; /* also the top of the stack */
+  uint64_t context_size;
+  uint64_t metadata, packet, end; /* as helpers have moved them */
+  uint64_t lowest_shown;          /* of an XDP packet: the bytes below are an earlier run's */
+  uint64_t data_size;             /* at the start */
+  uint8_t input_kind;
+  uint8_t hidden_bytes; /* of a __sk_buff: the Ethernet header, if it lies before `packet` */
+  uint16_t network_offset;
+  bool is_encapsulated;
+
+  /* These are zero when a run starts. Whatever changes one sets needs_cleanup. */
+  bool needs_cleanup;
+  uint32_t tail_calls;
+  uint32_t scratch_used;
+  uint32_t reservation_count;
+  atomic_bool *spin_lock;
+  graft_error *error;
+  graft_bpf_redirect redirect;
+
+  bool has_jumped; /* the helper that just ran has set the pc */
+  uint8_t callback_depth;
+  uint64_t random;
+  struct strict *strict; /* NULL unless the mode is on */
+
   atomic_bool is_busy;
   _Atomic(graft_bpf_call *) next;
-  uint64_t base; /* of its share of memory */
-  uint64_t capacity;
+  uint64_t base;     /* of its share of memory */
+  uint64_t capacity; /* from `context` to the end of that */
+  struct reservation reservations[MAX_RESERVATIONS];
 };
-
-static inline uint64_t code_address(uint64_t pc) {
-  return CODE_BASE + pc * INSTRUCTION_BYTES;
-}
-
-/* The instruction at a code address; far above any count if there is none. */
-static inline uint64_t pc_at(uint64_t address) {
-  uint64_t offset = address - CODE_BASE;
-  return offset >> 3 | offset << 61;
-}
-
-static inline bool function_holds(const graft_bpf_program *function, uint64_t pc) {
-  return pc >= function->start && pc < function->end;
-}
 
 static inline uint8_t *vm_memory(const struct vm *vm, uint64_t address) {
   return vm->space.memory + (address - MEMORY_BASE);
 }
+
+/* The same, in one load less. */
+static inline uint8_t *run_memory(const graft_bpf_call *run, uint64_t address) {
+  return (uint8_t *)(run->state.origin + address);
+}
+
+static inline void run_set_end(graft_bpf_call *run, uint64_t end) {
+  run->end = end;
+  run->state.readable_span = end - (MEMORY_BASE + MARGIN_BYTES);
+  run->state.writable_span = end - (run->vm->writable_base + MARGIN_BYTES);
+}
+
+/* The machine of a module, or NULL if that holds no BPF. */
+struct vm *vm_of(const graft_module *module);
+
+/* The function of that name, a global one if there is a choice; or NULL. */
+graft_bpf_program *vm_function_named(const struct vm *vm, const char *name);
 
 /* The last function that starts at or before `pc`. */
 graft_bpf_program *vm_function_at(const struct vm *vm, uint32_t pc);
@@ -208,23 +224,42 @@ PRINTF_LIKE(5)
 bool vm_fail_at(const struct vm *vm, graft_error **error, graft_error_kind kind, uint32_t pc,
                 const char *format, ...);
 
-/* Fails the run at run->pc, unless it has failed already. Returns false. */
+/* Fails the run at its pc, unless it has failed already. Returns false. */
 PRINTF_LIKE(2) bool run_trap(graft_bpf_call *run, const char *format, ...);
 
 /* The host's pointer to memory that the run may use, or NULL after a trap. */
 uint8_t *run_access(graft_bpf_call *run, uint64_t address, uint64_t size, bool is_write);
 
-void run_set_end(graft_bpf_call *run, uint64_t end);
+/* Traps with "read of 4 bytes at 0x8, WHERE 'NAME'". `name` may be empty. Returns false. */
+bool run_fail_access(graft_bpf_call *run, uint64_t address, uint64_t size, bool is_write,
+                     const char *where, const char *name);
+
+/* The bytes from an address to the end of the task's region, or else of the program's memory, that
+ * holds it. None if there is no such memory; it never traps. */
+struct bytes run_probe(const graft_bpf_call *run, uint64_t address);
+
+/* The run's task, with every field. */
+graft_bpf_task run_task(const graft_bpf_call *run);
 
 /* Refuses bad instructions; marks the rest, and ties calls to their helpers. Fails with the
  * arena's error. */
 bool vm_check(struct vm *vm, struct arena *scratch);
 
-/* Runs from run->pc to the program's end or a trap. */
-void vm_interpret(graft_bpf_call *run);
+/* Runs the function at `pc` to its exit or a trap, as bpf_emitter.enter does. */
+uint64_t vm_interpret(graft_bpf_call *run, uint32_t pc, const uint64_t arguments[5],
+                      uint64_t frame);
 
-/* Runs from run->pc on behalf of compiled code. Returns true at the next leader, and false if the
- * run is over. It is never asked to make a local call that can succeed, nor to exit. */
-bool vm_interpret_to_leader(graft_bpf_call *run);
+/* What bpf_run.interpret points at. */
+uint64_t vm_interpret_for_compiled_code(struct bpf_run *state);
+
+/* Runs a function of the module from inside a helper, in a frame of its own. False after a trap. */
+bool run_callback(graft_bpf_call *run, uint64_t address, const uint64_t arguments[5],
+                  uint64_t *result);
+
+/* Takes a virtual CPU for runs with no input, such as those of timers; NULL on failure. Each run is
+ * run_callback and then run_finish, which hands over the trap if there was one. */
+graft_bpf_call *run_begin(struct vm *vm, graft_error **error);
+bool run_finish(graft_bpf_call *run, graft_error **error);
+void run_end(graft_bpf_call *run);
 
 #endif

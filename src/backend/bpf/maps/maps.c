@@ -1,90 +1,20 @@
+/* What all maps share: their memory, finding one by its handle, and the operations by key. */
 #include "backend/bpf/maps/maps.h"
-
-#include "base/options.h"
 
 #include <errno.h>
 #include <sys/sysinfo.h>
 
-enum {
-  MAX_KEY_BYTES = 512
-};
-
-const char *map_unsupported_type(uint32_t type) {
-  /* clang-format off */
-  static const char names[][24] = {
-      "UNSPEC", "", "", "", "PERF_EVENT_ARRAY", "", "", "STACK_TRACE", "CGROUP_ARRAY", "LRU_HASH",
-      "LRU_PERCPU_HASH", "LPM_TRIE", "ARRAY_OF_MAPS", "HASH_OF_MAPS", "DEVMAP", "SOCKMAP", "CPUMAP",
-      "XSKMAP", "SOCKHASH", "CGROUP_STORAGE", "REUSEPORT_SOCKARRAY", "PERCPU_CGROUP_STORAGE",
-      "QUEUE", "STACK", "SK_STORAGE", "DEVMAP_HASH", "STRUCT_OPS", "", "INODE_STORAGE",
-      "TASK_STORAGE", "BLOOM_FILTER", "USER_RINGBUF", "CGRP_STORAGE", "ARENA",
-  };
-  /* clang-format on */
-  if (type >= COUNT_OF(names))
-    return "UNKNOWN";
-  return *names[type] ? names[type] : NULL;
+uint32_t vm_cpu_count(const struct vm *vm) {
+  if (vm->cpu_limit)
+    return vm->cpu_limit;
+  return vm->options.cpu_count ? vm->options.cpu_count : (uint32_t)get_nprocs();
 }
 
-const char *map_check_shape(const struct btf_map *shape) {
-  if (shape->max_entries == 0)
-    return "needs a max_entries above zero";
-  if (shape->max_entries > MAX_STATIC_BYTES)
-    return "has more than 2^30 entries";
-  switch (shape->type) {
-  case GRAFT_BPF_MAP_RINGBUF:
-    if (shape->key_size || shape->value_size)
-      return "is a ring buffer, so it can have no key or value";
-    return is_power_of_two(shape->max_entries) && shape->max_entries >= PAGE_BYTES
-               ? NULL
-               : "needs a max_entries that is a power of two, and at least 4096";
-  case GRAFT_BPF_MAP_PROG_ARRAY:
-    return shape->key_size == 4 && shape->value_size == 4 ? NULL : "needs 4-byte keys and values";
-  case GRAFT_BPF_MAP_ARRAY:
-  case GRAFT_BPF_MAP_PERCPU_ARRAY:
-    if (shape->key_size != 4)
-      return "is an array, so it needs a 4-byte key";
-    break;
-  default:
-    if (shape->key_size == 0 || shape->key_size > MAX_KEY_BYTES)
-      return "needs a key of 1 to 512 bytes";
-  }
-  return shape->value_size ? NULL : "needs a value";
-}
-
-/* The most that a map keeps outside the programs' memory. */
-static uint64_t table_bytes(const graft_bpf_map *map) {
-  uint64_t entries = map->shape.max_entries;
-  if (map_is_hash(map))
-    return entries * (map->shape.key_size + 3 * sizeof(uint32_t));
-  if (map->shape.type == GRAFT_BPF_MAP_RINGBUF)
-    return entries / 2;
-  return map->shape.type == GRAFT_BPF_MAP_PROG_ARRAY ? entries * sizeof(void *) : 0;
-}
-
-bool map_init(graft_bpf_map *map, graft_error **error) {
-  struct vm *vm = map->vm;
-  uint64_t entries = map->shape.max_entries;
-  vm->map_table_bytes += table_bytes(map);
-  if (vm->map_table_bytes > MAX_STATIC_BYTES)
-    return error_set(error, GRAFT_ERROR_UNSUPPORTED,
-                     "map '%s' takes the maps' keys and tables past graft's limit of 1 GiB",
-                     map->name);
-  if (map_is_per_cpu(map) && !vm->cpu_limit)
-    vm->cpu_limit = vm->options.cpu_count ? vm->options.cpu_count : (size_t)get_nprocs();
-  map->cpu_count = map_is_per_cpu(map) ? vm->cpu_limit : 1;
-  map->stride = align_up(map->shape.value_size, 8);
-  map->values = align_up(vm->static_end, 64);
-  if (map->shape.type == GRAFT_BPF_MAP_PROG_ARRAY)
-    return (map->programs = arena_array(&vm->arena, entries, sizeof *map->programs, 0));
-
-  bool is_ring = map->shape.type == GRAFT_BPF_MAP_RINGBUF;
-  uint64_t size = is_ring ? 2 * entries : min_u64(entries * map->stride, MAX_IMAGE_BYTES);
-  vm->static_end = map->values + size * map->cpu_count;
-  if (!space_grow(&vm->space, vm->arena.heap, vm->static_end - MEMORY_BASE, error))
-    return error_append(error, " (at map '%s')", map->name);
-  if (!is_ring && !map_is_hash(map))
+bool map_init_lock(graft_bpf_map *map, graft_error **error) {
+  if (map->family == FAMILY_NONE || map->family == FAMILY_ARRAY)
     return true;
   map->has_lock = lock_init(&map->lock, error);
-  return map->has_lock && (is_ring ? ring_init(map) : hash_init(map));
+  return map->has_lock;
 }
 
 void map_destroy(graft_bpf_map *map) {
@@ -92,148 +22,208 @@ void map_destroy(graft_bpf_map *map) {
     lock_destroy(&map->lock);
 }
 
-static uint64_t value_address(const graft_bpf_map *map, uint32_t slot, uint32_t cpu) {
-  return map->values + ((uint64_t)cpu * map->shape.max_entries + slot) * map->stride;
-}
-
-static uint32_t array_slot(const graft_bpf_map *map, const void *key) {
-  return load32(key) < map->shape.max_entries ? load32(key) : GRAFT_NONE;
-}
-
-uint64_t map_lookup(graft_bpf_map *map, const void *key, uint32_t cpu) {
-  uint32_t slot = 0;
-  if (map_is_hash(map)) {
-    lock_take(&map->lock);
-    slot = hash_find(map, key);
-    lock_release(&map->lock);
-  } else {
-    slot = array_slot(map, key);
+static uint64_t table_bytes(const graft_bpf_map *map) {
+  switch (map->family) {
+  case FAMILY_HASH:
+    return hash_table_bytes(map);
+  case FAMILY_TRIE:
+    return trie_table_bytes(map);
+  case FAMILY_RING:
+    return ring_table_bytes(map);
+  default:
+    return 0;
   }
-  return slot == GRAFT_NONE ? 0 : value_address(map, slot, cpu);
 }
 
-/* `value` may be in the map itself. */
-static void write_values(graft_bpf_map *map, uint32_t slot, const uint8_t *value, int cpu,
-                         bool is_new) {
+/* For one CPU. A trie has up to one inner node for each entry. */
+static uint64_t value_bytes(const graft_bpf_map *map) {
+  if (map->family == FAMILY_RING)
+    return 2 * (uint64_t)ring_capacity(map);
+  uint64_t size = min_u64(map->shape.max_entries * map->stride, UINT32_MAX);
+  return map->family == FAMILY_TRIE ? 2 * size : size;
+}
+
+bool map_allocate(graft_bpf_map *map, uint64_t *end, graft_error **error) {
+  struct vm *vm = map->vm;
+  map->cpu_count = map->traits & MAP_PER_CPU ? vm->cpu_limit : 1;
+  if (map->family == FAMILY_NONE)
+    return true;
+  map->stride = align_up(map->shape.value_size, 8);
+  map->cpu_stride = map->traits & MAP_PER_CPU ? value_bytes(map) : 0;
+  map->values = align_up(*end, CACHE_LINE_BYTES);
+  map->values_end = map->values + value_bytes(map) * map->cpu_count;
+  uint64_t new_end = align_up(map->values_end, CACHE_LINE_BYTES);
+  if (!space_grow(&vm->space, vm->arena.heap, new_end - MEMORY_BASE, error))
+    return error_append(error, " (at map '%s')", map->name);
+  *end = new_end;
+
+  uint64_t table_size = table_bytes(map);
+  if (vm->map_table_bytes + table_size > MAX_STATIC_BYTES)
+    return error_set(error, GRAFT_ERROR_UNSUPPORTED,
+                     "map '%s' takes the maps' keys and tables past graft's limit of 1 GiB",
+                     map->name);
+  if (!table_size)
+    return true;
+  void *table = arena_alloc(&vm->arena, table_size);
+  if (!table)
+    return false;
+  vm->map_table_bytes += table_size;
+  if (map->family == FAMILY_HASH)
+    hash_init(map, table);
+  else if (map->family == FAMILY_TRIE)
+    trie_init(map, table);
+  else
+    ring_init(map, table);
+  return true;
+}
+
+static uint32_t first_place(const struct vm *vm, uint64_t handle) {
+  return (uint32_t)(handle * 0x9e3779b97f4a7c15 >> 40) & vm->map_index_mask;
+}
+
+bool vm_index_maps(struct vm *vm) {
+  uint32_t size = 1;
+  while (size < 4 * vm->maps.count)
+    size *= 2;
+  vm->map_index_mask = size - 1;
+  vm->map_index = (graft_bpf_map **)arena_array(&vm->arena, size, sizeof *vm->map_index, 0);
+  if (!vm->map_index)
+    return false;
+  VECTOR_FOR_EACH (map, &vm->maps) {
+    uint32_t place = first_place(vm, (*map)->handle);
+    while (vm->map_index[place])
+      place = (place + 1) & vm->map_index_mask;
+    vm->map_index[place] = *map;
+  }
+  return true;
+}
+
+graft_bpf_map *vm_find_map(const struct vm *vm, uint64_t handle) {
+  if (handle < MEMORY_BASE) {
+    uint64_t index = (handle - MAP_BASE) / 8;
+    return handle % 8 == 0 && index < vm->made_map_count ? vm->made_maps[index] : NULL;
+  }
+  uint32_t place = first_place(vm, handle);
+  while (vm->map_index[place] && vm->map_index[place]->handle != handle)
+    place = (place + 1) & vm->map_index_mask;
+  return vm->map_index[place];
+}
+
+graft_bpf_map *vm_map_at(const struct vm *vm, size_t index) {
+  if (index < vm->maps.count)
+    return vm->maps.items[index];
+  index -= vm->maps.count;
+  return index < vm->made_map_count ? vm->made_maps[index] : NULL;
+}
+
+/* A value of 4 bytes may name a program, a map or a device that another thread is about to use, so
+ * it is written whole. */
+static void copy_value(uint8_t *to, const uint8_t *from, size_t size) {
+  if (size == 4)
+    __atomic_store_n((uint32_t *)(void *)to, load32(from), __ATOMIC_RELEASE);
+  else
+    memmove(to, from, size);
+}
+
+void map_write_value(graft_bpf_map *map, uint32_t slot, const uint8_t *value, int cpu,
+                     bool is_new) {
   size_t size = map->shape.value_size;
   if (cpu != ALL_CPUS)
-    memmove(vm_memory(map->vm, value_address(map, slot, cpu)), value, size);
-  for (uint32_t i = 0; i < map->cpu_count && (is_new || cpu == ALL_CPUS); i++) {
-    uint8_t *to = vm_memory(map->vm, value_address(map, slot, i));
+    copy_value(vm_memory(map->vm, map_value_address(map, slot, cpu)), value, size);
+  if (cpu != ALL_CPUS && !(is_new && map->cpu_stride))
+    return;
+  for (uint32_t i = 0; i < map->cpu_count; i++) {
+    uint8_t *to = vm_memory(map->vm, map_value_address(map, slot, i));
     if (cpu == ALL_CPUS)
-      memmove(to, value + i * size, size);
+      copy_value(to, value + i * size, size);
     else if (i != (uint32_t)cpu)
       memset(to, 0, size);
   }
 }
 
-static int update_hash(graft_bpf_map *map, const void *key, const void *value, uint64_t mode,
-                       int cpu) {
-  uint32_t slot = hash_find(map, key);
-  bool is_new = slot == GRAFT_NONE;
-  if (mode == (is_new ? GRAFT_BPF_EXIST : GRAFT_BPF_NOEXIST))
-    return is_new ? -ENOENT : -EEXIST;
-  if (is_new && (slot = hash_insert(map, key)) == GRAFT_NONE)
+void map_read_values(const graft_bpf_map *map, uint64_t address, uint8_t *values) {
+  size_t size = map->shape.value_size;
+  for (uint32_t cpu = 0; cpu < map->cpu_count; cpu++)
+    memcpy(values + cpu * size, vm_memory(map->vm, address + cpu * map->cpu_stride), size);
+}
+
+uint64_t map_lookup(graft_bpf_map *map, const void *key, bool is_use) {
+  if (map->family == FAMILY_HASH)
+    return hash_lookup(map, key, is_use);
+  if (map->family == FAMILY_TRIE)
+    return trie_lookup(map, key);
+  uint32_t index = load32(key);
+  return index < map->shape.max_entries ? map_value_address(map, index, 0) : 0;
+}
+
+bool map_lookup_number(graft_bpf_map *map, const void *key, uint32_t *number) {
+  uint64_t address = map_lookup(map, key, false);
+  if (address)
+    *number = __atomic_load_n((uint32_t *)(void *)vm_memory(map->vm, address), __ATOMIC_ACQUIRE);
+  return address;
+}
+
+/* The kernel builds these on its arrays of file descriptors. */
+static bool is_descriptor_array(const graft_bpf_map *map) {
+  return map->shape.type == GRAFT_BPF_MAP_PROG_ARRAY ||
+         map->shape.type == GRAFT_BPF_MAP_ARRAY_OF_MAPS ||
+         map->shape.type == GRAFT_BPF_MAP_CGROUP_ARRAY;
+}
+
+static int update_sparse_array(graft_bpf_map *map, const void *key, const void *value,
+                               uint64_t mode) {
+  if (is_descriptor_array(map) && mode != GRAFT_BPF_ANY)
+    return -EINVAL;
+  if (load32(key) >= map->shape.max_entries)
     return -E2BIG;
-  write_values(map, slot, value, cpu, is_new);
-  return 0;
+  if (map->shape.type != GRAFT_BPF_MAP_DEVMAP && map->shape.type != GRAFT_BPF_MAP_CPUMAP)
+    return hash_update(map, key, value, mode, 0);
+  if (mode == GRAFT_BPF_NOEXIST)
+    return -EEXIST;
+  /* No interface, or no room in the CPU's queue, empties the entry. */
+  return load32(value) ? hash_update(map, key, value, GRAFT_BPF_ANY, 0) : map_delete(map, key);
 }
 
 int map_update(graft_bpf_map *map, const void *key, const void *value, uint64_t mode, int cpu) {
-  if (mode > GRAFT_BPF_EXIST)
+  if (mode > GRAFT_BPF_EXIST || map->shape.type == GRAFT_BPF_MAP_STACK_TRACE)
     return -EINVAL;
-  if (map_is_hash(map)) {
-    lock_take(&map->lock);
-    int result = update_hash(map, key, value, mode, cpu);
-    lock_release(&map->lock);
-    return result;
-  }
-  uint32_t slot = array_slot(map, key);
-  if (slot == GRAFT_NONE)
+  if (map->traits & MAP_SPARSE)
+    return update_sparse_array(map, key, value, mode);
+  if (map->shape.type == GRAFT_BPF_MAP_DEVMAP_HASH)
+    return load32(value) ? hash_update(map, key, value, mode & GRAFT_BPF_NOEXIST, 0) : -EINVAL;
+  if (map->family == FAMILY_HASH)
+    return hash_update(map, key, value, mode, cpu);
+  if (map->family == FAMILY_TRIE)
+    return trie_update(map, key, value, mode);
+  uint32_t index = load32(key);
+  if (index >= map->shape.max_entries)
     return -E2BIG;
   if (mode == GRAFT_BPF_NOEXIST)
     return -EEXIST;
-  write_values(map, slot, value, cpu, false);
+  map_write_value(map, index, value, cpu, false);
   return 0;
 }
 
 int map_delete(graft_bpf_map *map, const void *key) {
-  if (!map_is_hash(map))
+  if (map->family == FAMILY_TRIE)
+    return trie_delete(map, key);
+  if (map->family != FAMILY_HASH)
     return -EINVAL;
-  lock_take(&map->lock);
-  bool was_there = hash_remove(map, key);
-  lock_release(&map->lock);
-  return was_there ? 0 : -ENOENT;
+  int result = hash_delete(map, key, NULL);
+  if (result == 0 || !(map->traits & MAP_SPARSE))
+    return result;
+  bool is_beyond = load32(key) >= map->shape.max_entries;
+  if (is_descriptor_array(map) || map->shape.type == GRAFT_BPF_MAP_REUSEPORT_SOCKARRAY)
+    return is_beyond ? -E2BIG : -ENOENT;
+  return is_beyond || map->shape.type == GRAFT_BPF_MAP_SOCKMAP ? -EINVAL : 0;
 }
 
-/* ---- For the host ---- */
-
-void graft_bpf_map_get_info(const graft_bpf_map *map, graft_bpf_map_info *info) {
-  bool holds_programs = map->shape.type == GRAFT_BPF_MAP_PROG_ARRAY;
-  graft_bpf_map_info ours = {
-      .name = map->name,
-      .type = map->shape.type,
-      .key_size = map->shape.key_size,
-      .value_size = holds_programs ? sizeof(const graft_bpf_program *) : map->shape.value_size,
-      .max_entries = map->shape.max_entries,
-      .cpu_count = map->cpu_count,
-      .key_type = &map->key_type,
-      .value_type = &map->value_type,
-  };
-  options_write(info, &ours, sizeof ours);
-}
-
-int graft_bpf_map_lookup(graft_bpf_map *map, const void *key, void *value) {
-  if (map->shape.type == GRAFT_BPF_MAP_RINGBUF)
-    return -EINVAL;
-  if (map->shape.type == GRAFT_BPF_MAP_PROG_ARRAY) {
-    uint32_t slot = array_slot(map, key);
-    const graft_bpf_program *program = slot == GRAFT_NONE ? NULL : map->programs[slot];
-    memcpy(value, (const void *)&program, sizeof(const graft_bpf_program *));
-    return program ? 0 : -ENOENT;
-  }
-  uint64_t address = map_lookup(map, key, 0);
-  size_t size = map->shape.value_size;
-  for (uint32_t cpu = 0; address && cpu < map->cpu_count; cpu++)
-    memcpy((uint8_t *)value + cpu * size,
-           vm_memory(map->vm, address + (value_address(map, 0, cpu) - map->values)), size);
-  return address ? 0 : -ENOENT;
-}
-
-int graft_bpf_map_update(graft_bpf_map *map, const void *key, const void *value,
-                         graft_bpf_update mode) {
-  if (map_has_values(map))
-    return map_update(map, key, value, mode, ALL_CPUS);
-  if (map->shape.type == GRAFT_BPF_MAP_RINGBUF || mode != GRAFT_BPF_ANY)
-    return -EINVAL;
-  const graft_bpf_program *program = NULL;
-  memcpy((void *)&program, value, sizeof(const graft_bpf_program *));
-  if (!program || program->vm != map->vm)
-    return -EINVAL;
-  if (array_slot(map, key) == GRAFT_NONE)
-    return -E2BIG;
-  map->programs[load32(key)] = program;
-  return 0;
-}
-
-int graft_bpf_map_delete(graft_bpf_map *map, const void *key) {
-  if (map->shape.type != GRAFT_BPF_MAP_PROG_ARRAY)
-    return map_delete(map, key);
-  if (array_slot(map, key) == GRAFT_NONE)
-    return -E2BIG;
-  return atomic_exchange(&map->programs[load32(key)], NULL) ? 0 : -ENOENT;
-}
-
-int graft_bpf_map_next_key(graft_bpf_map *map, const void *key, void *next_key) {
-  if (map->shape.type == GRAFT_BPF_MAP_RINGBUF)
-    return -EINVAL;
-  if (map_is_hash(map)) {
-    lock_take(&map->lock);
-    bool has_next = hash_next_key(map, key, next_key);
-    lock_release(&map->lock);
-    return has_next ? 0 : -ENOENT;
-  }
-  uint32_t next = key && array_slot(map, key) != GRAFT_NONE ? load32(key) + 1 : 0;
+int map_next_key(graft_bpf_map *map, const void *key, void *next_key) {
+  if (map->family == FAMILY_TRIE)
+    return trie_next_key(map, key, next_key);
+  if (map->family == FAMILY_HASH && !(map->traits & MAP_SPARSE))
+    return hash_next_key(map, key, next_key);
+  uint32_t next = key && load32(key) < map->shape.max_entries ? load32(key) + 1 : 0;
   if (next == map->shape.max_entries)
     return -ENOENT;
   store32(next_key, next);

@@ -1,5 +1,6 @@
-/* Ring buffers. A record takes the room that it would in the kernel, header included, so a ring
- * fills up at the same point; but the header's facts are kept where no program can change them. */
+/* Ring buffers, and perf event arrays, which are one ring for all CPUs. A record takes the room
+ * that it would in the kernel, header included, so a ring fills up at the same point; but the
+ * header's facts are kept where no program can change them. */
 #include "backend/bpf/maps/maps.h"
 
 #include <errno.h>
@@ -7,6 +8,7 @@
 enum {
   HEADER_BYTES = 8,
   STATE_BITS = 2,
+  PERF_RING_BYTES = 1 << 20,
 };
 
 enum record_state {
@@ -20,27 +22,33 @@ static uint64_t room_for(uint64_t size) {
 }
 
 static uint32_t queue_index(const graft_bpf_map *map, uint64_t record) {
-  return record & (map->shape.max_entries / HEADER_BYTES - 1);
+  return record & (map->ring.capacity / HEADER_BYTES - 1);
 }
 
 static uint64_t record_address(const graft_bpf_map *map, uint64_t position) {
-  return map->values + (position & (map->shape.max_entries - 1)) + HEADER_BYTES;
+  return map->values + (position & (map->ring.capacity - 1)) + HEADER_BYTES;
 }
 
-bool ring_init(graft_bpf_map *map) {
-  size_t most_records = map->shape.max_entries / HEADER_BYTES;
-  map->ring =
-      (struct ring){.records = arena_alloc(&map->vm->arena, most_records * sizeof(uint32_t))};
-  return map->ring.records;
+uint32_t ring_capacity(const graft_bpf_map *map) {
+  return map->shape.type == GRAFT_BPF_MAP_PERF_EVENT_ARRAY ? PERF_RING_BYTES
+                                                           : map->shape.max_entries;
+}
+
+uint64_t ring_table_bytes(const graft_bpf_map *map) {
+  return ring_capacity(map) / HEADER_BYTES * sizeof *map->ring.records;
+}
+
+void ring_init(graft_bpf_map *map, void *memory) {
+  map->ring = (struct ring){.records = memory, .capacity = ring_capacity(map)};
 }
 
 bool ring_reserve(graft_bpf_map *map, uint64_t size, struct reservation *reservation) {
   struct ring *ring = &map->ring;
   lock_take(&map->lock);
-  bool fits = size < map->shape.max_entries &&
-              ring->produced - ring->consumed + room_for(size) < map->shape.max_entries;
+  bool fits = size < map->ring.capacity &&
+              ring->produced - ring->consumed + room_for(size) < map->ring.capacity;
   if (fits) {
-    *reservation = (struct reservation){map, record_address(map, ring->produced),
+    *reservation = (struct reservation){map, record_address(map, ring->produced), size,
                                         queue_index(map, ring->next_record++)};
     ring->records[reservation->record] = size << STATE_BITS | RECORD_BUSY;
     ring->produced += room_for(size);
@@ -56,10 +64,23 @@ void ring_finish(const struct reservation *reservation, bool is_kept) {
   lock_release(&map->lock);
 }
 
+bool ring_add(graft_bpf_map *map, struct bytes head, struct bytes tail) {
+  struct reservation reservation;
+  if (!ring_reserve(map, head.size + tail.size, &reservation))
+    return false;
+  uint8_t *record = vm_memory(map->vm, reservation.address);
+  if (head.size)
+    memmove(record, head.data, head.size);
+  if (tail.size)
+    memmove(record + head.size, tail.data, tail.size);
+  ring_finish(&reservation, true);
+  return true;
+}
+
 uint64_t ring_query(graft_bpf_map *map, uint64_t question) {
   const struct ring *ring = &map->ring;
   lock_take(&map->lock);
-  uint64_t answers[] = {ring->produced - ring->consumed, map->shape.max_entries, ring->consumed,
+  uint64_t answers[] = {ring->produced - ring->consumed, map->ring.capacity, ring->consumed,
                         ring->produced};
   lock_release(&map->lock);
   return question < COUNT_OF(answers) ? answers[question] : 0;
@@ -78,7 +99,7 @@ static int take_record(graft_bpf_map *map, void *into, size_t *room) {
       if (!fits)
         return -ENOSPC;
       if (size)
-        memcpy(into, vm_memory(map->vm, record_address(map, ring->consumed)), size);
+        memmove(into, vm_memory(map->vm, record_address(map, ring->consumed)), size);
     }
     ring->first_record++;
     ring->consumed += room_for(size);
@@ -88,11 +109,9 @@ static int take_record(graft_bpf_map *map, void *into, size_t *room) {
   return -ENOENT;
 }
 
-int graft_bpf_map_take_record(graft_bpf_map *map, void *record, size_t *size) {
-  if (map->shape.type != GRAFT_BPF_MAP_RINGBUF)
-    return -EINVAL;
+int ring_take(graft_bpf_map *map, void *record, size_t *room) {
   lock_take(&map->lock);
-  int result = take_record(map, record, size);
+  int result = take_record(map, record, room);
   lock_release(&map->lock);
   return result;
 }

@@ -1,91 +1,28 @@
-/* Loads, stores and atomics, and the checks that confine them.
+/* Loads, stores and atomics, and the checks that confine them. arch/bpf/emit/bounds.h decides on a
+ * check, which becomes
  *
- * A check is one unsigned comparison of where an access ends:
- *
- *   lea rax, [register + end - 1 - (base + MARGIN_BYTES)]
+ *   lea rax, [register + displacement]
  *   cmp rax, [run->span]
  *   jae bail
  *
- * The access does not wait for it. Since memory starts with an unused margin, passing proves that
- * all the MARGIN_BYTES before that end are in range. So the compiler checks the furthest end that
- * the instructions ahead will need, and keeps that window until the register changes. r10 and the
- * addresses of globals have windows from the start. */
+ * The address of the access does not depend on it, so the processor need not wait for it. */
 #include "arch/x86_64/host/bpf/compile.h"
 
-enum {
-  LOOKAHEAD = 24,
-};
-
-void shift_window(struct compiler *compiler, unsigned to, unsigned from, int32_t offset) {
-  struct window window = compiler->windows[from];
-  int64_t low = (int64_t)window.low - offset, high = (int64_t)window.high - offset;
-  if (low != (int32_t)low || high != (int32_t)high) {
-    forget_window(compiler, to);
-    return;
-  }
-  compiler->windows[to] = (struct window){(int32_t)low, (int32_t)high};
-  compiler->rights[to] = compiler->rights[from];
-}
-
-/* What a check asks for. */
-struct need {
-  int32_t end;
-  enum rights rights;
-};
-
-/* Widens the need of the access at `start` to those ahead that one check can cover with it. A store
- * behind a branch adds no rights, since the branch may be what keeps it from a constant. */
-static struct need look_ahead(const struct compiler *compiler, unsigned base, int32_t start,
-                              struct need need) {
-  const struct instruction *in = &compiler->code[compiler->pc];
-  const uint8_t *marks = &compiler->marks[compiler->pc];
-  bool is_certain = true;
-  if (class_of(in) == CLASS_LDX && in->dst == base)
-    return need;
-  for (size_t ahead = 1; ahead < LOOKAHEAD && !(marks[ahead] & MARK_LEADER); ahead++) {
-    const struct instruction *next = in + ahead;
-    unsigned class = class_of(next);
-    bool is_store = class == CLASS_ST || class == CLASS_STX;
-    if (class == CLASS_LDX ? next->src == base : next->dst == base && is_store) {
-      int32_t next_end = next->offset + (int32_t)access_bytes(next);
-      if (next_end > need.end && next_end - start <= MARGIN_BYTES)
-        need.end = next_end;
-      if (is_store && is_certain && next->offset == start && mode_of(next) == MODE_MEMORY)
-        need.rights = WRITABLE;
-    }
-    if (is_jump_class(next))
-      is_certain = false;
-    else if (next->dst == base && !is_store)
-      break;
-  }
-  return need;
-}
-
 __attribute__((always_inline)) static inline void emit_check(struct compiler *compiler,
-                                                             unsigned base,
-                                                             const struct instruction *in,
-                                                             enum rights rights) {
-  struct need need = {in->offset + (int32_t)access_bytes(in), rights};
-  need = look_ahead(compiler, base, in->offset, need);
-  bool is_write = need.rights == WRITABLE;
-  int32_t first = (int32_t)(is_write ? compiler->vm->writable_base : MEMORY_BASE) + MARGIN_BYTES;
-  uint8_t *compare =
-      emit_far_address(compiler->at, forms.operands[base], base, need.end - 1 - first);
+                                                             struct access access) {
+  struct bounds_check check = bounds_check_for(&compiler->bounds, compiler->pc, access);
+  if (!check.is_needed)
+    return;
+  uint8_t *compare = emit_far_address(compiler->at, encodings.operands[access.base], access.base,
+                                      check.displacement);
   unsigned opcode = WIDE | x86_into_register(DO_CMP);
-  compiler->at = is_write ? x86_memory(compare, opcode, RAX, RUN_FIELD(writable_span))
-                          : x86_memory(compare, opcode, RAX, RUN_FIELD(readable_span));
+  compiler->at = check.is_write ? x86_memory(compare, opcode, RAX, RUN_FIELD(writable_span))
+                                : x86_memory(compare, opcode, RAX, RUN_FIELD(readable_span));
   bail_if(compiler, IF_ABOVE_EQUAL, compare);
-  if (base != FRAME_POINTER) {
-    compiler->windows[base] = (struct window){need.end - MARGIN_BYTES, need.end};
-    compiler->rights[base] = need.rights;
-  }
 }
 
-static inline bool is_in_window(const struct compiler *compiler, unsigned base,
-                                const struct instruction *in, enum rights rights) {
-  const struct window *known = &compiler->windows[base];
-  return compiler->rights[base] >= rights && in->offset >= known->low &&
-         in->offset + (int32_t)access_bytes(in) <= known->high;
+void check_access(struct compiler *compiler, struct access access) {
+  emit_check(compiler, access);
 }
 
 static void check_alignment(struct compiler *compiler, unsigned base,
@@ -141,7 +78,7 @@ static uint8_t *emit_atomic(uint8_t *at, const struct instruction *in) {
   return x86_move(at, width, src, RAX);
 }
 
-static size_t compile_safe_load(struct compiler *compiler, const struct instruction *in) {
+size_t compile_load(struct compiler *compiler, const struct instruction *in) {
   static const unsigned opcodes[32] = {
       [(MODE_MEMORY | SIZE_8) >> 3] = X_MOVZX8,
       [(MODE_MEMORY | SIZE_16) >> 3] = X_MOVZX16,
@@ -155,26 +92,13 @@ static size_t compile_safe_load(struct compiler *compiler, const struct instruct
       [(MODE_SIGNED | SIZE_16) >> 3] = WIDE | X_MOVSX16,
       [(MODE_SIGNED | SIZE_32) >> 3] = WIDE | X_MOVSXD,
   };
-  unsigned dst = in->dst;
-  compiler->at = emit_access(compiler->at, opcodes[in->opcode >> 3], dst, in->src, in->offset);
-  forget_window(compiler, dst);
+  emit_check(compiler, (struct access){in->src, in->offset, (int32_t)access_bytes(in), READABLE});
+  compiler->at = emit_access(compiler->at, opcodes[in->opcode >> 3], in->dst, in->src, in->offset);
   return 1;
 }
 
-__attribute__((noinline)) static size_t compile_checked_load(struct compiler *compiler,
-                                                             const struct instruction *in) {
-  emit_check(compiler, in->src, in, READABLE);
-  return compile_safe_load(compiler, in);
-}
-
-size_t compile_load(struct compiler *compiler, const struct instruction *in) {
-  return is_in_window(compiler, in->src, in, READABLE) ? compile_safe_load(compiler, in)
-                                                       : compile_checked_load(compiler, in);
-}
-
 static void check_store(struct compiler *compiler, const struct instruction *in) {
-  if (!is_in_window(compiler, in->dst, in, WRITABLE))
-    emit_check(compiler, in->dst, in, WRITABLE);
+  check_access(compiler, (struct access){in->dst, in->offset, (int32_t)access_bytes(in), WRITABLE});
 }
 
 /* On x86-64 every load acquires and every store releases. */
@@ -184,9 +108,10 @@ __attribute__((noinline)) static size_t compile_atomic(struct compiler *compiler
   if (in->imm == ATOMIC_LOAD)
     return compile_load(compiler, in);
   check_store(compiler, in);
-  compiler->at = (in->imm == ATOMIC_STORE ? emit_store : emit_atomic)(compiler->at, in);
-  if (in->imm & ATOMIC_FETCH)
-    forget_window(compiler, in->imm == ATOMIC_CMPXCHG ? 0 : in->src);
+  if (in->imm == ATOMIC_STORE)
+    compiler->at = emit_store(compiler->at, in);
+  else
+    compiler->at = restore_counter(compiler, emit_atomic(save_counter(compiler, compiler->at), in));
   return 1;
 }
 

@@ -17,7 +17,7 @@ static unsigned bits_of(const struct instruction *in) {
 
 /* The processor masks the count just as BPF does. */
 static uint8_t *emit_shift(uint8_t *at, const struct instruction *in) {
-  return x86_immediate(at, constant_form(in) | (uint32_t)in->imm << 24, 4);
+  return x86_immediate(at, constant_encoding(in) | (uint32_t)in->imm << 24, 4);
 }
 
 /* Whether `next` does `operation` to the register that `in` wrote, at the same width. */
@@ -30,8 +30,8 @@ static bool continues(const struct instruction *in, const struct instruction *ne
 static inline uint8_t *emit_multiply(uint8_t *at, unsigned width, unsigned to, unsigned from,
                                      int32_t factor) {
   if (factor != 2 && factor != 3 && factor != 5 && factor != 9)
-    return x86_immediate(emit_form(at, FORM(width | X_IMUL_IMM, 0) | pair_form(to, from)), factor,
-                         4);
+    return x86_immediate(
+        emit_encoding(at, ENCODING(width | X_IMUL_IMM, 0) | pair_encoding(to, from)), factor, 4);
   struct x86_address sum = {machine_register(from), machine_register(from),
                             __builtin_ctz(factor - 1), 0};
   return x86_memory(at, width | X_LEA, machine_register(to), sum);
@@ -54,7 +54,7 @@ __attribute__((noinline)) static size_t compile_rotation(struct compiler *compil
       (1U << merge->dst | 1U << merge->src) != pair)
     return 0;
 
-  bool keeps_half = !are_dead(compiler, 1U << merge->src, compiler->pc + 4);
+  bool keeps_half = !are_dead(&compiler->liveness, 1U << merge->src, compiler->pc + 4);
   uint8_t *at = compiler->at;
   if (keeps_half || merge->dst == in->dst)
     at = x86_move(at, width, machine_register(in->dst), machine_register(in->src));
@@ -64,64 +64,52 @@ __attribute__((noinline)) static size_t compile_rotation(struct compiler *compil
     at = x86_shift(at, width, group_of(half), machine_register(half->dst), half->imm);
   }
   compiler->at = at;
-  forget_window(compiler, in->dst);
-  forget_window(compiler, in->src);
   return 4;
 }
 
-/* The end of an instruction that leaves nothing known about its destination. */
-static size_t finish(struct compiler *compiler, const struct instruction *in, uint8_t *end) {
+/* For an instruction that takes one place, and whose code ends at `end`. */
+static size_t finish(struct compiler *compiler, uint8_t *end) {
   compiler->at = end;
-  forget_window(compiler, in->dst);
   return 1;
 }
 
 static inline size_t compile_plain_move(struct compiler *compiler, const struct instruction *in) {
   compiler->at = emit_with_register(compiler->at, in);
-  if (width_of(in))
-    move_window(compiler, in->dst, in->src, 0);
-  else
-    forget_window(compiler, in->dst);
   return 1;
 }
 
 __attribute__((noinline)) static size_t compile_sign_extension(struct compiler *compiler,
                                                                const struct instruction *in) {
   unsigned opcode = in->offset == 8 ? X_MOVSX8 : in->offset == 16 ? X_MOVSX16 : X_MOVSXD;
-  return finish(compiler, in,
-                x86_registers(compiler->at, width_of(in) | opcode, machine_register(in->dst),
-                              machine_register(in->src)));
+  return finish(compiler, x86_registers(compiler->at, width_of(in) | opcode,
+                                        machine_register(in->dst), machine_register(in->src)));
 }
 
 /* These make one three-address instruction of a move and what follows it. */
 static size_t compile_move_and_add(struct compiler *compiler, const struct instruction *in) {
   compiler->at = x86_memory(compiler->at, width_of(in) | X_LEA, machine_register(in->dst),
                             x86_at(machine_register(in->src), in[1].imm));
-  if (width_of(in))
-    move_window(compiler, in->dst, in->src, in[1].imm);
-  else
-    forget_window(compiler, in->dst);
   return 2;
 }
 
 static size_t compile_move_and_sum(struct compiler *compiler, const struct instruction *in) {
   struct x86_address sum = {machine_register(in->src),
                             machine_register(in[1].src == in->dst ? in->src : in[1].src), 0, 0};
-  return 1 + finish(compiler, in,
+  return 1 + finish(compiler,
                     x86_memory(compiler->at, width_of(in) | X_LEA, machine_register(in->dst), sum));
 }
 
 static size_t compile_move_and_multiply(struct compiler *compiler, const struct instruction *in) {
-  return 1 + finish(compiler, in,
-                    emit_multiply(compiler->at, width_of(in), in->dst, in->src, in[1].imm));
+  return 1 +
+         finish(compiler, emit_multiply(compiler->at, width_of(in), in->dst, in->src, in[1].imm));
 }
 
 static size_t compile_move_and_mask(struct compiler *compiler, const struct instruction *in) {
   if (in[1].imm != UINT8_MAX && in[1].imm != UINT16_MAX)
     return compile_plain_move(compiler, in);
-  return 1 + finish(compiler, in,
-                    x86_registers(compiler->at, in[1].imm == UINT8_MAX ? X_MOVZX8 : X_MOVZX16,
-                                  machine_register(in->dst), machine_register(in->src)));
+  return 1 +
+         finish(compiler, x86_registers(compiler->at, in[1].imm == UINT8_MAX ? X_MOVZX8 : X_MOVZX16,
+                                        machine_register(in->dst), machine_register(in->src)));
 }
 
 static size_t compile_move_and_shift(struct compiler *compiler, const struct instruction *in) {
@@ -151,7 +139,6 @@ static size_t compile_register_move(struct compiler *compiler, const struct inst
 }
 
 static size_t compile_left_shift(struct compiler *compiler, const struct instruction *in) {
-  forget_window(compiler, in->dst);
   unsigned width = width_of(in), dst = machine_register(in->dst);
   const struct instruction *next = peek(compiler, 1);
   if (width && in->imm == 32 && next->imm == 32 &&
@@ -166,7 +153,7 @@ static size_t compile_left_shift(struct compiler *compiler, const struct instruc
       compiler->at = x86_memory(compiler->at, width | X_LEA, dst, sum);
       return 2;
     }
-    size_t taken = next->opcode == OP_LDDW ? compile_dispatch(compiler, in) : 0;
+    size_t taken = next->opcode == OP_LDDW ? compile_dispatch(compiler) : 0;
     if (taken)
       return taken;
   }
@@ -181,59 +168,55 @@ static size_t compile_byte_order(struct compiler *compiler, const struct instruc
   unsigned dst = machine_register(in->dst);
   uint8_t *at = compiler->at;
   if (in->opcode != (CLASS_ALU32 | ALU_END)) {
-    at = x86_short_form(at, (in->imm == 64 ? WIDE : 0) | X_BSWAP, dst);
+    at = x86_register_opcode(at, (in->imm == 64 ? WIDE : 0) | X_BSWAP, dst);
     at = in->imm == 16 ? x86_shift(at, 0, DO_SHR, dst, 16) : at;
   } else if (in->imm != 64) {
     at = x86_registers(at, in->imm == 16 ? X_MOVZX16 : X_LOAD, dst, dst);
   }
-  return finish(compiler, in, at);
+  return finish(compiler, at);
 }
 
 static size_t compile_with_register(struct compiler *compiler, const struct instruction *in) {
-  return finish(compiler, in, emit_with_register(compiler->at, in));
+  return finish(compiler, emit_with_register(compiler->at, in));
 }
 
 static size_t compile_with_constant(struct compiler *compiler, const struct instruction *in) {
   compiler->at = emit_with_constant(compiler->at, in);
-  if (in->opcode == (CLASS_ALU64 | ALU_ADD))
-    move_window(compiler, in->dst, in->dst, in->imm);
-  else
-    forget_window(compiler, in->dst);
   return 1;
 }
 
 static size_t compile_constant_move(struct compiler *compiler, const struct instruction *in) {
   unsigned dst = machine_register(in->dst);
   uint64_t value = width_of(in) ? (uint64_t)in->imm : (uint32_t)in->imm;
-  return finish(compiler, in,
+  return finish(compiler,
                 value ? x86_constant(compiler->at, dst, value) : x86_zero(compiler->at, dst));
 }
 
 static size_t compile_scaling(struct compiler *compiler, const struct instruction *in) {
-  return finish(compiler, in, emit_multiply(compiler->at, width_of(in), in->dst, in->dst, in->imm));
+  return finish(compiler, emit_multiply(compiler->at, width_of(in), in->dst, in->dst, in->imm));
 }
 
 static size_t compile_multiplication(struct compiler *compiler, const struct instruction *in) {
-  return finish(compiler, in,
-                x86_registers(compiler->at, width_of(in) | X_IMUL, machine_register(in->dst),
-                              machine_register(in->src)));
+  return finish(compiler, x86_registers(compiler->at, width_of(in) | X_IMUL,
+                                        machine_register(in->dst), machine_register(in->src)));
 }
 
 static size_t compile_right_shift(struct compiler *compiler, const struct instruction *in) {
-  return finish(compiler, in, emit_shift(compiler->at, in));
+  return finish(compiler, emit_shift(compiler->at, in));
 }
 
 static size_t compile_variable_shift(struct compiler *compiler, const struct instruction *in) {
-  uint8_t *at = x86_move(compiler->at, 0, RCX, machine_register(in->src));
-  return finish(
-      compiler, in,
-      x86_registers(at, width_of(in) | X_SHIFT_CL, group_of(in), machine_register(in->dst)));
+  uint8_t *at = compiler->at;
+  if (compiler->debts)
+    at = x86_move(at, WIDE, RAX, COUNTER);
+  at = x86_move(at, 0, RCX, machine_register(in->src));
+  at = x86_registers(at, width_of(in) | X_SHIFT_CL, group_of(in), machine_register(in->dst));
+  return finish(compiler, compiler->debts ? x86_move(at, WIDE, COUNTER, RAX) : at);
 }
 
 static size_t compile_negation(struct compiler *compiler, const struct instruction *in) {
-  return finish(
-      compiler, in,
-      x86_registers(compiler->at, width_of(in) | X_UNARY, DO_NEG, machine_register(in->dst)));
+  return finish(compiler, x86_registers(compiler->at, width_of(in) | X_UNARY, DO_NEG,
+                                        machine_register(in->dst)));
 }
 
 static size_t compile_class_ld(struct compiler *compiler, const struct instruction *in) {
@@ -247,12 +230,10 @@ static size_t compile_class_ld(struct compiler *compiler, const struct instructi
   if (in[2].opcode == (CLASS_ALU64 | ALU_ADD | SOURCE_REGISTER) && in[2].dst == dst &&
       in[2].src != dst && value <= INT32_MAX && peek(compiler, 2) == &in[2]) {
     compiler->at =
-        emit_far_address(compiler->at, pair_form(dst, in[2].src), in[2].src, (int32_t)value);
-    forget_window(compiler, dst);
+        emit_far_address(compiler->at, pair_encoding(dst, in[2].src), in[2].src, (int32_t)value);
     return 3;
   }
   compiler->at = x86_constant(compiler->at, machine_register(dst), value);
-  set_constant_window(compiler, dst, value);
   return 2;
 }
 

@@ -1,7 +1,7 @@
-/* From a draft to real code.
+/* From a code buffer to real code.
  *
- * The draft gives each joint the most room that it could need. No distance can grow after that, so
- * a jump is short wherever that generous distance allows. */
+ * The pass assumed that each fixup takes the most room that it could need. No distance can grow
+ * after that, so a jump is short wherever its worst-case distance allows. */
 #include "arch/x86_64/host/bpf/compile.h"
 
 enum {
@@ -13,53 +13,53 @@ enum {
 
 /* Intel's cores from Skylake to Comet Lake decode a 32-byte line afresh each time if a jump, with
  * the comparison fused to it, touches the line's end. Such a jump moves to the next line. */
-static unsigned jump_padding(const struct joint *joint, uint32_t offset) {
-  unsigned start = (offset - joint->lead) % FETCH_BYTES;
-  return start + joint->lead + joint->size >= FETCH_BYTES && joint->kind != JOINT_TABLE
+static unsigned jump_padding(const struct fixup *fixup, uint32_t offset) {
+  unsigned start = (offset - fixup->fused_size) % FETCH_BYTES;
+  return start + fixup->fused_size + fixup->size >= FETCH_BYTES && fixup->kind != FIXUP_TABLE
              ? FETCH_BYTES - start
              : 0;
 }
 
-/* By then, leaders before the joint have their real offsets, and the rest their generous ones. */
-static bool can_be_short(const struct joint *joint, uint32_t offset, uint32_t target) {
+/* By then, leaders before the fixup have their real offsets, and the rest their worst-case ones. */
+static bool can_be_short(const struct fixup *fixup, uint32_t offset, uint32_t target) {
   if (target <= offset)
-    return offset + joint->lead + 2 * SHORT_JUMP_BYTES - target <= -INT8_MIN;
-  return target - joint->generous_end <= INT8_MAX;
+    return offset + fixup->fused_size + 2 * SHORT_JUMP_BYTES - target <= -INT8_MIN;
+  return target - fixup->worst_case_end <= INT8_MAX;
 }
 
-void draft_lay_out(struct draft *draft, const struct vm *vm) {
-  uint32_t added = FIRST_OFFSET, *offsets = vm->native_offsets;
-  struct joint *joint = draft->joints.items;
-  for (const struct joint *end = joint + draft->joints.count; joint < end; joint++) {
-    uint32_t offset = joint->draft_offset + added;
-    if (joint->kind == JOINT_LEADER) {
-      offsets[joint->target] = offset;
-    } else if (joint->kind == JOINT_ALIGNED_LEADER) {
-      added += joint->padding = -offset % LOOP_ALIGNMENT;
-      joint->lead = 0;
-      offsets[joint->target] = offset + joint->padding;
+void buffer_lay_out(struct code_buffer *buffer, const struct bpf_program *program) {
+  uint32_t added = FIRST_OFFSET, *offsets = program->native_offsets;
+  struct fixup *fixup = buffer->fixups.items;
+  for (const struct fixup *end = fixup + buffer->fixups.count; fixup < end; fixup++) {
+    uint32_t offset = fixup->buffer_offset + added;
+    if (fixup->kind == LABEL) {
+      offsets[fixup->target] = offset;
+    } else if (fixup->kind == ALIGNED_LABEL) {
+      added += fixup->padding = -offset % LOOP_ALIGNMENT;
+      fixup->fused_size = 0;
+      offsets[fixup->target] = offset + fixup->padding;
     } else {
-      if (joint->kind == JOINT_JUMP && can_be_short(joint, offset, offsets[joint->target]))
-        joint->size = SHORT_JUMP_BYTES;
-      joint->padding = jump_padding(joint, offset);
-      added += joint->padding + joint->size;
+      if (fixup->kind == FIXUP_JUMP && can_be_short(fixup, offset, offsets[fixup->target]))
+        fixup->size = SHORT_JUMP_BYTES;
+      fixup->padding = jump_padding(fixup, offset);
+      added += fixup->padding + fixup->size;
     }
   }
 
-  draft->stubs_offset = align_up(draft->bytes.count + added + DRAFT_SLACK, STUB_BYTES);
-  draft->size = draft->stubs_offset + draft->bail_count * STUB_BYTES;
-  for (uint32_t i = 0; i < vm->address_tables.count; i++) {
-    draft->tables[i].offset = draft->size;
-    draft->size += draft->tables[i].function ? vm->address_tables.items[i].count * 8 : 0;
+  buffer->stubs_offset = align_up(buffer->bytes.count + added + BUFFER_SLACK, STUB_BYTES);
+  buffer->size = buffer->stubs_offset + buffer->bail_count * STUB_BYTES;
+  for (uint32_t i = 0; i < program->address_table_count; i++) {
+    buffer->tables[i].offset = buffer->size;
+    buffer->size += buffer->tables[i].function ? program->address_tables[i].count * 8 : 0;
   }
-  draft->size += DRAFT_SLACK;
+  buffer->size += BUFFER_SLACK;
 }
 
-/* These two may write DRAFT_SLACK bytes too many. */
+/* These two may write BUFFER_SLACK bytes too many. */
 static uint8_t *copy_bytes(uint8_t *at, const uint8_t *from, size_t size) {
-  memcpy(at, from, DRAFT_SLACK);
-  for (size_t done = DRAFT_SLACK; UNLIKELY(done < size); done += DRAFT_SLACK)
-    memcpy(at + done, from + done, DRAFT_SLACK);
+  memcpy(at, from, BUFFER_SLACK);
+  for (size_t done = BUFFER_SLACK; UNLIKELY(done < size); done += BUFFER_SLACK)
+    memcpy(at + done, from + done, BUFFER_SLACK);
   return at + size;
 }
 
@@ -73,70 +73,74 @@ static uint8_t *emit_padding(uint8_t *at, unsigned size) {
 }
 
 /* A table's distance has no opcode, and so overwrites it. */
-static inline uint8_t *emit_long_joint(uint8_t *at, const struct joint *joint,
+static inline uint8_t *emit_long_fixup(uint8_t *at, const struct fixup *fixup,
                                        const uint8_t *target) {
-  uint8_t *end = x86_immediate(at, joint->opcode, joint->size);
+  uint8_t *end = x86_immediate(at, fixup->opcode, fixup->size);
   store32(end - 4, (uint32_t)(target - end));
   return end;
 }
 
-static inline uint8_t *emit_short_joint(uint8_t *at, const struct joint *joint,
+static inline uint8_t *emit_short_fixup(uint8_t *at, const struct fixup *fixup,
                                         const uint8_t *target) {
-  at = x86_immediate(at, x86_shortened(joint->opcode), SHORT_JUMP_BYTES);
+  at = x86_immediate(at, x86_shortened(fixup->opcode), SHORT_JUMP_BYTES);
   x86_aim(at, target);
   return at;
 }
 
-/* mov eax, pc; jmp [rbp + interpreter_gate] */
+/* mov eax, pc; jmp [rbp + the interpreter's trampoline] */
 static uint8_t *emit_stub(uint8_t *at, uint32_t pc) {
   at = x86_immediate(x86_byte(at, BYTE_MOVE_IMM), pc, 4);
-  return x86_immediate(at, 0x65ff | offsetof(graft_bpf_call, interpreter_gate) << 16, 3);
+  return x86_immediate(at, 0x65ff | offsetof(struct bpf_run, emitter[INTERPRETER_TRAMPOLINE]) << 16,
+                       3);
 }
 
-static void assemble_code(const struct draft *draft, const struct vm *vm, uint8_t *memory) {
-  const uint8_t *bytes = draft->bytes.items, *copied = bytes;
-  const uint32_t *offsets = vm->native_offsets;
+static void assemble_code(const struct code_buffer *buffer, const struct bpf_program *program,
+                          uint8_t *memory) {
+  const uint8_t *bytes = buffer->bytes.items, *copied = bytes;
+  const uint32_t *offsets = program->native_offsets;
   uint8_t *at = (uint8_t *)memset(memory, BREAKPOINT, FIRST_OFFSET) + FIRST_OFFSET;
-  uint8_t *stub = memory + draft->stubs_offset;
-  const struct joint *joint = draft->joints.items;
-  for (const struct joint *end = joint + draft->joints.count; joint < end; joint++) {
-    enum joint_kind kind = joint->kind;
-    if (kind == JOINT_LEADER)
+  uint8_t *stub = memory + buffer->stubs_offset;
+  const struct fixup *fixup = buffer->fixups.items;
+  for (const struct fixup *end = fixup + buffer->fixups.count; fixup < end; fixup++) {
+    enum fixup_kind kind = fixup->kind;
+    if (kind == LABEL)
       continue;
-    const uint8_t *next = bytes + joint->draft_offset;
+    const uint8_t *next = bytes + fixup->buffer_offset;
     at = copy_bytes(at, copied, next - copied);
     copied = next;
-    if (joint->padding) {
-      at = emit_padding(at - joint->lead, joint->padding);
-      at = copy_bytes(at, copied - joint->lead, joint->lead);
+    if (fixup->padding) {
+      at = emit_padding(at - fixup->fused_size, fixup->padding);
+      at = copy_bytes(at, copied - fixup->fused_size, fixup->fused_size);
     }
-    if (kind == JOINT_BAIL) {
-      at = emit_long_joint(at, joint, stub);
-      stub = emit_stub(stub, joint->target);
-    } else if (kind == JOINT_JUMP || kind == JOINT_CALL) {
-      const uint8_t *target = memory + offsets[joint->target];
-      at = joint->size == SHORT_JUMP_BYTES ? emit_short_joint(at, joint, target)
-                                           : emit_long_joint(at, joint, target);
-    } else if (kind == JOINT_TABLE) {
-      at = emit_long_joint(at, joint, memory + draft->tables[joint->target].offset);
+    if (kind == FIXUP_BAIL) {
+      at = emit_long_fixup(at, fixup, stub);
+      stub = emit_stub(stub, fixup->target);
+    } else if (kind == FIXUP_JUMP || kind == FIXUP_CALL) {
+      const uint8_t *target = memory + offsets[fixup->target];
+      at = fixup->size == SHORT_JUMP_BYTES ? emit_short_fixup(at, fixup, target)
+                                           : emit_long_fixup(at, fixup, target);
+    } else if (kind == FIXUP_TABLE) {
+      at = emit_long_fixup(at, fixup, memory + buffer->tables[fixup->target].offset);
     }
   }
-  copy_bytes(at, copied, bytes + draft->bytes.count - copied);
+  copy_bytes(at, copied, bytes + buffer->bytes.count - copied);
 }
 
-void draft_assemble(const struct draft *draft, const struct vm *vm, uint8_t *memory) {
-  assemble_code(draft, vm, memory);
-  uint8_t *at = memory + draft->stubs_offset + (size_t)draft->bail_count * STUB_BYTES;
-  for (uint32_t i = 0; i < vm->address_tables.count; i++) {
-    const struct address_table *table = &vm->address_tables.items[i];
-    const struct table_copy *copy = &draft->tables[i];
+void buffer_assemble(const struct bpf_program *program, const struct bpf_translation *translation,
+                     uint64_t address, uint8_t *memory) {
+  const struct code_buffer *buffer = translation->state;
+  assemble_code(buffer, program, memory);
+  uint8_t *at = memory + buffer->stubs_offset + (size_t)buffer->bail_count * STUB_BYTES;
+  for (uint32_t i = 0; i < program->address_table_count; i++) {
+    const struct jump_table *table = &program->address_tables[i];
+    const struct table_copy *copy = &buffer->tables[i];
     for (uint32_t entry = 0; copy->function && entry < table->count; entry++) {
-      uint64_t target = table_target(vm, table, entry);
+      uint64_t target = table_target(program, table, entry);
       uint32_t offset = function_holds(copy->function, target)
-                            ? vm->native_offsets[target]
-                            : draft->stubs_offset + copy->stub * STUB_BYTES;
-      at = x86_immediate(at, vm->native + offset, 8);
+                            ? program->native_offsets[target]
+                            : buffer->stubs_offset + copy->stub * STUB_BYTES;
+      at = x86_immediate(at, address + offset, 8);
     }
   }
-  memset(at, BREAKPOINT, DRAFT_SLACK);
+  memset(at, BREAKPOINT, BUFFER_SLACK);
 }

@@ -1,149 +1,169 @@
-/* The compiler's pass, and its contact with the rest of the machine. */
+/* The compiler's pass, and the emitter's table. */
 #include "arch/x86_64/host/bpf/compile.h"
 
-#include "backend/bpf/helpers.h"
-
 enum {
-  MAX_INSTRUCTION_BYTES = 160, /* in the draft, for one step of the pass, with slack */
-  MAX_INSTRUCTION_JOINTS = 8,
+  /* In the code buffer, for one step of the pass, with slack. */
+  MAX_INSTRUCTION_BYTES = 160,
+  MAX_LOOKUP_BYTES = 640,
+  MAX_INSTRUCTION_FIXUPS = 8,
   USUAL_INSTRUCTION_BYTES = 8,
   BATCH = 64,
 };
 
-uint32_t steps_to_leader(const struct vm *vm, uint32_t pc) {
-  uint32_t steps = 1;
-  while (pc < vm->count && !(vm->marks[++pc] & MARK_LEADER))
-    steps += !(vm->marks[pc] & MARK_INSIDE);
-  return steps;
+void set_debt(struct compiler *compiler, int32_t steps, int32_t debt) {
+  int32_t charge = compiler->debt + steps - debt;
+  if (!compiler->debts || charge == 0)
+    return;
+  compiler->at = x86_memory(compiler->at, WIDE | X_LEA, COUNTER, x86_at(COUNTER, -charge));
+  compiler->debt -= charge;
 }
 
-__attribute__((noinline)) static void charge_steps(struct compiler *compiler) {
-  uint32_t steps = steps_to_leader(compiler->vm, compiler->pc);
-  compiler->at = x86_arithmetic_memory(compiler->at, DO_SUB, RUN_FIELD(steps_left), steps);
-  bail_if(compiler, IF_BELOW, compiler->at);
+void check_steps(struct compiler *compiler) {
+  if (!compiler->debts)
+    return;
+  const uint8_t *compare = compiler->at;
+  compiler->at = x86_arithmetic_imm(compiler->at, WIDE, DO_CMP, COUNTER,
+                                    compiler->debt + steps_needed(&compiler->code[compiler->pc]));
+  bail_if(compiler, IF_LESS, compare);
 }
 
-static void start_leader(struct compiler *compiler, size_t pc, unsigned marks) {
+static inline void add_label(struct compiler *compiler, size_t pc, unsigned marks) {
   uint32_t offset = compiler->at - compiler->start;
-  struct joint *joint = compiler->next_joint++;
-  joint->draft_offset = offset;
-  joint->target = pc;
-  joint->kind = JOINT_LEADER;
+  struct fixup *label = compiler->next_fixup++;
+  label->buffer_offset = offset;
+  label->target = pc;
+  label->kind = LABEL;
   if (UNLIKELY(marks & (MARK_LOOP | MARK_FUNCTION))) {
-    joint->kind = JOINT_ALIGNED_LEADER;
+    label->kind = ALIGNED_LABEL;
     compiler->added += LOOP_ALIGNMENT - 1;
   }
   compiler->native_offsets[pc] = offset + compiler->added;
-  memset(compiler->rights, NO_WINDOW, FRAME_POINTER);
-  if (UNLIKELY(compiler->counts_steps))
-    charge_steps(compiler);
+  bounds_enter_block(&compiler->bounds, pc);
+}
+
+/* These two compile the instructions that start before `end`, and return where the next one is. */
+static size_t compile_batch(struct compiler *compiler, size_t pc, size_t end) {
+  const struct instruction *code = compiler->code;
+  const uint8_t *marks = compiler->marks;
+  while (pc < end) {
+    compiler->pc = pc;
+    if (marks[pc] & MARK_LEADER)
+      add_label(compiler, pc, marks[pc]);
+    pc += instruction_compilers[code[pc].opcode](compiler, &code[pc]);
+  }
+  return pc;
+}
+
+__attribute__((noinline)) static size_t compile_counted_batch(struct compiler *compiler, size_t pc,
+                                                              size_t end) {
+  const uint8_t *marks = compiler->marks;
+  while (pc < end) {
+    const struct instruction *in = &compiler->code[pc];
+    compiler->pc = pc;
+    set_debt(compiler, 0, compiler->debts[pc]);
+    if (marks[pc] & MARK_LEADER)
+      add_label(compiler, pc, marks[pc]);
+    if (marks[pc] & MARK_STEP_CHECK)
+      check_steps(compiler);
+    for (size_t next = pc + instruction_compilers[in->opcode](compiler, in); pc < next; pc++)
+      compiler->debt += !(marks[pc] & MARK_INSIDE);
+  }
+  return pc;
 }
 
 /* For the next BATCH instructions. */
 static bool make_room(struct compiler *compiler) {
-  struct draft *draft = compiler->draft;
-  draft->bytes.count = compiler->at - draft->bytes.items;
-  draft->joints.count = compiler->next_joint - draft->joints.items;
-  if (!VECTOR_RESERVE(compiler->arena, &draft->bytes, (size_t)BATCH * MAX_INSTRUCTION_BYTES) ||
-      !VECTOR_RESERVE(compiler->arena, &draft->joints, (size_t)BATCH * MAX_INSTRUCTION_JOINTS))
+  struct code_buffer *buffer = compiler->buffer;
+  size_t most_bytes = compiler->program->lookups ? MAX_LOOKUP_BYTES : MAX_INSTRUCTION_BYTES;
+  buffer->bytes.count = compiler->at - buffer->bytes.items;
+  buffer->fixups.count = compiler->next_fixup - buffer->fixups.items;
+  if (!VECTOR_RESERVE(compiler->arena, &buffer->bytes, BATCH * most_bytes) ||
+      !VECTOR_RESERVE(compiler->arena, &buffer->fixups, (size_t)BATCH * MAX_INSTRUCTION_FIXUPS))
     return false;
-  compiler->start = draft->bytes.items;
-  compiler->at = draft->bytes.items + draft->bytes.count;
-  compiler->next_joint = draft->joints.items + draft->joints.count;
+  compiler->start = buffer->bytes.items;
+  compiler->at = buffer->bytes.items + buffer->bytes.count;
+  compiler->next_fixup = buffer->fixups.items + buffer->fixups.count;
   return true;
 }
 
-static bool compile_function(struct compiler *compiler, const graft_bpf_program *function) {
-  const struct instruction *code = compiler->code;
-  const uint8_t *marks = compiler->marks;
+static bool compile_function(struct compiler *compiler, const struct bpf_function *function) {
   compiler->function = function;
   /* Unless another function follows at once, so does an instruction that traps. */
-  size_t pc = function->start, end = function->end + !(marks[function->end] & MARK_FUNCTION);
-  while (pc < end) {
+  size_t end = function->end + !(compiler->marks[function->end] & MARK_FUNCTION);
+  for (size_t pc = function->start; pc < end;) {
     if (!make_room(compiler))
       return false;
-    for (size_t batch_end = min_u64(end, pc + BATCH); pc < batch_end;) {
-      compiler->pc = pc;
-      if (marks[pc] & MARK_LEADER)
-        start_leader(compiler, pc, marks[pc]);
-      pc += instruction_compilers[code[pc].opcode](compiler, &code[pc]);
-    }
+    size_t batch_end = min_u64(end, pc + BATCH);
+    pc = compiler->debts ? compile_counted_batch(compiler, pc, batch_end)
+                         : compile_batch(compiler, pc, batch_end);
   }
   return true;
 }
 
-bool vm_compile(struct vm *vm, struct arena *scratch, struct draft *draft) {
-  *draft = (struct draft){0};
-  draft->tables = arena_array(scratch, vm->address_tables.count, sizeof *draft->tables, 0);
-  vm->native_offsets = arena_array(&vm->arena, vm->count + 1, sizeof(uint32_t), 0);
-  if (!draft->tables || !vm->native_offsets ||
-      !VECTOR_RESERVE(scratch, &draft->bytes,
-                      (size_t)vm->count * USUAL_INSTRUCTION_BYTES +
-                          (size_t)BATCH * MAX_INSTRUCTION_BYTES) ||
-      !VECTOR_RESERVE(scratch, &draft->joints, vm->count / 2 + BATCH * MAX_INSTRUCTION_JOINTS))
-    return false;
+static struct code_buffer *new_buffer(const struct bpf_program *program, struct arena *scratch) {
+  struct code_buffer *buffer = arena_array(scratch, 1, sizeof *buffer, 0);
+  if (!buffer)
+    return NULL;
+  buffer->tables = arena_array(scratch, program->address_table_count, sizeof *buffer->tables, 0);
+  size_t bytes =
+      (size_t)program->count * USUAL_INSTRUCTION_BYTES + (size_t)BATCH * MAX_INSTRUCTION_BYTES;
+  size_t fixups = program->count / 2 + BATCH * MAX_INSTRUCTION_FIXUPS;
+  bool has_room = buffer->tables && VECTOR_RESERVE(scratch, &buffer->bytes, bytes) &&
+                  VECTOR_RESERVE(scratch, &buffer->fixups, fixups);
+  return has_room ? buffer : NULL;
+}
 
-  struct compiler compiler = {.vm = vm,
+static bool translate(const struct bpf_program *program, struct arena *scratch,
+                      struct bpf_translation *translation) {
+  struct code_buffer *buffer = new_buffer(program, scratch);
+  if (!buffer)
+    return false;
+  struct compiler compiler = {.program = program,
                               .arena = scratch,
-                              .draft = draft,
-                              .code = vm->code,
-                              .marks = vm->marks,
-                              .native_offsets = vm->native_offsets,
-                              .counts_steps = vm->options.max_steps,
-                              .rights[FRAME_POINTER] = WRITABLE,
-                              .at = draft->bytes.items,
-                              .next_joint = draft->joints.items,
-                              .added = FIRST_OFFSET};
-  compiler.windows[FRAME_POINTER] = (struct window){-(int32_t)vm->frame_bytes, 0};
-  VECTOR_FOR_EACH (function, &vm->functions)
-    if (function->start < function->end && !compile_function(&compiler, function))
+                              .buffer = buffer,
+                              .code = program->code,
+                              .marks = program->marks,
+                              .native_offsets = program->native_offsets,
+                              .debts = program->debts,
+                              .at = buffer->bytes.items,
+                              .next_fixup = buffer->fixups.items,
+                              .added = FIRST_OFFSET,
+                              .liveness.code = program->code};
+  bounds_init(&compiler.bounds, program);
+  for (uint32_t i = 0; i < program->function_count; i++)
+    if (!compile_function(&compiler, &program->functions[i]))
       return false;
   if (!make_room(&compiler))
     return false;
-  memset(compiler.at, 0, DRAFT_SLACK);
-  draft_lay_out(draft, vm);
+  memset(compiler.at, 0, BUFFER_SLACK);
+  buffer_lay_out(buffer, program);
+  *translation = (struct bpf_translation){buffer->size, NATIVE_ALIGNMENT, buffer};
   return true;
 }
 
-uint64_t vm_native_range(const graft_bpf_program *function, uint64_t *size) {
-  const struct vm *vm = function->vm;
-  /* A leader follows every function, if only one that traps. */
-  *size = vm->native_offsets[function->end] - vm->native_offsets[function->start];
-  return vm->native + vm->native_offsets[function->start];
+#define KNOWN_OFFSET(field, offset)                                                                \
+  _Static_assert(offsetof(struct bpf_run, field) == (offset), "trampolines.S knows this offset")
+KNOWN_OFFSET(origin, 16);
+KNOWN_OFFSET(steps_left, 24);
+KNOWN_OFFSET(emitter[HOST_STACK], 96);
+KNOWN_OFFSET(interpret, 112);
+KNOWN_OFFSET(call_helper, 120);
+KNOWN_OFFSET(registers, 128);
+KNOWN_OFFSET(pc, 216);
+
+uint64_t graft_vm_enter(struct bpf_run *run, uint64_t code, const uint64_t arguments[5],
+                        uint64_t frame);
+void graft_vm_interpreter_trampoline(void);
+void graft_vm_helper_trampoline(void);
+
+static void prepare(struct bpf_run *run) {
+  run->emitter[INTERPRETER_TRAMPOLINE] = (uintptr_t)graft_vm_interpreter_trampoline;
+  run->emitter[HELPER_TRAMPOLINE] = (uintptr_t)graft_vm_helper_trampoline;
 }
 
-/* ---- For gates.S ---- */
-
-_Static_assert(offsetof(graft_bpf_call, origin) == 16, "gates.S knows this offset");
-_Static_assert(offsetof(graft_bpf_call, host_stack) == 88, "gates.S knows this offset");
-_Static_assert(offsetof(graft_bpf_call, registers) == 96, "gates.S knows this offset");
-_Static_assert(offsetof(graft_bpf_call, pc) == 184, "gates.S knows this offset");
-
-void graft_vm_enter(graft_bpf_call *run, uint64_t code);
-void graft_vm_interpreter_gate(void);
-void graft_vm_helper_gate(void);
-
-/* Returns the code to go on with, or zero if the run is over. */
-uint64_t graft_vm_take_over(graft_bpf_call *run);
-uint64_t graft_vm_take_over(graft_bpf_call *run) {
-  const struct vm *vm = run->vm;
-  if (vm->options.max_steps)
-    run->steps_left += steps_to_leader(vm, run->pc);
-  return vm_interpret_to_leader(run) ? vm->native + vm->native_offsets[run->pc] : 0;
-}
-
-bool graft_vm_call_helper(graft_bpf_call *run);
-bool graft_vm_call_helper(graft_bpf_call *run) {
-  return run_call_helper(run, &run->vm->helpers.items[run->vm->code[run->pc].imm]);
-}
-
-void vm_run_compiled(graft_bpf_call *run) {
-  const struct vm *vm = run->vm;
-  run->origin = (uintptr_t)vm->space.memory - MEMORY_BASE;
-  run->native = vm->native;
-  run->native_offsets = vm->native_offsets;
-  run->marks = vm->marks;
-  run->interpreter_gate = graft_vm_interpreter_gate;
-  run->helper_gate = graft_vm_helper_gate;
-  graft_vm_enter(run, vm->native + vm->native_offsets[run->pc]);
-}
+const struct bpf_emitter x86_64_bpf_emitter = {
+    .translate = translate,
+    .write = buffer_assemble,
+    .prepare = prepare,
+    .enter = graft_vm_enter,
+};

@@ -1,7 +1,7 @@
 /* Jumps and calls. A local call is a native one, so return addresses stay on the host's stack. */
 #include "arch/x86_64/host/bpf/compile.h"
 
-#include "backend/bpf/helpers.h"
+#include "arch/bpf/emit/lookup.h"
 
 static const uint8_t conditions[16] = {
     [JUMP_EQ >> 4] = IF_EQUAL,      [JUMP_NE >> 4] = IF_NOT_EQUAL,
@@ -17,10 +17,10 @@ emit_comparison(uint8_t *at, const struct instruction *in) {
   if (in->opcode & SOURCE_REGISTER)
     return emit_with_register(at, in);
   if (operation_of(in) == JUMP_SET)
-    return x86_immediate(emit_form(at, constant_form(in)), in->imm, 4);
+    return x86_immediate(emit_encoding(at, constant_encoding(in)), in->imm, 4);
   if (in->imm)
     return emit_with_constant(at, in);
-  return emit_form(at, FORM(width_of(in) | X_TEST, 0) | pair_form(in->dst, in->dst));
+  return emit_encoding(at, ENCODING(width_of(in) | X_TEST, 0) | pair_encoding(in->dst, in->dst));
 }
 
 static uint8_t *emit_conditional_move(uint8_t *at, enum x86_condition condition,
@@ -37,10 +37,11 @@ static uint8_t *emit_conditional_move(uint8_t *at, enum x86_condition condition,
 
 __attribute__((noinline)) static size_t compile_branch(struct compiler *compiler,
                                                        const struct instruction *in) {
+  uint32_t target = compiler->pc + 1 + in->offset;
+  prepare_jump(compiler, 1, target);
   const uint8_t *compare = compiler->at;
   compiler->at = emit_comparison(compiler->at, in);
-  add_joint(compiler, JOINT_JUMP, conditions[in->opcode >> 4] & 15, compiler->pc + 1 + in->offset,
-            compare);
+  add_fixup(compiler, FIXUP_JUMP, conditions[in->opcode >> 4] & 15, target, compare);
   return 1;
 }
 
@@ -54,12 +55,23 @@ __attribute__((noinline)) static size_t compile_skip(struct compiler *compiler,
   if (!is_goto && !is_move)
     return compile_branch(compiler, in);
   enum x86_condition opposite = conditions[in->opcode >> 4] ^ 1;
-  const uint8_t *compare = compiler->at;
-  compiler->at = emit_comparison(compiler->at, in);
-  if (is_goto)
-    add_joint(compiler, JOINT_JUMP, opposite, compiler->pc + 1 + distance_of(skipped), compare);
-  else
-    compiler->at = emit_conditional_move(compiler->at, opposite, skipped);
+  if (is_goto) {
+    uint32_t target = compiler->pc + 1 + distance_of(skipped);
+    prepare_jump(compiler, 2, target);
+    const uint8_t *compare = compiler->at;
+    compiler->at = emit_comparison(compiler->at, in);
+    add_fixup(compiler, FIXUP_JUMP, opposite, target, compare);
+  } else {
+    uint8_t *at = emit_conditional_move(emit_comparison(compiler->at, in), opposite, skipped);
+    if (compiler->debts) {
+      at = x86_memory(at, WIDE | X_LEA, RAX, x86_at(COUNTER, -1));
+      at = x86_registers(at, WIDE | X_CMOV | opposite << 8, COUNTER, RAX);
+    }
+    compiler->at = at;
+  }
+  /* The pass charges for both, but the second has been paid for where it runs. */
+  if (compiler->debts)
+    compiler->debt--;
   return 2;
 }
 
@@ -79,23 +91,26 @@ static uint8_t *emit_instruction_number(uint8_t *at, unsigned reg, uint32_t firs
   return x86_shift(at, WIDE, DO_ROL, RAX, 64 - 3);
 }
 
-/* Turns an instruction's number in rax, counted from `first`, into its native offset. */
-static uint8_t *emit_native_offset(uint8_t *at, uint32_t first) {
-  at = x86_memory(at, WIDE | X_LOAD, RCX, RUN_FIELD(native_offsets));
-  return x86_memory(at, X_LOAD, RAX, (struct x86_address){RCX, RAX, 2, (int32_t)first * 4});
+/* Turns an instruction's number in rax into the address of its entry in run->native_offsets. */
+static uint8_t *emit_offset_address(uint8_t *at) {
+  at = x86_shift(at, WIDE, DO_SHL, RAX, 2);
+  return x86_memory(at, WIDE | x86_into_register(DO_ADD), RAX, RUN_FIELD(native_offsets));
 }
 
-static uint8_t *emit_indirect(uint8_t *at, enum x86_group operation) {
+/* Jumps to, or calls, the code whose native offset is at `offset`. */
+static uint8_t *emit_indirect(uint8_t *at, enum x86_group operation, struct x86_address offset) {
+  at = x86_memory(at, X_LOAD, RAX, offset);
   at = x86_memory(at, WIDE | x86_into_register(DO_ADD), RAX, RUN_FIELD(native));
-  return x86_registers(at, X_INDIRECT, operation, RAX);
+  return x86_registers(x86_byte(at, PREFIX_NOTRACK), X_INDIRECT, operation, RAX);
 }
 
 __attribute__((noinline)) static void compile_gotox(struct compiler *compiler,
                                                     const struct instruction *in) {
-  const graft_bpf_program *function = compiler->function;
+  const struct bpf_function *function = compiler->function;
   unsigned reg = machine_register(in->dst);
-  if (compiler->vm->marks[compiler->pc] & MARK_INDEXED) {
-    struct index_table table = compiler->vm->index_tables.items[in->imm];
+  check_steps(compiler);
+  if (compiler->marks[compiler->pc] & MARK_INDEXED) {
+    struct jump_table table = compiler->program->index_tables[in->imm];
     bail_unless_below(compiler, reg, table.count);
     struct x86_address entry = {ORIGIN, reg, 2, (int32_t)table.address};
     uint8_t *at = x86_memory(compiler->at, WIDE | X_MOVSXD, RAX, entry);
@@ -104,95 +119,58 @@ __attribute__((noinline)) static void compile_gotox(struct compiler *compiler,
     compiler->at = emit_instruction_number(compiler->at, reg, function->start);
   }
   bail_unless_below(compiler, RAX, function->end - function->start);
-  uint8_t *test = emit_native_offset(compiler->at, function->start);
-  compiler->at = x86_registers(test, X_TEST, RAX, RAX);
-  bail_if(compiler, IF_EQUAL, test);
-  compiler->at = emit_indirect(compiler->at, DO_JUMP);
-}
-
-static const struct address_table *find_table(const struct vm *vm, uint64_t address) {
-  const struct address_table *table = vm->address_tables.items;
-  uint32_t count = vm->address_tables.count;
-  for (; count > 1; count -= count / 2)
-    if (table[count / 2].address <= address)
-      table += count / 2;
-  return count && table->address == address ? table : NULL;
-}
-
-/* Whether each entry is a leader of this function. A hole that points outside it is allowed where
- * the registers are dead, since then the interpreter can start the sequence again. */
-static bool can_copy_table(struct compiler *compiler, const struct address_table *table,
-                           unsigned registers, bool *are_registers_dead) {
-  const struct vm *vm = compiler->vm;
-  bool has_holes = false;
-  *are_registers_dead = true;
-  for (uint32_t i = 0; i < table->count; i++) {
-    uint64_t target = table_target(vm, table, i);
-    if (!function_holds(compiler->function, target))
-      has_holes = true;
-    else if (!(vm->marks[target] & MARK_LEADER))
-      return false;
-    else if (*are_registers_dead)
-      *are_registers_dead = are_dead(compiler, registers, target);
+  struct x86_address offset = x86_at(RAX, (int32_t)function->start * 4);
+  uint8_t *at = x86_memory(emit_offset_address(compiler->at), X_ARITHMETIC_IMM8, DO_CMP, offset);
+  compiler->at = x86_byte(at, 0);
+  bail_if(compiler, IF_EQUAL, compiler->at);
+  at = compiler->at;
+  if (compiler->debts) {
+    /* The target can be any leader, so its debt is read at run time. */
+    int32_t to_debts = (int32_t)(compiler->program->count + 1) * 4;
+    at = x86_memory(at, WIDE | X_MOVSXD, ORIGIN, x86_at(RAX, offset.displacement + to_debts));
+    at = x86_memory(at, WIDE | X_LEA, COUNTER,
+                    (struct x86_address){COUNTER, ORIGIN, 0, -(compiler->debt + 1)});
+    at = x86_memory(at, WIDE | X_LOAD, ORIGIN, RUN_FIELD(origin));
   }
-  return *are_registers_dead || !has_holes;
+  compiler->at = emit_indirect(at, DO_JUMP, offset);
 }
 
-/* The table, if these instructions start here:
- *   index <<= 3; entry = TABLE ll; entry += index; target = *(u64 *)entry; gotox target */
-static const struct address_table *match_dispatch(const struct compiler *compiler,
-                                                  const struct instruction *in) {
-  const struct vm *vm = compiler->vm;
-  const struct instruction *base = peek(compiler, 1), *add = peek(compiler, 3);
-  if (in->opcode != (CLASS_ALU64 | ALU_LSH) || in->imm != 3 || base->dst == in->dst ||
-      add->opcode != (CLASS_ALU64 | ALU_ADD | SOURCE_REGISTER) || add->dst != base->dst ||
-      add->src != in->dst)
-    return NULL;
-  const struct instruction *load = peek(compiler, 4);
-  if (load->opcode != (CLASS_LDX | MODE_MEMORY | SIZE_64) || load->src != base->dst || load->offset)
-    return NULL;
-  const struct instruction *jump = peek(compiler, 5);
-  if (jump->opcode != OP_GOTOX || jump->dst != load->dst ||
-      (vm->marks[compiler->pc + 5] & MARK_INDEXED))
-    return NULL;
-  return find_table(vm, wide_immediate(base));
-}
-
-/* Jumps through a copy of the table that holds native addresses. */
-size_t compile_dispatch(struct compiler *compiler, const struct instruction *in) {
-  const struct address_table *table = match_dispatch(compiler, in);
-  if (!table)
+size_t compile_dispatch(struct compiler *compiler) {
+  const struct bpf_program *program = compiler->program;
+  struct dispatch dispatch;
+  if (!match_dispatch(program, compiler->pc, &dispatch))
     return 0;
-  uint32_t number = table - compiler->vm->address_tables.items;
-  struct table_copy *copy = &compiler->draft->tables[number];
-  unsigned entry = peek(compiler, 1)->dst, target = peek(compiler, 4)->dst;
-  bool are_registers_dead = false;
-  /* Once a table, which keeps the work and the code linear. */
+  /* A hole bails at the very end, so the counter cannot be corrected on the way. */
+  if (compiler->debts && compiler->debt != DISPATCH_DEBT)
+    return 0;
+  uint32_t number = dispatch.table - program->address_tables;
+  struct table_copy *copy = &compiler->buffer->tables[number];
+  /* Each table is tried once, which keeps the work and the code linear. */
   if (copy->was_tried)
     return 0;
   copy->was_tried = true;
-  if (!can_copy_table(compiler, table, 1U << in->dst | 1U << entry | 1U << target,
-                      &are_registers_dead))
+  if (!can_copy_table(program, compiler->function, &compiler->liveness, &dispatch))
     return 0;
   copy->function = compiler->function;
 
-  unsigned index = machine_register(in->dst);
-  bail_unless_below(compiler, index, table->count);
-  copy->stub = compiler->draft->bail_count - 1;
-  compiler->at = x86_immediate(compiler->at, 0x058d48, 3); /* lea rax, [rip + the joint] */
-  add_joint(compiler, JOINT_TABLE, ALWAYS, number, compiler->at);
+  unsigned index = machine_register(dispatch.index), entry = machine_register(dispatch.entry);
+  check_steps(compiler);
+  bail_unless_below(compiler, index, dispatch.table->count);
+  copy->stub = compiler->buffer->bail_count - 1;
+  compiler->at = x86_immediate(compiler->at, 0x058d48, 3); /* lea rax, [rip + the fixup] */
+  add_fixup(compiler, FIXUP_TABLE, ALWAYS, number, compiler->at);
   uint8_t *at = compiler->at;
   struct x86_address native_entry = {RAX, index, 3, 0};
-  if (!are_registers_dead) {
+  if (!dispatch.are_registers_dead) {
     at = x86_memory(at, WIDE | X_LEA, RAX, native_entry);
     native_entry = x86_at(RAX, 0);
     at = x86_shift(at, WIDE, DO_SHL, index, 3);
-    at = x86_memory(at, WIDE | X_LEA, machine_register(entry), x86_at(index, table->address));
-    at = x86_memory(at, WIDE | X_LOAD, machine_register(target),
-                    (struct x86_address){ORIGIN, machine_register(entry), 0, 0});
+    at = x86_memory(at, WIDE | X_LEA, entry, x86_at(index, (int32_t)dispatch.table->address));
+    at = x86_memory(at, WIDE | X_LOAD, machine_register(dispatch.target),
+                    (struct x86_address){ORIGIN, entry, 0, 0});
   }
-  compiler->at = x86_memory(at, X_INDIRECT, DO_JUMP, native_entry);
-  return 6;
+  compiler->at = x86_memory(x86_byte(at, PREFIX_NOTRACK), X_INDIRECT, DO_JUMP, native_entry);
+  return DISPATCH_LENGTH;
 }
 
 static void enter_frame(struct compiler *compiler, unsigned clobbers) {
@@ -203,59 +181,74 @@ static void enter_frame(struct compiler *compiler, unsigned clobbers) {
   bail_if(compiler, IF_EQUAL, compare);
   for (unsigned reg = 6; reg < FRAME_POINTER; reg++)
     if (clobbers >> reg & 1)
-      compiler->at = x86_short_form(compiler->at, BYTE_PUSH, machine_register(reg));
-  compiler->at = x86_arithmetic_imm(compiler->at, WIDE, DO_SUB, frame, compiler->vm->frame_bytes);
+      compiler->at = x86_register_opcode(compiler->at, BYTE_PUSH, machine_register(reg));
+  compiler->at = x86_arithmetic_imm(compiler->at, WIDE, DO_SUB, frame,
+                                    (int32_t)compiler->program->frame_bytes);
 }
 
 static void leave_frame(struct compiler *compiler, unsigned clobbers) {
   uint8_t *at = x86_arithmetic_imm(compiler->at, WIDE, DO_ADD, machine_register(FRAME_POINTER),
-                                   compiler->vm->frame_bytes);
+                                   (int32_t)compiler->program->frame_bytes);
   for (unsigned reg = FRAME_POINTER - 1; reg >= 6; reg--)
     if (clobbers >> reg & 1)
-      at = x86_short_form(at, BYTE_POP, machine_register(reg));
+      at = x86_register_opcode(at, BYTE_POP, machine_register(reg));
   /* r1 to r5 */
   compiler->at = x86_zero(x86_zero(x86_zero(x86_zero(x86_zero(at, RDI), R8), R9), R10), R11);
+}
+
+/* The callee's exit has left no debt, but the pass is about to charge for the call. */
+static void note_return(struct compiler *compiler) {
+  compiler->debt = -1;
 }
 
 __attribute__((noinline)) static void compile_call(struct compiler *compiler,
                                                    const struct instruction *in) {
   if (in->src == CALL_LOCAL) {
     uint32_t target = compiler->pc + distance_of(in);
-    unsigned clobbers = vm_function_at(compiler->vm, target)->clobbers;
+    unsigned clobbers = program_function_at(compiler->program, target)->clobbers;
     enter_frame(compiler, clobbers);
-    add_joint(compiler, JOINT_CALL, ALWAYS, target, compiler->at);
+    prepare_jump(compiler, 1, target);
+    add_fixup(compiler, FIXUP_CALL, ALWAYS, target, compiler->at);
     leave_frame(compiler, clobbers);
-  } else if (compiler->vm->helpers.items[in->imm].function == helper_tail_call) {
+    note_return(compiler);
+  } else if (in->offset == HELPER_JUMPS) {
     bail_if(compiler, ALWAYS, compiler->at);
+  } else if (in->offset == HELPER_PLAIN) {
+    set_debt(compiler, 1, 0);
+    compiler->at = emit_helper_call(compiler->at, compiler->pc);
   } else {
-    uint8_t *at = x86_constant(compiler->at, RAX, compiler->pc);
-    compiler->at = x86_memory(at, X_INDIRECT, DO_CALL, RUN_FIELD(helper_gate));
+    compile_lookup(compiler, &compiler->program->lookups[in->offset - 1]);
   }
 }
 
 /* Helpers are left to the interpreter. */
 __attribute__((noinline)) static void compile_callx(struct compiler *compiler,
                                                     const struct instruction *in) {
-  compiler->at = emit_instruction_number(compiler->at, machine_register(in->dst), 0);
-  bail_unless_below(compiler, RAX, compiler->vm->count);
-  uint8_t *at = x86_memory(compiler->at, WIDE | X_LOAD, RCX, RUN_FIELD(marks));
-  at = x86_memory(at, X_UNARY8, DO_TEST, (struct x86_address){RCX, RAX, 0, 0});
-  compiler->at = x86_byte(at, MARK_FUNCTION);
+  unsigned reg = machine_register(in->dst);
+  compiler->at = emit_instruction_number(compiler->at, reg, 0);
+  bail_unless_below(compiler, RAX, compiler->program->count);
+  uint8_t *at = x86_memory(compiler->at, WIDE | x86_into_register(DO_ADD), RAX, RUN_FIELD(marks));
+  compiler->at = x86_byte(x86_memory(at, X_UNARY8, DO_TEST, x86_at(RAX, 0)), MARK_FUNCTION);
   bail_if(compiler, IF_EQUAL, compiler->at);
+  compiler->at = emit_offset_address(emit_instruction_number(compiler->at, reg, 0));
   enter_frame(compiler, ~0U);
-  compiler->at = emit_indirect(emit_native_offset(compiler->at, 0), DO_CALL);
+  set_debt(compiler, 1, 0);
+  compiler->at = emit_indirect(compiler->at, DO_CALL, x86_at(RAX, 0));
   leave_frame(compiler, ~0U);
 }
 
 size_t compile_control(struct compiler *compiler, const struct instruction *in) {
+  uint32_t target = compiler->pc + distance_of(in);
   switch (in->opcode) {
   case OP_GOTO:
   case OP_GOTOL:
-    add_joint(compiler, JOINT_JUMP, ALWAYS, compiler->pc + distance_of(in), compiler->at);
+    prepare_jump(compiler, 1, target);
+    add_fixup(compiler, FIXUP_JUMP, ALWAYS, target, compiler->at);
     return 1;
   case OP_MAY_GOTO:
+    prepare_jump(compiler, 1, target);
     compiler->at = x86_arithmetic_memory(compiler->at, DO_SUB, RUN_FIELD(may_gotos_left), 1);
-    add_joint(compiler, JOINT_JUMP, IF_SIGN, compiler->pc + distance_of(in), compiler->at);
+    add_fixup(compiler, FIXUP_JUMP, IF_SIGN, target, compiler->at);
     return 1;
   case OP_GOTOX:
     compile_gotox(compiler, in);
@@ -267,6 +260,7 @@ size_t compile_control(struct compiler *compiler, const struct instruction *in) 
     compile_callx(compiler, in);
     return 1;
   default: /* OP_EXIT */
+    set_debt(compiler, 1, 0);
     compiler->at = x86_byte(compiler->at, BYTE_RET);
     return 1;
   }

@@ -17,7 +17,7 @@ static uint8_t *divide_unsigned32(uint8_t *at, unsigned dividend, uint32_t divis
   return multiply_high(x86_move(at, 0, RCX, dividend), DO_MUL, UINT64_MAX / divisor + 1, RCX);
 }
 
-/* The reciprocal has 65 bits, so its top one is added by hand. */
+/* The reciprocal has 65 bits, so the product with its top bit is a separate addition. */
 static uint8_t *divide_unsigned64(uint8_t *at, unsigned dividend, uint32_t divisor) {
   unsigned log = ceiling_log2(divisor);
   at = multiply_high(at, DO_MUL, (uint64_t)(((uint128)1 << (64 + log)) / divisor) + 1, dividend);
@@ -90,9 +90,9 @@ static uint8_t *divide_by_anything(uint8_t *at, const struct instruction *in) {
 
 size_t compile_division(struct compiler *compiler, const struct instruction *in) {
   bool is_constant = !(in->opcode & SOURCE_REGISTER) && in->imm >= 2;
-  uint8_t *at =
-      is_constant ? divide_by_constant(compiler->at, in) : divide_by_anything(compiler->at, in);
-  compiler->at = x86_memory(at, WIDE | X_LOAD, ORIGIN, RUN_FIELD(origin));
-  forget_window(compiler, in->dst);
+  uint8_t *at = save_counter(compiler, compiler->at);
+  at = is_constant ? divide_by_constant(at, in) : divide_by_anything(at, in);
+  compiler->at =
+      x86_memory(restore_counter(compiler, at), WIDE | X_LOAD, ORIGIN, RUN_FIELD(origin));
   return 1;
 }

@@ -15,15 +15,15 @@
 #define ACCESSES(number, reg) [number] = {FOR_MACHINE_REGISTERS(ACCESS, reg)}
 
 #define WIDTHS(narrow, wide, operation, opcode, group) \
-  [(narrow) | (operation)] = FORM(opcode, group), \
-  [(wide) | (operation)] = FORM(WIDE | (opcode), group)
+  [(narrow) | (operation)] = ENCODING(opcode, group), \
+  [(wide) | (operation)] = ENCODING(WIDE | (opcode), group)
 #define ALU(operation, opcode, group) WIDTHS(CLASS_ALU32, CLASS_ALU64, operation, opcode, group)
 #define JUMP(operation, opcode, group) WIDTHS(CLASS_JMP32, CLASS_JMP, operation, opcode, group)
 #define SOURCES(kind, operation, group) \
   kind(operation, X_ARITHMETIC_IMM, group), kind((operation) | SOURCE_REGISTER, (group) << 3 | 1, 0)
 #define COMPARISON(operation) SOURCES(JUMP, operation, DO_CMP)
 
-const struct forms forms = {
+const struct encodings encodings = {
     .operations = {
         SOURCES(ALU, ALU_ADD, DO_ADD), SOURCES(ALU, ALU_SUB, DO_SUB), SOURCES(ALU, ALU_OR, DO_OR),
         SOURCES(ALU, ALU_AND, DO_AND), SOURCES(ALU, ALU_XOR, DO_XOR),

@@ -1,5 +1,5 @@
 /* Encoding the x86-64 instructions that the compiler uses. Each function writes one at `at` and
- * returns its end; it may scribble on the 8 bytes after that. */
+ * returns its end; it may overwrite the 8 bytes after that. */
 #ifndef GRAFT_ARCH_X86_64_HOST_BPF_INSTRUCTIONS_H
 #define GRAFT_ARCH_X86_64_HOST_BPF_INSTRUCTIONS_H
 
@@ -60,6 +60,7 @@ enum x86_opcode {
 
 enum x86_byte {
   PREFIX_16_BITS = 0x66,
+  PREFIX_NOTRACK = 0x3e,
   PREFIX_LOCK = 0xf0,
   BYTE_CDQ = 0x99,
   BYTE_PUSH = 0x50,
@@ -112,7 +113,7 @@ static inline uint8_t *x86_opcode(uint8_t *at, unsigned opcode, unsigned high_re
 }
 
 /* An opcode that has the register in its last byte. */
-static inline uint8_t *x86_short_form(uint8_t *at, unsigned opcode, unsigned reg) {
+static inline uint8_t *x86_register_opcode(uint8_t *at, unsigned opcode, unsigned reg) {
   return x86_opcode(at, opcode + ((reg & 7) << ((opcode & 0xff00) ? 8 : 0)), reg >> 3);
 }
 
@@ -164,10 +165,10 @@ static inline uint8_t *x86_shift(uint8_t *at, unsigned width, enum x86_group ope
 /* Leaves the flags alone. */
 static inline uint8_t *x86_constant(uint8_t *at, unsigned to, uint64_t value) {
   if (value <= UINT32_MAX)
-    return x86_immediate(x86_short_form(at, BYTE_MOVE_IMM, to), value, 4);
+    return x86_immediate(x86_register_opcode(at, BYTE_MOVE_IMM, to), value, 4);
   if ((int64_t)value == (int32_t)value)
     return x86_immediate(x86_registers(at, WIDE | X_STORE_IMM, 0, to), value, 4);
-  return x86_immediate(x86_short_form(at, WIDE | BYTE_MOVE_IMM, to), value, 8);
+  return x86_immediate(x86_register_opcode(at, WIDE | BYTE_MOVE_IMM, to), value, 8);
 }
 
 static inline uint8_t *x86_zero(uint8_t *at, unsigned reg) {
@@ -191,6 +192,15 @@ static inline unsigned x86_shortened(unsigned jump) {
 /* Makes the short jump that ends at `jump_end` lead to `target`. */
 static inline void x86_aim(uint8_t *jump_end, const uint8_t *target) {
   jump_end[-1] = (uint8_t)(target - jump_end);
+}
+
+/* The same for a jump with a distance of four bytes. */
+static inline uint8_t *x86_near_jump(uint8_t *at, enum x86_condition condition) {
+  return x86_immediate(at, x86_long_jump(condition), condition == ALWAYS ? 5 : 6);
+}
+
+static inline void x86_aim_near(uint8_t *jump_end, const uint8_t *target) {
+  store32(jump_end - 4, (uint32_t)(target - jump_end));
 }
 
 #endif

@@ -1,10 +1,14 @@
-/* The ways between C and compiled BPF, whose registers forms.h assigns. */
+/* The ways between C and compiled BPF, whose registers encodings.h assigns. */
+#include <cet.h>
 
-/* In struct graft_bpf_call, at which rbp points. */
+/* In struct bpf_run, at which rbp points. */
 #define ORIGIN 16(%rbp)
-#define HOST_STACK 88(%rbp)
-#define R(n) (96 + 8 * n)(%rbp)
-#define PC 184(%rbp)
+#define STEPS_LEFT 24(%rbp)
+#define HOST_STACK 96(%rbp)
+#define INTERPRET 112(%rbp)
+#define CALL_HELPER 120(%rbp)
+#define R(n) (128 + 8 * n)(%rbp)
+#define PC 216(%rbp)
 
 .macro function name
   .globl \name
@@ -13,18 +17,12 @@
   .p2align 4
 \name:
   .cfi_startproc
+  endbr64
 .endm
 
 .macro end_function name
   .cfi_endproc
   .size \name, . - \name
-.endm
-
-/* Compiled code has no unwind tables, so a backtrace from a gate goes straight to the caller of
- * graft_vm_enter: the frame address is HOST_STACK + 56. */
-.macro describe_host_frame
-  .cfi_escape 0x0f, 6, 0x76, 0xd8, 0x00, 0x06, 0x23, 56
-  describe_saved_registers
 .endm
 
 .macro describe_saved_registers
@@ -36,6 +34,13 @@
   .cfi_offset %r15, -56
 .endm
 
+/* Compiled code has no unwind tables, so a backtrace from a trampoline goes straight to the caller
+ * of graft_vm_enter: the frame address is HOST_STACK + 64. */
+.macro describe_host_frame
+  .cfi_escape 0x0f, 6, 0x76, 0xe0, 0x00, 0x06, 0x23, 64
+.endm
+
+/* The registers that C does not preserve, and r10, which a callback's frame starts from. */
 .macro store_scratch_registers
   mov %rsi, R(0)
   mov %rdi, R(1)
@@ -43,6 +48,8 @@
   mov %r9, R(3)
   mov %r10, R(4)
   mov %r11, R(5)
+  mov %r12, R(10)
+  mov %rcx, STEPS_LEFT
 .endm
 
 .macro load_scratch_registers
@@ -52,79 +59,111 @@
   mov R(3), %r9
   mov R(4), %r10
   mov R(5), %r11
+  mov STEPS_LEFT, %rcx
   mov ORIGIN, %rdx
 .endm
 
-.macro load_registers
-  load_scratch_registers
-  mov R(6), %rbx
-  mov R(7), %r13
-  mov R(8), %r14
-  mov R(9), %r15
-  mov R(10), %r12
-.endm
-
-/* Compiled code keeps the stack aligned to 8 only. */
-.macro call_with_run name
+/* Compiled code keeps the stack aligned to 8 only. A callback changes HOST_STACK for a while, so
+ * during the call the unwind table uses a copy of it at rsp + 8. */
+.macro call_with_run function
   mov %eax, PC
   mov %rbp, %rdi
   mov %rsp, %rax
   and $-16, %rsp
+  push HOST_STACK
   push %rax
-  push %rax
-  call \name
+  .cfi_escape 0x0f, 5, 0x77, 8, 0x06, 0x23, 64
+  call *\function
   mov (%rsp), %rsp
+  describe_host_frame
 .endm
 
   .text
 
-/* void graft_vm_enter(graft_bpf_call *run, uint64_t code) */
+/* The emitter's `enter`. */
 function graft_vm_enter
   .irp register, rbp, rbx, r12, r13, r14, r15
   push %\register
   .cfi_adjust_cfa_offset 8
   .endr
   describe_saved_registers
+  xor %ebx, %ebx
+  rdsspq %rbx /* does nothing where there is no shadow stack */
+  push %rbx
+  .cfi_adjust_cfa_offset 8
   mov %rdi, %rbp
   mov %rsp, HOST_STACK
   mov %rsi, %rax
-  load_registers
-  call *%rax
-  mov %rsi, R(0)
+  mov %rcx, %r12
+  mov (%rdx), %rdi
+  mov 8(%rdx), %r8
+  mov 16(%rdx), %r9
+  mov 24(%rdx), %r10
+  mov 32(%rdx), %r11
+  .irp register, esi, ebx, r13d, r14d, r15d
+  xor %\register, %\register
+  .endr
+  mov STEPS_LEFT, %rcx
+  mov ORIGIN, %rdx
+  notrack call *%rax
+  mov %rcx, STEPS_LEFT
+  .cfi_remember_state
 .Lleave:
-  mov HOST_STACK, %rsp
-  .irp register, r15, r14, r13, r12, rbx, rbp
+  mov %rsi, %rax
+  .irp register, rcx, r15, r14, r13, r12, rbx, rbp
   pop %\register
   .cfi_adjust_cfa_offset -8
   .endr
   ret
+
+/* The run ends inside a trampoline. Its frames are dropped from the shadow stack too; there are
+ * fewer than the 256 that incssp can count. */
+  .cfi_restore_state
+.Lstop:
+  mov R(0), %rsi
+  mov (%rsp), %rax
+  test %rax, %rax
+  jz .Lleave
+  rdsspq %rcx
+  sub %rcx, %rax
+  shr $3, %rax
+  incsspq %rax
+  jmp .Lleave
 end_function graft_vm_enter
 
 /* Jumped to, with the instruction in eax. */
-function graft_vm_interpreter_gate
+function graft_vm_interpreter_trampoline
   describe_host_frame
+  describe_saved_registers
   store_scratch_registers
   mov %rbx, R(6)
   mov %r13, R(7)
   mov %r14, R(8)
   mov %r15, R(9)
-  mov %r12, R(10)
-  call_with_run graft_vm_take_over
+  call_with_run INTERPRET
   test %rax, %rax
-  jz .Lleave
-  load_registers
-  jmp *%rax
-end_function graft_vm_interpreter_gate
+  jz .Ldrop_frames
+  load_scratch_registers
+  mov R(6), %rbx
+  mov R(7), %r13
+  mov R(8), %r14
+  mov R(9), %r15
+  notrack jmp *%rax
+.Ldrop_frames:
+  mov HOST_STACK, %rsp
+  jmp .Lstop
+end_function graft_vm_interpreter_trampoline
 
 /* Called, with the instruction in eax. */
-function graft_vm_helper_gate
+function graft_vm_helper_trampoline
   describe_host_frame
+  describe_saved_registers
   store_scratch_registers
-  call_with_run graft_vm_call_helper
+  call_with_run CALL_HELPER
   test %al, %al
-  jz .Lleave
+  jz .Ldrop_frames
   load_scratch_registers
   ret
-end_function graft_vm_helper_gate
+end_function graft_vm_helper_trampoline
 
   .section .note.GNU-stack, "", @progbits

@@ -1,10 +1,9 @@
-/* The kernel's helpers, in the order of their numbers. <linux/bpf.h> has them too, but it may be
- * older than the programs that graft runs, and musl comes without it. */
-#ifndef GRAFT_BACKEND_BPF_HELPER_NUMBERS_H
-#define GRAFT_BACKEND_BPF_HELPER_NUMBERS_H
+/* The kernel's helpers, in the order of their numbers. The kernel adds no more. */
+#ifndef GRAFT_BACKEND_BPF_HELPERS_NUMBERS_H
+#define GRAFT_BACKEND_BPF_HELPERS_NUMBERS_H
 
 /* clang-format off */
-#define KERNEL_HELPERS(X) \
+#define FOR_KERNEL_HELPERS(X) \
   X(unspec) X(map_lookup_elem) X(map_update_elem) X(map_delete_elem) X(probe_read) \
   X(ktime_get_ns) X(trace_printk) X(get_prandom_u32) X(get_smp_processor_id) X(skb_store_bytes) \
   X(l3_csum_replace) X(l4_csum_replace) X(tail_call) X(clone_redirect) X(get_current_pid_tgid) \
@@ -51,18 +50,17 @@
   X(ringbuf_reserve_dynptr) X(ringbuf_submit_dynptr) X(ringbuf_discard_dynptr) X(dynptr_read) \
   X(dynptr_write) X(dynptr_data) X(tcp_raw_gen_syncookie_ipv4) X(tcp_raw_gen_syncookie_ipv6) \
   X(tcp_raw_check_syncookie_ipv4) X(tcp_raw_check_syncookie_ipv6) X(ktime_get_tai_ns) \
-  X(user_ringbuf_drain)
+  X(user_ringbuf_drain) X(cgrp_storage_get) X(cgrp_storage_delete)
+
+#define NUMBER_OF(name) NUMBER_##name,
+enum {
+  FOR_KERNEL_HELPERS(NUMBER_OF)
+  KERNEL_HELPER_COUNT,
+
+  /* What libbpf and graft call in place of an instruction whose CO-RE relocation has failed. */
+  NUMBER_POISONED = 0xbad2310,
+};
+#undef NUMBER_OF
 /* clang-format on */
-
-#define KERNEL_HELPER_NUMBER(name) KERNEL_HELPER_##name,
-enum {
-  KERNEL_HELPERS(KERNEL_HELPER_NUMBER) KERNEL_HELPER_COUNT
-};
-
-/* The flags of bpf_ringbuf_output. */
-enum {
-  RING_NO_WAKEUP = 1,
-  RING_FORCE_WAKEUP = 2
-};
 
 #endif

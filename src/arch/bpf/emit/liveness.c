@@ -1,13 +1,12 @@
-/* Which registers instructions use. The compiler asks about few places, so a short search from each
- * costs less than an analysis of the whole function. */
-#include "arch/x86_64/host/bpf/compile.h"
+#include "arch/bpf/emit/liveness.h"
 
 enum {
   SEARCH_STEPS = 32,
   SEARCH_BRANCHES = 4,
 };
 
-unsigned registers_read(const struct instruction *in) {
+/* These two are not for calls. */
+static unsigned registers_read(const struct instruction *in) {
   unsigned dst = 1U << in->dst, src = 1U << in->src;
   unsigned operand = in->opcode & SOURCE_REGISTER ? src : 0;
   switch (class_of(in)) {
@@ -27,7 +26,7 @@ unsigned registers_read(const struct instruction *in) {
   }
 }
 
-unsigned registers_written(const struct instruction *in) {
+static unsigned registers_written(const struct instruction *in) {
   switch (class_of(in)) {
   case CLASS_ST:
   case CLASS_JMP:
@@ -45,9 +44,10 @@ struct path {
   unsigned registers;
 };
 
-/* Moves the path on by one instruction, to its end if it has no registers left. */
-static bool follow(const struct vm *vm, struct path *path) {
-  const struct instruction *in = &vm->code[path->pc];
+/* Moves the path on by one instruction, and drops the registers that it overwrites. False if it may
+ * read one of them. */
+static bool follow(const struct instruction *code, struct path *path) {
+  const struct instruction *in = &code[path->pc];
   if (in->opcode == OP_EXIT) {
     /* The caller zeroes r1 to r5, and has its own r6 to r9. */
     path->registers &= 1;
@@ -64,22 +64,21 @@ static bool follow(const struct vm *vm, struct path *path) {
   return true;
 }
 
-bool are_dead(struct compiler *compiler, unsigned registers, uint32_t pc) {
-  const struct vm *vm = compiler->vm;
+bool are_dead(struct liveness *liveness, unsigned registers, uint32_t pc) {
   struct path waiting[SEARCH_BRANCHES] = {{pc, registers}};
   struct path join = {0};
   unsigned steps = 0;
   for (unsigned count = 1; count > 0;) {
     struct path path = waiting[--count];
     while (path.registers &&
-           (path.pc != compiler->dead_pc || (path.registers & ~compiler->dead_registers))) {
-      const struct instruction *in = &vm->code[path.pc];
+           (path.pc != liveness->dead_pc || (path.registers & ~liveness->dead_registers))) {
+      const struct instruction *in = &liveness->code[path.pc];
       if (is_relative(in) && operation_of(in) != JUMP_ALWAYS) {
         if (count == SEARCH_BRANCHES)
           return false;
         waiting[count++] = (struct path){path.pc + distance_of(in), path.registers};
       }
-      if (++steps > SEARCH_STEPS || !follow(vm, &path))
+      if (++steps > SEARCH_STEPS || !follow(liveness->code, &path))
         return false;
       if (in->opcode == OP_GOTO && !join.registers)
         join = path;
@@ -87,8 +86,8 @@ bool are_dead(struct compiler *compiler, unsigned registers, uint32_t pc) {
   }
   /* The cases of a switch mostly jump to the same place. */
   if (join.registers) {
-    compiler->dead_pc = join.pc;
-    compiler->dead_registers = join.registers;
+    liveness->dead_pc = join.pc;
+    liveness->dead_registers = join.registers;
   }
   return true;
 }

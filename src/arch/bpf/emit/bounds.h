@@ -1,0 +1,64 @@
+/* Which loads and stores need a bounds check. The sandbox rests on this file and bounds.c.
+ *
+ * A check is one unsigned 64-bit comparison of where an access ends:
+ *
+ *   register + check.displacement < (check.is_write ? run->writable_span : run->readable_span)
+ *
+ * Both spans start MARGIN_BYTES into their range of memory. So passing proves that all the
+ * MARGIN_BYTES before that end are in range: a window of offsets from the register. One check
+ * therefore tests the furthest end that the next few instructions will need, and later accesses in
+ * its window need none. A window follows copies of its register and additions of constants. r10 and
+ * the addresses of globals have windows from the start.
+ *
+ * Every window but r10's is dropped at a leader, since code can be entered there with any values,
+ * and at a call that may shorten the input. The analysis reads the BPF instructions itself, so it
+ * does not depend on how an emitter fuses them. */
+#ifndef GRAFT_ARCH_BPF_EMIT_BOUNDS_H
+#define GRAFT_ARCH_BPF_EMIT_BOUNDS_H
+
+#include "arch/bpf/emit/program.h"
+
+enum rights {
+  NO_WINDOW,
+  READABLE,
+  WRITABLE, /* and readable */
+};
+
+/* The offsets [low, high) from a register. */
+struct window {
+  int32_t low, high;
+};
+
+struct bounds {
+  const struct bpf_program *program;
+  uint32_t pc;        /* the windows are those before this instruction */
+  uint8_t rights[16]; /* by register, in its window */
+  struct window windows[REGISTER_COUNT];
+};
+
+/* The memory that an instruction uses. */
+struct access {
+  unsigned base; /* a register */
+  int32_t offset;
+  int32_t size; /* at most MARGIN_BYTES */
+  enum rights rights;
+};
+
+struct bounds_check {
+  int32_t displacement;
+  bool is_needed, is_write;
+};
+
+void bounds_init(struct bounds *bounds, const struct bpf_program *program);
+
+/* Call it at every leader, before asking about the instructions from there on. */
+static inline void bounds_enter_block(struct bounds *bounds, uint32_t pc) {
+  bounds->pc = pc;
+  memset(bounds->rights, NO_WINDOW, FRAME_POINTER);
+}
+
+/* The check that must pass before the instruction at `pc` makes this access. Ask in the order of
+ * the instructions, and emit every check that is needed, since later answers rely on it. */
+struct bounds_check bounds_check_for(struct bounds *bounds, uint32_t pc, struct access access);
+
+#endif
