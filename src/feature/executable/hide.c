@@ -7,10 +7,12 @@
 struct sharing {
   graft_graph *graph;
   bool *is_shared; /* for each symbol */
+  bool uses_loader;
 };
 
 static void note_reference(void *context, const char *name) {
-  const struct sharing *sharing = context;
+  struct sharing *sharing = context;
+  sharing->uses_loader |= name[0] == 'd' && (!strcmp(name, "dlopen") || !strcmp(name, "dlsym"));
   graft_symbol symbol = graph_find_global(sharing->graph, name);
   if (symbol != GRAFT_NONE)
     sharing->is_shared[symbol] = true;
@@ -29,11 +31,15 @@ bool graft_graph_hide_unshared(graft_graph *graph, bool (*keeps)(void *context, 
   if (graph->stage != GRAFT_PRE_PRUNE)
     return error_set(&graph->error, GRAFT_ERROR_USAGE, "%s needs to be called at GRAFT_PRE_PRUNE",
                      __func__);
-  struct sharing sharing = {graph, arena_array(graph->arena, graph->symbols.count + 1, 1, 0)};
+  struct sharing sharing = {graph,
+                            .is_shared = arena_array(graph->arena, graph->symbols.count + 1, 1, 0)};
   if (!sharing.is_shared)
     return false;
   preempt_for_each_name(note_reference, &sharing);
-  loaded_for_each(note_definitions, &sharing);
+  /* A name that a library defines and none refers to matters only to a later lookup. */
+  if (sharing.uses_loader || graph_find_global(graph, "dlopen") != GRAFT_NONE ||
+      graph_find_global(graph, "dlsym") != GRAFT_NONE)
+    loaded_for_each(note_definitions, &sharing);
   VECTOR_FOR_EACH (entry, &graph->names.entries) {
     if (entry->symbol == GRAFT_NONE || sharing.is_shared[entry->symbol])
       continue;

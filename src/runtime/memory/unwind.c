@@ -1,17 +1,28 @@
 /* Entering a module's functions in its region's unwind table. */
+#include "base/radix_sort.h"
 #include "runtime/memory/region.h"
 
-#include <stdlib.h>
-
-static int compare_entries(const void *left, const void *right) {
-  const struct unwind_entry *a = left;
-  const struct unwind_entry *b = right;
-  return (a->function > b->function) - (a->function < b->function);
+/* Returns the entries' indices in order of address, each in the low half of a key. Code that spans
+ * more than the high half can hold is refused later. */
+static uint64_t *sorted_keys(const struct unwind_entry *entries, uint32_t count,
+                             struct arena *scratch) {
+  uint64_t *keys = arena_alloc(scratch, count * sizeof *keys);
+  if (!keys)
+    return NULL;
+  uint64_t lowest = UINT64_MAX;
+  for (uint32_t i = 0; i < count; i++)
+    lowest = min_u64(lowest, entries[i].function);
+  for (uint32_t i = 0; i < count; i++)
+    keys[i] = (entries[i].function - lowest) << 32 | i;
+  return radix_sort(scratch, keys, count, 32) ? keys : NULL;
 }
 
-/* Entries mostly come in order, except for the cold parts of functions. So this moves those that
- * are out of order to `spare`, sorts only them, and merges them back. */
-static void sort_entries(struct unwind_entry *entries, struct unwind_entry *spare, uint32_t count) {
+/* Entries mostly come in order, except for cold parts and inline functions. So this moves those
+ * that are out of order to `spare`, sorts only them, and merges them back. */
+static bool sort_entries(struct unwind_entry *entries, uint32_t count, struct arena *scratch) {
+  struct unwind_entry *spare = arena_alloc(scratch, count * sizeof *spare);
+  if (!spare)
+    return false;
   uint32_t kept = 0;
   uint32_t strays = 0;
   for (uint32_t i = 0; i < count; i++) {
@@ -22,11 +33,17 @@ static void sort_entries(struct unwind_entry *entries, struct unwind_entry *spar
       entries[kept++] = entries[i];
     }
   }
-  qsort(spare, strays, sizeof *spare, compare_entries);
-  while (strays) {
-    bool kept_is_last = kept && entries[kept - 1].function > spare[strays - 1].function;
-    entries[--count] = kept_is_last ? entries[--kept] : spare[--strays];
+  const uint64_t *keys = sorted_keys(spare, strays, scratch);
+  while (keys && strays) {
+    struct unwind_entry stray = spare[(uint32_t)keys[strays - 1]];
+    if (kept && entries[kept - 1].function > stray.function) {
+      entries[--count] = entries[--kept];
+    } else {
+      entries[--count] = stray;
+      strays--;
+    }
   }
+  return keys != NULL;
 }
 
 /* The table comes before the code, and holds 32-bit distances to records that come after it. */
@@ -52,12 +69,8 @@ bool memory_add_unwind(const struct allocation *allocation, struct unwind_entry 
   uint32_t sorted = 1;
   while (sorted < count && entries[sorted - 1].function <= entries[sorted].function)
     sorted++;
-  if (sorted < count) {
-    struct unwind_entry *spare = arena_alloc(scratch, count * sizeof *spare);
-    if (!spare)
-      return false;
-    sort_entries(entries, spare, count);
-  }
+  if (sorted < count && !sort_entries(entries, count, scratch))
+    return false;
   if (allocation->region->kind == REGION_DEDICATED)
     return add_to_dedicated(allocation->region->table, entries, count, scratch->error);
   packed_add_unwind(allocation, entries, count);
