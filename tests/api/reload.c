@@ -110,6 +110,46 @@ static void other_modules_follow_and_are_kept(void **state) {
   assert_int_equal(stats_of(session).modules, 0);
 }
 
+static void a_reload_makes_no_cycle(void **state) {
+  graft_session *session = *state;
+  graft_module *module = link_game(session, one, GRAFT_LINK_PUBLISH);
+  try_link(session, "plugin.o", compile_c("int next(void); int plugin(void) { return next(); }"),
+           GRAFT_LINK_PUBLISH, NULL);
+  assert_error(
+      reload(module, compile_c("int plugin(void), count[1]; int next(void) { return plugin(); }")),
+      GRAFT_ERROR_INCOMPATIBLE, "would now use plugin.o, which depends on it");
+  assert_int_equal(call(module, "next"), 101);
+  assert_true(graft_unload_with_dependants(module, NULL));
+  assert_int_equal(stats_of(session).module_bytes, 0);
+}
+
+static void count_event(void *counts, const graft_reload_event *event) {
+  ((int *)counts)[event->kind]++;
+}
+
+static void a_whole_program_is_compared_with_the_last(void **state) {
+  graft_module *module = link_game(*state, one, 0);
+  struct file other = compile_c("int other(void) { return 5; }");
+  int counts[GRAFT_RELOAD_RUNNING_FUNCTION + 1] = {0};
+  graft_reload_options options = {.size = sizeof options,
+                                  .flags = GRAFT_RELOAD_WHOLE_PROGRAM,
+                                  .report = count_event,
+                                  .report_context = counts};
+  const struct file *games[] = {&one, &one, &two, &two, &two};
+  for (int i = 0; i < 5; i++) {
+    graft_link *link = graft_reload_new(module, &options, NULL);
+    graft_link_add(link, "game.o", games[i]->bytes, games[i]->size, 0);
+    if (i != 3)
+      graft_link_add(link, "other.o", other.bytes, other.size, 0);
+    assert_ptr_equal(graft_link_finish(link, NULL), module);
+    assert_true((graft_lookup(module, "other") != NULL) == (i != 3));
+  }
+  assert_int_equal(counts[GRAFT_RELOAD_OBJECT_ADDED], 2);
+  assert_int_equal(counts[GRAFT_RELOAD_OBJECT_REPLACED], 1);
+  assert_int_equal(counts[GRAFT_RELOAD_OBJECT_REMOVED], 1);
+  assert_int_equal(call(module, "next"), 201);
+}
+
 static void misuse_is_explained(void **state) {
   graft_session *session = *state;
   assert_error(reload(NULL, two), GRAFT_ERROR_USAGE, "needs a module");
@@ -168,6 +208,8 @@ int main(void) {
       IN_SESSION(old_code_stays_until_the_host_frees_it),
       IN_SESSION(new_code_belongs_to_the_module),
       IN_SESSION(other_modules_follow_and_are_kept),
+      IN_SESSION(a_reload_makes_no_cycle),
+      IN_SESSION(a_whole_program_is_compared_with_the_last),
       IN_SESSION(misuse_is_explained),
       cmocka_unit_test(any_allocation_may_fail),
   };

@@ -176,7 +176,10 @@ static bool check_changed_structs(struct checker *checker) {
     bool is_at_issue = new.table && !type_at(*old)->is_system;
     const char *change = is_at_issue ? types_compare(comparer, *old, new).text : NULL;
     any_change = change ? change : any_change;
-    behind_pointer = change && type_at(*old)->is_pointed_to ? change : behind_pointer;
+    /* GCC lists a struct that only a cast mentions, but not the pointer to it. */
+    bool may_be_cast_to = type_at(*old)->is_pointed_to ||
+                          (!type_at(*old)->is_held && type_at(*old)->kind != TYPE_ENUM);
+    behind_pointer = change && may_be_cast_to ? change : behind_pointer;
   }
   if (behind_pointer && checker->keeps_void_pointer) {
     error_set(&plan->graph->error, GRAFT_ERROR_INCOMPATIBLE,

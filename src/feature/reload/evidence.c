@@ -194,7 +194,7 @@ static void describe_variable(struct definition *variable) {
   struct evidence *evidence = variable->evidence;
   const struct unit_update *update = variable->update;
   evidence->scope = scope_of(variable);
-  evidence->is_state = true;
+  evidence->is_state = variable->kind == KIND_VARIABLE;
   evidence->piece = variable->piece;
   evidence->encoding = variable->encoding;
   evidence->clues[CLUE_CONTENT] = hash_mix(variable->fingerprint, variable->size.least);
@@ -205,7 +205,7 @@ static void describe_variable(struct definition *variable) {
 static void gather_uses(const struct plan *plan) {
   VECTOR_FOR_EACH (reference, &plan->references) {
     const struct definition *variable = reference->to;
-    if (!reference->holder || !variable || variable->kind != KIND_VARIABLE || !variable->evidence)
+    if (!reference->holder || !variable || variable->lambda || !variable->evidence)
       continue;
     uint64_t user = identity_of(reference->holder);
     add_use(variable->evidence, reference, user);
@@ -217,7 +217,7 @@ static void gather_uses(const struct plan *plan) {
 }
 
 void gather_evidence(struct plan *plan, struct definition **members, uint32_t count) {
-  bool are_variables = members[0]->kind == KIND_VARIABLE;
+  bool are_variables = !members[0]->lambda;
   if (are_variables)
     gather_uses(plan);
   for (uint32_t i = 0; i < count; i++) {

@@ -396,7 +396,7 @@ static bool match_family(struct plan *plan, struct definition **members, uint32_
   struct record *head = key ? plan_record(plan, name_of(key)) : NULL;
   if (!head)
     return false;
-  struct group family = {.count = count, .are_variables = first->kind == KIND_VARIABLE};
+  struct group family = {.count = count, .are_variables = !first->lambda};
   family.are_lambdas = !family.are_variables && first->numbering.unnamed_types;
   for (const struct record *old = head->next_in_family; old; old = old->next_in_family)
     family.count += !old->is_removed;
@@ -419,7 +419,7 @@ static bool match_family(struct plan *plan, struct definition **members, uint32_
 
 /* Outer lambdas are matched before inner ones, and all before the statics that they declare. */
 static unsigned round_of(const struct definition *member) {
-  return member->kind == KIND_VARIABLE ? UINT8_MAX + 1 : member->numbering.unnamed_types;
+  return member->lambda ? member->numbering.unnamed_types : UINT8_MAX + 1;
 }
 
 static int compare_families(const struct definition *a, const struct definition *b) {

@@ -248,10 +248,13 @@ struct type_table *types_finish(struct type_builder *builder, struct heap *heap)
     if (!VECTOR_PUSH(builder->arena, &builder->types, type) || *error)
       return NULL;
   }
-  VECTOR_FOR_EACH (die, &info->dies)
-    if (die->tag == TAG_POINTER_TYPE)
-      builder->types.items[builder->type_of_die[die_behind_aliases(info, die->type, NULL)]]
-          .is_pointed_to = true;
+  VECTOR_FOR_EACH (die, &info->dies) {
+    struct type *type =
+        &builder->types.items[builder->type_of_die[die_behind_aliases(info, die->type, NULL)]];
+    type->is_pointed_to |= die->tag == TAG_POINTER_TYPE;
+    type->is_held |= die->tag == TAG_VARIABLE || die->tag == TAG_MEMBER ||
+                     die->tag == TAG_FORMAL_PARAMETER || die->tag == TAG_ARRAY_TYPE;
+  }
 
   size_t type_bytes = builder->types.count * sizeof(struct type);
   size_t field_bytes = builder->fields.count * sizeof(struct type_field);

@@ -32,6 +32,7 @@ struct type {
   uint8_t encoding;        /* a scalar's DW_ATE value */
   bool is_declaration;     /* another unit may have its fields */
   bool is_pointed_to;
+  bool is_held;   /* some variable, member or parameter has it */
   bool is_system; /* it belongs to the C or C++ library */
 };
 

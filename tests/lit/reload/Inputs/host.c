@@ -2,6 +2,9 @@
  *
  *   link:FILE,FILE     links them; FILE.N.o is a version of the object FILE
  *   reload:FILE,FILE   reloads them together, and prints the error if that fails
+ *   apply              makes later reloads apply changed initialisers
+ *   migrate            makes them migrate variables, by leaving them their new initial values
+ *   events             makes them print their events
  *   free               frees old code
  *   NAME               calls void NAME(void) */
 #include <graft/reload.h>
@@ -31,10 +34,23 @@ static graft_module *finish(graft_link *link, char *paths) {
   return module;
 }
 
+static void print_event(void *context, const graft_reload_event *event) {
+  static const char *const kinds[] = {"",        "replaced",    "added",   "removed", "ignored",
+                                      "applied", "overwritten", "not run", "running"};
+  (void)context;
+  printf("%s %s\n", kinds[event->kind], event->symbol ? event->symbol : event->object);
+}
+
+static bool migrate(void *context, const graft_migration *migration) {
+  (void)context;
+  return printf("migrate %s\n", migration->symbol) > 0;
+}
+
 int main(int argc, char **argv) {
   setvbuf(stdout, NULL, _IONBF, 0);
   graft_session *session = graft_session_new(NULL, NULL);
   graft_module *module = NULL;
+  graft_reload_options reload = {.size = sizeof reload};
   for (int i = 1; i < argc; i++) {
     if (strncmp(argv[i], "link:", 5) == 0) {
       graft_link_options options = {.size = sizeof options, .flags = GRAFT_LINK_RELOADABLE};
@@ -42,7 +58,13 @@ int main(int argc, char **argv) {
       graft_link_add_library(link, "libstdc++.so.6", GRAFT_INPUT_FALLBACK);
       module = finish(link, argv[i] + 5);
     } else if (strncmp(argv[i], "reload:", 7) == 0) {
-      finish(graft_reload_new(module, NULL, NULL), argv[i] + 7);
+      finish(graft_reload_new(module, &reload, NULL), argv[i] + 7);
+    } else if (strcmp(argv[i], "apply") == 0) {
+      reload.flags = GRAFT_RELOAD_APPLY_INITIALISERS;
+    } else if (strcmp(argv[i], "migrate") == 0) {
+      reload.migrate = migrate;
+    } else if (strcmp(argv[i], "events") == 0) {
+      reload.report = print_event;
     } else if (strcmp(argv[i], "free") == 0) {
       if (!graft_reload_free_old(module, NULL))
         return 1;
