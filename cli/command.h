@@ -134,6 +134,11 @@ uint64_t parse_number(const char *option, const char *text);
 
 void note_input(const char *path);
 
+/* These verbs need no --base for another processor's objects: they link them for address zero. */
+static inline bool only_shows_the_graph(const struct command *command) {
+  return command->verb == VERB_DUMP || command->verb == VERB_WHY;
+}
+
 /* Fills command->files and command->machine. Returns the first input's name. */
 const char *find_inputs(struct command *command);
 

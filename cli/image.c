@@ -45,7 +45,7 @@ static void check_options(struct command *command) {
 }
 
 static void prepare(struct command *command, graft_link *link) {
-  if (has_base) {
+  if (has_base || (command->is_foreign && only_shows_the_graph(command))) {
     graft_image_options options = {sizeof options, base,
                                    .resolver = definitions.count ? find_definition : NULL};
     graft_link_as_image(link, &options);

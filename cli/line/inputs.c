@@ -1,5 +1,6 @@
 /* From the inputs as they were typed to the files of the link. */
 #include "command.h"
+#include "host/processor.h"
 #include "line/search.h"
 #include "script.h"
 
@@ -72,6 +73,7 @@ static const char *locate(const struct request *request) {
 union head {
   char text[256];
   Elf64_Ehdr elf;
+  uint32_t macho[2]; /* its magic number and cputype */
 };
 
 static union head read_head(const char *path) {
@@ -83,6 +85,18 @@ static union head read_head(const char *path) {
     head.text[0] = '\0';
   close(file);
   return head;
+}
+
+/* Whether it is an object for x86-64 or AArch64, and the host is the other one. */
+static bool is_for_other_processor(const union head *head) {
+  const uint32_t macho_magic = 0xfeedfacf;
+  const uint32_t macho_x86_64 = 0x01000007;
+  const uint32_t macho_arm64 = 0x0100000c;
+  bool is_on_x86_64 = host_processor.machine == GRAFT_MACHINE_X86_64;
+  if (head->macho[0] == macho_magic)
+    return head->macho[1] == (is_on_x86_64 ? macho_arm64 : macho_x86_64);
+  return starts_with(head->text, ELFMAG) &&
+         head->elf.e_machine == (is_on_x86_64 ? EM_AARCH64 : EM_X86_64);
 }
 
 /* `pending` is a stack, so the script's first input goes on last. */
@@ -131,6 +145,8 @@ const char *find_inputs(struct command *command) {
     }
     if (starts_with(head.text, ELFMAG) && head.elf.e_machine == EM_BPF)
       command->machine = GRAFT_MACHINE_BPF;
+    if (only_shows_the_graph(command) && is_for_other_processor(&head))
+      command->is_foreign = true;
     bool is_shared_library = starts_with(head.text, ELFMAG) && head.elf.e_type == ET_DYN;
     if (is_shared_library && request.is_as_needed)
       request.flags |= as_needed_flags(command);

@@ -33,6 +33,11 @@ struct object_format {
 extern const struct object_format *const object_formats[];
 extern const struct object_format format_elf, format_macho;
 
+/* Values of object.format, after FORMAT_ELF. */
+enum {
+  FORMAT_MACHO = FORMAT_ELF + 1
+};
+
 /* Values of object.abi, after ABI_HOST. */
 enum {
   ABI_DARWIN = ABI_HOST + 1, /* macOS's C library */

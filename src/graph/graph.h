@@ -29,7 +29,6 @@
  * has an ABI, and each of its imports is bound under that. */
 enum {
   FORMAT_ELF = 0,
-  FORMAT_MACHO,
   ABI_HOST = 0,
   ABI_COUNT = 4,
 };
@@ -127,7 +126,6 @@ enum symbol_flag {
   SYMBOL_SYNTHETIC = 1 << 11, /* defined by the linker, and never exported */
   SYMBOL_ABI_SHIFT = 12,
   SYMBOL_ABI_BITS = (ABI_COUNT - 1) << SYMBOL_ABI_SHIFT, /* that an external is bound under */
-  SYMBOL_DARWIN = 1 << SYMBOL_ABI_SHIFT,                 /* superseded by abi_of_flags */
   SYMBOL_MANY_ABIS = 1 << 14,      /* an external that objects of different ABIs use */
   SYMBOL_OWN_CONVENTION = 1 << 15, /* a foreign ABI's callers need a definition in their format */
 };

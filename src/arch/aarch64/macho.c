@@ -30,9 +30,6 @@ enum {
   UNUSED_BITS = 0xe0,
 };
 
-static const struct frame_conventions frames = {DWARF_SP, DWARF_LINK_REGISTER,
-                                                .got_delta32 = GRAFT_AARCH64_GOTPCREL32};
-
 /* `words` counts the 8-byte words that are saved so far. */
 static void save_pairs(struct cfa_program *program, uint32_t pairs, unsigned first_register,
                        unsigned *words) {
@@ -192,7 +189,6 @@ const struct macho_machine macho_aarch64 = {
     .common_kinds = common_kinds,
     .marks_data_in_code = true,
     .convention_of = convention_of,
-    .frames = &frames,
     .dwarf_mode = MODE_DWARF,
     .expand_compact_unwind = expand_compact_unwind,
 };

@@ -147,7 +147,6 @@ const struct macho_machine macho_x86_64 = {
         },
     .common_kinds = common_kinds,
     .convention_of = convention_of,
-    .frames = &x86_frames,
     .dwarf_mode = MODE_DWARF,
     .expand_compact_unwind = expand_compact_unwind,
 };

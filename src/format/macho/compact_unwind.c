@@ -38,8 +38,8 @@ struct converter {
 };
 
 static graft_symbol make_cie(struct converter *converter, graft_symbol personality) {
-  return unwind_write_cie(&converter->builder, converter->reader->machine->frames, personality,
-                          converter->record_offset);
+  return unwind_write_cie(&converter->builder, converter->reader->machine->arch->frames,
+                          personality, converter->record_offset);
 }
 
 /* A GOT slot needs a symbol with no addend. A target that has one is from macho_target_at. */

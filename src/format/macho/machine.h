@@ -68,7 +68,6 @@ struct macho_machine {
   enum macho_convention (*convention_of)(const char *name);
 
   /* Compact unwind. The mode is bits 24 to 27 of a record's encoding. */
-  const struct frame_conventions *frames;
   uint8_t dwarf_mode; /* the mode that says to use the object's own FDE */
   /* Describes the frame of the function `code`. False if the encoding makes no sense. */
   bool (*expand_compact_unwind)(uint32_t encoding, struct bytes code, struct cfa_program *program);

@@ -237,7 +237,7 @@ const struct object_format format_macho = {
     .processor_of = processor_of,
     .global_name = macho_global_name,
     .is_universal = macho_is_universal,
-    .select_slice = macho_narrow_to_slice,
+    .select_slice = macho_select_slice,
     .abi_hints[ABI_APPLE_CALLS] =
         "Apple's compilers call such a function differently, so an ELF object cannot supply it",
     .abi_hints[ABI_DARWIN] =

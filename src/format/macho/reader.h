@@ -113,8 +113,8 @@ const struct macho_machine *macho_preferred_machine(void);
 /* ---- universal.c; struct object_format describes these ---- */
 
 bool macho_is_universal(struct bytes bytes);
-bool macho_narrow_to_slice(graft_graph *graph, const char *name, const struct arch *arch,
-                           struct bytes *bytes);
+bool macho_select_slice(graft_graph *graph, const char *name, const struct arch *arch,
+                        struct bytes *bytes);
 
 /* ---- sections.c ---- */
 
