@@ -18,16 +18,10 @@ target_compile_options(graft_objects PRIVATE -fno-lto -fno-semantic-interpositio
 # The library must stay small. -O3 gains it nothing, and most links never run these sources.
 set(is_optimised "$<CONFIG:Release,RelWithDebInfo>")
 target_compile_options(graft_objects PRIVATE $<${is_optimised}:-O2>)
-# On Intel processors from Skylake to Comet Lake, a jump across a 32-byte line slows its whole loop.
-target_compile_options(graft_objects PRIVATE
-  $<$<COMPILE_LANG_AND_ID:C,GNU>:-Wa,-mbranches-within-32B-boundaries>
-  $<$<COMPILE_LANG_AND_ID:C,Clang>:-mbranches-within-32B-boundaries>)
-# GCC would clear and copy structs with `rep`, whose start-up is a twentieth of a small link.
-target_compile_options(graft_objects PRIVATE
-  -fno-plt $<$<COMPILE_LANG_AND_ID:C,GNU>:-mstringop-strategy=libcall>)
+target_compile_options(graft_objects PRIVATE -fno-plt ${host_tuning_options})
 set(seldom_run ${library_sources})
 list(FILTER seldom_run INCLUDE REGEX
-  "/src/(feature/|format/btf/|backend/(image|relocatable)/|arch/bpf/(types|core|elf_table_checks)|session/(graph_|host_errors|address_index)|backend/native/dladdr_shims|format/elf/(dwarf|symbol_file|writer)).*\\.c$")
+  "/src/(feature/|format/btf/|backend/(image|relocatable)/|arch/bpf/(types|core|elf_table_checks)|session/(graph_|host_errors|address_index)|backend/native/dladdr_shims|link/(thunks|copy_relocations)|arch/[^/]*/redirect|format/elf/(dwarf|symbol_file|writer)).*\\.c$")
 # Of the BPF backend, all but what a small link or the run of a packet goes through.
 set(seldom_run_for_bpf ${library_sources})
 list(FILTER seldom_run_for_bpf INCLUDE REGEX "/src/backend/bpf/.*\\.c$")
