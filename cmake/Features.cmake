@@ -89,7 +89,10 @@ list(FILTER library_sources EXCLUDE REGEX "/src/(${foreign_processors})/host/")
 
 optional_part(EXECUTABLE "executable mode" "feature/executable/|arch/[^/]*/host/dlsym")
 optional_part(RELOAD "hot reload" "feature/reload/")
-optional_part(DEBUG "support for GDB and perf" "feature/debug/|format/elf/(dwarf|symbol_file)[.]")
+optional_part(DEBUG "support for GDB and perf" "feature/debug/|format/elf/symbol_file[.]")
+if(NOT with_DEBUG AND NOT with_RELOAD)
+  list(FILTER library_sources EXCLUDE REGEX "/src/(format/elf/dwarf|runtime/decompress)[.]c$")
+endif()
 optional_part(MACHO "the Mach-O reader" "format/macho/|arch/[^/]*/macho")
 optional_part(DARWIN_ABI "macOS's C library on this system's" "feature/darwin_abi/|arch/[^/]*/host/darwin" MACHO)
 optional_part(BPF "BPF"

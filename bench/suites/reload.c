@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
   EXTRA_FUNCTIONS = 10000,
@@ -78,6 +79,77 @@ static void make_inputs(struct file *versions) {
              "seq %d | sed 's/.*/int v&; int f&(void) { return ++v&; }/' | "
              "gcc -x c -c - -o $OUT",
              EXTRA_FUNCTIONS);
+}
+
+/* ---- Time must grow no faster than the work ---- */
+
+static struct program start_with(const struct file *object) {
+  graft_error *error;
+  graft_link_options options = {.size = sizeof options, .flags = GRAFT_LINK_RELOADABLE};
+  graft_link *link = graft_link_new(graft_session_new(NULL, NULL), &options, NULL);
+  graft_link_add(link, "game.o", object->bytes, object->size, 0);
+  struct program program = {.module = graft_link_finish(link, &error), .versions = object};
+  check(error);
+  return program;
+}
+
+static void reload_same(void *context) {
+  const struct program *program = context;
+  graft_error *error;
+  graft_reload(program->module, NULL, program->versions->bytes, program->versions->size, &error);
+  check(error);
+}
+
+static void free_at_once(void *context) {
+  graft_reload_free_old(((const struct program *)context)->module, NULL);
+}
+
+static void free_many_times(void *context) {
+  for (int i = 0; i < 1000; i++)
+    free_at_once(context);
+}
+
+/* A macro gives each function a static of one name. */
+static struct file make_namesakes(int count) {
+  return make_input(text("namesakes-%d.o", count),
+                    "seq %d | sed 's/.*/int f&(void) { static int count; return ++count; }/' | gcc "
+                    "-g -x c -c - -o $OUT",
+                    count);
+}
+
+/* Each reload renames the function, so that its generation can never be freed. */
+static struct program after_renames(const struct file *object, int count) {
+  struct program program = start_with(object);
+  char *name = memmem(object->bytes, object->size, "00000000", 8);
+  for (int i = 1; i <= count; i++) {
+    memcpy(name, text("%08d", i), 8);
+    reload_same(&program);
+  }
+  memset(name, '0', 8);
+  return program;
+}
+
+SUITE(reload_growth, "Hot reload: how matching and freeing grow") {
+  struct file few = make_namesakes(2000);
+  struct file many = make_namesakes(16000);
+  struct file renamed =
+      make_input("renamed.o", "echo 'int f00000000(void) { return 1; }' | gcc -x c -c - -o $OUT");
+  struct program programs[] = {start_with(&few), start_with(&many), after_renames(&renamed, 100),
+                               after_renames(&renamed, 10000)};
+  struct trial trials[] = {
+      {"2000-statics", reload_same, free_at_once, .context = &programs[0]},
+      {"16000-statics", reload_same, free_at_once, .context = &programs[1]},
+      {.name = "free-after-100", .run = free_many_times, .context = &programs[2]},
+      {.name = "free-after-10000", .run = free_many_times, .context = &programs[3]},
+  };
+  time_trials(trials, sizeof trials / sizeof *trials);
+  for (size_t i = 0; i < sizeof trials / sizeof *trials; i++)
+    if (is_chosen(trials[i].name))
+      printf("  %-24s %14s\n", trials[i].name, show_seconds(trials[i].seconds));
+  expect_at_most("time with 8 times the statics of one name", trials[1].seconds / trials[0].seconds,
+                 20, "x");
+  expect_at_most("time to free after 100 times the reloads", trials[3].seconds / trials[2].seconds,
+                 2, "x");
 }
 
 SUITE(reload, "Hot reload: one small object of a program that has SQLite") {

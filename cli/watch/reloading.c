@@ -69,10 +69,10 @@ enum outcome reload_files(struct command *command, const watched_files *files,
   char *names = NULL;
   size_t size = 0;
   struct summary summary = {command, .objects = open_memstream(&names, &size)};
-  graft_reload_options options = {
-      .size = sizeof options, .flags = flags, .report = note_event, .report_context = &summary};
   graft_error *error;
-  graft_link *link = graft_reload_new(command->module, &options, &error);
+  graft_link *link = graft_reload_new(command->module, NULL, &error);
+  graft_reload_set_flags(link, flags);
+  graft_reload_set_reporter(link, note_event, &summary);
   for (size_t i = 0; i < files->count; i++) {
     const struct watched_file *file = &files->items[i];
     if (file->latest.bytes)

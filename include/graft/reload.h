@@ -38,6 +38,17 @@ typedef struct graft_migration {
  * before any new code does. The reload may still fail, so it must leave the old value usable. */
 typedef bool (*graft_migrator)(void *context, const graft_migration *migration);
 
+typedef struct graft_reload_options {
+  size_t size;
+  graft_migrator migrate; /* without one, a change of size or type fails the reload */
+  void *migrate_context;
+} graft_reload_options;
+
+/* Starts a reload of many objects. Add inputs and passes as to any link. graft_link_finish then
+ * reloads and returns `module`, and graft_link_cancel gives up. */
+GRAFT_API graft_link *graft_reload_new(graft_module *module, const graft_reload_options *options,
+                                       graft_error **error);
+
 enum graft_reload_flag {
   /* Where a variable's initialiser has changed, write the new value to each of its fields that
    * still holds the old one. */
@@ -46,6 +57,9 @@ enum graft_reload_flag {
    * same are passed over, and those that are missing are removed from the program. */
   GRAFT_RELOAD_WHOLE_PROGRAM = 1 << 1,
 };
+
+/* Sets graft_reload_flag bits for a link from graft_reload_new. */
+GRAFT_API bool graft_reload_set_flags(graft_link *link, uint64_t flags);
 
 /* Later versions may add kinds. */
 typedef enum graft_reload_event_kind {
@@ -75,19 +89,9 @@ typedef struct graft_reload_event {
  * first. The event and its strings last until it returns. */
 typedef void (*graft_reload_reporter)(void *context, const graft_reload_event *event);
 
-typedef struct graft_reload_options {
-  size_t size;
-  graft_migrator migrate; /* without one, a change of size or type fails the reload */
-  void *migrate_context;
-  uint64_t flags;               /* graft_reload_flag bits */
-  graft_reload_reporter report; /* may be NULL */
-  void *report_context;
-} graft_reload_options;
-
-/* Starts a reload of many objects. Add inputs and passes as to any link. graft_link_finish then
- * reloads and returns `module`, and graft_link_cancel gives up. */
-GRAFT_API graft_link *graft_reload_new(graft_module *module, const graft_reload_options *options,
-                                       graft_error **error);
+/* For a link from graft_reload_new. */
+GRAFT_API bool graft_reload_set_reporter(graft_link *link, graft_reload_reporter report,
+                                         void *context);
 
 /* Frees the code and constants that reloads have replaced. The host promises that no thread is
  * running that code or will return to it, and that nothing but the module's own static variables

@@ -131,13 +131,11 @@ static void a_whole_program_is_compared_with_the_last(void **state) {
   graft_module *module = link_game(*state, one, 0);
   struct file other = compile_c("int other(void) { return 5; }");
   int counts[GRAFT_RELOAD_RUNNING_FUNCTION + 1] = {0};
-  graft_reload_options options = {.size = sizeof options,
-                                  .flags = GRAFT_RELOAD_WHOLE_PROGRAM,
-                                  .report = count_event,
-                                  .report_context = counts};
   const struct file *games[] = {&one, &one, &two, &two, &two};
   for (int i = 0; i < 5; i++) {
-    graft_link *link = graft_reload_new(module, &options, NULL);
+    graft_link *link = graft_reload_new(module, NULL, NULL);
+    assert_true(graft_reload_set_flags(link, GRAFT_RELOAD_WHOLE_PROGRAM));
+    assert_true(graft_reload_set_reporter(link, count_event, counts));
     graft_link_add(link, "game.o", games[i]->bytes, games[i]->size, 0);
     if (i != 3)
       graft_link_add(link, "other.o", other.bytes, other.size, 0);

@@ -39,8 +39,9 @@ int main(void) {
       graft_link_add_library(link, "libstdc++.so.6", GRAFT_INPUT_FALLBACK);
       module = finish(link, line);
     } else if (line[0]) {
-      graft_reload_options options = {.size = sizeof options, .report = print_event};
-      finish(graft_reload_new(module, &options, NULL), line);
+      graft_link *link = graft_reload_new(module, NULL, NULL);
+      graft_reload_set_reporter(link, print_event, NULL);
+      finish(link, line);
       graft_reload_free_old(module, NULL);
     } else {
       ((void (*)(void))graft_lookup(module, "tick"))();

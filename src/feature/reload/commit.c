@@ -286,8 +286,8 @@ static bool commit_reload(struct plan *plan) {
   commit_records(plan);
   session_unlock(link->session);
   link->module = root;
-  for (uint32_t i = 0; plan->options.report && i < plan->events.count; i++)
-    plan->options.report(plan->options.report_context, &plan->events.items[i]);
+  for (uint32_t i = 0; plan->report && i < plan->events.count; i++)
+    plan->report(plan->report_context, &plan->events.items[i]);
   return true;
 }
 

@@ -187,9 +187,7 @@ graft_link *graft_reload_new(graft_module *module, const graft_reload_options *o
                              graft_error **error) {
   error_reset(error);
   graft_reload_options ours;
-  if (!options_read(&ours, sizeof ours, options, "graft_reload_options", error) ||
-      !options_check_flags(ours.flags, GRAFT_RELOAD_APPLY_INITIALISERS | GRAFT_RELOAD_WHOLE_PROGRAM,
-                           "graft_reload_flag", error))
+  if (!options_read(&ours, sizeof ours, options, "graft_reload_options", error))
     return NULL;
   struct program *program = program_take(module, error);
   if (!program)
@@ -206,6 +204,34 @@ graft_link *graft_reload_new(graft_module *module, const graft_reload_options *o
     return link;
   graft_link_finish(link, error);
   return NULL;
+}
+
+static struct plan *reload_being_set_up(graft_link *link) {
+  struct plan *plan = link ? plan_of(link) : NULL;
+  if (plan && plan->is_reload && !link->module)
+    return plan;
+  if (link)
+    error_set(&link->link.graph.error, GRAFT_ERROR_USAGE,
+              "this call needs a link from graft_reload_new that is not running");
+  return NULL;
+}
+
+bool graft_reload_set_flags(graft_link *link, uint64_t flags) {
+  const uint64_t known_flags = GRAFT_RELOAD_APPLY_INITIALISERS | GRAFT_RELOAD_WHOLE_PROGRAM;
+  struct plan *plan = reload_being_set_up(link);
+  if (!plan || !options_check_flags(flags, known_flags, "graft_reload_flag", &plan->graph->error))
+    return false;
+  plan->flags = flags;
+  return true;
+}
+
+bool graft_reload_set_reporter(graft_link *link, graft_reload_reporter report, void *context) {
+  struct plan *plan = reload_being_set_up(link);
+  if (!plan)
+    return false;
+  plan->report = report;
+  plan->report_context = context;
+  return true;
 }
 
 bool graft_reload(graft_module *module, const char *name, const void *bytes, size_t size,

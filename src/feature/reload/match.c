@@ -77,8 +77,7 @@ static bool fail_duplicate(struct plan *plan, graft_object object, const struct 
                 "duplicate symbol '%s', also defined in %s", record->text,
                 record->unit ? record->unit->name : "an archive that is linked already");
   const struct unit_update *update = object == GRAFT_NONE ? NULL : plan->update_of_object[object];
-  if (update && update->is_new && record->unit &&
-      !(plan->options.flags & GRAFT_RELOAD_WHOLE_PROGRAM))
+  if (update && update->is_new && record->unit && !(plan->flags & GRAFT_RELOAD_WHOLE_PROGRAM))
     return error_hint(&plan->graph->error, "to replace that object, reload it under that name");
   return error_hint(&plan->graph->error, "remove one definition, or make it static or weak");
 }

@@ -6,7 +6,7 @@
 #define GRAFT_FEATURE_RELOAD_PLAN_H
 
 #include "feature/reload/hash.h"
-#include "feature/reload/numbering.h"
+#include "feature/reload/identity/numbering.h"
 #include "feature/reload/program.h"
 #include "graph/arch_reload.h"
 #include "graph/describe.h"
@@ -138,6 +138,9 @@ struct plan {
   const struct arch_reload *processor;
   struct program *program;
   graft_reload_options options;
+  uint64_t flags; /* graft_reload_flag bits */
+  graft_reload_reporter report;
+  void *report_context;
   bool is_reload;
   bool must_pin;
   bool has_initialisers_to_run;
@@ -151,7 +154,7 @@ struct plan {
   VECTOR(struct record *) new_records; /* that are not in the symbol table yet */
   VECTOR(struct record *) archive_imports;
   VECTOR(struct record *)
-      pointed_to; /* functions of other units, whose addresses this link takes */
+  pointed_to; /* functions of other units, whose addresses this link takes */
   VECTOR(graft_reload_event) events;
   const struct definition *unclear_piece;
   graft_symbol cutover;
@@ -175,13 +178,14 @@ bool survey_definitions(struct plan *plan);
 bool survey_references(struct plan *plan);
 /* debug_info.c. Adds what the DWARF says of each definition. */
 bool read_debug_info(struct plan *plan);
-/* fingerprints.c. Hashes code and initial values, and the places where statics are used. */
+/* identity/fingerprints.c. Hashes code and initial values, and the places where statics are used.
+ */
 bool take_fingerprints(struct plan *plan);
 /* callers.c. Notes which functions old code could go on calling. */
 bool find_callers(struct plan *plan);
 /* match.c. Gives each definition its record and its status. */
 bool match_definitions(struct plan *plan);
-/* compatibility.c. Fails if kept state, or old code, would meet a type that has changed. */
+/* types/compatibility.c. Fails if kept state, or old code, would meet a type that has changed. */
 bool check_types(struct plan *plan);
 /* labels.c. Keeps the addresses of labels with the code that they belong to. */
 bool check_labels(struct plan *plan);
@@ -189,7 +193,7 @@ bool check_labels(struct plan *plan);
 bool check_imports(struct plan *plan);
 /* initialisers.c. Disables those that have run before. */
 bool select_initialisers(struct plan *plan);
-/* families.c. Fails if a static may be another field of a split struct than it was. */
+/* identity/families.c. Fails if a static may be another field of a split struct than it was. */
 bool check_pieces(struct plan *plan);
 /* values.c. Finds the variables whose initial values have changed. */
 bool compare_initial_values(struct plan *plan);
@@ -204,15 +208,16 @@ bool settle_storage(struct plan *plan);
 
 /* ---- For match.c ---- */
 
-/* evidence.c. Groups the definitions that belong to each lambda. */
+/* identity/evidence.c. Groups the definitions that belong to each lambda. */
 bool group_lambdas(struct plan *plan);
-/* evidence.c. Fills in each one's evidence. Lambdas that enclose them must have been matched. */
+/* identity/evidence.c. Fills in each one's evidence. Lambdas that enclose them must have been
+ * matched. */
 void gather_evidence(struct plan *plan, struct definition **members, uint32_t count);
-/* evidence.c. The definition has been found to continue something with that identity. */
+/* identity/evidence.c. The definition has been found to continue something with that identity. */
 void inherit_identity(struct definition *definition, uint64_t identity);
-/* evidence.c. Zero if it belongs to no lambda. */
+/* identity/evidence.c. Zero if it belongs to no lambda. */
 uint64_t identity_of_lambda(const struct definition *definition);
-/* families.c. Matches the definitions that their names do not identify. */
+/* identity/families.c. Matches the definitions that their names do not identify. */
 bool match_families(struct plan *plan, struct definition **members, uint32_t count);
 /* match.c. Gives the definition that record, which may be NULL after a failure, and a status. */
 bool assign_record(struct plan *plan, struct definition *definition, struct record *record);
@@ -223,7 +228,7 @@ bool assign_record(struct plan *plan, struct definition *definition, struct reco
 bool remember_initial_values(struct plan *plan);
 /* values.c. Cannot fail. */
 void apply_initial_values(struct plan *plan);
-/* compatibility.c. Starts an error that says why the variable must be migrated. */
+/* types/compatibility.c. Starts an error that says why the variable must be migrated. */
 void describe_migration(struct plan *plan, const struct definition *variable);
 /* units.c. Call it with the lock held. */
 void commit_units(struct plan *plan);

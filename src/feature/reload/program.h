@@ -16,9 +16,9 @@
 #ifndef GRAFT_FEATURE_RELOAD_PROGRAM_H
 #define GRAFT_FEATURE_RELOAD_PROGRAM_H
 
-#include "feature/reload/evidence.h"
+#include "feature/reload/identity/evidence.h"
 #include "feature/reload/reload.h"
-#include "feature/reload/types.h"
+#include "feature/reload/types/types.h"
 
 enum record_kind {
   KIND_FIXED, /* cannot be replaced: it is a plain archive's, or the linker's own */

@@ -71,7 +71,7 @@ static bool select_object(struct plan *plan, struct input input, struct name_tab
   struct unit *unit = program_find_unit(plan->program, input.name);
   uint64_t content_hash = hash_content(input.bytes);
   if (unit && !unit->is_removed && unit->content_hash == content_hash &&
-      (plan->options.flags & GRAFT_RELOAD_WHOLE_PROGRAM)) {
+      (plan->flags & GRAFT_RELOAD_WHOLE_PROGRAM)) {
     unit->seen_in = plan->program->serial;
     return true;
   }
@@ -300,8 +300,8 @@ bool select_inputs(struct plan *plan) {
     if (!VECTOR_PUSH(arena, &link->inputs, *input))
       return false;
   const struct list *units = &plan->program->units;
-  for (struct list *at = units->next;
-       (plan->options.flags & GRAFT_RELOAD_WHOLE_PROGRAM) && at != units; at = at->next)
+  for (struct list *at = units->next; (plan->flags & GRAFT_RELOAD_WHOLE_PROGRAM) && at != units;
+       at = at->next)
     if (!remove_unless_seen(plan, CONTAINER_OF(at, struct unit, in_program)))
       return false;
   return !plan->program->archives || ask_for_imported_globals(plan);

@@ -63,7 +63,7 @@ static bool compare_variable(struct plan *plan, struct definition *variable) {
     return plan_event(plan, GRAFT_RELOAD_INITIALISER_NOT_RUN, object,
                       is_named ? source_name(variable) : NULL);
   }
-  if (!(plan->options.flags & GRAFT_RELOAD_APPLY_INITIALISERS))
+  if (!(plan->flags & GRAFT_RELOAD_APPLY_INITIALISERS))
     return !has_new_bytes ||
            plan_event(plan, GRAFT_RELOAD_INITIALISER_IGNORED, object, source_name(variable));
   variable->applies_initialiser = variable->fingerprint != record->given_fingerprint;

@@ -113,24 +113,31 @@ static bool find_addressed(const struct namer *namer, const struct reference *re
          fail_unclear(plan, reference, rivals.one, *meant);
 }
 
-/* A vtable that has no virtual functions ends with its type information, or with a zero for that. */
+/* A vtable that has no virtual functions ends with its type information, or with a zero for that.
+ */
 static bool ends_at_address_point(const struct plan *plan, const struct definition *table) {
   if (!after_prefix(table->name, "_ZTV") && !after_prefix(table->name, "_ZTC"))
     return false;
   if (!table->reference_count)
     return true;
-  const struct reference *last = &plan->references.items[table->first_reference + table->reference_count - 1];
-  return last->offset + sizeof(uint64_t) < table->offset + table->size.most || after_prefix(target_name(plan, last), "_ZTI");
+  const struct reference *last =
+      &plan->references.items[table->first_reference + table->reference_count - 1];
+  return last->offset + sizeof(uint64_t) < table->offset + table->size.most ||
+         after_prefix(target_name(plan, last), "_ZTI");
 }
 
 /* Objects point past the head of a vtable, which may be its very end. Unoptimised, clang takes the
  * address of the start and adds to it. */
-static const struct definition *find_class_table(const struct plan *plan, const struct reference *reference) {
-  const struct definition *before = definition_at(plan, reference->block, reference->destination - 1);
-  const struct definition *inside = reference->to && is_class_table(reference->to->name) ? reference->to : NULL;
+static const struct definition *find_class_table(const struct plan *plan,
+                                                 const struct reference *reference) {
+  const struct definition *before =
+      definition_at(plan, reference->block, reference->destination - 1);
+  const struct definition *inside =
+      reference->to && is_class_table(reference->to->name) ? reference->to : NULL;
   const struct unit_update *update = update_of_block(plan, reference->block);
   bool may_be_vtable_start = reference->from && update->is_from_clang && !update->is_optimised;
-  if (inside && (may_be_vtable_start || (!after_prefix(inside->name, "_ZTV") && !after_prefix(inside->name, "_ZTC"))))
+  if (inside && (may_be_vtable_start ||
+                 (!after_prefix(inside->name, "_ZTV") && !after_prefix(inside->name, "_ZTC"))))
     return inside;
   return before && ends_at_address_point(plan, before) ? before : inside;
 }

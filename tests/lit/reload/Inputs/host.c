@@ -51,6 +51,8 @@ int main(int argc, char **argv) {
   graft_session *session = graft_session_new(NULL, NULL);
   graft_module *module = NULL;
   graft_reload_options reload = {.size = sizeof reload};
+  uint64_t flags = 0;
+  graft_reload_reporter report = NULL;
   for (int i = 1; i < argc; i++) {
     if (strncmp(argv[i], "link:", 5) == 0) {
       graft_link_options options = {.size = sizeof options, .flags = GRAFT_LINK_RELOADABLE};
@@ -58,13 +60,16 @@ int main(int argc, char **argv) {
       graft_link_add_library(link, "libstdc++.so.6", GRAFT_INPUT_FALLBACK);
       module = finish(link, argv[i] + 5);
     } else if (strncmp(argv[i], "reload:", 7) == 0) {
-      finish(graft_reload_new(module, &reload, NULL), argv[i] + 7);
+      graft_link *link = graft_reload_new(module, &reload, NULL);
+      graft_reload_set_flags(link, flags);
+      graft_reload_set_reporter(link, report, NULL);
+      finish(link, argv[i] + 7);
     } else if (strcmp(argv[i], "apply") == 0) {
-      reload.flags = GRAFT_RELOAD_APPLY_INITIALISERS;
+      flags = GRAFT_RELOAD_APPLY_INITIALISERS;
     } else if (strcmp(argv[i], "migrate") == 0) {
       reload.migrate = migrate;
     } else if (strcmp(argv[i], "events") == 0) {
-      reload.report = print_event;
+      report = print_event;
     } else if (strcmp(argv[i], "free") == 0) {
       if (!graft_reload_free_old(module, NULL))
         return 1;

@@ -1,6 +1,6 @@
 /* Turning DIEs into a table of types. A type gets its index when it is first mentioned and its
  * fields later, so that cycles need no recursion. */
-#include "feature/reload/types.h"
+#include "feature/reload/types/types.h"
 
 #include "base/sort.h"
 #include "feature/reload/hash.h"

@@ -1,8 +1,8 @@
 /* What is known of a static, or of something that belongs to a lambda, apart from the numbers in
  * its name. families.c pairs old with new by this. All the hashes are zero where they are unknown.
  */
-#ifndef GRAFT_FEATURE_RELOAD_EVIDENCE_H
-#define GRAFT_FEATURE_RELOAD_EVIDENCE_H
+#ifndef GRAFT_FEATURE_RELOAD_IDENTITY_EVIDENCE_H
+#define GRAFT_FEATURE_RELOAD_IDENTITY_EVIDENCE_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -2,8 +2,8 @@
  *
  * A table outlives its object's bytes, so it keeps only what decides the meaning of memory: no
  * typedefs, qualifiers or methods. */
-#ifndef GRAFT_FEATURE_RELOAD_TYPES_H
-#define GRAFT_FEATURE_RELOAD_TYPES_H
+#ifndef GRAFT_FEATURE_RELOAD_TYPES_TYPES_H
+#define GRAFT_FEATURE_RELOAD_TYPES_TYPES_H
 
 #include "feature/reload/dwarf/reader.h"
 #include "graph/names.h"

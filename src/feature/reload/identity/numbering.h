@@ -7,8 +7,8 @@
  *
  * A template that is instantiated on such a type has its number too. Any edit may change the
  * numbers, so the name without them, its *stem*, is all that two versions surely share. */
-#ifndef GRAFT_FEATURE_RELOAD_NUMBERING_H
-#define GRAFT_FEATURE_RELOAD_NUMBERING_H
+#ifndef GRAFT_FEATURE_RELOAD_IDENTITY_NUMBERING_H
+#define GRAFT_FEATURE_RELOAD_IDENTITY_NUMBERING_H
 
 #include "base/arena.h"
 

@@ -1,6 +1,6 @@
 /* This is no demangler. It knows just enough of the Itanium C++ ABI's grammar (section 5.1) to tell
  * identifiers, which may hold any letters, from the codes between them. */
-#include "feature/reload/numbering.h"
+#include "feature/reload/identity/numbering.h"
 
 #include "base/name.h"
 #include "feature/reload/hash.h"

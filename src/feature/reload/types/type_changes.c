@@ -2,7 +2,7 @@
  *
  * It is a breadth-first search over pairs of types. Each pair remembers its verdict, so that many
  * variables which lead to the same types cost no more than one. */
-#include "feature/reload/types.h"
+#include "feature/reload/types/types.h"
 
 #include <inttypes.h>
 
