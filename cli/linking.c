@@ -19,7 +19,7 @@ static void keep_everything(struct command *command, const char *value) {
   command->link_options.flags &= ~(uint64_t)GRAFT_LINK_GC_SECTIONS;
 }
 
-/* A link that does not run is the same as one that does, so that it fails in the same ways. */
+/* `link`, `dump` and `why` also link as an executable, so that they fail wherever `run` would. */
 static void configure(struct command *command) {
   if (!is_for_this_process(command))
     return;

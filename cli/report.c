@@ -59,7 +59,7 @@ const char *demangle(const char *symbol) {
   }
   int status = 0;
   char *name = demangler ? demangler(symbol, NULL, NULL, &status) : NULL;
-  /* An input with one such name may have thousands. */
+  /* Stop demangling after one huge name: an input that has one may have thousands. */
   if (status == OUT_OF_MEMORY || (name && strlen(name) > LONGEST_NAME))
     demangler = NULL;
   const char *copy = name && demangler ? copy_text(name, strlen(name)) : symbol;

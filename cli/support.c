@@ -166,7 +166,7 @@ static bool holds_compiled_code(const char *path) {
 }
 
 FILE *create_file(const char *path) {
-  /* "--map *.o" is an easy slip. */
+  /* With "--map *.o", the first object would be taken for the file to write. */
   if (holds_compiled_code(path))
     fail("%s holds compiled code, and graft will not overwrite it\n  name another file, or remove "
          "it",

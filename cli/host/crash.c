@@ -58,7 +58,8 @@ static void give_up(int unused) {
   raise(first_signal);
 }
 
-/* A return address is just past its call, which may be a function's last instruction. */
+/* A return address is just past its call. If that call ends a function, the address is already in
+ * the next one, so the byte before it is looked up. */
 static void print_frame(int number, const char *address, bool is_return) {
   graft_location place = {.size = sizeof place};
   Dl_info library = {0};
@@ -67,7 +68,7 @@ static void print_frame(int number, const char *address, bool is_return) {
     file = place.object ? place.object : graft_module_name(place.module);
     place.offset += is_return;
   } else if (dladdr(address - is_return, &library)) {
-    /* dladdr calls the executable argv[0], which is the program's by now. */
+    /* For the executable, dladdr gives argv[0] as the name, and that is the program's by now. */
     file = library.dli_fname == program_invocation_name ? "graft" : base_name(library.dli_fname);
     place.symbol = library.dli_sname;
     place.offset = (size_t)(address - (const char *)library.dli_saddr);
@@ -120,7 +121,8 @@ static void on_crash(int number, siginfo_t *cause, void *context) {
     report("the program crashed: %s", known->name);
   print_backtrace(cause, context);
 
-  /* The signal arrives as this returns, so a core dump shows the crash and not the report. */
+  /* The signal stays blocked until this handler returns, so a core dump shows the crash and not the
+   * report. */
   signal(number, SIG_DFL);
   set_blocked(SIG_BLOCK, number);
   raise(number);
@@ -143,8 +145,8 @@ static void configure(struct command *command) {
     command->session_options.flags |= GRAFT_SESSION_KEEP_LOCAL_NAMES;
 }
 
-/* The main thread can then report the overflow of its own stack. A sanitizer has set one up
- * already, and unmaps whichever it finds when the thread ends. */
+/* A signal stack lets the main thread report the overflow of its own. If a sanitizer has installed
+ * one it must stay, since the sanitizer unmaps the current signal stack when the thread ends. */
 static void provide_handler_stack(void) {
   stack_t present;
   if (sigaltstack(NULL, &present) == 0 && (present.ss_flags & SS_DISABLE))

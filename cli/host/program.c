@@ -36,7 +36,8 @@ void install_program_arguments(struct command *command, char **process_argv, con
   command->argv = argv;
   environ = argv + argc + 1;
 
-  /* The dynamic loader passes the process's own array to each library's constructors. */
+  /* The dynamic loader passes the process's original argv to the constructors of each library that
+   * is opened later, so that array must hold the program's arguments too. */
   for (size_t i = 0; i < process_argc; i++)
     process_argv[i] = i < argc ? argv[i] : NULL;
   program_invocation_name = argv[0];
@@ -46,7 +47,7 @@ void install_program_arguments(struct command *command, char **process_argv, con
 /* glibc gives a library's constructors the argc that graft started with. Rust's standard library
  * keeps it, and older versions then read past the program's last argument. Its constructors do
  * nothing else, so they can run again with the right one. */
-static void tell_rust_the_arguments(const struct command *command, const char *path) {
+static void rerun_rust_constructors(const struct command *command, const char *path) {
   void *library =
       dlopen(strchr(path, '/') ? path : format_text("./%s", path), RTLD_LAZY | RTLD_NOLOAD);
   struct link_map *map;
@@ -77,7 +78,7 @@ int run_program(struct command *command) {
     fail("%s: there is nothing to run\n  name a function with --entry", command->argv[0]);
   for (size_t i = 0; i < command->files.count; i++)
     if (is_rust_library(command->files.items[i].path))
-      tell_rust_the_arguments(command, command->files.items[i].path);
+      rerun_rust_constructors(command, command->files.items[i].path);
   (void)dlerror();
   errno = 0;
   graft_error *error;

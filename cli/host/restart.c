@@ -12,6 +12,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,10 +30,11 @@ enum {
   MAX_RESTARTS = 8, /* the program may need one, and so may each shared library */
 };
 
+/* What this process was started with, and then what the next one must be. */
 static struct {
   uint64_t restarts, bytes, alignment;
   bool has_sanitizer, has_exec_stack;
-} granted;
+} settings;
 
 static const char *run_path = ""; /* each directory follows a colon */
 
@@ -41,20 +43,22 @@ void undo_restart(void) {
   if (count < ADDED_VARIABLES || !starts_with(environ[count - 1], MARKER))
     return;
   char *rest = environ[count - 1] + strlen(MARKER);
-  granted.restarts = strtoull(rest, &rest, 10);
-  granted.bytes = strtoull(rest, &rest, 10);
-  granted.alignment = strtoull(rest, &rest, 10);
-  granted.has_sanitizer = strtoull(rest, &rest, 10);
-  granted.has_exec_stack = strtoull(rest, &rest, 10);
+  settings.restarts = strtoull(rest, &rest, 10);
+  settings.bytes = strtoull(rest, &rest, 10);
+  settings.alignment = strtoull(rest, &rest, 10);
+  settings.has_sanitizer = strtoull(rest, &rest, 10);
+  settings.has_exec_stack = strtoull(rest, &rest, 10);
   close((int)strtol(rest, NULL, 10));
 
-  /* Moving the variables up keeps the auxiliary vector right behind them. */
+  /* Drop the four by moving the others over them, so that the auxiliary vector still follows the
+   * environment's closing NULL. */
   memmove((void *)(environ + ADDED_VARIABLES), (void *)environ,
           (count - ADDED_VARIABLES) * sizeof *environ);
   environ += ADDED_VARIABLES;
 }
 
-/* An empty entry would stand for the working directory. */
+/* The value of LD_LIBRARY_PATH. It must have no empty entry, which would mean the working
+ * directory. */
 static const char *library_path(void) {
   const char *own = getenv("LD_LIBRARY_PATH");
   return own && *own ? format_text("%s%s", own, run_path) : run_path + (*run_path == ':');
@@ -67,15 +71,16 @@ static char **restart_environment(const char *sanitizer, int preloaded) {
   const char *tunables = getenv("GLIBC_TUNABLES");
   const char *preloads = getenv("LD_PRELOAD");
   environment[count] = format_text("GLIBC_TUNABLES=%s%s" TUNABLE "%zu", tunables ? tunables : "",
-                                   tunables ? ":" : "", granted.bytes);
-  /* The loader tells libraries apart by path, and the descriptor's number will be used again. */
+                                   tunables ? ":" : "", settings.bytes);
+  /* The loader identifies a library by its path. The odd spelling keeps this one from being
+   * mistaken for a later /proc/self/fd/N that has the same descriptor. */
   environment[count + 1] =
       format_text("LD_PRELOAD=%s %s %s", preloads ? preloads : "", sanitizer ? sanitizer : "",
                   preloaded < 0 ? "" : format_text("/proc/self/fd/../fd/%d", preloaded));
   environment[count + 2] = format_text("LD_LIBRARY_PATH=%s", library_path());
   environment[count + 3] =
-      format_text(MARKER "%zu %zu %zu %d %d %d", granted.restarts, granted.bytes, granted.alignment,
-                  sanitizer != NULL, granted.has_exec_stack, preloaded);
+      format_text(MARKER "%zu %zu %zu %d %d %d", settings.restarts, settings.bytes,
+                  settings.alignment, sanitizer != NULL, settings.has_exec_stack, preloaded);
   return environment;
 }
 
@@ -84,7 +89,8 @@ static bool is_pipe(const char *path) {
   return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
 }
 
-/* What was read from a pipe cannot be read again. Only a session reads the files of the link. */
+/* A new process could not read a pipe again. Response files have been read by now, and so have the
+ * link's inputs if there is a session. */
 static bool has_read_a_pipe(const struct command *command) {
   for (char **word = command->original_argv; *word && strcmp(*word, "--") != 0; word++)
     if (**word == '@' && is_pipe(*word + 1))
@@ -112,19 +118,19 @@ static char **restart_arguments(const struct command *command) {
 /* Returns if it cannot. */
 static void restart(const struct command *command, const char *sanitizer) {
   char path[PATH_MAX] = "";
-  if (granted.restarts++ == MAX_RESTARTS || has_read_a_pipe(command) ||
+  if (settings.restarts++ == MAX_RESTARTS || has_read_a_pipe(command) ||
       readlink("/proc/self/exe", path, sizeof path - 1) < 0)
     return;
   int preloaded = -1;
-  if (granted.alignment > USUAL_ALIGNMENT || granted.has_exec_stack)
-    preloaded = write_empty_library(granted.has_exec_stack, granted.alignment);
+  if (settings.alignment > USUAL_ALIGNMENT || settings.has_exec_stack)
+    preloaded = write_empty_library(settings.has_exec_stack, settings.alignment);
   execve(path, restart_arguments(command), restart_environment(sanitizer, preloaded));
 }
 
 void restart_with_exec_stack(const struct command *command) {
-  if (granted.has_exec_stack)
+  if (settings.has_exec_stack)
     return;
-  granted.has_exec_stack = true;
+  settings.has_exec_stack = true;
   restart(command, NULL);
 }
 
@@ -136,12 +142,13 @@ static bool has_tunable(void) {
   return strverscmp(version, "glibc 2.32") >= 0;
 }
 
-/* A loader that cannot allocate the room crashes, and nothing would say why. */
+/* If the dynamic loader cannot allocate the static TLS area it crashes with no message, so check
+ * first. */
 static bool has_memory_for_room(void) {
   enum {
     OTHER_NEEDS = 16 << 20
   };
-  size_t size = granted.bytes + 3 * granted.alignment + OTHER_NEEDS;
+  size_t size = settings.bytes + 3 * settings.alignment + OTHER_NEEDS;
   void *probe = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   return probe != MAP_FAILED && munmap(probe, size) == 0;
 }
@@ -152,12 +159,12 @@ static void make_room_for_thread_locals(struct command *command, const graft_err
   uint64_t alignment;
   if (!graft_error_get_static_tls(error, &bytes, &alignment))
     return;
-  granted.bytes += bytes;
-  if (alignment > granted.alignment)
-    granted.alignment = alignment;
+  settings.bytes += bytes;
+  if (alignment > settings.alignment)
+    settings.alignment = alignment;
   /* An older loader rounds the room up to its alignment, and that leaves as much to spare. */
-  while (!has_tunable() && granted.alignment < granted.bytes)
-    granted.alignment = granted.alignment ? 2 * granted.alignment : 1;
+  while (!has_tunable() && settings.alignment < settings.bytes)
+    settings.alignment = settings.alignment ? 2 * settings.alignment : 1;
   if (has_memory_for_room())
     restart(command, NULL);
 }
@@ -175,16 +182,21 @@ static bool is_late_sanitizer(const char *path) {
 /* A sanitizer wraps __cxa_throw, and looks for the real one only as the process starts. */
 static const char *with_cxx_runtimes(const char *preloads) {
   static const char *const runtimes[] = {"libstdc++.so.6", "libc++abi.so.1"};
-  for (size_t i = 0; i < COUNT_OF(runtimes); i++)
-    if (dlopen(runtimes[i], RTLD_LAZY | RTLD_NOLOAD))
-      preloads = format_text("%s %s", preloads, runtimes[i]);
+  for (size_t i = 0; i < COUNT_OF(runtimes); i++) {
+    /* By its path, since it may be the toolchain's own rather than the system's. */
+    void *library = dlopen(runtimes[i], RTLD_LAZY | RTLD_NOLOAD);
+    struct link_map *map;
+    if (library && dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0)
+      preloads =
+          format_text("%s %s", preloads, strpbrk(map->l_name, " :") ? runtimes[i] : map->l_name);
+  }
   return preloads;
 }
 
 static void preload_sanitizer(struct command *command) {
   for (size_t i = 0; command->verb == VERB_RUN && i < command->files.count; i++) {
     const struct input_file *file = &command->files.items[i];
-    if (granted.has_sanitizer || !file->is_shared_library)
+    if (settings.has_sanitizer || !file->is_shared_library)
       continue;
     const char *path = strchr(file->path, '/') ? file->path : format_text("./%s", file->path);
     if (!is_late_sanitizer(path))
@@ -212,7 +224,7 @@ void add_run_path(struct command *command, const char *directories) {
 }
 
 static void extend_library_path(struct command *command) {
-  if (!*run_path || granted.restarts || !is_for_this_process(command))
+  if (!*run_path || settings.restarts || !is_for_this_process(command))
     return;
   restart(command, NULL);
   fail("-rpath needs graft to start again, which takes /proc and no response file that is a pipe\n"

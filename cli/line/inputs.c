@@ -68,8 +68,8 @@ static const char *locate(const struct request *request) {
        request->script ? request->script : "", request->script ? ": " : "", request->name, wanted);
 }
 
-/* Enough of a file to tell what it is. It stays empty for a pipe, which can be read only once, and
- * for a file that cannot be read, which the library reports. */
+/* The first bytes of a file, which tell its kind. They are left as zeros for a pipe, which can be
+ * read only once, and for an unreadable file, which the library will report. */
 union head {
   char text[256];
   Elf64_Ehdr elf;
@@ -108,7 +108,7 @@ static void push_script(const struct command *command, request_list *pending,
   script_inputs inputs = read_script(path);
   unsigned group = request->group ? request->group : ++group_count;
   for (size_t i = inputs.count; i-- > 0;) {
-    /* The library gives each module its own atexit and the like. */
+    /* This archive has atexit and a few like it, which libgraft supplies to each module itself. */
     if (strcmp(base_name(inputs.items[i].name), "libc_nonshared.a") == 0)
       continue;
     struct request named = *request;

@@ -1,0 +1,5 @@
+int from_archive(void);
+
+int from_archive(void) {
+  return 1;
+}

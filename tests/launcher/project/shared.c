@@ -1,0 +1,5 @@
+int from_shared(void);
+
+int from_shared(void) {
+  return 2;
+}
