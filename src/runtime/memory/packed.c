@@ -16,7 +16,7 @@ struct geometry {
 };
 
 static const struct geometry *geometry_of(enum region_kind kind) {
-  static const struct geometry small = {6, 5, LARGEST_SMALL_MODULE, 1 << 20, 16 << 20, 2 << 20};
+  static const struct geometry small = {6, 5, LARGEST_SMALL_MODULE, LARGEST_SMALL_MODULE, 16 << 20, 2 << 20};
   static const struct geometry large = {0, 7, LARGEST_PACKED_MODULE, 32 << 20, 256 << 20, 16 << 20};
   return kind == REGION_LARGE_PRIVATE ? &large : &small;
 }
@@ -42,7 +42,8 @@ static bool open_packed(struct region *region, enum region_kind kind, size_t poo
                    request->highest, error))
     return false;
   /* One small module must not make a whole huge page resident. */
-  pages_advise(region->range.start, region->range.size, PAGES_AVOID_HUGE);
+  if (region->range.size >= huge_page_size())
+    pages_advise(region->range.start, region->range.size, PAGES_AVOID_HUGE);
   unwind_table_init(region->table);
   struct span_tag *tags = (struct span_tag *)(void *)(region->range.start + table_bytes);
   region->parts[GRAFT_DATA] = region->range.start + table_bytes + tag_bytes;
@@ -62,14 +63,14 @@ void packed_destroy(struct memory *memory, struct region *region) {
   heap_free(memory->heap, region, region_bytes);
 }
 
-/* Called with the lock held, which it lets go of while it calls the dynamic loader. Regions grow
- * with the session, so that there are few. */
+/* Called with the lock held, which it lets go of while it calls the dynamic loader. The first region is
+ * small, which saves the first link some page tables. Later ones grow fast, so that there are few. */
 static struct region *add_region(struct memory *memory, struct shard *shard,
                                  const struct memory_request *request, enum region_kind kind,
                                  graft_error **error) {
   const struct geometry *geometry = geometry_of(kind);
   size_t pool_bytes = geometry->smallest_pool;
-  while (pool_bytes < geometry->largest_pool && pool_bytes < shard->module_bytes)
+  while (pool_bytes < geometry->largest_pool && pool_bytes < 4 * shard->module_bytes)
     pool_bytes *= 2;
   uint64_t forks_seen = fork_count();
   lock_release(&shard->lock);
