@@ -35,12 +35,15 @@ void lock_destroy(struct lock *lock);
 #define LOCK_INITIALIZER {.mutex = PTHREAD_MUTEX_INITIALIZER}
 struct lock *lock_enlist(struct lock *lock);
 
-static inline void lock_take(struct lock *lock) {
-  pthread_mutex_lock(&lock->mutex);
-}
-
 static inline bool lock_try(struct lock *lock) {
   return pthread_mutex_trylock(&lock->mutex) == 0;
+}
+
+void lock_wait(struct lock *lock);
+
+static inline void lock_take(struct lock *lock) {
+  if (!lock_try(lock))
+    lock_wait(lock);
 }
 
 static inline void lock_release(struct lock *lock) {

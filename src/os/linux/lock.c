@@ -110,6 +110,23 @@ void lock_destroy(struct lock *lock) {
   pthread_mutex_destroy(&lock->mutex);
 }
 
+/* Most locks are held for far less time than the kernel needs to put a thread to sleep and wake it,
+ * so this tries again for a few microseconds first. It pauses between attempts, since each takes
+ * the lock's cache line away from its holder. */
+void lock_wait(struct lock *lock) {
+  enum {
+    ATTEMPTS = 64,
+    PAUSE_STEPS = 128
+  };
+  for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+    for (int step = 0; step < PAUSE_STEPS; step++)
+      __asm__ volatile("");
+    if (lock_try(lock))
+      return;
+  }
+  pthread_mutex_lock(&lock->mutex);
+}
+
 uint64_t fork_count(void) {
   return process.forks;
 }

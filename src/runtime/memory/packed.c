@@ -16,7 +16,8 @@ struct geometry {
 };
 
 static const struct geometry *geometry_of(enum region_kind kind) {
-  static const struct geometry small = {6, 5, LARGEST_SMALL_MODULE, LARGEST_SMALL_MODULE, 16 << 20, 2 << 20};
+  static const struct geometry small = {
+      6, 5, LARGEST_SMALL_MODULE, LARGEST_SMALL_MODULE, 16 << 20, 2 << 20};
   static const struct geometry large = {0, 7, LARGEST_PACKED_MODULE, 32 << 20, 256 << 20, 16 << 20};
   return kind == REGION_LARGE_PRIVATE ? &large : &small;
 }
@@ -63,8 +64,9 @@ void packed_destroy(struct memory *memory, struct region *region) {
   heap_free(memory->heap, region, region_bytes);
 }
 
-/* Called with the lock held, which it lets go of while it calls the dynamic loader. The first region is
- * small, which saves the first link some page tables. Later ones grow fast, so that there are few. */
+/* Called with the lock held, which it lets go of while it calls the dynamic loader. The first
+ * region is small, which saves the first link some page tables. Later ones grow fast, so that there
+ * are few. */
 static struct region *add_region(struct memory *memory, struct shard *shard,
                                  const struct memory_request *request, enum region_kind kind,
                                  graft_error **error) {
