@@ -58,6 +58,21 @@ cmake_path(GET FILECHECK PARENT_PATH llvm_tools)
 configure_file(lit/lit.site.cfg.py.in lit/lit.site.cfg.py @ONLY)
 
 file(GLOB_RECURSE lit_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} lit/*.test)
+# lit/PROCESSOR/host has tests for a build that runs on that processor. PROCESSOR/excluded lists the
+# tests that do not apply to such a build, as patterns.
+list(FILTER lit_tests EXCLUDE REGEX "^lit/[^/]*/host/")
+file(GLOB host_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     lit/${host_processor}/host/*.test)
+list(APPEND lit_tests ${host_tests})
+set(excluded_list ${CMAKE_CURRENT_SOURCE_DIR}/${host_processor}/excluded)
+if(EXISTS ${excluded_list})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${excluded_list})
+  file(STRINGS ${excluded_list} patterns REGEX "^lit/")
+  foreach(pattern ${patterns})
+    list(FILTER lit_tests EXCLUDE REGEX "^${pattern}[.]test$")
+  endforeach()
+endif()
+
 foreach(test ${lit_tests})
   string(REGEX REPLACE "\\.test$" "" name ${test})
   if(NOT LIT OR NOT FILECHECK)

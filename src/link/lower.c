@@ -67,6 +67,18 @@ static bool lead_to_stub(struct walk *walk, struct edge_ref ref, unsigned become
   return retarget(walk, ref, becomes, entry_for(&walk->entries, ENTRY_STUB, edge->target, addend));
 }
 
+/* A CIE's only pointer is its personality, and the byte before gives its encoding. An indirect one
+ * leads to a variable, such as DW.ref.__gxx_personality_v0, that holds the routine's address. */
+static bool is_personality_routine(const graft_graph *graph, struct edge_ref ref) {
+  enum {
+    DW_EH_PE_INDIRECT = 0x80
+  };
+  const struct block *block = &graph->blocks.items[ref.block];
+  uint32_t offset = edge_at(graph, ref)->offset;
+  return block->section == SECTION_EH_FRAME && !(block->flags & BLOCK_FDE) && offset &&
+         !(block->content[offset - 1] & DW_EH_PE_INDIRECT);
+}
+
 static bool lower_short_edge_to_outside(struct walk *walk, struct edge_ref ref,
                                         const struct edge_kind *kind) {
   graft_graph *graph = walk->entries.graph;
@@ -74,7 +86,7 @@ static bool lower_short_edge_to_outside(struct walk *walk, struct edge_ref ref,
   if (kind->formula == FORMULA_DELTA && is_branch(graph, ref))
     return lead_to_stub(walk, ref, walk->kinds[graph->arch->branch_kind].becomes);
   /* The unwinder only calls a personality routine, so a stub will do for its address. */
-  if (graph->blocks.items[ref.block].section == SECTION_EH_FRAME) {
+  if (is_personality_routine(graph, ref)) {
     note_short_edge_inside(walk, ref, kind);
     return lead_to_stub(walk, ref, edge_at(graph, ref)->kind);
   }

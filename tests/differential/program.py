@@ -8,12 +8,17 @@ after a `//--- NAME` line. The first source has the entry point. The keys are
     TRAITS  elf: uses what Mach-O lacks
             ifunc: GNU ld cannot link it in the large code model
             host-tls: uses a library's thread-locals, which emulated ones cannot reach
+            x86-64: uses its builtins or its symbol versions
 """
+import os
 import re
+import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
 LANGUAGES = {".c": "c", ".cpp": "c++", ".f90": "fortran", ".rs": "rust"}
+
+IS_AARCH64 = subprocess.getoutput("gcc -dumpmachine").startswith("aarch64")
 
 
 @dataclass
@@ -43,6 +48,9 @@ def read_program(path: Path) -> Program:
 
 
 def written_programs(macho: bool) -> list[Program]:
+    """An emulated system has cross compilers only for C and C++."""
     paths = sorted((Path(__file__).parent / "programs").glob("*.txt"))
     return [program for program in map(read_program, paths)
-            if not macho or (program.is_c_family and "elf" not in program.traits)]
+            if (not macho or (program.is_c_family and "elf" not in program.traits))
+            and not (IS_AARCH64 and "x86-64" in program.traits)
+            and (program.is_c_family or not os.environ.get("GRAFT_EMULATED"))]

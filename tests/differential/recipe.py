@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 
-from .program import Program
+from .program import IS_AARCH64, Program
 
 CC_MACHO = str(Path(__file__).resolve().parent.parent / "lit/tools/cc-macho")
 # Debian 13 has no clang 14.
@@ -30,6 +30,17 @@ OPTIONAL_FLAGS_OF = {
     "clang-22": ["-mtls-dialect=gnu2", "-fno-unique-section-names", "-fbasic-block-sections=all",
                  "-mlarge-data-threshold=16", "-fpatchable-function-entry=2"],
 }
+if IS_AARCH64:
+    OPTIONAL_FLAGS = ["-fno-plt", "-g", "-g -gz", "-fcommon", "-mbranch-protection=standard",
+                      "-mbranch-protection=pac-ret+b-key", "-fstack-protector-all", "-fexceptions",
+                      "-fomit-frame-pointer", "-mno-outline-atomics", "-ftls-model=initial-exec"]
+    OPTIONAL_FLAGS_OF = {
+        "gcc": ["-mtls-dialect=trad", "-fno-gnu-unique", "-g3", "-fno-section-anchors",
+                "-mtls-size=32", "-mpc-relative-literal-loads"],
+        "clang-22": ["-fno-unique-section-names", "-fpatchable-function-entry=2",
+                     "-fno-direct-access-external-data"],
+    }
+    OPTIONAL_FLAGS_OF.update({family: [] for family in CXX_OF if family not in OPTIONAL_FLAGS_OF})
 MACHO_FLAGS = ["-g", "-fcommon", "-fomit-frame-pointer", "-fno-omit-frame-pointer",
                "-fstack-protector-all", "-femit-dwarf-unwind=no-compact-unwind"]
 ARCHIVERS = ["ar rcs", "ar rcsT", "llvm-ar-22 rcs", "llvm-ar-22 rcs --format=bsd"]
@@ -69,7 +80,16 @@ def some_of(rng: Random, flags: list[str]) -> list[str]:
     return [word for flag in flags if rng.random() < OPTIONAL_CHANCE for word in flag.split()]
 
 
+def aarch64_code_flags(rng: Random, family: str) -> list[str]:
+    models = ["-fPIC", "-fpic", "-fPIE", "-fno-pic", "-fPIC -mcmodel=tiny", "-fno-pic -mcmodel=tiny"]
+    models += ["-fno-pic -mcmodel=large"] * (family == "gcc")  # clang has no large TLS model
+    return [rng.choice(OPTIMISATIONS), *rng.choice(models).split(),
+            *some_of(rng, OPTIONAL_FLAGS + OPTIONAL_FLAGS_OF[family])]
+
+
 def code_flags(rng: Random, family: str, program: Program) -> list[str]:
+    if IS_AARCH64:
+        return aarch64_code_flags(rng, family)
     models = ["small"] * 3 + ["medium"] + ["large"] * ("ifunc" not in program.traits)
     flags = [rng.choice(OPTIMISATIONS), rng.choice(["-fPIC", "-fPIE", "-fno-pic"]),
              f"-mcmodel={rng.choice(models)}",

@@ -10,6 +10,7 @@ import importlib
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 
 from lit.TestingConfig import SubstituteCaptures
@@ -72,6 +73,16 @@ substitutions = {
 }
 for name, words in substitutions.items():
     config.substitutions.append((rf"{name}\b", shlex.join(words)))
+
+# Tests spell their flags for x86-64. On AArch64 each becomes its counterpart.
+if subprocess.getoutput(f"{config.c_compiler} -dumpmachine").startswith("aarch64"):
+    config.substitutions += [
+        (r"(clang[^&;|]*)-mtls-dialect=gnu2", SubstituteCaptures(r"\1")),
+        ("-mtls-dialect=gnu2", "-mtls-dialect=trad"),
+        ("-fPIC( -c)? -mcmodel=large", SubstituteCaptures(r"-fno-pic\1 -mcmodel=large")),
+        ("-fcf-protection(=full)?", "-mbranch-protection=standard"),
+        ("x86_64-linux-gnu-python3", "aarch64-linux-gnu-python3"),
+    ]
 
 # lit puts each RUN line in braces and joins them with &&, where bash ignores `set -e`: a loop would
 # pass if only its last round did. This steps out of the braces, so that any failure fails the test.
