@@ -233,7 +233,9 @@ graft_symbol proxy_target(const struct view *view, struct place place) {
     const struct view_block *block = &view->blocks[place.block];
     if (!block->info.edge_count || block->symbol_count)
       break;
-    target = block->edges[0].target;
+    /* In an image, a descriptor's first edge leads to the function that it calls. */
+    bool is_slot = proxy_kind(view, place.block) == GOT_SLOT;
+    target = block->edges[is_slot ? block->info.edge_count - 1 : 0].target;
     place = place_of(view, target, 0);
   }
   return target;
