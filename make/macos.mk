@@ -5,9 +5,10 @@ test-macos: all
 	tests/macos/run $(BUILD)/bin/graft $(BUILD)/macos
 
 # The same for arm64, under emulation unless this system is AArch64.
+test-macos-arm64: ARM_BUILD ?= $(BUILD)-aarch64
 test-macos-arm64:
 	scripts/install-packages build test aarch64
-	test -f $(BUILD)-aarch64/CMakeCache.txt || tests/aarch64/emulate cmake -B $(BUILD)-aarch64 \
-	  -DBUILD_TESTING=OFF
-	tests/aarch64/emulate cmake --build $(BUILD)-aarch64 -j $(JOBS) --target graft
-	tests/aarch64/emulate tests/macos/run $(BUILD)-aarch64/bin/graft $(BUILD)-aarch64/macos
+	test -f $(ARM_BUILD)/CMakeCache.txt || tests/aarch64/emulate cmake -B $(ARM_BUILD) \
+	  -DBUILD_TESTING=OFF -DCMAKE_BUILD_TYPE=None
+	tests/aarch64/emulate cmake --build $(ARM_BUILD) -j $(JOBS) --target graft
+	tests/aarch64/emulate tests/macos/run $(ARM_BUILD)/bin/graft $(ARM_BUILD)/macos

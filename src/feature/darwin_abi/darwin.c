@@ -8,12 +8,11 @@
 
 #include "feature/darwin_abi/shims.h"
 #include "os/darwin_host.h"
-#include "runtime/libc.h"
 #include "runtime/libraries.h"
+#include "runtime/loaded.h"
 
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
-#include <link.h>
 #include <pthread.h>
 
 #define MATH(name) #name, #name "f", #name "l"
@@ -260,13 +259,25 @@ bool darwin_libc_has(const char *name) {
   return libc && library_find(libc, name_of(name), &address);
 }
 
-bool darwin_is_in_glibc(uint64_t address) {
+struct glibc_search {
+  uint64_t address;
+  bool is_in_glibc;
+};
+
+/* It goes by DT_SONAME, since -lm may have opened libm through a link with another name. */
+static bool check_library(const struct loaded *library, void *context) {
   static const char *const parts[] = {LIBC_SO, LIBM_SO, LIBRESOLV_SO, LD_SO};
-  const struct link_map *library = libc_library_at((const void *)(uintptr_t)address);
-  if (!library)
-    return false;
-  for (size_t i = 0; i < COUNT_OF(parts); i++)
-    if (strcmp(basename(library->l_name), parts[i]) == 0)
-      return true;
+  struct glibc_search *search = context;
+  if (!loaded_segment_at(library, search->address))
+    return true;
+  const Elf64_Dyn *name = loaded_entry(library, DT_SONAME);
+  for (size_t i = 0; name && i < COUNT_OF(parts); i++)
+    search->is_in_glibc |= strcmp(library->strings + name->d_un.d_val, parts[i]) == 0;
   return false;
+}
+
+bool darwin_is_in_glibc(uint64_t address) {
+  struct glibc_search search = {.address = address};
+  loaded_for_each(check_library, &search);
+  return search.is_in_glibc;
 }

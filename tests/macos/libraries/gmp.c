@@ -1,5 +1,5 @@
-#include <stdio.h>
 #include <gmp.h>
+#include <stdio.h>
 int main(void) {
   mpz_t a, b, c;
   mpz_inits(a, b, c, NULL);

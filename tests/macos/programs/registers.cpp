@@ -24,8 +24,8 @@ template <int Integers, int Reals> __attribute__((noinline)) static void hold(in
   } else {
     fail(depth);
   }
-  printf("%ld %ld %ld %ld %ld %ld %ld %ld %ld %ld\n", a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7],
-         a[8], a[9]);
+  printf("%ld %ld %ld %ld %ld %ld %ld %ld %ld %ld\n", a[0], a[1], a[2], a[3], a[4], a[5], a[6],
+         a[7], a[8], a[9]);
   printf("%g %g %g %g %g %g %g %g\n", b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7]);
 }
 

@@ -26,8 +26,8 @@ __attribute__((format(printf, 1, 2))) static void twice(const char *format, ...)
 }
 
 static void print_and_scan(void) {
-  printf("%d %s %c %ld %g %hhd %g %d %d %d %d %d %g %s\n", 1, "two", '3', 4L, 5.5, 6, 7.5F, 8, 9, 10,
-         11, 12, 13.25, "end");
+  printf("%d %s %c %ld %g %hhd %g %d %d %d %d %d %g %s\n", 1, "two", '3', 4L, 5.5, 6, 7.5F, 8, 9,
+         10, 11, 12, 13.25, "end");
   printf("%2$s %1$d\n", 1, "second");
   printf("%*.*Lf %%Lf %d %Lg\n", 8, 2, 1.25L, 7, 0.5L);
   twice("%d %Lg %s\n", -1, 2.5L, "listed");
@@ -72,7 +72,8 @@ int main(void) {
   use_files();
   volatile long double two = strtold("2", NULL);
   volatile double zero = 0;
-  printf("%.6Lf %Lg %d %d\n", powl(two, 0.5L), fmodl(7, two), ilogb(zero) == FP_ILOGB0, ilogbl(two));
+  printf("%.6Lf %Lg %d %d\n", powl(two, 0.5L), fmodl(7, two), ilogb(zero) == FP_ILOGB0,
+         ilogbl(two));
   printf("%d\n", localeconv()->frac_digits == CHAR_MAX);
   static struct {
     sigjmp_buf place;
