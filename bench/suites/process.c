@@ -38,8 +38,7 @@ static double peak_bytes(const char *const *command, const char *extra, const ch
 /* The static linkers run with no compiler driver before them, and skip what graft skips: the symbol
  * table, debug information and the build ID. */
 static void make_inputs(void) {
-  shell(
-      "ln -sf \"$(x86_64-linux-gnu-python3.11-config --configdir)/libpython3.11-pic.a\" python.a");
+  shell("ln -sf \"$(x86_64-linux-gnu-python3-config --configdir)\"/libpython3*-pic.a python.a");
   make_input("cpython.o", "gcc -O2 -c \"$WORKLOADS/cpython.c\" -o $OUT");
   make_input("cpython.args", "gcc -### -fno-use-linker-plugin -s -Wl,--build-id=none "
                              "cpython.o python.a -lm -lz -lexpat 2>&1 | "
@@ -47,7 +46,7 @@ static void make_inputs(void) {
   make_input("cpython", "ld.lld-22 @cpython.args -o $OUT");
 }
 
-SUITE(cpython, "Whole process: link and run CPython from libpython3.11-pic.a") {
+SUITE(cpython, "Whole process: link and run CPython from its static library") {
   enum {
     GRAFT,
     MOLD,

@@ -29,7 +29,8 @@ int libc_describe(const void *address, Dl_info *info, void **extra, int flags);
  * it. Zero for any other name. */
 uint64_t libc_find_unexported(const char *name);
 
-/* Whether this C library lacks a function that glibc has and that graft has a shim for. */
+/* Whether this C library lacks a function of glibc's that graft has a shim for, or what the part of
+ * graft with this CMake option needs. */
 bool libc_lacks(const char *name);
 
 /* ---- Handlers: these return zero on success, and `dso_handle` names the library that asks ---- */

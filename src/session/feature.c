@@ -1,7 +1,11 @@
 #include "session/feature.h"
 
+#include "runtime/libc.h"
+
 bool fail_not_built(graft_error **error, const char *what, const char *option) {
   error_set(error, GRAFT_ERROR_UNSUPPORTED, "%s is not in this build of graft", what);
+  if (libc_lacks(option))
+    return error_hint(error, "it needs glibc");
   return error_hint(error, "build graft with -D%s=ON", option);
 }
 

@@ -30,8 +30,9 @@ uint64_t libc_find_unexported(const char *name) {
 }
 
 bool libc_lacks(const char *name) {
-  static const char *const names[] = {"on_exit", "dlvsym", "dladdr1", "backtrace_symbols",
-                                      "backtrace_symbols_fd"};
+  static const char *const names[] = {
+      "on_exit",          "dlvsym",          "dladdr1", "backtrace_symbols", "backtrace_symbols_fd",
+      "GRAFT_EXECUTABLE", "GRAFT_DARWIN_ABI"};
   for (size_t i = 0; i < COUNT_OF(names); i++)
     if (strcmp(name, names[i]) == 0)
       return true;

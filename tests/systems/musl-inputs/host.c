@@ -97,6 +97,7 @@ static void check_refusals(graft_session *session) {
   graft_link_options options = {.size = sizeof options, .flags = GRAFT_LINK_AS_EXECUTABLE};
   CHECK(!graft_link_new(session, &options, &error));
   CHECK(graft_error_kind_of(error) == GRAFT_ERROR_UNSUPPORTED);
+  CHECK(strstr(graft_error_message(error), "needs glibc"));
   graft_error_free(error);
 }
 
