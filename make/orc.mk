@@ -12,7 +12,8 @@ orc-prefix-%:
 	cmake --build $(ORC_BUILD) -j $(JOBS)
 	cmake --install $(ORC_BUILD) --prefix $(ORC_BUILD)/llvm-$* >/dev/null
 
-test-orc: $(LLVM_VERSIONS:%=orc-prefix-%)
+test-orc:
+	$(MAKE) -j 1 $(LLVM_VERSIONS:%=orc-prefix-%)
 	for version in $(LLVM_VERSIONS); do adapters/orc/tests/run $(ORC_BUILD)/llvm-$$version || exit; done
 
 # The whole regression suite takes a quarter of an hour. SUITE= leaves it out.
@@ -21,6 +22,9 @@ test-postgresql: orc-prefix-14
 	scripts/install-packages postgresql
 	adapters/orc/tests/postgresql $(ORC_BUILD)/llvm-14 $(SUITE)
 
-bench-orc: orc-prefix-14 orc-prefix-22
+bench-orc:
+	$(MAKE) -j 1 orc-prefix-14 orc-prefix-22
 	scripts/install-packages bench postgresql
-	adapters/orc/bench/run $(ORC_BUILD) $(ARGS)
+	cmake --build $(ORC_BUILD) -j $(JOBS) --target graft_orc_bench
+	adapters/orc/bench/hosts $(ORC_BUILD)
+	$(ORC_BUILD)/bin/graft-orc-bench $(ARGS)

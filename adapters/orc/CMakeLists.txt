@@ -52,3 +52,19 @@ if(GRAFT_INSTALL)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/graft-orc.pc
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endif()
+
+# The suite in bench/, on the main benchmark's harness, which is written for LLVM 22.
+if(LLVM_VERSION_MAJOR EQUAL 22)
+  set(bench ${PROJECT_SOURCE_DIR}/bench)
+  set(harness inputs linker_dlopen linker_graft linker_llvm main process race report timing workloads)
+  list(TRANSFORM harness REPLACE ".+" ${bench}/harness/\\0.c)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+  add_executable(graft_orc_bench EXCLUDE_FROM_ALL bench/layer.c ${harness})
+  target_include_directories(graft_orc_bench PRIVATE ${bench})
+  target_compile_definitions(graft_orc_bench PRIVATE
+    "SOURCE_ROOT=\"${PROJECT_SOURCE_DIR}\"" "BUILD_ROOT=\"${PROJECT_BINARY_DIR}\"")
+  target_link_libraries(graft_orc_bench PRIVATE graft_orc m)
+  set_target_properties(graft_orc_bench PROPERTIES
+    OUTPUT_NAME graft-orc-bench
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endif()
