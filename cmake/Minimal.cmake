@@ -1,6 +1,6 @@
 # GRAFT_MINIMAL's shared library must stay under 200 KB, which takes more than leaving parts out. It
-# gets objects of its own, compiled for size and as one program. Links are then about a third
-# slower. libgraft.a and the command keep the usual objects.
+# gets objects of its own, compiled for size and as one program.
+# libgraft.a and the command keep the usual objects.
 
 include(CheckIPOSupported)
 check_ipo_supported(RESULT has_ipo LANGUAGES C)

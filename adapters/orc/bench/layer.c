@@ -1,5 +1,5 @@
-/* The layer against LLVM's own linkers, under one LLJIT each. A cycle adds an object, looks a symbol
- * up, calls it and removes it, so it includes all that ORC itself does. */
+/* The layer against LLVM's own linkers, under one LLJIT each. A cycle adds an object, looks a
+ * symbol up, calls it and removes it, so it includes all that ORC itself does. */
 #include "harness/links.h"
 
 #include <graft/orc.h>
@@ -104,12 +104,13 @@ static void fill(void *result, const void *context) {
         LLVMOrcLLJITLookup(jit, &address, name))
       break;
   }
-  *(struct capacity *)result = (struct capacity){
-      count, (process_memory("VmRSS") - memory) / count, count_mappings() - mappings};
+  *(struct capacity *)result = (struct capacity){count, (process_memory("VmRSS") - memory) / count,
+                                                 count_mappings() - mappings};
 }
 
 SUITE(orc_capacity, "The ORC layer: small modules until one fails, or there are 200,000") {
-  struct linker linkers[] = {under_orc("graft", open_with_graft), under_orc("JITLink", open_default)};
+  struct linker linkers[] = {under_orc("graft", open_with_graft),
+                             under_orc("JITLink", open_default)};
   printf("  %-10s %10s %16s %18s\n", "", "modules", "memory for each", "mappings for each");
   for (size_t i = 0; i < COUNT(linkers); i++) {
     struct capacity result;
