@@ -1,4 +1,4 @@
-/* An input is an x86-64 ELF object. */
+/* An input is an ELF object. One for AArch64 is linked as an image. */
 #include "support/fuzz.h"
 
 #include <elf.h>
@@ -7,7 +7,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   struct bytes object = {data, size};
   if (!bytes_start_with(object, ELFMAG, SELFMAG))
     return REJECT;
-  link_object(object, (struct recipe){.session_flags = GRAFT_SESSION_GDB});
+  Elf64_Ehdr header;
+  bool is_image = bytes_read(object, 0, &header, sizeof header) && header.e_machine == EM_AARCH64;
+  link_object(object, (struct recipe){.session_flags = is_image ? 0 : GRAFT_SESSION_GDB,
+                                      .is_image = is_image});
   return 0;
 }
 

@@ -161,9 +161,12 @@ static bool choose_backend(graft_link *link) {
   link->module->backend = link->backend;
   if (link->backend)
     return true;
-  error_set(&link->link.graph.error, GRAFT_ERROR_UNSUPPORTED, "%s: this process cannot run %s code",
-            link->name, link->link.graph.arch->name);
-  return error_hint(&link->link.graph.error, "link it as an image (graft link --base)");
+  graft_graph *graph = &link->link.graph;
+  error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
+            "%s: is for the wrong machine: %s code cannot run in this %s process",
+            graph->objects.count ? graph->objects.items[0].name : link->name, graph->arch->name,
+            host_arch->name);
+  return error_hint(&graph->error, "link it as an image (graft link --base)");
 }
 
 /* Copies what must outlive the link into its module. */

@@ -104,7 +104,8 @@ static void data_leaves_the_processor_to_the_objects(void **state) {
 
 static void foreign_code_is_not_run(void **state) {
   assert_error(must_refuse(*state, assemble_for(FOREIGN_MACHINE, ".quad missing")),
-               GRAFT_ERROR_UNSUPPORTED, "bad.o: this process cannot run " FOREIGN_NAME " code");
+               GRAFT_ERROR_UNSUPPORTED,
+               "bad.o: is for the wrong machine: " FOREIGN_NAME " code cannot run");
 }
 
 static void an_image_has_the_hosts_page_size(void **state) {
