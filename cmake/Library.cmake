@@ -29,6 +29,8 @@ list(FILTER seldom_run_for_bpf EXCLUDE REGEX
   "/(check|compile|interpret|load|load_data|load_functions|run|trap|table|maps|hash|trie)\\.c$")
 list(APPEND seldom_run ${seldom_run_for_bpf})
 set_source_files_properties(${seldom_run} PROPERTIES COMPILE_OPTIONS $<${is_optimised}:-Os>)
+# Stores that GCC has merged into vectors reach a BPF program's first loads late.
+set_source_files_properties(src/backend/bpf/run.c PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
 set(version_script ${PROJECT_SOURCE_DIR}/src/libgraft.map)
 if(GRAFT_MINIMAL)

@@ -67,8 +67,9 @@ static const char *show_ratio(const struct trial *trial, const struct trial *nat
   return text("%.2fx", trial->seconds / native->seconds);
 }
 
-/* Returns the time of compiled BPF over the native time. */
-static double race_engines(const char *name) {
+/* Multiplies the products by the time of compiled BPF over the native time, without a step budget
+ * and with one. */
+static void race_engines(const char *name, double *product, double *budget_product) {
   struct runner native = native_runner(name);
   struct runner runners[] = {
       native,
@@ -88,7 +89,8 @@ static double race_engines(const char *name) {
   printf("  %-12s %11s %11s %9s %14s %12s\n", name, show_seconds(trials[0].seconds),
          show_seconds(trials[1].seconds), show_ratio(&trials[1], trials),
          show_ratio(&trials[2], trials), show_ratio(&trials[3], trials));
-  return trials[1].seconds / trials[0].seconds;
+  *product *= trials[1].seconds / trials[0].seconds;
+  *budget_product *= trials[2].seconds / trials[0].seconds;
 }
 
 static void race_dispatches(void) {
@@ -108,11 +110,12 @@ SUITE(bpf_run, "Confined BPF against clang-22 -O2") {
   printf("  %-12s %11s %11s %9s %14s %12s\n", "", "native", "compiled", "ratio", "with a budget",
          "interpreted");
   size_t count = COUNT(names);
-  double product = 1;
+  double product = 1, budget_product = 1;
   for (size_t i = 0; i < count; i++)
-    product *= race_engines(names[i]);
+    race_engines(names[i], &product, &budget_product);
   race_dispatches();
   expect_at_most("time against native, geometric mean", pow(product, 1 / (double)count), 1.35, "x");
+  expect_at_most("the same with a step budget", pow(budget_product, 1 / (double)count), 1.6, "x");
 }
 
 /* A race calls a plain function, so the program that was looked up last waits here for it. */

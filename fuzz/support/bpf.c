@@ -1,13 +1,14 @@
-/* A BPF module's addresses are its own, so once clocks and random numbers are replaced, a run
+/* A BPF module's addresses are its own, so with a seed and a fixed clock, a run
  * depends on the input alone, and both engines must leave the same transcript. */
 #include "backend/bpf/vm.h"
 #include "support/fuzz.h"
 
 #include <inttypes.h>
-#include <linux/bpf.h>
 
 enum {
   MAX_STEPS = 2000,
+  MAX_PROGRAMS = 4,
+  MOCKED_HELPER = 69,
   MAX_COMPARED_BYTES = 128 << 10, /* at each end of a module's memory */
 };
 
@@ -15,27 +16,30 @@ static void print(void *transcript, const char *text) {
   fprintf(transcript, "printed %s\n", text);
 }
 
-static uint64_t mix_arguments(graft_bpf_call *call, const uint64_t arguments[5], void *context) {
-  (void)call, (void)context;
-  uint64_t result = 1;
-  for (size_t i = 0; i < 5; i++)
-    result = result * 31 + arguments[i];
-  return result;
+/* Returns a pointer to a copy of what its first two arguments point at. */
+static uint64_t copy_memory(graft_bpf_call *call, const uint64_t arguments[5], void *context) {
+  (void)context;
+  uint64_t copy = graft_bpf_allocate(call, arguments[1]);
+  const void *from = graft_bpf_readable(call, arguments[0], arguments[1]);
+  void *to = graft_bpf_writable(call, copy, arguments[1]);
+  if (from && to)
+    memmove(to, from, arguments[1]);
+  return copy;
 }
 
 void configure_bpf(graft_link *link, uint64_t flags, FILE *transcript) {
-  static const uint32_t unrepeatable[] = {BPF_FUNC_ktime_get_ns, BPF_FUNC_ktime_get_boot_ns,
-                                          BPF_FUNC_ktime_get_coarse_ns, BPF_FUNC_ktime_get_tai_ns,
-                                          BPF_FUNC_get_prandom_u32};
+  /* The interpreter also counts, which must change nothing. */
+  if (flags & GRAFT_BPF_INTERPRET)
+    flags |= GRAFT_BPF_COVERAGE;
   graft_bpf_options options = {.size = sizeof options,
-                               .flags = flags,
+                               .flags = flags | GRAFT_BPF_TRAP_UNSUPPORTED,
                                .max_steps = MAX_STEPS,
                                .cpu_count = 2,
                                .print = print,
                                .print_context = transcript};
   graft_bpf_configure(link, &options);
-  for (size_t i = 0; i < COUNT_OF(unrepeatable); i++)
-    graft_bpf_add_helper(link, unrepeatable[i], mix_arguments, NULL);
+  graft_bpf_add_helper(link, MOCKED_HELPER, copy_memory, NULL);
+  graft_bpf_add_kconfig(link, "CONFIG_HZ=250\nCONFIG_BPF=y\nCONFIG_NAME=\"fuzz\"");
 }
 
 static void show(const graft_bpf_type *type, const void *value, size_t size) {
@@ -50,8 +54,7 @@ static void show_first_entry(graft_bpf_map *map) {
   graft_bpf_map_get_info(map, &info);
   graft_bpf_map_take_record(map, value, &(size_t){sizeof value});
   if (info.key_size > sizeof key || info.value_size * info.cpu_count > sizeof value ||
-      info.type == GRAFT_BPF_MAP_PROG_ARRAY || graft_bpf_map_next_key(map, NULL, key) != 0 ||
-      graft_bpf_map_lookup(map, key, value) != 0)
+      graft_bpf_map_next_key(map, NULL, key) != 0 || graft_bpf_map_lookup(map, key, value) != 0)
     return;
   show(info.key_type, key, info.key_size);
   show(info.value_type, value, info.value_size);
@@ -65,36 +68,73 @@ static void write_memory(const struct space *space, FILE *transcript) {
   fwrite(space->memory + space->used - tail, 1, tail, transcript);
 }
 
-static bool run(const graft_bpf_program *program, FILE *transcript) {
-  static const uint8_t packet[64] = {[12] = 0x08, [14] = 0x45};
-  uint8_t output[sizeof packet];
-  size_t output_size = sizeof output;
-  graft_bpf_run_options options = {.size = sizeof options,
-                                   .data = packet,
-                                   .data_size = sizeof packet,
-                                   .output = output,
-                                   .output_size = &output_size};
-  uint64_t result;
-  graft_error *error;
-  if (graft_bpf_run(program, &options, &result, &error))
-    fprintf(transcript, "returned 0x%" PRIx64 " and %zu bytes, with %" PRIu64 " steps left\n",
-            result, output_size, program->vm->first_cpu->state.steps_left);
-  else
-    fprintf(transcript, "%s\n", graft_error_message(error));
+/* False if the run could not start. */
+static bool note_outcome(graft_error *error, FILE *transcript) {
   bool has_run = !error || graft_error_kind_of(error) == GRAFT_ERROR_TRAP;
+  if (error)
+    fprintf(transcript, "%s\n", graft_error_message(error));
   graft_error_free(error);
-  if (has_run) {
-    fputc('\0', transcript);
-    write_memory(&program->vm->space, transcript);
-  }
   return has_run;
 }
 
-bool use_bpf_module(graft_module *module, FILE *transcript) {
+static bool run(const graft_bpf_program *program, FILE *transcript) {
+  static const uint8_t packet[64] = {[12] = 0x08, [14] = 0x45};
+  static const uint64_t frames[] = {1, 2, 3};
+  static const graft_bpf_region regions[] = {{1ULL << 32, packet, sizeof packet}, {1, "text", 5}};
+  static const graft_bpf_task task = {
+      sizeof task,        .comm = "fuzz",    .address = 1ULL << 32,  .kernel_stack = frames,
+      .regions = regions, .region_count = 2, .kernel_stack_depth = 3};
+  uint8_t output[sizeof packet];
+  graft_bpf_redirect redirect;
+  /* The second of these takes the short cut for XDP. */
+  graft_bpf_packet batch[] = {{packet, sizeof packet, output, sizeof output, &redirect, 0},
+                              {packet, sizeof packet - 4, NULL, 0, NULL, 0}};
+  graft_bpf_run_options options = {.size = sizeof options, .task = &task};
+  graft_error *error;
+  size_t done = graft_bpf_run_batch(program, &options, batch, COUNT_OF(batch), &error);
+  for (size_t i = 0; i < done; i++)
+    fprintf(transcript, "returned 0x%" PRIx64 " and %zu bytes\n", batch[i].result,
+            batch[i].output_size);
+  if (!error)
+    fprintf(transcript, "%" PRId64 " steps left\n", program->vm->first_cpu->state.steps_left);
+  return note_outcome(error, transcript);
+}
+
+/* Gives each map of maps an inner one, and each ring of the host's a record. */
+static void fill_maps(const graft_module *module) {
+  static const uint8_t key[512];
+  graft_bpf_map *map = NULL;
+  for (size_t i = 0; i < MAX_PROGRAMS && (map = graft_bpf_map_at(module, i)); i++) {
+    graft_bpf_map *inner = graft_bpf_map_new_inner(map, NULL, 0, NULL);
+    if (inner)
+      graft_bpf_map_update(map, key, (const void *)&inner, GRAFT_BPF_ANY);
+    graft_bpf_map_add_record(map, key, 5);
+  }
+}
+
+static bool run_programs(graft_module *module, FILE *transcript) {
   const graft_bpf_program *program = graft_bpf_find_program(module, "main", NULL);
-  if (!program)
-    program = graft_bpf_find_program(module, NULL, NULL);
-  bool has_run = program && run(program, transcript);
+  size_t next = 0;
+  if (!program && !(program = graft_bpf_program_at(module, next++)))
+    return false;
+  graft_bpf_set_seed(module, 1);
+  graft_bpf_set_clock(module, 1);
+  fill_maps(module);
+  for (; program && next < MAX_PROGRAMS; program = graft_bpf_program_at(module, next++))
+    if (!run(program, transcript))
+      return false;
+  graft_error *error;
+  graft_bpf_set_clock(module, 1000);
+  graft_bpf_run_timers(module, &error);
+  return note_outcome(error, transcript);
+}
+
+bool use_bpf_module(graft_module *module, FILE *transcript) {
+  bool has_run = run_programs(module, transcript);
+  if (has_run) {
+    fputc('\0', transcript);
+    write_memory(&vm_of(module)->space, transcript);
+  }
   graft_bpf_variable variable = {.size = sizeof variable};
   for (size_t i = 0; graft_bpf_get_variable(module, i, &variable); i++)
     show(variable.type, variable.value, variable.value_size);

@@ -129,6 +129,8 @@ void link_inputs(const struct recipe *recipe, const struct bytes *inputs, size_t
       fprintf(stderr, "compiled:\n%sinterpreted:\n%s", compiled.transcript, interpreted.transcript);
     require(is_same, "both BPF engines give the same text, result and memory");
     free(interpreted.transcript);
+    /* It traps earlier, so there is nothing to compare. */
+    free(link_once(recipe, inputs, count, GRAFT_BPF_STRICT).transcript);
   }
   free(compiled.transcript);
 }

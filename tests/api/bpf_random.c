@@ -413,6 +413,8 @@ static void engines_agree(void **state) {
     if (!strstr(outcome.trap, "budget"))
       compare_engines(session, index, 0);
     compare_engines(session, index, 1 + below(150));
+    /* Compiled code leaves the last 128 steps to the interpreter, so it must hand over here. */
+    compare_engines(session, index, 128 + below(150));
   }
   if (seed_count >= 1000)
     assert_in_range(traps, seed_count / 10, seed_count * 2 / 3);

@@ -26,23 +26,29 @@ const graft_bpf_program *must_find_program(const graft_module *module, const cha
   return program;
 }
 
-static graft_error *run(const graft_module *module, const char *name, uint64_t first,
-                        uint64_t second, uint64_t *result) {
-  graft_bpf_run_options options = {.size = sizeof options, .arguments = {first, second}};
+graft_error *try_run_with(const graft_module *module, const char *name,
+                          graft_bpf_run_options options, uint64_t *result) {
   graft_error *error;
+  options.size = sizeof options;
   graft_bpf_run(must_find_program(module, name), &options, result, &error);
   return error;
 }
 
-uint64_t must_run(const graft_module *module, const char *name, uint64_t first, uint64_t second) {
+uint64_t must_run_with(const graft_module *module, const char *name,
+                       graft_bpf_run_options options) {
   uint64_t result = 0;
-  assert_no_error(run(module, name, first, second, &result));
+  assert_no_error(try_run_with(module, name, options, &result));
   return result;
+}
+
+uint64_t must_run(const graft_module *module, const char *name, uint64_t first, uint64_t second) {
+  return must_run_with(module, name, (graft_bpf_run_options){.arguments = {first, second}});
 }
 
 graft_error *must_trap(const graft_module *module, const char *name, uint64_t first,
                        uint64_t second) {
-  graft_error *error = run(module, name, first, second, NULL);
+  graft_error *error =
+      try_run_with(module, name, (graft_bpf_run_options){.arguments = {first, second}}, NULL);
   assert_non_null(error);
   return error;
 }

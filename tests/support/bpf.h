@@ -22,4 +22,9 @@ uint64_t must_run(const graft_module *module, const char *name, uint64_t first, 
 graft_error *must_trap(const graft_module *module, const char *name, uint64_t first,
                        uint64_t second);
 
+/* Runs a program with these options, whose size need not be set. The second must not fail. */
+graft_error *try_run_with(const graft_module *module, const char *name,
+                          graft_bpf_run_options options, uint64_t *result);
+uint64_t must_run_with(const graft_module *module, const char *name, graft_bpf_run_options options);
+
 #endif

@@ -25,11 +25,15 @@ static bool describe_lookup(const graft_bpf_map *map, struct bpf_lookup *lookup)
 }
 
 /* Guesses each lookup's map from the instructions before it, in address order and whatever the
- * jumps are. A wrong guess costs only time. */
+ * jumps are. A wrong guess costs only time. It is certain if a lddw has set r1 since the last
+ * leader. */
 static bool bind_lookups(struct vm *vm, struct arena *scratch, struct bpf_program *program) {
   VECTOR(struct bpf_lookup) lookups = {0};
   const graft_bpf_map *maps[16] = {0}; /* by register */
+  bool is_r1_constant = false;
   for (struct instruction *in = vm->code; in < vm->code + vm->count; in++) {
+    bool is_certain = is_r1_constant && !(vm->marks[in - vm->code] & MARK_LEADER);
+    is_r1_constant = in->dst == 1 ? in->opcode == OP_LDDW : is_certain && in->src != 1;
     if (in->opcode == OP_LDDW) {
       maps[in->dst] = vm_find_map(vm, wide_immediate(in));
     } else if (in->opcode == (CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER)) {
@@ -40,6 +44,7 @@ static bool bind_lookups(struct vm *vm, struct arena *scratch, struct bpf_progra
       struct bpf_lookup lookup;
       if (maps[1] && vm->helpers.items[in->imm].function == helper_lookup &&
           lookups.count < INT16_MAX && describe_lookup(maps[1], &lookup)) {
+        lookup.is_certain = is_certain;
         if (!VECTOR_PUSH(scratch, &lookups, lookup))
           return false;
         in->offset = (int16_t)lookups.count;

@@ -24,6 +24,7 @@ _Static_assert(sizeof(struct skb_context) == 192, "the size of struct __sk_buff"
 _Static_assert(sizeof(struct skb_context) + FLOW_KEYS_BYTES <= CONTEXT_ROOM, "they share the room");
 
 void update_context(graft_bpf_call *run) {
+  run->needs_cleanup = true;
   if (run->input_kind == INPUT_XDP) {
     struct xdp_context *xdp = xdp_of(run);
     xdp->data = run->packet;
@@ -90,10 +91,9 @@ uint16_t ethernet_protocol(const uint8_t *type_field, uint64_t size) {
   return size >= 4 && load16(type_field + 2) == 0xffff ? PROTOCOL_802_3 : PROTOCOL_802_2;
 }
 
-/* As for the loopback device, whose address is all zeros. */
+/* As for the loopback device, whose address is all zeros. So is its broadcast address, which makes
+ * an Ethernet broadcast one more multicast. */
 static uint32_t packet_type(const uint8_t *destination) {
-  if (!memcmp(destination, "\xff\xff\xff\xff\xff\xff", ADDRESS_BYTES))
-    return PACKET_BROADCAST;
   if (destination[0] & 1)
     return PACKET_MULTICAST;
   return memcmp(destination, "\0\0\0\0\0\0", ADDRESS_BYTES) ? PACKET_OTHER_HOST : PACKET_HOST;

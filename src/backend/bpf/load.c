@@ -2,6 +2,7 @@
 #include "backend/bpf/load.h"
 
 #include "arch/bpf/elf.h"
+#include "arch/bpf/types.h"
 #include "backend/bpf/context.h"
 #include "backend/bpf/maps/maps.h"
 #include "backend/bpf/observe.h"
@@ -181,8 +182,8 @@ bool vm_link(struct vm *vm, struct link *link, const struct vm_request *request)
   vm->step_budget = (int64_t)min_u64(vm->options.max_steps, INT64_MAX / 2);
   vm->is_observed = vm->options.flags & (GRAFT_BPF_STRICT | GRAFT_BPF_COVERAGE);
   retain_programs(graph);
-  if (!keep_sources(vm, graph) || !define_externs(&loader) || !link_run(link, &target) ||
-      !keep_sources(vm, graph))
+  if (!keep_sources(vm, graph) || !bpf_check_declarations(graph) || !define_externs(&loader) ||
+      !link_run(link, &target) || !keep_sources(vm, graph))
     return false;
   name_weak_calls(&loader);
   if (!vm_list_functions(vm, graph) || !set_program_types(&loader) || !vm_list_data(&loader))

@@ -19,6 +19,7 @@ static bool add_function(struct vm *vm, const graft_graph *graph, const struct b
       .is_global = symbol && (symbol->flags & GRAFT_SYMBOL_GLOBAL),
       .is_outside_text = block->section != SECTION_TEXT,
   };
+  function.context_type.btf = &function.source->btf;
   function.name = symbol ? vm_keep_string(vm, symbol->name) : function.section;
   vm->marks[function.code.start] |= MARK_FUNCTION | MARK_LEADER;
   return function.section && function.name && VECTOR_PUSH(&vm->arena, &vm->functions, function);

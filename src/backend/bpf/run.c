@@ -1,146 +1,51 @@
 /* Running a program: taking a virtual CPU, laying out its stack and input, and choosing the engine.
  *
- * A short program takes less time than all of this, so the way of an XDP packet is kept free of
- * calls, and whatever few runs need is undone only by those runs: see needs_cleanup. */
+ * A short program takes less time than all of this would. So whatever few runs need is undone only
+ * by those runs (see needs_cleanup), and a CPU whose last run left it laid out for XDP takes the
+ * next XDP packet by a short cut, run_plain_xdp, in half the time. */
 #include "backend/bpf/context.h"
-#include "backend/bpf/helpers/helpers.h"
+#include "backend/bpf/cpu.h"
+#include "backend/bpf/maps/maps.h"
 #include "backend/bpf/observe.h"
 #include "base/options.h"
-#include "os/clock.h"
 
 #include <inttypes.h>
 
 #define ALWAYS_INLINE __attribute__((always_inline)) static inline
 
-enum {
-  WAIT_NANOSECONDS = 20000
-};
-
-static inline bool try_to_take(graft_bpf_call *cpu) {
-  return !atomic_load_explicit(&cpu->is_busy, memory_order_relaxed) &&
-         !atomic_exchange_explicit(&cpu->is_busy, true, memory_order_acquire);
-}
-
-/* Sets *added to a new, busy cpu, unless the module has all that it may. Hold vm->lock. */
-static bool add_cpu(struct vm *vm, graft_bpf_call **added, graft_error **error) {
-  _Atomic(graft_bpf_call *) *last = &vm->first_cpu;
-  uint32_t count = 0;
-  for (; *last; count++)
-    last = &(*last)->next;
-  if (vm->cpu_limit && count == vm->cpu_limit)
-    return true;
-  vm->arena.error = error;
-  graft_bpf_call *cpu = arena_array(&vm->arena, 1, sizeof *cpu + CACHE_LINE_BYTES, 0);
-  if (!cpu || ((vm->options.flags & GRAFT_BPF_STRICT) && !(cpu->strict = strict_new(vm))))
-    return false;
-  cpu->vm = vm;
-  cpu->state = (struct bpf_run){.origin = (uintptr_t)vm->space.memory - MEMORY_BASE,
-                                .native = vm->native,
-                                .native_offsets = vm->native_offsets,
-                                .marks = vm->marks,
-                                .cpu = count,
-                                .interpret = vm_interpret_for_compiled_code,
-                                .call_helper = call_helper_for_compiled_code};
-  if (vm->native)
-    host_bpf_emitter->prepare(&cpu->state);
-  atomic_init(&cpu->is_busy, true);
-  *last = *added = cpu;
-  return true;
-}
-
-__attribute__((noinline)) static graft_bpf_call *take_any_cpu(struct vm *vm, graft_error **error) {
-  for (;;) {
-    graft_bpf_call *cpu = vm->first_cpu;
-    while (cpu && !try_to_take(cpu))
-      cpu = cpu->next;
-    if (cpu)
-      return cpu;
-    lock_take(&vm->lock);
-    bool has_failed = !add_cpu(vm, &cpu, error);
-    lock_release(&vm->lock);
-    if (cpu || has_failed)
-      return cpu;
-    clock_sleep(WAIT_NANOSECONDS);
-  }
-}
-
-ALWAYS_INLINE graft_bpf_call *take_cpu(struct vm *vm, graft_error **error) {
-  graft_bpf_call *cpu = vm->first_cpu;
-  return LIKELY(cpu && try_to_take(cpu)) ? cpu : take_any_cpu(vm, error);
-}
-
-void run_end(graft_bpf_call *run) {
-  atomic_store_explicit(&run->is_busy, false, memory_order_release);
-}
-
-/* The highest share grows in place. Another moves to the top, and doubles if it must grow, which
- * bounds what the moves leave behind. */
-__attribute__((noinline)) static bool move_share(graft_bpf_call *cpu, uint64_t input_room,
-                                                 graft_error **error) {
-  struct vm *vm = cpu->vm;
-  uint64_t below = (uint64_t)vm->scratch_bytes + vm->stack_bytes;
-  lock_take(&vm->lock);
-  bool is_highest = cpu->context + cpu->capacity == vm->cpus_end;
-  uint64_t base = is_highest ? cpu->base : vm->cpus_end, room = cpu->capacity;
-  if (input_room > room)
-    room = is_highest ? input_room : max_u64(input_room, 2 * room);
-  uint64_t end = align_up(base + below + room, CACHE_LINE_BYTES);
-  bool has_grown = space_grow(&vm->space, vm->arena.heap, end - MEMORY_BASE, error);
-  if (has_grown) {
-    cpu->base = base;
-    cpu->context = base + below;
-    cpu->capacity = end - cpu->context;
-    cpu->state.lowest_frame = base + vm->scratch_bytes + vm->frame_bytes;
-    vm->cpus_end = end;
-  }
-  lock_release(&vm->lock);
-  return has_grown;
-}
-
-/* A run reaches only what lies below its input, so a share also moves above the maps that the host
- * has made since. A new cpu's share is at zero. */
-ALWAYS_INLINE bool make_room(graft_bpf_call *run, uint64_t input_room, graft_error **error) {
-  uint64_t maps_end = atomic_load_explicit(&run->vm->made_maps_end, memory_order_relaxed);
-  return LIKELY(input_room <= run->capacity && run->base >= maps_end) ||
-         move_share(run, input_room, error);
-}
-
 static inline uint64_t packet_room(size_t size, uint64_t longest) {
   return CONTEXT_ROOM + HEADROOM + XDP_JUMBO_TAILROOM + max_u64(min_u64(size, UINT32_MAX), longest);
 }
 
-ALWAYS_INLINE void place_data(graft_bpf_call *run, uint64_t address, struct bytes data) {
+static void place_data(graft_bpf_call *run, uint64_t address, struct bytes data) {
   run->metadata = run->packet = run->lowest_shown = address;
   run->data_size = data.size;
   run_set_end(run, address + data.size);
-  /* The shortest Ethernet frames, in two parts that may overlap. */
-  enum {
-    PART = 32
-  };
-  uint8_t *to = run_memory(run, address);
-  if (data.size - PART <= PART) {
-    memcpy(to, data.data, PART);
-    memcpy(to + data.size - PART, data.data + data.size - PART, PART);
-  } else if (data.size) {
-    memcpy(to, data.data, data.size);
-  }
+  if (data.size)
+    memcpy(run_memory(run, address), data.data, data.size);
 }
 
-ALWAYS_INLINE bool start_xdp(graft_bpf_call *run, const graft_bpf_run_options *options,
-                             struct bytes data, graft_error **error) {
+ALWAYS_INLINE void set_xdp_context(struct xdp_context *xdp, uint32_t packet, uint32_t end) {
+  *xdp = (struct xdp_context){packet, end, packet, LOOPBACK_INDEX, 0, 0};
+}
+
+static bool start_xdp(graft_bpf_call *run, const graft_bpf_run_options *options, struct bytes data,
+                      graft_error **error) {
   if (!make_room(run, packet_room(data.size, XDP_LONGEST_FRAME), error))
     return false;
-  uint32_t packet = first_packet_address(run);
   run->input_kind = INPUT_XDP;
   run->context_size = sizeof(struct xdp_context);
-  *xdp_of(run) = (struct xdp_context){packet, packet + data.size, packet, LOOPBACK_INDEX, 0, 0};
-  place_data(run, packet, data);
-  return LIKELY(!options->context) ||
-         start_given_xdp_context(run, (struct bytes){options->context, options->context_size},
-                                 error);
+  place_data(run, first_packet_address(run), data);
+  if (options->context)
+    return start_given_xdp_context(run, (struct bytes){options->context, options->context_size},
+                                   error);
+  set_xdp_context(xdp_of(run), run->packet, run->end);
+  run->is_ready_for_xdp = run->state.native && data.size <= XDP_LONGEST_FRAME;
+  return true;
 }
 
 static void start_without_data(graft_bpf_call *run, uint64_t context_size) {
+  run->is_ready_for_xdp = false;
   run->input_kind = INPUT_NONE;
   run->context_size = context_size;
   run->metadata = run->packet = 0;
@@ -149,9 +54,8 @@ static void start_without_data(graft_bpf_call *run, uint64_t context_size) {
 }
 
 /* All but XDP. */
-__attribute__((noinline)) static bool start_other(graft_bpf_call *run,
-                                                  const graft_bpf_run_options *options,
-                                                  struct bytes data, graft_error **error) {
+static bool start_other(graft_bpf_call *run, const graft_bpf_run_options *options,
+                        struct bytes data, graft_error **error) {
   struct bytes context = {options->context, options->context_size};
   if (run->program->input_kind == INPUT_SKB) {
     if (!make_room(run, packet_room(data.size, SKB_LONGEST), error))
@@ -219,7 +123,7 @@ graft_bpf_call *run_begin(struct vm *vm, graft_error **error) {
   if (!run)
     return NULL;
   if (!make_room(run, 0, error)) {
-    run_end(run);
+    release_cpu(run);
     return NULL;
   }
   run->program = NULL;
@@ -237,6 +141,9 @@ __attribute__((noinline)) bool run_finish(graft_bpf_call *run, graft_error **err
   if (run->spin_lock)
     atomic_store_explicit(run->spin_lock, false, memory_order_release);
   graft_error *trap = run->error;
+  if (run->packet != first_packet_address(run) || run->lowest_shown != run->packet ||
+      run->metadata != run->packet)
+    run->is_ready_for_xdp = false;
   run->needs_cleanup = false;
   run->tail_calls = run->scratch_used = 0;
   run->spin_lock = NULL;
@@ -277,10 +184,10 @@ __attribute__((noinline)) static void copy_context_out(graft_bpf_call *run,
 }
 
 /* Runs run->program once. `arguments` are the host's; r1 and r2 are changed in place. */
-ALWAYS_INLINE bool run_once(graft_bpf_call *run, const graft_bpf_run_options *options,
-                            struct bytes data, uint64_t arguments[5], graft_bpf_redirect *redirect,
-                            uint64_t *result, graft_error **error) {
+static bool run_once(graft_bpf_call *run, const graft_bpf_run_options *options, struct bytes data,
+                     uint64_t arguments[5], uint64_t *r0, graft_error **error) {
   const graft_bpf_program *program = run->program;
+  run->is_ready_for_xdp = false;
   if (LIKELY(data.data || options->context)) {
     if (!(LIKELY(program->input_kind == INPUT_XDP) ? start_xdp(run, options, data, error)
                                                    : start_other(run, options, data, error)))
@@ -294,13 +201,57 @@ ALWAYS_INLINE bool run_once(graft_bpf_call *run, const graft_bpf_run_options *op
     start_without_data(run, 0);
   }
   start_budgets(run);
-  uint64_t r0 = run_function(run, program->code.start, arguments, run->context);
+  *r0 = run_function(run, program->code.start, arguments, run->context);
+  return true;
+}
+
+/* A load that spans two recent stores must wait for both to retire. So a short frame is copied in
+ * parts that start where its IP header and the aligned fields of that do, and those come last. */
+ALWAYS_INLINE void copy_frame(uint8_t *to, const uint8_t *from, size_t size) {
+  enum {
+    PART = 16,
+    IP = ETHERNET_HEADER_BYTES,
+  };
+  if (UNLIKELY(size < IP + 2 * PART || size > IP + 4 * PART)) {
+    memcpy(to, from, size);
+    return;
+  }
+  memcpy(to + size - PART, from + size - PART, PART);
+  memcpy(to, from, PART);
+  if (size > IP + 3 * PART)
+    memcpy(to + IP + PART + PART, from + IP + PART + PART, PART);
+  memcpy(to + IP + PART, from + IP + PART, PART);
+  memcpy(to + IP, from + IP, PART);
+}
+
+ALWAYS_INLINE bool is_plain_xdp(const graft_bpf_call *run, const graft_bpf_run_options *options) {
+  return run->is_ready_for_xdp && run->program->input_kind == INPUT_XDP && !options->context &&
+         run->base >= atomic_load_explicit(&run->vm->made_maps_end, memory_order_relaxed);
+}
+
+ALWAYS_INLINE uint64_t native_entry(const graft_bpf_call *run) {
+  return run->state.native + run->state.native_offsets[run->program->code.start];
+}
+
+/* As run_once, for a packet of at most XDP_LONGEST_FRAME bytes. arguments[0] is the context. */
+ALWAYS_INLINE uint64_t run_plain_xdp(graft_bpf_call *run, const struct vm *vm, uint64_t entry,
+                                     struct bytes data, uint64_t arguments[5]) {
+  uint64_t context = run->context, packet = first_packet_address(run), end = packet + data.size;
+  uint8_t *memory = run_memory(run, context);
+  arguments[1] = data.size;
+  run_set_end(run, end);
+  start_budgets(run);
+  set_xdp_context((struct xdp_context *)(void *)memory, packet, end);
+  copy_frame(memory + (packet - context), data.data, data.size);
+  return vm->enter(&run->state, entry, arguments, context);
+}
+
+/* After either of those. False if the run has trapped. */
+ALWAYS_INLINE bool conclude(graft_bpf_call *run, graft_bpf_redirect *redirect,
+                            graft_error **error) {
   if (UNLIKELY(redirect))
     *redirect = run->redirect;
-  if (UNLIKELY(run->needs_cleanup) && !run_finish(run, error))
-    return false;
-  *result = r0;
-  return true;
+  return LIKELY(!run->needs_cleanup) || run_finish(run, error);
 }
 
 __attribute__((noinline)) static bool check_options(const graft_bpf_program *program,
@@ -341,15 +292,24 @@ ALWAYS_INLINE bool run_with(const graft_bpf_program *program, const graft_bpf_ru
     return false;
   run->program = program;
   run->task = options->task;
-  uint64_t arguments[5], ignored;
+  struct bytes data = {options->data, options->data_size};
+  uint64_t arguments[5], r0 = 0;
+  bool is_ok = true;
   memcpy(arguments, options->arguments, sizeof arguments);
-  bool is_ok = run_once(run, options, (struct bytes){options->data, options->data_size}, arguments,
-                        options->redirect, result ? result : &ignored, error);
+  if (LIKELY(data.data && data.size <= XDP_LONGEST_FRAME && is_plain_xdp(run, options))) {
+    arguments[0] = run->context;
+    r0 = run_plain_xdp(run, program->vm, native_entry(run), data, arguments);
+  } else {
+    is_ok = run_once(run, options, data, arguments, &r0, error);
+  }
+  is_ok = is_ok && conclude(run, options->redirect, error);
+  if (is_ok && result)
+    *result = r0;
   if (is_ok && options->output_size)
     copy_data_out(run, options->output, options->output_size);
   if (is_ok && UNLIKELY(options->context_output_size))
     copy_context_out(run, options);
-  run_end(run);
+  release_cpu(run);
   return is_ok;
 }
 
@@ -374,6 +334,54 @@ bool graft_bpf_run(const graft_bpf_program *program, const graft_bpf_run_options
   return run_with(program, options, result, error);
 }
 
+/* Takes the short cut while the packets ask for only a result, and the runs leave nothing to undo.
+ * Returns the first packet that is not done; if *has_run, that one has run and given *r0. */
+__attribute__((noinline)) static graft_bpf_packet *
+run_plain_packets(graft_bpf_call *run, graft_bpf_packet *packet, const graft_bpf_packet *end,
+                  uint64_t arguments[5], bool *has_run, uint64_t *r0) {
+  const struct vm *vm = run->vm;
+  uint64_t entry = native_entry(run);
+  arguments[0] = run->context;
+  for (; packet < end && packet->data && packet->data_size <= XDP_LONGEST_FRAME; packet++) {
+    uint64_t result =
+        run_plain_xdp(run, vm, entry, (struct bytes){packet->data, packet->data_size}, arguments);
+    if (UNLIKELY((uintptr_t)packet->output | (uintptr_t)packet->redirect | run->needs_cleanup)) {
+      *has_run = true;
+      *r0 = result;
+      break;
+    }
+    packet->result = result;
+    packet->output_size = packet->data_size;
+  }
+  return packet;
+}
+
+/* Returns the first packet that has not ended well. */
+static graft_bpf_packet *run_packets(graft_bpf_call *run, graft_bpf_run_options *options,
+                                     graft_bpf_packet *packet, const graft_bpf_packet *end,
+                                     graft_error **error) {
+  for (; packet < end; packet++) {
+    bool has_run = false;
+    uint64_t r0 = 0;
+    if (is_plain_xdp(run, options))
+      packet = run_plain_packets(run, packet, end, options->arguments, &has_run, &r0);
+    if (packet == end)
+      break;
+    if (!packet->data) {
+      error_set(error, GRAFT_ERROR_USAGE, "a packet of the batch has no data");
+      break;
+    }
+    struct bytes data = {packet->data, packet->data_size};
+    if (!has_run && !run_once(run, options, data, options->arguments, &r0, error))
+      break;
+    if (!conclude(run, packet->redirect, error))
+      break;
+    packet->result = r0;
+    copy_data_out(run, packet->output, &packet->output_size);
+  }
+  return packet;
+}
+
 size_t graft_bpf_run_batch(const graft_bpf_program *program, const graft_bpf_run_options *options,
                            graft_bpf_packet *packets, size_t count, graft_error **error) {
   graft_bpf_run_options ours;
@@ -388,22 +396,8 @@ size_t graft_bpf_run_batch(const graft_bpf_program *program, const graft_bpf_run
     return 0;
   run->program = program;
   run->task = ours.task;
-  size_t done = 0;
-  for (; done < count; done++) {
-    graft_bpf_packet *packet = &packets[done];
-    if (UNLIKELY(!packet->data)) {
-      error_set(error, GRAFT_ERROR_USAGE, "packet %zu of the batch has no data", done);
-      break;
-    }
-    if (!run_once(run, &ours, (struct bytes){packet->data, packet->data_size}, ours.arguments,
-                  packet->redirect, &packet->result, error))
-      break;
-    if (UNLIKELY(packet->output) || run->input_kind == INPUT_SKB)
-      copy_data_out(run, packet->output, &packet->output_size);
-    else
-      packet->output_size = run->end - run->metadata;
-  }
-  run_end(run);
+  size_t done = count ? run_packets(run, &ours, packets, packets + count, error) - packets : 0;
+  release_cpu(run);
   return done;
 }
 

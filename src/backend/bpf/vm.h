@@ -165,11 +165,12 @@ struct graft_bpf_call {
   uint64_t context_size;
   uint64_t metadata, packet, end; /* as helpers have moved them */
   uint64_t lowest_shown;          /* of an XDP packet: the bytes below are an earlier run's */
-  uint64_t data_size;             /* at the start */
+  uint64_t data_size; /* at the start; run_plain_xdp leaves that of an earlier short packet */
   uint8_t input_kind;
   uint8_t hidden_bytes; /* of a __sk_buff: the Ethernet header, if it lies before `packet` */
   uint16_t network_offset;
   bool is_encapsulated;
+  bool is_ready_for_xdp; /* of the fields above, the next short XDP packet changes only `end` */
 
   /* These are zero when a run starts. Whatever changes one sets needs_cleanup. */
   bool needs_cleanup;
@@ -256,10 +257,9 @@ uint64_t vm_interpret_for_compiled_code(struct bpf_run *state);
 bool run_callback(graft_bpf_call *run, uint64_t address, const uint64_t arguments[5],
                   uint64_t *result);
 
-/* Takes a virtual CPU for runs with no input, such as those of timers; NULL on failure. Each run is
- * run_callback and then run_finish, which hands over the trap if there was one. */
+/* Takes a virtual CPU for runs with no input, such as those of timers; NULL on failure. The run is
+ * run_callback, then run_finish, which hands over the trap if there was one, and release_cpu. */
 graft_bpf_call *run_begin(struct vm *vm, graft_error **error);
 bool run_finish(graft_bpf_call *run, graft_error **error);
-void run_end(graft_bpf_call *run);
 
 #endif

@@ -1,8 +1,8 @@
 /* Map lookups that compiled code can make with no call.
  *
- * Which map a call gets is a guess, made at link time. So the code first compares r1 with `handle`,
- * and calls the helper as usual if they differ. The key needs a bounds check like any other read.
- */
+ * Which map a call gets is found at link time. Where that is only a guess, the code first compares
+ * r1 with `handle`, and calls the helper as usual if they differ. The key needs a bounds check like
+ * any other read. */
 #ifndef GRAFT_ARCH_BPF_EMIT_LOOKUP_H
 #define GRAFT_ARCH_BPF_EMIT_LOOKUP_H
 
@@ -13,7 +13,7 @@
  *
  * Readers take no lock. Only the reuse of a removed entry can mislead one, so a reader loads
  * `removals` before and after its walk, with acquire ordering throughout, and discards its result
- * if they differ. Compiled code then calls the helper. */
+ * if they differ. Compiled code then leaves the call to the helper or the interpreter. */
 struct hash_table {
   uint32_t removals;
   uint64_t multiplier;
@@ -28,6 +28,7 @@ struct hash_entry {
 
 struct bpf_lookup {
   uint32_t handle;
+  bool is_certain;     /* r1 is the handle */
   uint32_t key_size;   /* 1, 2, or from 4 to LONGEST_INLINE_KEY */
   uint32_t cpu_stride; /* what each CPU adds to a value's address */
 

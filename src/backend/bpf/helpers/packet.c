@@ -33,6 +33,7 @@ static bool show_headroom(graft_bpf_call *run, uint64_t start) {
   if (start < run->lowest_shown) {
     memset(run_memory(run, start), 0, run->lowest_shown - start);
     run->lowest_shown = start;
+    run->needs_cleanup = true;
   }
   return true;
 }
@@ -147,10 +148,12 @@ static uint16_t fold(uint64_t sum) {
   return sum;
 }
 
-static uint64_t sum_bytes(const uint8_t *bytes, uint32_t size) {
-  uint64_t sum = size % 2 ? bytes[size - 1] : 0;
-  for (uint32_t i = 0; i + 1 < size; i += 2)
-    sum += load16(bytes + i);
+/* The same in 32 bits, of a seed and some bytes. */
+static uint32_t sum_bytes(uint64_t sum, const uint8_t *bytes, uint32_t size) {
+  for (uint32_t i = 0; i < size; i++)
+    sum += (uint64_t)bytes[i] << i % 4 * 8;
+  while (sum >> 32)
+    sum = (sum & UINT32_MAX) + (sum >> 32);
   return sum;
 }
 
@@ -160,12 +163,10 @@ static HELPER(checksum_difference) {
   const uint8_t *to = graft_bpf_readable(run, arguments[2], to_size);
   if (!from || !to)
     return 0;
-  if (!from_size)
-    return fold(sum_bytes(to, to_size) + seed);
-  if (!to_size)
-    return (uint16_t)~fold(sum_bytes(from, from_size) + ~seed);
-  uint16_t removed = ~fold(sum_bytes(from, from_size));
-  return fold(sum_bytes(to, to_size) + seed + removed);
+  if (from_size && !to_size)
+    return fold(~sum_bytes(~seed, from, from_size));
+  uint64_t removed = from_size ? ~sum_bytes(0, from, from_size) : 0;
+  return fold(sum_bytes(seed, to, to_size) + removed);
 }
 
 /* RFC 1624's incremental update. A field size of zero means that `to` is a difference. */

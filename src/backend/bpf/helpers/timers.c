@@ -1,6 +1,7 @@
 /* bpf_timer. A timer's state is in its own bytes, in a map's value, so deleting or replacing that
  * value cancels it, as in the kernel. A program can forge the state, but the callback's address is
  * checked when it is called. */
+#include "backend/bpf/cpu.h"
 #include "backend/bpf/helpers/helpers.h"
 #include "base/sort.h"
 
@@ -134,7 +135,7 @@ static bool fire(const struct due_timer *due, graft_error **error) {
   timer->state = IDLE;
   run_element_callback(run, timer->callback, due->map, due->key, value, 0, &ignored);
   bool is_ok = run_finish(run, error);
-  run_end(run);
+  release_cpu(run);
   return is_ok;
 }
 

@@ -24,7 +24,6 @@ enum {
   INTERPRETER_TRAMPOLINE,
   HELPER_TRAMPOLINE,
   HOST_STACK,
-  REMOVALS_SEEN, /* during a hash lookup */
 };
 
 enum {
