@@ -4,25 +4,13 @@
 
 #include "backend/bpf/vm.h"
 
-#if __has_include(<sys/single_threaded.h>)
-#include <sys/single_threaded.h>
-#define IS_ONLY_THREAD __libc_single_threaded
-#else
-#define IS_ONLY_THREAD false
-#endif
-
 /* The slow halves of take_cpu and make_room. */
 graft_bpf_call *take_any_cpu(struct vm *vm, graft_error **error);
 bool move_share(graft_bpf_call *cpu, uint64_t input_room, graft_error **error);
 
-/* The exchange is a quarter of a short run, and a process with one thread does not need it. */
 static inline bool try_to_take(graft_bpf_call *cpu) {
-  if (atomic_load_explicit(&cpu->is_busy, memory_order_relaxed))
-    return false;
-  if (!IS_ONLY_THREAD)
-    return !atomic_exchange_explicit(&cpu->is_busy, true, memory_order_acquire);
-  atomic_store_explicit(&cpu->is_busy, true, memory_order_relaxed);
-  return true;
+  return !atomic_load_explicit(&cpu->is_busy, memory_order_relaxed) &&
+         !atomic_exchange_explicit(&cpu->is_busy, true, memory_order_acquire);
 }
 
 /* The lowest one that is free, or a new one. NULL on failure. */
