@@ -2,6 +2,7 @@
  * FEATURE(x) stands for a `const struct feature x_feature`, which any file in cli/ may define.
  * This file has no include guard: its includer defines FEATURE. */
 FEATURE(restart)
+FEATURE(relocatable_link)
 FEATURE(inputs)
 FEATURE(runtimes)
 FEATURE(linking)

@@ -84,8 +84,10 @@ static const struct option_spec options[] = {
     {0},
 };
 
+/* The link learns what it is before it gets its inputs. The file is written after every other
+ * feature has had its chance to fail. */
+const struct feature relocatable_link_feature = {.prepare = prepare};
 const struct feature relocatable_feature = {.title = "Writing a BPF object",
                                             .options = options,
                                             .configure = check_options,
-                                            .prepare = prepare,
                                             .linked = write_object};

@@ -34,7 +34,7 @@ static bool reserve_for_inputs(struct link *link) {
   uint64_t bytes = 0;
   VECTOR_FOR_EACH (input, &link->inputs)
     bytes += input->open_when_reached ? 0 : input->bytes.size;
-  if (bytes < SMALL || graph->arena->heap->limit)
+  if (bytes < SMALL || link->has_sparse_inputs || graph->arena->heap->limit)
     return true;
   bytes = min_u64(bytes, LARGEST_GUESS);
   return VECTOR_RESERVE(graph->arena, &graph->edges, bytes / BYTES_PER_EDGE) &&

@@ -32,6 +32,9 @@ struct pass {
 struct link {
   graft_graph graph;
   uint64_t flags; /* graft_link_flag bits */
+  /* Most of the inputs' bytes are expected to be DWARF that the link never reads, so their size is
+   * no reason to map them or to reserve memory ahead. */
+  bool has_sparse_inputs;
   VECTOR(struct input) inputs;
   VECTOR(struct pass) passes;
 

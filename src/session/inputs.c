@@ -143,7 +143,8 @@ bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
     return false;
   if (format_is_shared_library(input.bytes))
     return add_library_file(link, input);
-  file_populate(input.bytes);
+  if (!link->link.has_sparse_inputs)
+    file_populate(input.bytes);
   return VECTOR_PUSH(&link->arena, &link->link.inputs, input);
 }
 

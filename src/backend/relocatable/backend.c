@@ -157,6 +157,7 @@ bool graft_link_as_relocatable(graft_link *link, const graft_relocatable_options
   void *copy = arena_copy(&link->arena, &ours, sizeof ours);
   *link_backend_state(link, &relocatable_backend) = copy;
   link->backend = &relocatable_backend;
+  link->link.has_sparse_inputs = true; /* BTF comes only with -g */
   return copy != NULL;
 }
 
