@@ -8,7 +8,27 @@
 #include <string.h>
 #include <unistd.h>
 
+/* The link's other roots are what its shared libraries need. */
+static bool is_named_by_option(const struct link_step *step, const char *symbol) {
+  const word_list *words = &step->record.options;
+  for (size_t i = 0; i + 1 < words->count; i++) {
+    const char *value = words->items[i + 1];
+    if ((strcmp(words->items[i], "--undefined") == 0 && strcmp(value, symbol) == 0) ||
+        (strcmp(words->items[i], "--defsym") == 0 && strstr(value, symbol)))
+      return true;
+  }
+  return strcmp(symbol, "main") == 0;
+}
+
 /* ---- The order of archives ---- */
+
+static bool is_pulled_by_library(const graft_graph *graph, const struct link_step *step,
+                                 const graft_object_info *object) {
+  graft_symbol_info symbol = {.size = sizeof symbol};
+  return object->pulled_by == GRAFT_NONE &&
+         graft_graph_get_symbol(graph, object->pulled_for, &symbol) &&
+         !is_named_by_option(step, symbol.name);
+}
 
 /* The member's name, with its closing parenthesis, if the object is one of this archive. */
 static const char *member_in(const char *object, const struct input_file *file) {
@@ -66,6 +86,9 @@ static void check_objects(const graft_graph *graph, struct link_step *step) {
     bool is_in_group = file->group && file->group == files->items[reached].group;
     if (source < reached && !is_in_group && step->is_gnu_ld)
       fail("%s is needed only after its place on the line", object.name);
+    /* The graph does not say where on the line that library stood. */
+    if (step->is_gnu_ld && is_pulled_by_library(graph, step, &object))
+      fail("%s is needed by a shared library, which may come after it", object.name);
     reached = source > reached ? source : reached;
   }
 }
@@ -111,9 +134,11 @@ static struct indirect_libraries find_indirect_libraries(const input_file_list *
   return indirect;
 }
 
-/* ld calls this "DSO missing from command line". */
+/* ld calls the second case "DSO missing from command line". */
 static void check_import(const struct indirect_libraries *indirect,
                          const graft_symbol_info *symbol) {
+  if (symbol->flags & GRAFT_SYMBOL_HIDDEN)
+    fail("'%s' is hidden, and only a shared library defines it", symbol->name);
   if (symbol->flags & (GRAFT_SYMBOL_WEAK | GRAFT_SYMBOL_THREAD_LOCAL))
     return;
   for (size_t i = 0; i < indirect->ranges.count; i++) {
@@ -123,14 +148,6 @@ static void check_import(const struct indirect_libraries *indirect,
   }
 }
 
-static bool is_named_by_option(const struct link_step *step, const char *symbol) {
-  for (size_t i = 0; i < step->record.options.count; i++)
-    if (strstr(step->record.options.items[i], symbol))
-      return true;
-  return strcmp(symbol, "main") == 0;
-}
-
-/* A root that no option names is one that a shared library needs. */
 static void check_symbols(const graft_graph *graph, const struct link_step *step) {
   enum {
     HIDDEN_ROOT = GRAFT_SYMBOL_HIDDEN | GRAFT_SYMBOL_ROOT
@@ -138,7 +155,7 @@ static void check_symbols(const graft_graph *graph, const struct link_step *step
   struct indirect_libraries indirect = find_indirect_libraries(&step->record.files);
   graft_symbol_info symbol = {.size = sizeof symbol};
   for (graft_symbol i = 0; graft_graph_get_symbol(graph, i, &symbol); i++) {
-    if (symbol.kind == GRAFT_SYMBOL_IMPORTED && !(symbol.flags & GRAFT_SYMBOL_ROOT))
+    if (symbol.kind == GRAFT_SYMBOL_IMPORTED && (symbol.flags & HIDDEN_ROOT) != GRAFT_SYMBOL_ROOT)
       check_import(&indirect, &symbol);
     else if (symbol.kind == GRAFT_SYMBOL_DEFINED && (symbol.flags & HIDDEN_ROOT) == HIDDEN_ROOT &&
              !is_named_by_option(step, symbol.name))
