@@ -193,9 +193,9 @@ static void keep_files(struct command *command, struct link_step *step) {
                                        "crtend.o", "crtendS.o", NULL};
   bool has_entry = false;
   bool has_libgcc = false;
-  /* After an as-needed library, graft opens each library only when it reaches it, as ld does. Before
-   * one, a library's needs would pull members from the archives ahead of it. Nothing is needed yet,
-   * so this entry has no other effect. */
+  /* After an as-needed library, graft opens each library only when it reaches it, as ld does.
+   * Before one, a library's needs would pull members from the archives ahead of it. Nothing is
+   * needed yet, so this entry has no other effect. */
   LIST_ADD(&step->record.files, (struct input_file){step->interpreter, GRAFT_INPUT_AS_NEEDED,
                                                     .is_shared_library = true});
   for (size_t i = 0; i < command->files.count; i++) {

@@ -30,6 +30,7 @@ static path_list compiler_directories(void) {
 static path_list system_directories(void) {
   static const char *const multiarch_parents[] = {"/usr/lib", "/lib"};
   static const char *const plain[] = {"/usr/lib64", "/lib64", "/usr/lib", "/lib"};
+  static const char *const local[] = {"/usr/local/lib64", "/usr/local/lib"};
   static path_list directories;
   if (directories.count)
     return directories;
@@ -44,8 +45,8 @@ static path_list system_directories(void) {
   for (size_t i = 0; i < COUNT_OF(plain); i++)
     LIST_ADD(&directories, plain[i]);
   LIST_ADD(&directories, format_text("/usr/local/lib/%s", triple));
-  LIST_ADD(&directories, "/usr/local/lib64");
-  LIST_ADD(&directories, "/usr/local/lib");
+  for (size_t i = 0; i < COUNT_OF(local); i++)
+    LIST_ADD(&directories, local[i]);
   return directories;
 }
 
