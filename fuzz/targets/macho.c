@@ -8,6 +8,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (bytes_start_with(object, ELFMAG, SELFMAG))
     return REJECT;
   link_object(object, (struct recipe){.session_flags = GRAFT_SESSION_GDB});
+  /* Only an image takes another processor's object beyond the reader. */
+  link_inputs(&(struct recipe){.is_image = true}, &object, 1);
   return 0;
 }
 

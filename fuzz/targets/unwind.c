@@ -3,6 +3,8 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   link_object((struct bytes){data, size}, (struct recipe){0});
+  /* Only an image takes another processor's object beyond the reader. */
+  link_inputs(&(struct recipe){.is_image = true}, &(struct bytes){data, size}, 1);
   return 0;
 }
 

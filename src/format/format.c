@@ -33,7 +33,7 @@ __attribute__((cold)) static bool refuse_file(graft_graph *graph, graft_object o
       {{"BC\xc0\xde", "\xde\xc0\x17\x0b"},
        "is LLVM bitcode for LTO, not machine code",
        "compile it without -flto, or with -ffat-lto-objects"},
-      {{"\x64\x86", "\x64\xaa", "MZ"}, "is a Windows (COFF) file", "compile it for Linux"},
+      {{"d\206", "d\252", "MZ"}, "is a Windows (COFF) file", "compile it for Linux"},
       {{"/* GNU ld script", "INPUT", "GROUP"},
        "is a linker script",
        "add the libraries that it names"},
