@@ -34,6 +34,7 @@ endfunction()
 
 recommend(jansson "${GRAFT_HAVE_JANSSON}" "[0-9]+")
 recommend(Zydis "${GRAFT_HAVE_ZYDIS}" "[0-9]+[.][0-9]+")
+check_include_file(capstone/capstone.h GRAFT_HAVE_CAPSTONE)
 recommend(capstone "${GRAFT_HAVE_CAPSTONE}" "[0-9]+")
 list(JOIN recommended ", " CPACK_DEBIAN_PACKAGE_RECOMMENDS)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "gcc | c-compiler")

@@ -238,6 +238,14 @@ static const int result_register = REG_RAX,
                  arguments[] = {REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9};
 #endif
 
+/* Headers before Linux 5.11 lack these. */
+#ifndef PR_SET_SYSCALL_USER_DISPATCH
+#define PR_SET_SYSCALL_USER_DISPATCH 59
+#define PR_SYS_DISPATCH_ON 1
+#define SYSCALL_DISPATCH_FILTER_ALLOW 0
+#define SYSCALL_DISPATCH_FILTER_BLOCK 1
+#endif
+
 /* With syscall user dispatch, each system call raises SIGSYS while this says so. That reaches those
  * of the dynamic loader too. */
 static volatile char dispatch = SYSCALL_DISPATCH_FILTER_ALLOW;

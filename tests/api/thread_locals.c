@@ -3,7 +3,6 @@
 
 #include <graft/graph.h>
 
-#include <malloc.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
@@ -114,11 +113,6 @@ static void thousands_of_modules_keep_their_own(void **state) {
   must_load(*state, "fixed.o", compile(LOCAL_EXEC, "__thread char a[800]; int f() { return *a; }"));
 }
 
-static size_t bytes_in_use(void) {
-  struct mallinfo2 info = mallinfo2();
-  return info.uordblks + info.hblkhd;
-}
-
 static void large_blocks_are_aligned_and_released(void **state) {
   const size_t block = 8 << 20;
   struct file object = compile_c("__thread _Alignas(65536) char block[8 << 20];"
@@ -127,16 +121,16 @@ static void large_blocks_are_aligned_and_released(void **state) {
                                  "  return (long)address % 65536 + block[sizeof block - 1]++;"
                                  "}");
   graft_module *module = must_load(*state, "large.o", object);
-  size_t before = bytes_in_use();
+  size_t before = malloc_bytes();
   for (int i = 0; i < 50; i++)
     assert_int_equal(call_in_new_thread(module, "phase"), 0);
-  assert_true(bytes_in_use() < before + 10 * block);
+  assert_true(malloc_bytes() < before + 10 * block);
 
   struct worker worker;
   start(&worker);
   assert_int_equal(ask(&worker, module, "phase"), 0);
   must_unload(module);
-  assert_true(bytes_in_use() < before + block / 2);
+  assert_true(malloc_bytes() < before + block / 2);
   finish(&worker);
 }
 

@@ -1,7 +1,6 @@
 /* Dependants, destructors, and callbacks that call back into the session. */
 #include "support/host.h"
 
-#include <malloc.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -170,9 +169,9 @@ static void handlers_leave_nothing_behind(void **state) {
     must_unload(older);
     older = newer;
     if (i == 2000)
-      settled = mallinfo2().uordblks;
+      settled = malloc_bytes();
   }
-  assert_true(mallinfo2().uordblks < settled + 4096);
+  assert_true(malloc_bytes() < settled + 4096);
 }
 
 static graft_module *inner;

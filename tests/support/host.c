@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <link.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -115,6 +116,15 @@ void assert_resources_equal(struct resources before, struct resources after) {
   assert_int_equal(after.graft_mappings, before.graft_mappings);
   if (!IS_SANITIZED)
     assert_int_equal(after.mapped_bytes, before.mapped_bytes);
+}
+
+size_t malloc_bytes(void) {
+#if __GLIBC_PREREQ(2, 33)
+  struct mallinfo2 info = mallinfo2();
+#else
+  struct mallinfo info = mallinfo();
+#endif
+  return (size_t)info.uordblks + (size_t)info.hblkhd;
 }
 
 size_t resident_pages(const void *start, size_t size) {

@@ -50,6 +50,9 @@ struct resources resources_now(void);
 /* Sanitizers map memory as they please, so with them this leaves mapped_bytes out. */
 void assert_resources_equal(struct resources before, struct resources after);
 
+/* What malloc has handed out and not got back. */
+size_t malloc_bytes(void);
+
 /* How many of the range's pages hold memory; none if it is not mapped. */
 size_t resident_pages(const void *start, size_t size);
 

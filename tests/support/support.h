@@ -9,6 +9,8 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
+/* cmocka 2 deprecates assertions whose successors cmocka 1 lacks. */
+#define CMOCKA_DISABLE_DEPRECATION_WARNINGS
 #include <cmocka.h>
 
 /* A test program that returns this from main is reported as skipped. */
