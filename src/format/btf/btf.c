@@ -9,6 +9,7 @@
 
 enum {
   TYPE_BYTES = 12,
+  USUAL_TYPE_BYTES = 32, /* with members; a guess that spares most arrays a move */
   MAX_TYPE_DEPTH = 32,
   LONGEST_SECTION_NAME = 1024,
   /* In the headers: where a part's offset and length are. */
@@ -98,7 +99,10 @@ bool btf_index(struct btf *btf, struct arena *arena) {
   };
   size_t offset = 0;
   uint64_t allowance = name_budget(btf->types.size + btf->strings.size);
+  if (!VECTOR_RESERVE(arena, &btf->offsets, btf->types.size / USUAL_TYPE_BYTES))
+    return false;
   while (range_fits(offset, TYPE_BYTES, btf->types.size)) {
+    prefetch_ahead(btf->types.data + offset);
     struct btf_type type = type_at(btf, offset);
     if (type.kind >= BTF_KIND_COUNT || !VECTOR_PUSH(arena, &btf->offsets, (uint32_t)offset))
       return false;

@@ -78,13 +78,21 @@ static bool have_same_names(const struct dedup *dedup, struct btf_record record,
                             const struct btf_class *class) {
   const struct btf *btf = dedup->merger->inputs.items[class->input].btf;
   struct btf_record other = {.bytes = btf->types.data + btf->offsets.items[class->id - 1]};
-  for (uint32_t at = BTF_FIRST_MEMBER_WORD; at < record.names_end; at += record.name_step)
-    if (strcmp(string_at(dedup->input.btf, record, at), string_at(btf, other, at)) != 0)
+  const char *ours = (const char *)dedup->input.btf->strings.data;
+  const char *theirs = (const char *)btf->strings.data;
+  for (size_t at = BTF_FIRST_MEMBER_WORD; at < record.names_end; at += record.name_step)
+    if (strcmp(ours + btf_word(record, at), theirs + btf_word(other, at)) != 0)
       return false;
   return true;
 }
 
-static bool grow_table(struct dedup *dedup) {
+/* Records of different sizes differ in their first words, which have the kind and the count. */
+static inline bool are_equal(const uint32_t *a, const uint32_t *b, uint32_t size) {
+  return load64(a) == load64(b) && a[2] == b[2] &&
+         (size == BTF_FIRST_MEMBER_WORD || memcmp(a, b, size * sizeof *a) == 0);
+}
+
+__attribute__((noinline)) static bool grow_table(struct dedup *dedup) {
   uint32_t mask = dedup->mask ? 4 * dedup->mask + 3 : 1023;
   struct slot *slots = arena_array(dedup->merger->arena, mask + (size_t)1, sizeof *slots, 0);
   if (!slots)
@@ -115,9 +123,6 @@ static uint32_t hash_record(const struct dedup *dedup, struct btf_record record,
 static uint32_t find_class(struct dedup *dedup, uint32_t id, struct btf_record record) {
   struct btf_merger *merger = dedup->merger;
   const uint32_t *words = dedup->words.items + dedup->words.count;
-  struct btf_class self = {dedup->input_index,        id,
-                           .key = dedup->words.count, .tag = dedup->tags[dedup->input.base + id],
-                           .round = dedup->round,     .may_split = dedup->round > 0};
   if (merger->classes.count > dedup->mask / 2 && !grow_table(dedup))
     return 0;
   uint32_t hash = hash_record(dedup, record, words), lookalikes = 0;
@@ -131,68 +136,88 @@ static uint32_t find_class(struct dedup *dedup, uint32_t id, struct btf_record r
     struct btf_class *class = &merger->classes.items[slot->class];
     /* Classes of earlier rounds are not joined: the types that stand for them may have left. */
     if (slot->hash != hash || class->round != dedup->round ||
-        dedup->words.items[class->key + 1] != words[1] ||
-        memcmp(dedup->words.items + class->key, words, record.size * sizeof *words) != 0)
+        !are_equal(dedup->words.items + class->key, words, record.size))
       continue;
-    if (have_same_names(dedup, record, class))
+    if (record.names_end <= BTF_FIRST_MEMBER_WORD || have_same_names(dedup, record, class))
       return slot->class;
     lookalikes++;
   }
+  struct btf_class self = {dedup->input_index,        id,
+                           .key = dedup->words.count, .tag = dedup->tags[dedup->input.base + id],
+                           .round = dedup->round,     .may_split = dedup->round > 0};
   dedup->words.count += record.size;
   return VECTOR_PUSH(merger->arena, &merger->classes, self) ? merger->classes.count - 1 : 0;
 }
 
-/* Gives the type its class, or else pushes the types that it must wait for. A reference to a type
- * that is itself waiting closes a cycle without a name, which C cannot make. */
-static bool visit(struct dedup *dedup, uint32_t id) {
-  struct arena *arena = dedup->merger->arena;
-  struct btf_record record = btf_record(dedup->input.btf, id);
-  uint32_t merged = dedup->input.base + id, depth = dedup->stack.count, *keys = dedup->keys;
-  if (!VECTOR_RESERVE(arena, &dedup->words, record.size + 3) ||
-      !VECTOR_RESERVE(arena, &dedup->stack, record.size))
-    return false;
-  uint32_t *words = dedup->words.items + dedup->words.count;
-  memcpy(words, record.bytes, record.size * sizeof *words);
-  memset(words + record.size, 0, 3 * sizeof *words);
-  if (!dedup->tags[merged])
-    keys[merged] = WAITING;
-  for (uint32_t at = record.first_type; at < record.types_end; at += record.type_step) {
-    if (words[at] > dedup->last_reference)
+/* Replaces each reference with its target's key, and pushes the targets that have none yet. A
+ * reference to a type that is itself waiting closes a cycle without a name, which C cannot make. */
+static inline bool translate_references(struct dedup *dedup, struct btf_record record,
+                                        uint32_t *words) {
+  const uint32_t *keys = dedup->keys;
+  uint32_t base = dedup->input.reference_base, last = dedup->last_reference;
+  for (size_t at = record.first_type; at < record.types_end; at += record.type_step) {
+    uint32_t id = words[at];
+    if (UNLIKELY(id > last))
       return false;
-    uint32_t target = words[at] ? dedup->input.reference_base + words[at] : 0;
-    words[at] = keys[target];
-    if (UNLIKELY(words[at] == UNVISITED))
-      dedup->stack.items[dedup->stack.count++] = target - dedup->input.base;
-    else if (UNLIKELY(words[at] == WAITING))
-      words[at] = IDENTITY | target;
-  }
-  if (dedup->stack.count > depth)
-    return true;
-
-  for (uint32_t at = BTF_FIRST_MEMBER_WORD; at < record.names_end; at += record.name_step) {
-    if (!is_sound_name(dedup, words[at]))
-      return false;
-    words[at] = 0;
-  }
-  words[0] = dedup->tags[merged] ? dedup->tags[merged] / 2 : enter_name(dedup, record);
-  uint32_t class = words[0] == GRAFT_NONE ? 0 : find_class(dedup, id, record);
-  dedup->merger->class_of[merged] = class;
-  if (!dedup->tags[merged])
-    keys[merged] = class;
-  return class;
-}
-
-static bool classify(struct dedup *dedup, uint32_t root) {
-  const uint32_t *class_of = dedup->merger->class_of + dedup->input.base;
-  dedup->stack.items[0] = root;
-  for (dedup->stack.count = 1; dedup->stack.count;) {
-    uint32_t id = dedup->stack.items[dedup->stack.count - 1];
-    if (class_of[id])
-      dedup->stack.count--;
-    else if (!visit(dedup, id))
+    uint32_t key = words[at] = id ? keys[base + id] : 0;
+    if (LIKELY(key < WAITING))
+      continue;
+    words[at] = IDENTITY | (base + id);
+    if (key == UNVISITED &&
+        !VECTOR_PUSH(dedup->merger->arena, &dedup->stack, base + id - dedup->input.base))
       return false;
   }
   return true;
+}
+
+/* The names of members are compared as text, and only when all else is equal. */
+static inline bool clear_member_names(struct dedup *dedup, struct btf_record record,
+                                      uint32_t *words) {
+  size_t unchecked = dedup->has_long_strings ? 0 : dedup->input.btf->strings.size;
+  for (size_t at = BTF_FIRST_MEMBER_WORD; at < record.names_end; at += record.name_step) {
+    if (UNLIKELY(words[at] >= unchecked) && !is_sound_name(dedup, words[at]))
+      return false;
+    words[at] = 0;
+  }
+  return true;
+}
+
+/* Gives the type its class, or else pushes the types that it must wait for. */
+static inline bool visit(struct dedup *dedup, uint32_t id) {
+  struct btf_record record = btf_record(dedup->input.btf, id);
+  uint32_t merged = dedup->input.base + id, depth = dedup->stack.count, tag = dedup->tags[merged];
+  if (!VECTOR_RESERVE(dedup->merger->arena, &dedup->words, record.size + 3))
+    return false;
+  uint32_t *words = dedup->words.items + dedup->words.count;
+  memcpy(words, record.bytes, BTF_FIRST_MEMBER_WORD * sizeof *words); /* most have no more */
+  if (record.size > BTF_FIRST_MEMBER_WORD)
+    memcpy(words, record.bytes, record.size * sizeof *words);
+  memset(words + record.size, 0, 3 * sizeof *words);
+  if (!tag)
+    dedup->keys[merged] = WAITING;
+  if (!translate_references(dedup, record, words))
+    return false;
+  if (dedup->stack.count > depth)
+    return true;
+  words[0] = tag || !words[0] ? tag / 2 : enter_name(dedup, record);
+  if (words[0] == GRAFT_NONE || !clear_member_names(dedup, record, words))
+    return false;
+  uint32_t class = dedup->merger->class_of[merged] = find_class(dedup, id, record);
+  if (!tag)
+    dedup->keys[merged] = class;
+  return class;
+}
+
+static bool classify(struct dedup *dedup, uint32_t id) {
+  const uint32_t *class_of = dedup->merger->class_of + dedup->input.base;
+  dedup->stack.items[0] = id;
+  dedup->stack.count = 1;
+  while (visit(dedup, id)) {
+    while (class_of[id = dedup->stack.items[dedup->stack.count - 1]])
+      if (--dedup->stack.count == 0)
+        return true;
+  }
+  return false;
 }
 
 static void take_input(struct dedup *dedup, uint32_t index) {
@@ -208,8 +233,10 @@ static void take_input(struct dedup *dedup, uint32_t index) {
 
 static bool label_tags(struct dedup *dedup) {
   const struct btf *btf = dedup->input.btf;
+  prefetch_all(btf->strings);
   for (uint32_t id = 1; id <= btf->offsets.count; id++) {
     struct btf_record record = {.bytes = btf->types.data + btf->offsets.items[id - 1]};
+    prefetch_ahead(record.bytes);
     uint32_t info = btf_word(record, 1), kind = info >> 24 & 0x1f, tag = 0;
     if (kind == BTF_STRUCT || kind == BTF_UNION || kind == BTF_FORWARD) {
       uint32_t name = enter_name(dedup, record);

@@ -116,8 +116,8 @@ static inline struct btf_record btf_record(const struct btf *btf, uint32_t id) {
                              layout.type_step ? types_end : 0};
 }
 
-static inline uint32_t btf_word(struct btf_record record, uint32_t index) {
-  return load32(record.bytes + 4 * (size_t)index);
+static inline uint32_t btf_word(struct btf_record record, size_t index) {
+  return load32(record.bytes + 4 * index);
 }
 
 #endif

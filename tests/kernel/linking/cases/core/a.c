@@ -48,13 +48,13 @@ enum pid_type {
 
 __noinline u64 step(u64 x) {
   FIELD(struct task_struct, pid)
-  FIELD(struct task_struct, comm[3])
   FIELD(struct task_struct, in_execve)
   FIELD(struct sk_buff, pkt_type)
   FIELD(struct sk_buff, mark)
   if (bpf_core_field_exists(struct task_struct, absent))
     x = mix(x, bpf_core_field_offset(struct task_struct, absent));
   x = mix(x, bpf_core_field_exists(struct task_struct___old, state));
+  x = mix(x, bpf_core_field_offset(struct task_struct, comm[3]));
   x = mix(x, bpf_core_field_size(struct task_struct, comm));
   x = mix(x, bpf_core_type_size(struct task_struct___old));
   x = mix(x, bpf_core_type_id_kernel(struct sk_buff));
