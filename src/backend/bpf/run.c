@@ -40,12 +40,20 @@ static bool start_xdp(graft_bpf_call *run, const graft_bpf_run_options *options,
     return start_given_xdp_context(run, (struct bytes){options->context, options->context_size},
                                    error);
   set_xdp_context(xdp_of(run), run->packet, run->end);
-  run->is_ready_for_xdp = run->state.native && data.size <= XDP_LONGEST_FRAME;
+  const graft_bpf_program *program = run->program;
+  if (run->state.native && data.size <= XDP_LONGEST_FRAME)
+    run->short_cut = (struct short_cut){
+        .program = program,
+        .code = run->state.native + run->state.native_offsets[program->code.start],
+        .arguments = {run->context},
+        .context = xdp_of(run),
+        .writable_start = run->end - run->state.writable_span,
+    };
   return true;
 }
 
 static void start_without_data(graft_bpf_call *run, uint64_t context_size) {
-  run->is_ready_for_xdp = false;
+  run->short_cut.program = NULL;
   run->input_kind = INPUT_NONE;
   run->context_size = context_size;
   run->metadata = run->packet = 0;
@@ -81,8 +89,8 @@ static bool start_other(graft_bpf_call *run, const graft_bpf_run_options *option
   return true;
 }
 
-ALWAYS_INLINE void start_budgets(graft_bpf_call *run) {
-  run->state.steps_left = run->vm->step_budget;
+ALWAYS_INLINE void start_budgets(graft_bpf_call *run, const struct vm *vm) {
+  run->state.steps_left = vm->step_budget;
   run->state.may_gotos_left = MAY_GOTO_BUDGET;
 }
 
@@ -129,7 +137,7 @@ graft_bpf_call *run_begin(struct vm *vm, graft_error **error) {
   run->program = NULL;
   run->task = NULL;
   start_without_data(run, 0);
-  start_budgets(run);
+  start_budgets(run, vm);
   run->state.registers[FRAME_POINTER] = run->context;
   return run;
 }
@@ -143,7 +151,7 @@ __attribute__((noinline)) bool run_finish(graft_bpf_call *run, graft_error **err
   graft_error *trap = run->error;
   if (run->packet != first_packet_address(run) || run->lowest_shown != run->packet ||
       run->metadata != run->packet)
-    run->is_ready_for_xdp = false;
+    run->short_cut.program = NULL;
   run->needs_cleanup = false;
   run->tail_calls = run->scratch_used = 0;
   run->spin_lock = NULL;
@@ -187,7 +195,7 @@ __attribute__((noinline)) static void copy_context_out(graft_bpf_call *run,
 static bool run_once(graft_bpf_call *run, const graft_bpf_run_options *options, struct bytes data,
                      uint64_t arguments[5], uint64_t *r0, graft_error **error) {
   const graft_bpf_program *program = run->program;
-  run->is_ready_for_xdp = false;
+  run->short_cut.program = NULL;
   if (LIKELY(data.data || options->context)) {
     if (!(LIKELY(program->input_kind == INPUT_XDP) ? start_xdp(run, options, data, error)
                                                    : start_other(run, options, data, error)))
@@ -200,7 +208,9 @@ static bool run_once(graft_bpf_call *run, const graft_bpf_run_options *options, 
       return false;
     start_without_data(run, 0);
   }
-  start_budgets(run);
+  start_budgets(run, run->vm);
+  if (run->task)
+    run->short_cut.program = NULL;
   *r0 = run_function(run, program->code.start, arguments, run->context);
   return true;
 }
@@ -224,26 +234,27 @@ ALWAYS_INLINE void copy_frame(uint8_t *to, const uint8_t *from, size_t size) {
   memcpy(to + IP, from + IP, PART);
 }
 
-ALWAYS_INLINE bool is_plain_xdp(const graft_bpf_call *run, const graft_bpf_run_options *options) {
-  return run->is_ready_for_xdp && run->program->input_kind == INPUT_XDP && !options->context &&
-         run->base >= atomic_load_explicit(&run->vm->made_maps_end, memory_order_relaxed);
+/* As run_once, for run->short_cut.program and a packet of at most XDP_LONGEST_FRAME bytes. */
+ALWAYS_INLINE uint64_t run_plain_xdp(graft_bpf_call *run, const struct vm *vm, struct bytes data) {
+  struct short_cut *cut = &run->short_cut;
+  uint64_t packet = run->packet, end = packet + data.size;
+  uint8_t *context = cut->context;
+  cut->arguments[1] = data.size;
+  run->end = end;
+  run->state.readable_span = end - (MEMORY_BASE + MARGIN_BYTES);
+  run->state.writable_span = end - cut->writable_start;
+  start_budgets(run, vm);
+  set_xdp_context((struct xdp_context *)(void *)context, packet, end);
+  copy_frame(context + CONTEXT_ROOM + HEADROOM, data.data, data.size);
+  return vm->enter(&run->state, cut->code, cut->arguments, cut->arguments[0]);
 }
 
-ALWAYS_INLINE uint64_t native_entry(const graft_bpf_call *run) {
-  return run->state.native + run->state.native_offsets[run->program->code.start];
-}
-
-/* As run_once, for a packet of at most XDP_LONGEST_FRAME bytes. arguments[0] is the context. */
-ALWAYS_INLINE uint64_t run_plain_xdp(graft_bpf_call *run, const struct vm *vm, uint64_t entry,
-                                     struct bytes data, uint64_t arguments[5]) {
-  uint64_t context = run->context, packet = first_packet_address(run), end = packet + data.size;
-  uint8_t *memory = run_memory(run, context);
-  arguments[1] = data.size;
-  run_set_end(run, end);
-  start_budgets(run);
-  set_xdp_context((struct xdp_context *)(void *)memory, packet, end);
-  copy_frame(memory + (packet - context), data.data, data.size);
-  return vm->enter(&run->state, entry, arguments, context);
+/* Whether the options ask for nothing that the short cut lacks, and have no fault. */
+ALWAYS_INLINE bool are_plain(const graft_bpf_run_options *options) {
+  return !(options->arguments[2] | options->arguments[3] | options->arguments[4] |
+           (uintptr_t)options->context | options->context_size |
+           (uintptr_t)options->context_output | (uintptr_t)options->context_output_size |
+           (uintptr_t)options->task | options->flags);
 }
 
 /* After either of those. False if the run has trapped. */
@@ -254,9 +265,8 @@ ALWAYS_INLINE bool conclude(graft_bpf_call *run, graft_bpf_redirect *redirect,
   return LIKELY(!run->needs_cleanup) || run_finish(run, error);
 }
 
-__attribute__((noinline)) static bool check_options(const graft_bpf_program *program,
-                                                    const graft_bpf_run_options *options,
-                                                    graft_error **error) {
+static bool check_options(const graft_bpf_program *program, const graft_bpf_run_options *options,
+                          graft_error **error) {
   if (!program)
     return error_set(error, GRAFT_ERROR_USAGE, "graft_bpf_run needs a program");
   if ((options->data_size && !options->data) || (options->output && !options->output_size))
@@ -266,6 +276,8 @@ __attribute__((noinline)) static bool check_options(const graft_bpf_program *pro
       (options->context_output && !options->context_output_size))
     return error_set(error, GRAFT_ERROR_USAGE,
                      "context_size needs a context, and context_output needs context_output_size");
+  if (!options->flags && !options->task)
+    return true;
   graft_bpf_task task;
   if (!options_check_flags(options->flags, GRAFT_BPF_RUN_LINK_LAYER, "graft_bpf_run_flag", error) ||
       !options_read(&task, sizeof task, options->task, "graft_bpf_task", error))
@@ -276,41 +288,37 @@ __attribute__((noinline)) static bool check_options(const graft_bpf_program *pro
   return true;
 }
 
-/* Whether there is nothing for check_options to find. */
-ALWAYS_INLINE bool are_plain(const graft_bpf_run_options *options) {
-  uintptr_t unusual = (uintptr_t)options->context_output | options->context_size |
-                      (uintptr_t)options->task | options->flags;
-  return !unusual && options->data && (!options->output || options->output_size);
-}
-
-ALWAYS_INLINE bool run_with(const graft_bpf_program *program, const graft_bpf_run_options *options,
-                            uint64_t *result, graft_error **error) {
-  if (UNLIKELY(!program || !are_plain(options)) && !check_options(program, options, error))
-    return false;
-  graft_bpf_call *run = take_cpu(program->vm, error);
-  if (!run)
-    return false;
-  run->program = program;
-  run->task = options->task;
-  struct bytes data = {options->data, options->data_size};
-  uint64_t arguments[5], r0 = 0;
-  bool is_ok = true;
-  memcpy(arguments, options->arguments, sizeof arguments);
-  if (LIKELY(data.data && data.size <= XDP_LONGEST_FRAME && is_plain_xdp(run, options))) {
-    arguments[0] = run->context;
-    r0 = run_plain_xdp(run, program->vm, native_entry(run), data, arguments);
-  } else {
-    is_ok = run_once(run, options, data, arguments, &r0, error);
-  }
-  is_ok = is_ok && conclude(run, options->redirect, error);
+/* Gives the host what it has asked for, and releases the CPU. */
+__attribute__((noinline)) static bool report(graft_bpf_call *run,
+                                             const graft_bpf_run_options *options, uint64_t r0,
+                                             uint64_t *result, graft_error **error) {
+  bool is_ok = conclude(run, options->redirect, error);
   if (is_ok && result)
     *result = r0;
   if (is_ok && options->output_size)
     copy_data_out(run, options->output, options->output_size);
-  if (is_ok && UNLIKELY(options->context_output_size))
+  if (is_ok && options->context_output_size)
     copy_context_out(run, options);
   release_cpu(run);
   return is_ok;
+}
+
+__attribute__((noinline)) static bool run_generally(const graft_bpf_program *program,
+                                                    const graft_bpf_run_options *options,
+                                                    uint64_t *result, graft_error **error) {
+  graft_bpf_call *run =
+      check_options(program, options, error) ? take_cpu(program->vm, error) : NULL;
+  if (!run)
+    return false;
+  run->program = program;
+  run->task = options->task;
+  uint64_t arguments[5], r0 = 0;
+  memcpy(arguments, options->arguments, sizeof arguments);
+  struct bytes data = {options->data, options->data_size};
+  if (run_once(run, options, data, arguments, &r0, error))
+    return report(run, options, r0, result, error);
+  release_cpu(run);
+  return false;
 }
 
 /* For a host that was built with other headers, or passes no options. */
@@ -331,20 +339,36 @@ bool graft_bpf_run(const graft_bpf_program *program, const graft_bpf_run_options
   error_reset(error);
   if (UNLIKELY(!options || options->size != sizeof *options))
     return run_with_other_size(program, options, result, error);
-  return run_with(program, options, result, error);
+  if (UNLIKELY(!program || !are_plain(options) || !options->data ||
+               options->data_size > XDP_LONGEST_FRAME ||
+               (options->output && !options->output_size)))
+    return run_generally(program, options, result, error);
+  const struct vm *vm = program->vm;
+  graft_bpf_call *run = program->input_kind == INPUT_XDP ? take_cpu(program->vm, NULL) : NULL;
+  if (UNLIKELY(!run || run->short_cut.program != program)) {
+    if (run)
+      release_cpu(run);
+    return run_generally(program, options, result, error);
+  }
+  uint64_t r0 = run_plain_xdp(run, vm, (struct bytes){options->data, options->data_size});
+  if (UNLIKELY((uintptr_t)options->output_size | (uintptr_t)options->redirect |
+               run->needs_cleanup) ||
+      UNLIKELY(!result))
+    return report(run, options, r0, result, error);
+  *result = r0;
+  release_cpu(run);
+  return true;
 }
 
 /* Takes the short cut while the packets ask for only a result, and the runs leave nothing to undo.
  * Returns the first packet that is not done; if *has_run, that one has run and given *r0. */
-__attribute__((noinline)) static graft_bpf_packet *
-run_plain_packets(graft_bpf_call *run, graft_bpf_packet *packet, const graft_bpf_packet *end,
-                  uint64_t arguments[5], bool *has_run, uint64_t *r0) {
+__attribute__((noinline)) static graft_bpf_packet *run_plain_packets(graft_bpf_call *run,
+                                                                     graft_bpf_packet *packet,
+                                                                     const graft_bpf_packet *end,
+                                                                     bool *has_run, uint64_t *r0) {
   const struct vm *vm = run->vm;
-  uint64_t entry = native_entry(run);
-  arguments[0] = run->context;
   for (; packet < end && packet->data && packet->data_size <= XDP_LONGEST_FRAME; packet++) {
-    uint64_t result =
-        run_plain_xdp(run, vm, entry, (struct bytes){packet->data, packet->data_size}, arguments);
+    uint64_t result = run_plain_xdp(run, vm, (struct bytes){packet->data, packet->data_size});
     if (UNLIKELY((uintptr_t)packet->output | (uintptr_t)packet->redirect | run->needs_cleanup)) {
       *has_run = true;
       *r0 = result;
@@ -363,8 +387,8 @@ static graft_bpf_packet *run_packets(graft_bpf_call *run, graft_bpf_run_options 
   for (; packet < end; packet++) {
     bool has_run = false;
     uint64_t r0 = 0;
-    if (is_plain_xdp(run, options))
-      packet = run_plain_packets(run, packet, end, options->arguments, &has_run, &r0);
+    if (run->short_cut.program == run->program && are_plain(options))
+      packet = run_plain_packets(run, packet, end, &has_run, &r0);
     if (packet == end)
       break;
     if (!packet->data) {
@@ -396,6 +420,8 @@ size_t graft_bpf_run_batch(const graft_bpf_program *program, const graft_bpf_run
     return 0;
   run->program = program;
   run->task = ours.task;
+  if (run->short_cut.program != program || !are_plain(&ours))
+    run->short_cut.program = NULL;
   size_t done = count ? run_packets(run, &ours, packets, packets + count, error) - packets : 0;
   release_cpu(run);
   return done;

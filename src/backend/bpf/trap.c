@@ -115,8 +115,11 @@ __attribute__((noinline)) static uint8_t *access_elsewhere(graft_bpf_call *run, 
   struct bytes region = find_region(run, address);
   if (!is_write && region.size && size <= region.size)
     return (uint8_t *)(uintptr_t)region.data;
-  if (is_in_made_map(vm, address, size))
+  if (is_in_made_map(vm, address, size)) {
+    /* So that the next run moves the CPU's share above the map. */
+    run->short_cut.program = NULL;
     return run_memory(run, address);
+  }
   VECTOR_FOR_EACH (unsupported, &vm->unsupported) {
     if (unsupported->address && address - unsupported->address < EXTERN_VARIABLE_BYTES) {
       run_trap(run, "it uses %s, which has no value", unsupported->shown.description);

@@ -151,6 +151,16 @@ struct reservation {
   uint32_t record;
 };
 
+/* After a plain run of an XDP program, what its next one on that CPU needs. Of the CPU's other
+ * fields, that run changes only where the packet ends. */
+struct short_cut {
+  const graft_bpf_program *program; /* NULL if the CPU must be laid out again */
+  uint64_t code;
+  uint64_t arguments[5];
+  void *context;
+  uint64_t writable_start; /* of state.writable_span */
+};
+
 /* A virtual CPU, and the run that has it. Its share of memory is scratch memory, a stack, the
  * context and the data, in that order. */
 struct graft_bpf_call {
@@ -170,7 +180,7 @@ struct graft_bpf_call {
   uint8_t hidden_bytes; /* of a __sk_buff: the Ethernet header, if it lies before `packet` */
   uint16_t network_offset;
   bool is_encapsulated;
-  bool is_ready_for_xdp; /* of the fields above, the next short XDP packet changes only `end` */
+  struct short_cut short_cut;
 
   /* These are zero when a run starts. Whatever changes one sets needs_cleanup. */
   bool needs_cleanup;

@@ -1,5 +1,7 @@
 #include "arch/bpf/emit/bounds.h"
 
+#include "arch/bpf/emit/lookup.h"
+
 enum {
   LOOKAHEAD = 24, /* instructions */
 };
@@ -15,7 +17,8 @@ static void note_sum(struct bounds *bounds, unsigned to, unsigned from, int32_t 
   int64_t low = (int64_t)window.low - offset, high = (int64_t)window.high - offset;
   bool fits = low == (int32_t)low && high == (int32_t)high;
   bounds->windows[to] = (struct window){(int32_t)low, (int32_t)high};
-  bounds->rights[to] = fits ? bounds->rights[from] : NO_WINDOW;
+  bool may_be_null = bounds->rights[from] == WRITABLE_UNLESS_NULL;
+  bounds->rights[to] = fits && !(may_be_null && offset) ? bounds->rights[from] : NO_WINDOW;
 }
 
 static void note_constant(struct bounds *bounds, unsigned to, uint64_t value) {
@@ -27,6 +30,11 @@ static void note_constant(struct bounds *bounds, unsigned to, uint64_t value) {
   bounds->windows[to] =
       (struct window){0, (int32_t)min_u64(program->static_end - value, INT32_MAX)};
   bounds->rights[to] = value >= program->writable_base ? WRITABLE : READABLE;
+}
+
+static void note_lookup(struct bounds *bounds, const struct bpf_lookup *lookup) {
+  bounds->windows[0] = (struct window){0, (int32_t)min_u64(lookup->stride, INT32_MAX)};
+  bounds->rights[0] = lookup->is_certain ? WRITABLE_UNLESS_NULL : NO_WINDOW;
 }
 
 /* What an instruction does to the windows. Local calls and callx are followed by a leader. */
@@ -57,10 +65,13 @@ static inline void follow(struct bounds *bounds, const struct instruction *in) {
       bounds->rights[in->imm == ATOMIC_CMPXCHG ? 0 : in->src] = NO_WINDOW;
     break;
   case CLASS_JMP:
-    if (in->opcode == OP_CALL && in->offset > HELPER_PLAIN) /* a lookup */
-      bounds->rights[0] = NO_WINDOW;
+    if (in->opcode == OP_CALL && in->offset > HELPER_PLAIN)
+      note_lookup(bounds, &bounds->program->lookups[in->offset - 1]);
     else if (in->opcode == OP_CALL)
       memset(bounds->rights, NO_WINDOW, FRAME_POINTER);
+    else if (in->opcode == (CLASS_JMP | JUMP_EQ) && in->imm == 0 &&
+             bounds->rights[in->dst] == WRITABLE_UNLESS_NULL)
+      bounds->rights[in->dst] = WRITABLE; /* where it does not jump */
     break;
   default:
     break;

@@ -8,7 +8,8 @@
  * MARGIN_BYTES before that end are in range: a window of offsets from the register. One check
  * therefore tests the furthest end that the next few instructions will need, and later accesses in
  * its window need none. A window follows copies of its register and additions of constants. r10 and
- * the addresses of globals have windows from the start.
+ * the addresses of globals have windows from the start, and so has the result of a lookup in a
+ * known map, once it has been compared with null.
  *
  * Every window but r10's is dropped at a leader, since code can be entered there with any values,
  * and at a call that may shorten the input. The analysis reads the BPF instructions itself, so it
@@ -20,6 +21,7 @@
 
 enum rights {
   NO_WINDOW,
+  WRITABLE_UNLESS_NULL,
   READABLE,
   WRITABLE, /* and readable */
 };

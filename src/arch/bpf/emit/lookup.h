@@ -32,7 +32,8 @@ struct bpf_lookup {
   uint32_t key_size;   /* 1, 2, or from 4 to LONGEST_INLINE_KEY */
   uint32_t cpu_stride; /* what each CPU adds to a value's address */
 
-  /* Of an array: key k, if it is below max_entries, has its value at values + k * stride. */
+  /* Of an array: key k, if it is below max_entries, has its value at values + k * stride. A hash
+   * has only `stride`, the room that one value takes. */
   uint32_t max_entries, values, stride;
 
   struct hash_table *table; /* NULL for an array */
