@@ -49,6 +49,9 @@ const struct object_format *const object_formats[] = {
 #if GRAFT_WITH_BPF && defined(__x86_64__)
 extern const struct bpf_emitter x86_64_bpf_emitter;
 const struct bpf_emitter *const host_bpf_emitter = &x86_64_bpf_emitter;
+#elif GRAFT_WITH_BPF && defined(__aarch64__)
+extern const struct bpf_emitter aarch64_bpf_emitter;
+const struct bpf_emitter *const host_bpf_emitter = &aarch64_bpf_emitter;
 #elif GRAFT_WITH_BPF
 const struct bpf_emitter *const host_bpf_emitter = NULL;
 #endif
