@@ -7,8 +7,8 @@ LLVM_VERSIONS ?= 14 19 22
 
 orc-prefix-%:
 	scripts/install-packages build test orc
-	cmake -B $(ORC_BUILD) -DGRAFT_ORC=ON -DLLVM_DIR=$$(llvm-config-$* --cmakedir) \
-	  -DBUILD_TESTING=OFF -DGRAFT_WERROR=ON --log-level=NOTICE
+	test -f $(ORC_BUILD)/CMakeCache.txt || cmake -B $(ORC_BUILD) -DBUILD_TESTING=OFF -DGRAFT_WERROR=ON
+	cmake -B $(ORC_BUILD) -DGRAFT_ORC=ON -DLLVM_DIR=$$(llvm-config-$* --cmakedir) --log-level=NOTICE
 	cmake --build $(ORC_BUILD) -j $(JOBS)
 	cmake --install $(ORC_BUILD) --prefix $(ORC_BUILD)/llvm-$* >/dev/null
 

@@ -34,13 +34,19 @@ static bool copy_name(graft_link *link, const char *name, const char **copy) {
   return *copy || !name;
 }
 
+static bool choose_features(graft_link *link, uint64_t flags) {
+  link->features.members = link->session->feature_members;
+  if (!flags && link->session_flags == link->session->options.flags)
+    return true;
+  return features_select(link->session_flags, flags, &link->features.members,
+                         &link->link.graph.error);
+}
+
 static bool set_up(graft_link *link, const graft_link_options *options) {
   link->session_flags = link->session->options.flags | link->session->later_flags;
   link->keeps_local_names = link->session_flags & GRAFT_SESSION_KEEP_LOCAL_NAMES;
   if (!link_init(&link->link, &link->arena, options->flags) ||
-      !features_select(link->session_flags, options->flags, &link->features.members,
-                       &link->link.graph.error) ||
-      !copy_name(link, options->name, &link->name) ||
+      !choose_features(link, options->flags) || !copy_name(link, options->name, &link->name) ||
       !copy_name(link, options->entry, &link->entry_name))
     return false;
   link->link.context = link;

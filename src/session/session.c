@@ -70,6 +70,7 @@ graft_session *graft_session_new(const graft_session_options *options, graft_err
   if (!session)
     return NULL;
   *session = (graft_session){.options = ours, .heap = heap, .holds = 1};
+  features_select(ours.flags, 0, &session->feature_members, NULL);
   list_init(&session->modules);
   list_init(&session->zombies);
   for (size_t i = 0; backends[i]; i++)

@@ -13,6 +13,7 @@
 struct graft_session {
   graft_session_options options;
   graft_link_resolver link_resolver; /* in place of options.resolver, with the same context */
+  unsigned feature_members;          /* of a link that has no flags, going by options.flags */
   struct heap heap;
   struct memory memory;
   void *backend_states[MAX_BACKENDS]; /* see session_backend_state */

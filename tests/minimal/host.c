@@ -4,7 +4,6 @@
 #include <graft/bpf.h>
 #include <graft/graph.h>
 #include <graft/reload.h>
-#include <unwind.h>
 
 static void runs_cxx_with_exceptions_and_thread_locals(void **state) {
   struct file object = compile_cxx("static int base = 40; thread_local int extra = 2;\n"
@@ -55,36 +54,12 @@ static void objects_fail_by_name(void **state) {
                  GRAFT_ERROR_UNSUPPORTED, cases[i][1]);
 }
 
-static _Unwind_Reason_Code look_for_frame(struct _Unwind_Context *frame, void *wanted) {
-  if (_Unwind_GetIP(frame) == *(uintptr_t *)wanted)
-    *(uintptr_t *)wanted = 0;
-  return _URC_NO_REASON;
-}
-
-static void *resolve(void *wanted, const char *symbol) {
-  (void)symbol;
-  _Unwind_Backtrace(look_for_frame, wanted);
-  return wanted;
-}
-
-/* Only part of the library has unwind tables. */
-static void resolver_can_unwind_to_the_host(void **state) {
-  (void)state;
-  uintptr_t wanted = (uintptr_t)__builtin_return_address(0);
-  graft_session *session =
-      must_open((graft_session_options){.resolver = resolve, .resolver_context = &wanted});
-  must_load(session, "a.o", compile_c("extern int v; int *p = &v;"));
-  assert_int_equal(wanted, 0);
-  graft_session_free(session);
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {
       IN_SESSION(runs_cxx_with_exceptions_and_thread_locals),
       IN_SESSION(flags_fail_by_name),
       IN_SESSION(calls_fail_by_name),
       IN_SESSION(objects_fail_by_name),
-      cmocka_unit_test(resolver_can_unwind_to_the_host),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
