@@ -34,21 +34,49 @@ bool is_compiler_launcher(const char *path) {
   return false;
 }
 
-static const char *as_compiler(const char *path) {
-  const char *real = access(path, X_OK) == 0 ? real_path(path) : NULL;
-  return real && !is_compiler_launcher(real) ? path : NULL;
+/* Debian's cc is four symbolic links away from its file. realpath would also examine every
+ * directory on the way to each. */
+static const char *follow_links(const char *path) {
+  enum {
+    MAX_LINKS = 40
+  };
+  char target[PATH_MAX];
+  ssize_t length;
+  for (int i = 0; i < MAX_LINKS && (length = readlink(path, target, sizeof target)) > 0; i++)
+    path = target[0] == '/' ? copy_text(target, (size_t)length)
+                            : format_text("%s/%.*s", directory_of(path), (int)length, target);
+  return starts_with(path, "/usr/bin/") && !strstr(path, "/../") ? path : real_path(path);
 }
 
-const char *find_compiler(const char *name) {
-  const char *path = strchr(name, '/') ? as_compiler(name) : NULL;
-  if (path || (strchr(name, '/') && access(name, X_OK) != 0))
-    return path;
-  const char *variable = getenv("PATH");
-  for (char *rest = format_text("%s", variable ? variable : "/usr/bin:/bin"); rest && !path;) {
-    const char *directory = strsep(&rest, ":");
-    path = as_compiler(format_text("%s/%s", *directory ? directory : ".", base_name(name)));
+static struct compiler_file as_compiler(const char *path) {
+  const char *real = access(path, X_OK) == 0 ? follow_links(path) : NULL;
+  if (!real || is_compiler_launcher(real))
+    return (struct compiler_file){0};
+  return (struct compiler_file){copy_text(path, strlen(path)), real};
+}
+
+struct compiler_file find_compiler(const char *name) {
+  struct compiler_file file = {0};
+  if (strchr(name, '/')) {
+    file = as_compiler(name);
+    if (file.path || access(name, X_OK) != 0)
+      return file;
+    name = base_name(name);
   }
-  return path;
+  const char *directory = getenv("PATH");
+  for (directory = directory ? directory : "/usr/bin:/bin"; !file.path; directory++) {
+    char path[PATH_MAX];
+    size_t length = strcspn(directory, ":");
+    if (length + strlen(name) + sizeof "./" <= sizeof path) {
+      char *end = length ? mempcpy(path, directory, length) : stpcpy(path, ".");
+      stpcpy(stpcpy(end, "/"), name);
+      file = as_compiler(path);
+    }
+    directory += length;
+    if (!*directory)
+      break;
+  }
+  return file;
 }
 
 const char *compiler_name(void) {
@@ -63,18 +91,18 @@ static void locate_compiler(void) {
     return;
   compiler.is_located = true;
   char *rest = format_text("%s", compiler_name());
-  const char *separators = is_regular_file(rest) ? "" : " \t";
+  const char *separators = strchr(rest, ' ') && is_regular_file(rest) ? "" : " \t";
   for (char *word; (word = strsep(&rest, separators));) {
     if (!*word || (!compiler.words.count && is_compiler_launcher(word)))
       continue;
     compiler.is_redirected |= compiler.words.count && !strchr("fmgOWDI", word[1]);
     LIST_ADD(&compiler.words, word);
   }
-  const char *path = compiler.words.count ? find_compiler(compiler.words.items[0]) : NULL;
-  if (!path)
+  if (!compiler.words.count)
     return;
-  compiler.words.items[0] = format_text("%s", path);
-  compiler.path = real_path(path);
+  struct compiler_file file = find_compiler(compiler.words.items[0]);
+  compiler.words.items[0] = (char *)file.path;
+  compiler.path = file.real_path;
 }
 
 void set_compiler(const char *command) {

@@ -26,8 +26,13 @@ path_list toolchain_directories(void);
  * then the objects that ask for this were made by another, and the newest clang is used. */
 const char *clang_runtime(const char *name, const char *extension);
 
-/* The file that a shell would run for `name`, passing over ccache's stand-ins; or NULL. */
-const char *find_compiler(const char *name);
+struct compiler_file {
+  const char *path;      /* to run it by, or NULL if there is none */
+  const char *real_path; /* with no symbolic links */
+};
+
+/* The file that a shell would run for `name`, passing over ccache's stand-ins. */
+struct compiler_file find_compiler(const char *name);
 
 /* Whether `path` is a program such as ccache, which runs the compiler that follows it. */
 bool is_compiler_launcher(const char *path);

@@ -86,12 +86,12 @@ char **ask_driver(char **argv) {
   LIST_ADD(&words, format_text("-###"));
   add_expanded(&words, argv + 1);
 
-  const char *path = find_compiler(argv[0]);
-  if (!path || !looks_like_driver(path))
+  struct compiler_file file = find_compiler(argv[0]);
+  if (!file.path || !looks_like_driver(file.path))
     fail("it is not a compiler that graft-launcher knows");
-  words.items[0] = format_text("%s", path);
+  words.items[0] = format_text("%s", file.path);
   /* clang's default is a static runtime, which works only as part of an executable's file. */
-  if (has_sanitizer_flag(words) && strstr(base_name(real_path(path)), "clang"))
+  if (has_sanitizer_flag(words) && strstr(base_name(file.real_path), "clang"))
     LIST_ADD(&words, format_text("-shared-libsan"));
   LIST_ADD(&words, NULL);
   char *output = output_of(words.items, STDERR_FILENO);

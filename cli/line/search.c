@@ -68,18 +68,24 @@ static const char *search_in(path_list directories, const char *name, bool archi
   return path;
 }
 
-/* No compiler has its own copy of these, so the commonest lines need not find the compiler. */
-static bool is_part_of_libc(const char *name) {
-  static const char *const parts[] = {"c", "m", "pthread", "dl", "rt"};
-  for (size_t i = 0; i < COUNT_OF(parts); i++)
-    if (strcmp(name, parts[i]) == 0)
+static bool is_compiler_runtime(const char *name) {
+  static const char *const prefixes[] = {
+      "stdc++", "supc++", "gcc",  "gcov", "gfortran", "gomp", "quadmath",  "atomic",  "itm",
+      "asan",   "hwasan", "lsan", "tsan", "ubsan",    "objc", "backtrace", "gphobos", "gdruntime"};
+  if (starts_with(name, ":lib"))
+    name += strlen(":lib");
+  for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+    if (starts_with(name, prefixes[i]))
       return true;
   return false;
 }
 
+/* Finding the compiler takes time, so for any library but its own runtimes it comes last. */
 const char *search_library(const char *name, bool archives_only) {
   const char *path = search_in(named_directories, name, archives_only);
-  if (!path && !is_part_of_libc(name))
+  if (!path && is_compiler_runtime(name))
     path = search_in(compiler_directories(), name, archives_only);
-  return path ? path : search_in(system_directories(), name, archives_only);
+  if (!path)
+    path = search_in(system_directories(), name, archives_only);
+  return path ? path : search_in(compiler_directories(), name, archives_only);
 }

@@ -4,6 +4,7 @@
 
 struct needs {
   const struct link *link;
+  bool is_fallback;
   struct name_table plain, versioned; /* the second holds its names without their versions */
 };
 
@@ -11,6 +12,9 @@ static bool collect_needs(graft_graph *graph, struct needs *needs) {
   VECTOR_FOR_EACH (index, &graph->wanted_names) {
     const struct name_entry *entry = &graph->names.entries.items[*index];
     if (entry->symbol == GRAFT_NONE || !symbol_is_wanted(&graph->symbols.items[entry->symbol]))
+      continue;
+    /* ld never binds a hidden reference to a library. graft does if nothing else defines it. */
+    if ((graph->symbols.items[entry->symbol].flags & GRAFT_SYMBOL_HIDDEN) && !needs->is_fallback)
       continue;
     size_t length = strcspn(entry->name.text, "@");
     bool has_version = length < entry->name.length;
@@ -39,7 +43,7 @@ static bool is_wanted(void *context, const char *name, bool is_default) {
   return true;
 }
 
-bool library_is_needed(struct link *link, struct bytes file) {
-  struct needs needs = {.link = link};
+bool library_is_needed(struct link *link, struct bytes file, bool is_fallback) {
+  struct needs needs = {.link = link, .is_fallback = is_fallback};
   return collect_needs(&link->graph, &needs) && elf_library_defines_any(file, is_wanted, &needs);
 }

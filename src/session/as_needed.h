@@ -7,6 +7,6 @@
 /* Whether the shared library in `file` defines a symbol that the link strongly needs at this point,
  * and that none of the libraries which are open already defines. On failure it sets the graph's
  * error and returns false. */
-bool library_is_needed(struct link *link, struct bytes file);
+bool library_is_needed(struct link *link, struct bytes file, bool is_fallback);
 
 #endif

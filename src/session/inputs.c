@@ -103,7 +103,7 @@ static bool open_if_needed(struct link *inner, struct input *input) {
   graft_link *link = inner->context;
   struct bytes file = input->bytes;
   input->bytes = (struct bytes){0};
-  if ((input->flags & GRAFT_INPUT_AS_NEEDED) && !library_is_needed(inner, file))
+  if ((input->flags & GRAFT_INPUT_AS_NEEDED) && !library_is_needed(inner, file, false))
     return !*error_of(link);
   input->library_defines = library_defines;
   input->library = open_library(link, input->name, true, error_of(link));
@@ -161,7 +161,7 @@ static bool open_fallback_file(graft_link *link, struct fallback fallback,
     if (!link->backend->uses_libraries)
       return true;
     bool is_as_needed = fallback.flags & GRAFT_INPUT_AS_NEEDED;
-    if (is_as_needed && !library_is_needed(&link->link, input.bytes))
+    if (is_as_needed && !library_is_needed(&link->link, input.bytes, true))
       return !*error_of(link);
     path = as_path(link, path);
     return path && open_library(link, path, is_as_needed, error_of(link));

@@ -246,8 +246,10 @@ static bool note_needs(struct deferred_init *deferred, void *library, const stru
     struct library_need need = {loaded_name(object, symbol), object->path,
                                 .is_thread_local = ELF64_ST_TYPE(symbol->st_info) == STT_TLS};
     deferred->uses_loader |= strcmp(need.name, "dlopen") == 0 || strcmp(need.name, "dlsym") == 0;
-    need.is_optional = !is_required(symbol) || is_defined(library, object, symbol);
-    bool is_needed = !need.is_optional ||
+    bool is_unbound =
+        need.name[0] && !is_start_up_hook(need.name) && !is_defined(library, object, symbol);
+    need.is_optional = !is_unbound || !is_required(symbol);
+    bool is_needed = (is_unbound && !(need.is_optional && need.is_thread_local)) ||
                      (!loaded_has_version(object, symbol) && is_exportable_bound(need.name));
     if (is_needed && !VECTOR_PUSH(deferred->patches.arena, &deferred->needs, need))
       return false;

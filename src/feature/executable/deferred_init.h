@@ -16,12 +16,12 @@ struct named_library {
   void *handle;
 };
 
-/* A symbol that a library requires and that nothing loaded defines. */
+/* A symbol that a library refers to and that nothing loaded defines. */
 struct library_need {
   const char *name;
   const char *library;
   bool is_thread_local;
-  bool is_optional; /* a section's bound, which the library gets only if the program has it */
+  bool is_optional; /* a weak reference or a section's bound, which need not be defined */
 };
 
 /* Set patches.arena, whose error is where failures go, and zero the rest. */

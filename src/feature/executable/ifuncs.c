@@ -40,14 +40,12 @@ static bool look_for_definition(const struct loaded *object, void *context) {
   return *name != NULL;
 }
 
-/* That is a weak function of the library's own, or a name that nothing loaded defines. The start-up
- * files put a few of the latter in every library. */
+/* That is a weak function of the library's own, or a name that nothing loaded defines. */
 static bool may_be_the_programs(const struct loaded *library, const Elf64_Sym *symbol) {
   if (symbol->st_shndx != SHN_UNDEF)
     return symbol->st_info == ELF64_ST_INFO(STB_WEAK, STT_FUNC);
   const char *name = loaded_name(library, symbol);
-  if (!*name || loaded_has_version(library, symbol) || after_prefix(name, "_ITM_") ||
-      strcmp(name, "__gmon_start__") == 0)
+  if (!*name || loaded_has_version(library, symbol) || is_start_up_hook(name))
     return false;
   loaded_for_each(look_for_definition, (void *)&name);
   return name != NULL;

@@ -12,6 +12,12 @@ struct deferred_ifuncs {
   struct patches patches; /* swapping them makes the libraries' exported ifuncs work again */
 };
 
+/* One of the weak references that the compiler's start-up files put in every library. */
+static inline bool is_start_up_hook(const char *name) {
+  return strcmp(name, "__gmon_start__") == 0 ||
+         (after_prefix(name, "_ITM_") && strstr(name, "TMCloneTable"));
+}
+
 /* Whether the library has ifuncs, and refers to something that the program may define. */
 bool ifuncs_must_wait(const struct loaded *library);
 

@@ -240,8 +240,9 @@ static bool keep_needs(struct executable *executable, graft_graph *graph) {
   VECTOR_FOR_EACH (need, &executable->deferred.needs) {
     if (find_visible(graph, need->name))
       continue;
-    if (need->is_optional) {
-      if (!keep_bound(executable, graph, graph_find_global(graph, need->name)))
+    graft_symbol index = graph_find_global(graph, need->name);
+    if (need->is_optional && graph->symbols.items[index].kind != GRAFT_SYMBOL_IMPORTED) {
+      if (!keep_bound(executable, graph, index))
         return false;
       continue;
     }
@@ -250,7 +251,7 @@ static bool keep_needs(struct executable *executable, graft_graph *graph) {
                        "%s needs the thread-local '%s', which the program must export, or else a "
                        "library that is named before it",
                        need->library, need->name);
-    uint64_t address = graph->addresses[graph_find_global(graph, need->name)];
+    uint64_t address = graph->addresses[index];
     if (!add_extra(executable, (struct program_symbol){.name = need->name, .address = address}))
       return false;
   }

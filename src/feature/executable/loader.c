@@ -29,7 +29,7 @@ static bool publish_exports(graft_module *module, struct arena *scratch) {
     if (entry->flags & GRAFT_SYMBOL_THREAD_LOCAL)
       continue;
     unsigned type = entry->flags & GRAFT_SYMBOL_FUNCTION ? STT_FUNC : STT_OBJECT;
-    symbols[count] = executable_symbol(module, entry);
+    symbols[count] = executable_symbol(executable, entry);
     entries[count] = (struct stub_symbol){symbols[count].name, entry->address, entry->size,
                                           ELF64_ST_INFO(STB_GLOBAL, type), .is_defined = true};
     count++;

@@ -128,8 +128,9 @@ static bool plan_slot(struct plan *plan, const struct loaded *object, const Elf6
   uint64_t addend = has_addend ? (uint64_t)relocation->r_addend : 0;
   bool holds_address = type == types->absolute || type == types->global_data;
 
-  const struct copied_import *import =
-      holds_address ? find_copy(preemption, load64(slot) - addend, name) : NULL;
+  const struct copied_import *import = holds_address && preemption->copy_count
+                                           ? find_copy(preemption, load64(slot) - addend, name)
+                                           : NULL;
   if (import)
     return (import->is_function && keeps_functions) ||
            patches_add(&preemption->patches, object, slot, import->address + addend);

@@ -6,25 +6,23 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-static bool find_extra(const graft_module *module, struct name name,
+static bool find_extra(const struct executable *executable, struct name name,
                        struct program_symbol *symbol) {
-  const struct executable *executable = executable_in(module);
-  uint32_t index =
-      executable->extra_symbols.count ? names_find(&executable->extra_names, name) : GRAFT_NONE;
+  uint32_t index = names_find(&executable->extra_names, name);
   if (index == GRAFT_NONE)
     return false;
   *symbol = executable->extra_symbols.items[index];
-  symbol->id += module->exports->count;
+  symbol->id += executable->exports->count;
   return true;
 }
 
 /* Finds the extra symbol whose key is the three strings joined. */
-static bool find_versioned(const graft_module *module, const char *name, const char *separator,
-                           const char *version, struct program_symbol *symbol) {
+static bool find_versioned(const struct executable *executable, const char *name,
+                           const char *separator, const char *version,
+                           struct program_symbol *symbol) {
   char key[4096];
-  return executable_in(module)->has_versions &&
-         snprintf(key, sizeof key, "%s%s%s", name, separator, version) < (int)sizeof key &&
-         find_extra(module, name_of(key), symbol);
+  return snprintf(key, sizeof key, "%s%s%s", name, separator, version) < (int)sizeof key &&
+         find_extra(executable, name_of(key), symbol);
 }
 
 /* A symbol with neither a type nor a size, as in assembly, could be either. */
@@ -34,14 +32,16 @@ static enum symbol_use use_of(const struct export *entry) {
   return entry->size ? USE_DATA : USE_UNKNOWN;
 }
 
-struct program_symbol executable_symbol(const graft_module *module, const struct export *entry) {
-  const char *name = export_name(module->exports, entry);
+struct program_symbol executable_symbol(const struct executable *executable,
+                                        const struct export *entry) {
+  const char *name = export_name(executable->exports, entry);
   struct program_symbol versioned = {0};
-  find_versioned(module, name, DEFAULT_VERSION_KEY, "", &versioned);
+  if (executable->has_versions)
+    find_versioned(executable, name, DEFAULT_VERSION_KEY, "", &versioned);
   return (struct program_symbol){.name = name,
                                  .version = versioned.version,
                                  .address = entry->address,
-                                 .id = (uint32_t)(entry - module->exports->entries),
+                                 .id = (uint32_t)(entry - executable->exports->entries),
                                  .use = use_of(entry),
                                  .is_thread_local = entry->flags & GRAFT_SYMBOL_THREAD_LOCAL};
 }
@@ -50,25 +50,26 @@ struct program_symbol executable_symbol(const graft_module *module, const struct
  * none. A reference without one takes the unversioned definition, or else the default. */
 static bool find_in_program(void *context, const char *text, const struct loaded *object,
                             const Elf64_Sym *reference, struct program_symbol *symbol) {
-  const graft_module *module = context;
-  const char *version =
-      executable_in(module)->has_versions ? loaded_version(object, reference) : NULL;
-  if (find_versioned(module, text, "@", version ? version : "", symbol))
+  const struct executable *executable = context;
+  const char *version = executable->has_versions ? loaded_version(object, reference) : NULL;
+  if (executable->has_versions &&
+      find_versioned(executable, text, "@", version ? version : "", symbol))
     return true;
   struct name name = name_of(text);
-  const struct export *entry = exports_find(module->exports, name);
+  const struct export *entry = exports_find(executable->exports, name);
   if (!entry)
-    return find_extra(module, name, symbol);
-  *symbol = executable_symbol(module, entry);
+    return executable->extra_symbols.count && find_extra(executable, name, symbol);
+  *symbol = executable_symbol(executable, entry);
   return !version || !symbol->version;
 }
 
 struct preemption executable_preemption(graft_module *module) {
   struct executable *executable = executable_in(module);
+  executable->exports = module->exports;
   struct tls_area tls = thread_locals_area(module);
   return (struct preemption){
       .find = find_in_program,
-      .context = module,
+      .context = executable,
       .definition_count = module->exports->count + executable->extra_symbols.count,
       .copies = executable->copies.items,
       .copy_count = executable->copies.count,

@@ -31,6 +31,7 @@ struct executable {
   VECTOR(struct program_symbol) extra_symbols; /* by index in extra_names */
   bool has_versions;                           /* the program defines some NAME@VERSION */
 
+  const struct exports *exports; /* the module's, from its start on */
   struct preemption at_start;
   struct preemption for_plugins; /* does not change once has_plugins is set */
   atomic_bool has_plugins;
@@ -58,7 +59,8 @@ bool executable_share_thread_locals(graft_link *link, struct tls_image *image, b
 /* Carries out the copy relocations, and binds the loaded libraries to the module for good. */
 bool executable_take_over(graft_module *module, graft_error **error);
 
-struct program_symbol executable_symbol(const graft_module *module, const struct export *entry);
+struct program_symbol executable_symbol(const struct executable *executable,
+                                        const struct export *entry);
 
 /* A preemption by the module's symbols, with no patches planned yet. */
 struct preemption executable_preemption(graft_module *module);
