@@ -322,7 +322,8 @@ __attribute__((noinline)) static bool
 check_odd_fields(struct checker *checker, const struct instruction *in, uint64_t shape) {
   if (!shape)
     return reject(checker, "there is no such instruction");
-  if (in->opcode == (CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER) && in->offset == 1)
+  if (in->opcode == (CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER) && in->offset == 1 &&
+      (in->imm == 1 || in->imm == 1 << 16))
     return refuse_arena_cast(checker);
   if (!has_clean_fields(in, shape) && !is_alu_variant(in))
     return reject(checker, "a reserved field is not zero");

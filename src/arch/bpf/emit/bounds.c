@@ -2,80 +2,89 @@
 
 #include "arch/bpf/emit/lookup.h"
 
+/* In instructions. */
 enum {
-  LOOKAHEAD = 24, /* instructions */
+  LOOKAHEAD = 24,
+  LOOKBEHIND = 128,
 };
 
+static const struct window no_window;
+
 void bounds_init(struct bounds *bounds, const struct bpf_program *program) {
-  *bounds = (struct bounds){.program = program, .rights[FRAME_POINTER] = WRITABLE};
-  bounds->windows[FRAME_POINTER] = (struct window){-(int32_t)program->frame_bytes, 0};
+  *bounds = (struct bounds){.program = program};
 }
 
-/* Register `to` now holds register `from` + `offset`. */
-static void note_sum(struct bounds *bounds, unsigned to, unsigned from, int32_t offset) {
-  struct window window = bounds->windows[from];
-  int64_t low = (int64_t)window.low - offset, high = (int64_t)window.high - offset;
-  bool fits = low == (int32_t)low && high == (int32_t)high;
-  bounds->windows[to] = (struct window){(int32_t)low, (int32_t)high};
-  bool may_be_null = bounds->rights[from] == WRITABLE_UNLESS_NULL;
-  bounds->rights[to] = fits && !(may_be_null && offset) ? bounds->rights[from] : NO_WINDOW;
+/* The window of a register that holds `offset` more than the one that has `window`. */
+static inline struct window shifted(struct window window, int64_t offset) {
+  int64_t low = window.low - offset, high = window.high - offset;
+  if (low != (int32_t)low || high != (int32_t)high)
+    return no_window;
+  return (struct window){(int32_t)low, (int32_t)high, window.rights};
 }
 
-static void note_constant(struct bounds *bounds, unsigned to, uint64_t value) {
-  const struct bpf_program *program = bounds->program;
-  if (value < MEMORY_BASE || value >= program->static_end) {
-    bounds->rights[to] = NO_WINDOW;
-    return;
-  }
-  bounds->windows[to] =
-      (struct window){0, (int32_t)min_u64(program->static_end - value, INT32_MAX)};
-  bounds->rights[to] = value >= program->writable_base ? WRITABLE : READABLE;
+static inline struct window constant_window(const struct bpf_program *program, uint64_t value) {
+  if (value < MEMORY_BASE || value >= program->static_end)
+    return no_window;
+  return (struct window){0, (int32_t)min_u64(program->static_end - value, INT32_MAX),
+                         value >= program->writable_base ? WRITABLE : READABLE};
 }
 
-static void note_lookup(struct bounds *bounds, const struct bpf_lookup *lookup) {
-  bounds->windows[0] = (struct window){0, (int32_t)min_u64(lookup->stride, INT32_MAX)};
-  bounds->rights[0] = lookup->is_certain ? WRITABLE_UNLESS_NULL : NO_WINDOW;
+/* Of a result that is not null. */
+static struct window lookup_window(const struct bpf_lookup *lookup) {
+  if (!lookup->is_certain)
+    return no_window;
+  return (struct window){0, (int32_t)min_u64(lookup->stride, INT32_MAX), WRITABLE};
 }
 
-/* What an instruction does to the windows. Local calls and callx are followed by a leader. */
-static inline void follow(struct bounds *bounds, const struct instruction *in) {
+/* Whether the register's window does not simply pass this instruction. Local calls and callx are
+ * followed by a leader. */
+static inline bool affects(const struct instruction *in, unsigned reg) {
   switch (class_of(in)) {
-  case CLASS_ALU64:
-    if (in->opcode == (CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER) && in->offset == 0)
-      note_sum(bounds, in->dst, in->src, 0);
-    else if (in->opcode == (CLASS_ALU64 | ALU_ADD))
-      note_sum(bounds, in->dst, in->dst, in->imm);
-    else
-      bounds->rights[in->dst] = NO_WINDOW;
-    break;
-  case CLASS_ALU32:
-  case CLASS_LDX:
-    bounds->rights[in->dst] = NO_WINDOW;
-    break;
-  case CLASS_LD:
-    if (in->opcode == OP_LDDW)
-      note_constant(bounds, in->dst, wide_immediate(in));
-    else if (in->opcode) /* a load from the packet, and not the second half of a lddw */
-      bounds->rights[0] = NO_WINDOW;
-    break;
-  case CLASS_STX:
-    if (mode_of(in) == MODE_ATOMIC && in->imm == ATOMIC_LOAD)
-      bounds->rights[in->dst] = NO_WINDOW;
-    else if (mode_of(in) == MODE_ATOMIC && (in->imm & ATOMIC_FETCH))
-      bounds->rights[in->imm == ATOMIC_CMPXCHG ? 0 : in->src] = NO_WINDOW;
-    break;
+  case CLASS_ST:
+  case CLASS_JMP32:
+    return false;
   case CLASS_JMP:
-    if (in->opcode == OP_CALL && in->offset > HELPER_PLAIN)
-      note_lookup(bounds, &bounds->program->lookups[in->offset - 1]);
-    else if (in->opcode == OP_CALL)
-      memset(bounds->rights, NO_WINDOW, FRAME_POINTER);
-    else if (in->opcode == (CLASS_JMP | JUMP_EQ) && in->imm == 0 &&
-             bounds->rights[in->dst] == WRITABLE_UNLESS_NULL)
-      bounds->rights[in->dst] = WRITABLE; /* where it does not jump */
-    break;
+    return in->opcode == OP_CALL && (reg == 0 || in->offset <= HELPER_PLAIN);
+  case CLASS_STX:
+    if (mode_of(in) != MODE_ATOMIC)
+      return false;
+    if (in->imm == ATOMIC_LOAD)
+      return reg == in->dst;
+    return (in->imm & ATOMIC_FETCH) && reg == (in->imm == ATOMIC_CMPXCHG ? 0 : in->src);
   default:
-    break;
+    /* A load from the packet has r0 as its dst. Opcode zero is the second half of a lddw. */
+    return reg == in->dst && in->opcode;
   }
+}
+
+/* Follows the register's value back from `pc` to where a window is known for it. */
+static inline struct window window_of(const struct bounds *bounds, uint32_t pc, unsigned reg) {
+  const struct bpf_program *program = bounds->program;
+  uint32_t first = pc - min_u64(pc - bounds->leader, LOOKBEHIND);
+  int64_t offset = 0;       /* that has been added since */
+  bool is_not_null = false; /* a jump has since been taken if `reg` was */
+  while (reg != FRAME_POINTER) {
+    if (bounds->after_access[reg] == pc + 1)
+      return shifted(bounds->windows[reg], offset);
+    if (pc == first)
+      return no_window;
+    const struct instruction *in = &program->code[--pc];
+    if (!affects(in, reg)) {
+      is_not_null |= in->opcode == (CLASS_JMP | JUMP_EQ) && in->dst == reg && in->imm == 0;
+    } else if (in->opcode == (CLASS_ALU64 | ALU_MOV | SOURCE_REGISTER) && in->offset == 0) {
+      reg = in->src;
+    } else if (in->opcode == (CLASS_ALU64 | ALU_ADD)) {
+      offset += in->imm;
+      is_not_null = false;
+    } else if (in->opcode == OP_LDDW) {
+      return shifted(constant_window(program, wide_immediate(in)), offset);
+    } else if (in->opcode == OP_CALL && in->offset > HELPER_PLAIN && is_not_null) {
+      return shifted(lookup_window(&program->lookups[in->offset - 1]), offset);
+    } else {
+      return no_window;
+    }
+  }
+  return shifted((struct window){-(int32_t)program->frame_bytes, 0, WRITABLE}, offset);
 }
 
 /* Stretches an access over those ahead that one check can cover with it. This only saves checks: a
@@ -112,21 +121,16 @@ static struct access look_ahead(const struct bpf_program *program, uint32_t pc,
 
 struct bounds_check bounds_check_for(struct bounds *bounds, uint32_t pc, struct access access) {
   const struct bpf_program *program = bounds->program;
-  for (const struct instruction *in = &program->code[bounds->pc]; in < &program->code[pc]; in++)
-    follow(bounds, in);
-  bounds->pc = pc;
-
   struct window *window = &bounds->windows[access.base];
-  if (bounds->rights[access.base] >= access.rights && access.offset >= window->low &&
+  *window = window_of(bounds, pc, access.base);
+  bounds->after_access[access.base] = pc + 1;
+  if (window->rights >= access.rights && access.offset >= window->low &&
       access.offset + access.size <= window->high)
     return (struct bounds_check){0};
 
   access = look_ahead(program, pc, access);
   int32_t end = access.offset + access.size;
-  if (access.base != FRAME_POINTER) {
-    *window = (struct window){end - MARGIN_BYTES, end};
-    bounds->rights[access.base] = access.rights;
-  }
+  *window = (struct window){end - MARGIN_BYTES, end, access.rights};
   bool is_write = access.rights == WRITABLE;
   int32_t span_start = (int32_t)(is_write ? program->writable_base : MEMORY_BASE) + MARGIN_BYTES;
   return (struct bounds_check){end - 1 - span_start, true, is_write};

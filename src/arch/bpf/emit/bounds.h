@@ -11,9 +11,9 @@
  * the addresses of globals have windows from the start, and so has the result of a lookup in a
  * known map, once it has been compared with null.
  *
- * Every window but r10's is dropped at a leader, since code can be entered there with any values,
- * and at a call that may shorten the input. The analysis reads the BPF instructions itself, so it
- * does not depend on how an emitter fuses them. */
+ * No window but r10's outlasts a leader, since code can be entered there with any values, or a call
+ * that may shorten the input. The analysis reads the BPF instructions itself, backwards from each
+ * access, so it does not depend on how an emitter fuses them. */
 #ifndef GRAFT_ARCH_BPF_EMIT_BOUNDS_H
 #define GRAFT_ARCH_BPF_EMIT_BOUNDS_H
 
@@ -21,7 +21,6 @@
 
 enum rights {
   NO_WINDOW,
-  WRITABLE_UNLESS_NULL,
   READABLE,
   WRITABLE, /* and readable */
 };
@@ -29,13 +28,17 @@ enum rights {
 /* The offsets [low, high) from a register. */
 struct window {
   int32_t low, high;
+  enum rights rights;
 };
 
 struct bounds {
   const struct bpf_program *program;
-  uint32_t pc;        /* the windows are those before this instruction */
-  uint8_t rights[16]; /* by register, in its window */
+  uint32_t leader; /* the last one */
+
+  /* By register: its window before the instruction of its last access, and the pc of that plus one.
+   */
   struct window windows[REGISTER_COUNT];
+  uint32_t after_access[REGISTER_COUNT];
 };
 
 /* The memory that an instruction uses. */
@@ -55,8 +58,7 @@ void bounds_init(struct bounds *bounds, const struct bpf_program *program);
 
 /* Call it at every leader, before asking about the instructions from there on. */
 static inline void bounds_enter_block(struct bounds *bounds, uint32_t pc) {
-  bounds->pc = pc;
-  memset(bounds->rights, NO_WINDOW, FRAME_POINTER);
+  bounds->leader = pc;
 }
 
 /* The check that must pass before the instruction at `pc` makes this access. Ask in the order of
