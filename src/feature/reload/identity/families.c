@@ -309,6 +309,17 @@ static bool check_doubts(struct plan *plan, const struct group *family) {
   return !blamed || !has_changed_form(family) || refuse_form(plan, blamed);
 }
 
+/* If a struct's fields move, none of its pieces may find a partner to be compared with. */
+static void note_old_pieces(const struct group *family) {
+  const struct record *old_piece = NULL;
+  for (uint32_t i = 0; i < family->count; i++)
+    if (family->members[i]->record && family->members[i]->evidence->piece)
+      old_piece = family->members[i]->record;
+  for (uint32_t i = 0; i < family->count; i++)
+    if (family->members[i]->definition && family->members[i]->evidence->piece)
+      family->members[i]->definition->old_piece = old_piece;
+}
+
 static bool pair_family(struct plan *plan, struct group *family) {
   bool may_be_pieces = false;
   family->has_dwarf = family->has_scopes = true;
@@ -336,6 +347,7 @@ static bool pair_family(struct plan *plan, struct group *family) {
     sort_by_order(family);
     match_across_scopes(family);
   }
+  note_old_pieces(family);
   return check_doubts(plan, family);
 }
 

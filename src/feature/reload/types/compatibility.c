@@ -15,8 +15,7 @@ struct checker {
   bool keeps_void_pointer;
 };
 
-static struct type_change change_in(struct checker *checker, const struct definition *definition) {
-  const struct record *record = definition->record;
+static struct type_change change_in(struct checker *checker, const struct definition *definition, const struct record *record) {
   if (!definition->type || !record->type)
     return (struct type_change){0};
   struct type_ref old = {record->unit->types, record->type};
@@ -50,7 +49,7 @@ void describe_migration(struct plan *plan, const struct definition *variable) {
 static bool check_variable(struct checker *checker, struct definition *variable) {
   struct plan *plan = checker->plan;
   bool is_thread_local = variable->flags & GRAFT_SYMBOL_THREAD_LOCAL;
-  variable->change = change_in(checker, variable).text;
+  variable->change = change_in(checker, variable, variable->record).text;
   if (variable->change)
     variable->status = STATUS_MIGRATED;
   if (variable->status != STATUS_MIGRATED || (plan->options.migrate && !is_thread_local))
@@ -63,6 +62,15 @@ static bool check_variable(struct checker *checker, struct definition *variable)
   return error_hint(
       &plan->graph->error,
       "rename it to start it afresh, or restart the program; a host can also migrate it");
+}
+
+/* A piece is not what a host's callback would expect, so it cannot be migrated. */
+static bool check_piece(struct checker *checker, const struct definition *piece) {
+  const char *change = change_in(checker, piece, piece->old_piece).text;
+  if (!change)
+    return true;
+  REFUSE(checker->plan, piece, "the running program has another layout of '%s': %s", piece->numbering.stem, change);
+  return error_hint(&checker->plan->graph->error, "rename it to start it afresh, or restart the program");
 }
 
 static int compare_hashes(const void *left, const void *right) {
@@ -122,7 +130,7 @@ static bool check_interface(struct checker *checker, struct definition *definiti
   struct plan *plan = checker->plan;
   const struct record *record = definition->record;
   checker->comparer.met_void_pointer = false;
-  struct type_change change = change_in(checker, definition);
+  struct type_change change = change_in(checker, definition, record);
   /* The library's templates pass void pointers about for their own purposes. */
   if (is_in_use(record) && !definition->lambda && !(definition->flags & GRAFT_SYMBOL_WEAK))
     checker->keeps_void_pointer |= checker->comparer.met_void_pointer;
@@ -209,6 +217,9 @@ bool check_types(struct plan *plan) {
     if (definition->kind == KIND_VARIABLE &&
         (definition->status == STATUS_KEPT || definition->status == STATUS_MIGRATED) &&
         !check_variable(&checker, definition))
+      return false;
+  VECTOR_FOR_EACH (definition, &plan->definitions)
+    if (definition->old_piece && !check_piece(&checker, definition))
       return false;
   checker.keeps_void_pointer = checker.comparer.met_void_pointer;
   VECTOR_FOR_EACH (definition, &plan->definitions)
