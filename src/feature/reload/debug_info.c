@@ -215,7 +215,7 @@ static bool read_object(struct plan *plan, struct unit_update *update, struct ar
   if (!dwarf_read_dies(info, scratch) || info->dies.count <= 2)
     return !plan->graph->error;
   update->has_dwarf = info->has_types;
-  if (!plan->processor->has_unoptimised_prologue && info->has_types)
+  if (!plan->processor->has_unoptimised_prologue && info->has_types && !info->hides_flags)
     update->is_optimised = false;
   update->is_optimised |= info->is_optimised;
   return read_dies(&reader, scratch) &&

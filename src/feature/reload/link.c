@@ -49,6 +49,7 @@ static bool make_reloadable(graft_graph *graph, void *context) {
          find_callers(plan) &&
          match_definitions(plan) &&
          check_types(plan) &&
+         check_lost_values(plan) &&
          check_labels(plan) &&
          check_imports(plan) &&
          select_initialisers(plan) &&

@@ -188,6 +188,8 @@ bool find_callers(struct plan *plan);
 bool match_definitions(struct plan *plan);
 /* types/compatibility.c. Fails if kept state, or old code, would meet a type that has changed. */
 bool check_types(struct plan *plan);
+/* identity/lost_values.c. Fails if a variable that is still in the source would start afresh. */
+bool check_lost_values(struct plan *plan);
 /* labels.c. Keeps the addresses of labels with the code that they belong to. */
 bool check_labels(struct plan *plan);
 /* imports.c. Notes who uses what, and fails if a user would be left behind. */

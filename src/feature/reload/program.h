@@ -53,7 +53,7 @@ struct record {
 
   /* Of its latest definition; see fingerprints.c. */
   uint64_t fingerprint, outline, constructor_fingerprint;
-  uint64_t declared_as; /* a hash of a static's name and function in the DWARF, or 0 */
+  uint64_t declared_as; /* a hash of a variable's name and function in the source, or 0 */
   uint32_t type;        /* in unit->types, or 0 */
 
   /* The initial value that a variable was last given, as linked, and its fingerprint then. NULL

@@ -7,7 +7,6 @@
 #include "feature/reload/plan.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 struct checker {
   struct plan *plan;
@@ -71,35 +70,6 @@ static bool check_piece(struct checker *checker, const struct definition *piece)
     return true;
   REFUSE(checker->plan, piece, "the running program has another layout of '%s': %s", piece->numbering.stem, change);
   return error_hint(&checker->plan->graph->error, "rename it to start it afresh, or restart the program");
-}
-
-static int compare_hashes(const void *left, const void *right) {
-  uint64_t a = load64(left);
-  uint64_t b = load64(right);
-  return (a > b) - (a < b);
-}
-
-/* An optimiser that sees no write to a static uses its initial value in its place. */
-static bool check_optimised_out(struct plan *plan, struct unit_update *update) {
-  const struct list *records = &update->unit->records;
-  if (!update->optimised_out.count)
-    return true;
-  qsort(update->optimised_out.items, update->optimised_out.count, sizeof(uint64_t), compare_hashes);
-  for (const struct list *at = records->next; at != records; at = at->next) {
-    const struct record *record = CONTAINER_OF(at, struct record, in_unit);
-    if (record->kind != KIND_VARIABLE || record->is_removed || !record->evidence ||
-        record->matched_in == plan->program->serial ||
-        !bsearch(&record->declared_as, update->optimised_out.items, update->optimised_out.count,
-                 sizeof(uint64_t), compare_hashes) ||
-        is_unmodified(record))
-      continue;
-    graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, update->object,
-                  "the optimiser has left '%s' no storage, so it would lose its value",
-                  record->evidence->stem);
-    return error_hint(&plan->graph->error, "remove it if it is unused, or compile %s with -O0",
-                      update->name);
-  }
-  return true;
 }
 
 /* ---- Functions and constants ---- */
@@ -210,8 +180,7 @@ bool check_types(struct plan *plan) {
     return true;
   VECTOR_FOR_EACH (update, &plan->updates)
     if (!type_index_add(&checker.comparer.old, arena, update->unit->types) ||
-        !type_index_add(&checker.comparer.new, arena, update->types) ||
-        !check_optimised_out(plan, update))
+        !type_index_add(&checker.comparer.new, arena, update->types))
       return false;
   VECTOR_FOR_EACH (definition, &plan->definitions)
     if (definition->kind == KIND_VARIABLE &&

@@ -13,7 +13,7 @@
 #include <string.h>
 
 static graft_module *finish(graft_link *link, char *paths) {
-  static char bytes[8][1 << 20];
+  static char bytes[8][4 << 20];
   size_t count = 0;
   for (char *path = strtok(paths, ","); path; path = strtok(NULL, ","), count++) {
     if (strstr(path, ".a")) {
