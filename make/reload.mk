@@ -12,7 +12,12 @@ test-reload: ARGS ?= --rounds 20 --edits 15 --library 0.2
 test-reload: $(RELOAD_WORK)/host
 	$(RELOAD_TEST) $(ARGS)
 
-# The same with conda-forge's GCC 16, which orders the code of C++ initialisers differently.
-test-reload-gcc-16: ARGS ?= --rounds 5 --edits 15
-test-reload-gcc-16: $(RELOAD_WORK)/host
-	$(RELOAD_TEST) --compilers "$$(scripts/fetch-conda gxx-16 gxx_impl_linux-64=16)"/bin/*-conda-linux-gnu-gcc $(ARGS)
+# The tests of C++ globals and lambdas, with conda-forge's GCC 16 as g++.
+test-reload-gcc-16:
+	scripts/install-packages build test
+	cmake -B $(BUILD) -DBUILD_TESTING=ON
+	cmake --build $(BUILD) -j $(JOBS) --target graft graft_static
+	mkdir -p $(BUILD)/gxx-16
+	ln -sf "$$(scripts/fetch-conda gxx-16 gxx_impl_linux-64=16)"/bin/*-conda-linux-gnu-g++ $(BUILD)/gxx-16/g++
+	PATH=$(abspath $(BUILD))/gxx-16:$$PATH ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure \
+	  -R 'lit/reload/(initialisers|cxx|lambdas|values)'

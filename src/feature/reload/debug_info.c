@@ -223,12 +223,6 @@ static bool read_object(struct plan *plan, struct unit_update *update, struct ar
           dwarf_read_lines(info->sections.line, plan->graph->arena, &update->lines));
 }
 
-static bool mentions_debug_info(const struct object *object) {
-  static const char name[] = "debug_info";
-  return object->section_blocks &&
-         memmem(object->bytes.data, object->bytes.size, name, sizeof name);
-}
-
 /* Blocks keep their provisional addresses for fingerprints.c, which looks up their lines. */
 bool read_debug_info(struct plan *plan) {
   enum {
@@ -238,8 +232,7 @@ bool read_debug_info(struct plan *plan) {
   struct arena scratch = {.heap = graph->arena->heap, .error = &graph->error};
   bool is_read = true;
   VECTOR_FOR_EACH (update, &plan->updates) {
-    if (!is_read || update->object == GRAFT_NONE ||
-        !mentions_debug_info(&graph->objects.items[update->object]))
+    if (!is_read || !update->may_have_dwarf)
       continue;
     is_read = (graph->addresses || lay_out(plan)) && read_object(plan, update, &scratch);
     arena_reset(&scratch, SCRATCH_BYTES);

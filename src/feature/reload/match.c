@@ -16,6 +16,18 @@ struct record *plan_record(struct plan *plan, struct name key) {
   return record;
 }
 
+struct name unit_key(struct plan *plan, uint32_t unit, const char *prefix, const char *name) {
+  char *key = arena_alloc(plan->graph->arena, 2 * sizeof unit + 2 + strlen(prefix) + strlen(name));
+  char *end = key;
+  if (!key)
+    return (struct name){0};
+  for (; unit; unit /= 16)
+    *end++ = "0123456789abcdef"[unit % 16];
+  *end++ = ' ';
+  end = stpcpy(stpcpy(end, prefix), name);
+  return name_sized(key, (size_t)(end - key));
+}
+
 /* ---- Statuses ---- */
 
 static bool is_same_size(struct size_range a, struct size_range b) {
@@ -137,14 +149,13 @@ static bool is_tracked_static(const struct definition *definition) {
 static bool match_static(struct plan *plan, struct definition *definition,
                          struct name_table *seen) {
   struct arena *arena = plan->graph->arena;
-  const char *key =
-      arena_format(arena, "%u %s", definition->update->unit->number, definition->name);
+  struct name key = unit_key(plan, definition->update->unit->number, "", definition->name);
   uint32_t seen_count = seen->entries.count;
-  uint32_t index = key ? names_enter(seen, arena, name_of(key)) : GRAFT_NONE;
+  uint32_t index = key.text ? names_enter(seen, arena, key) : GRAFT_NONE;
   if (index == GRAFT_NONE)
     return false;
   if (index == seen_count)
-    return assign_record(plan, definition, plan_record(plan, name_of(key)));
+    return assign_record(plan, definition, plan_record(plan, key));
   /* Only `ld -r` makes such an object. The first has the record, and can be told of no change. */
   if (!plan->is_reload)
     return true;

@@ -31,7 +31,7 @@ struct unit_update {
   bool is_removal;
   bool is_unlisted; /* the program does not have the unit yet */
   bool is_new;      /* that, or it had been removed */
-  bool has_dwarf;
+  bool may_have_dwarf, has_dwarf;
   bool is_optimised;
   bool is_from_gcc, is_from_clang;
   bool has_initialisers;
@@ -87,6 +87,7 @@ struct definition {
   uint8_t callers;    /* caller bits, from this link */
   bool calls_outside; /* a function that calls one which its compiler could not see */
   bool finds_got;     /* from its own address, as the large code model does */
+  bool has_namesakes; /* a static whose stem another in this link has */
   bool may_be_running;
   bool takes_labels; /* a function that takes their addresses in its own code */
   bool has_labels;   /* that, or some table has them */
@@ -308,6 +309,9 @@ bool is_generated_initialiser(const char *name);
 
 /* Finds the record, or makes one that joins the symbol table if the link succeeds. */
 struct record *plan_record(struct plan *plan, struct name key);
+
+/* The key "UNIT PREFIXNAME", in the link's arena. Its text is NULL on failure. */
+struct name unit_key(struct plan *plan, uint32_t unit, const char *prefix, const char *name);
 
 /* Turns `symbol` into an import of the record. */
 bool plan_bind(struct plan *plan, graft_symbol symbol, const struct record *record);

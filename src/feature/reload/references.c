@@ -4,9 +4,8 @@
  * address itself, and leaves none. And a static is named as its section plus an addend, which is
  * short by however many bytes the instruction has after the field. Decoding each function gives the
  * missing edges, the exact destinations, and what is done with them. */
+#include "base/sort.h"
 #include "feature/reload/plan.h"
-
-#include <stdlib.h>
 
 /* What is known of the field that starts at one byte of code. */
 struct field {
@@ -196,7 +195,7 @@ static bool survey_block(struct plan *plan, graft_block index) {
   struct reference *references = plan->references.items + plan->references.count;
   for (uint32_t i = 0; i < block->edge_count; i++)
     references[i] = describe(&scan, i);
-  qsort(references, block->edge_count, sizeof *references, compare_offsets);
+  sort_items(references, block->edge_count, sizeof *references, compare_offsets);
   for (uint32_t i = 0; i < block->edge_count; i++)
     if (references[i].holder)
       note_reference(plan, &references[i], plan->references.count + i);

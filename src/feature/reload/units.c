@@ -6,6 +6,7 @@
  * archive is then searched as usual for whatever is newly needed. */
 #include "feature/reload/plan.h"
 #include "format/archive.h"
+#include "format/elf/elf.h"
 #include "link/slices.h"
 #include "link/steps.h"
 
@@ -69,9 +70,10 @@ static bool select_object(struct plan *plan, struct input input, struct name_tab
     return error_hint(&graph->error, "a reloadable module tells its objects apart by name");
   }
   struct unit *unit = program_find_unit(plan->program, input.name);
-  uint64_t content_hash = hash_content(input.bytes);
-  if (unit && !unit->is_removed && unit->content_hash == content_hash &&
-      (plan->flags & GRAFT_RELOAD_WHOLE_PROGRAM)) {
+  /* A host that names what changed does not pay for comparing. Zero then matches nothing. */
+  bool is_whole = plan->flags & GRAFT_RELOAD_WHOLE_PROGRAM;
+  uint64_t content_hash = is_whole || !plan->is_reload ? hash_content(input.bytes) : 0;
+  if (unit && !unit->is_removed && is_whole && unit->content_hash == content_hash) {
     unit->seen_in = plan->program->serial;
     return true;
   }
@@ -330,7 +332,25 @@ static bool add_pulled_member(struct plan *plan, graft_object index) {
 }
 
 static bool mentions(struct bytes bytes, const char *text) {
-  return memmem(bytes.data, bytes.size, text, strlen(text)) != NULL;
+  return bytes.size && memmem(bytes.data, bytes.size, text, strlen(text)) != NULL;
+}
+
+/* Notes which compiler made the object, and whether it may have DWARF. Both kinds of section come
+ * near the end. */
+static void read_provenance(struct unit_update *update, const struct object *object) {
+  struct elf_reader reader = {.bytes = object->bytes};
+  struct bytes comment = {0};
+  update->is_from_clang = object->format != FORMAT_ELF;
+  if (update->is_from_clang || !elf_find_tables(&reader))
+    return;
+  for (uint32_t i = reader.section_count - 1; i && !comment.size; i--) {
+    Elf64_Shdr header = elf_section(&reader, i);
+    if (header.sh_type == SHT_PROGBITS && strcmp(elf_section_label(&reader, &header), ".comment") == 0)
+      bytes_slice(object->bytes, header.sh_offset, header.sh_size, &comment);
+  }
+  update->may_have_dwarf = object->section_blocks && mentions(reader.section_names, "debug_info");
+  update->is_from_clang = mentions(comment, "clang") && !mentions(comment, "GCC: (");
+  update->is_from_gcc = mentions(comment, "GCC: (");
 }
 
 bool find_unit_objects(struct plan *plan) {
@@ -357,10 +377,7 @@ bool find_unit_objects(struct plan *plan) {
       return false;
     if (update->is_removal)
       continue;
-    const struct object *object = &graph->objects.items[update->object];
-    update->is_from_gcc = mentions(object->bytes, "GCC: (");
-    update->is_from_clang = !update->is_from_gcc && (object->format != FORMAT_ELF ||
-                                                     mentions(object->bytes, "clang version"));
+    read_provenance(update, &graph->objects.items[update->object]);
     plan->update_of_object[update->object] = update;
   }
   return true;

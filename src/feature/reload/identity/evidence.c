@@ -130,6 +130,8 @@ static uint64_t identity_of(const struct definition *user) {
 /* Sums, so that the order of the uses does not matter. */
 static void add_use(struct evidence *evidence, const struct reference *use, uint64_t user) {
   const struct definition *holder = use->holder;
+  if (!holder->fingerprint) /* it has not been looked at */
+    return;
   if (use->line_clue) {
     evidence->clues[CLUE_LINE] += hash_mix(user, use->line_clue);
     evidence->clues[CLUE_LINE_PART] += hash_mix(hash_mix(user, use->line_clue), use->vicinity_clue);

@@ -320,7 +320,23 @@ static void note_old_pieces(const struct group *family) {
       family->members[i]->definition->old_piece = old_piece;
 }
 
+/* Most families are one static, which stays where it was. The new member comes first. */
+static bool pair_if_alone(const struct group *family) {
+  struct candidate *new = family->members[0];
+  struct candidate *old = family->members[family->count - 1];
+  const struct evidence *a = old->evidence;
+  const struct evidence *b = new->evidence;
+  if (family->count != 2 || !old->record || family->are_lambdas || a->may_be_piece || b->may_be_piece || a->encoding ||
+      b->encoding || a->scope != b->scope || (!a->scope && a->users_hash != b->users_hash))
+    return false;
+  pair(old, new);
+  old->is_settled = new->is_settled = true;
+  return true;
+}
+
 static bool pair_family(struct plan *plan, struct group *family) {
+  if (pair_if_alone(family))
+    return true;
   bool may_be_pieces = false;
   family->has_dwarf = family->has_scopes = true;
   for (uint32_t i = 0; i < family->count; i++) {
@@ -403,9 +419,8 @@ static bool is_gcc_local(const struct definition *member) {
 static bool match_family(struct plan *plan, struct definition **members, uint32_t count) {
   struct arena *arena = plan->graph->arena;
   const struct definition *first = members[0];
-  const char *key = arena_format(arena, "%u %s*%s", unit_of(first), is_gcc_local(first) ? "." : "",
-                                 first->numbering.stem);
-  struct record *head = key ? plan_record(plan, name_of(key)) : NULL;
+  struct name key = unit_key(plan, unit_of(first), is_gcc_local(first) ? ".*" : "*", first->numbering.stem);
+  struct record *head = key.text ? plan_record(plan, key) : NULL;
   if (!head)
     return false;
   struct group family = {.count = count, .are_variables = !first->lambda};

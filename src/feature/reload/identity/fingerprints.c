@@ -193,17 +193,37 @@ static void fingerprint_function(const struct plan *plan, struct definition *fun
     fingerprint_static_constructors(plan, function);
 }
 
+/* Whether the uses of a static could ever decide which it is. Without DWARF, one that has no
+ * namesake now is either matched by its name or refused. */
+static bool may_need_clues(const struct definition *variable) {
+  const struct unit_update *update = variable->update;
+  bool is_in_function = strchr(variable->name, '.') != NULL;
+  return variable->kind == KIND_VARIABLE && (variable->has_namesakes || (is_in_function && update->has_dwarf) ||
+         (variable->numbering.suffix && update->is_from_clang));
+}
+
 static bool needs_fingerprint(const struct plan *plan, const struct definition *function) {
-  if (has_numbers(function) || is_generated_initialiser(function->name) ||
-      strcmp(function->name, "main") == 0)
+  if (has_numbers(function) || is_generated_initialiser(function->name) || strcmp(function->name, "main") == 0)
     return true;
-  FOR_EACH_REFERENCE_IN(reference, plan, function) {
-    const struct definition *target = reference->to;
-    if (target && (has_numbers(target) ||
-                   (target->kind == KIND_VARIABLE && !(target->flags & GRAFT_SYMBOL_GLOBAL))))
+  FOR_EACH_REFERENCE_IN (reference, plan, function)
+    if (reference->to && (has_numbers(reference->to) || may_need_clues(reference->to)))
       return true;
-  }
   return false;
+}
+
+static bool find_namesakes(struct plan *plan) {
+  struct name_table stems = {0};
+  VECTOR(struct definition *) firsts = {0};
+  VECTOR_FOR_EACH (variable, &plan->definitions) {
+    if (variable->kind != KIND_VARIABLE || (variable->flags & GRAFT_SYMBOL_GLOBAL) || !strchr(variable->name, '.'))
+      continue;
+    uint32_t index = names_enter(&stems, plan->graph->arena, name_of(variable->numbering.stem));
+    if (index < firsts.count)
+      variable->has_namesakes = firsts.items[index]->has_namesakes = true;
+    else if (index == GRAFT_NONE || !VECTOR_PUSH(plan->graph->arena, &firsts, variable))
+      return false;
+  }
+  return true;
 }
 
 /* ---- Guards ---- */
@@ -218,11 +238,11 @@ static bool link_guards(struct plan *plan) {
       const char *rest = after_prefix(variable->name, pass ? "_Z" : "_ZGV");
       if (!rest || variable->kind != KIND_VARIABLE)
         continue;
-      const char *key = arena_format(arena, "%u %s", variable->update->unit->number, rest);
-      if (!key)
+      struct name key = unit_key(plan, variable->update->unit->number, "", rest);
+      if (!key.text)
         return false;
       uint32_t index =
-          pass ? names_find(&names, name_of(key)) : names_enter(&names, arena, name_of(key));
+          pass ? names_find(&names, key) : names_enter(&names, arena, key);
       if (!pass && (index == GRAFT_NONE ||
                     (index == guards.count && !VECTOR_PUSH(arena, &guards, variable))))
         return false;
@@ -236,7 +256,7 @@ static bool link_guards(struct plan *plan) {
 }
 
 bool take_fingerprints(struct plan *plan) {
-  if (!link_guards(plan))
+  if (!link_guards(plan) || !find_namesakes(plan))
     return false;
   /* Constants come first, since the others' fingerprints cover them. A constant that points to
    * another sees only as much of it as has been hashed, so they go round twice. */
