@@ -18,6 +18,7 @@ test-reload-gcc-16:
 	cmake -B $(BUILD) -DBUILD_TESTING=ON
 	cmake --build $(BUILD) -j $(JOBS) --target graft graft_static
 	mkdir -p $(BUILD)/gxx-16
-	ln -sf "$$(scripts/fetch-conda gxx-16 gxx_impl_linux-64=16)"/bin/*-conda-linux-gnu-g++ $(BUILD)/gxx-16/g++
+	ln -sf "$$(scripts/fetch-conda gxx-16 gxx_impl_linux-64=16)"/bin/*-conda-linux-gnu-g++ $(BUILD)/gxx-16/newer-g++
+	ln -sf $(CURDIR)/tests/lit/reload/Inputs/compile-with $(BUILD)/gxx-16/g++
 	PATH=$(abspath $(BUILD))/gxx-16:$$PATH ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure \
 	  -R 'lit/reload/(initialisers|cxx|lambdas|values)'
