@@ -76,7 +76,7 @@ struct definition {
   uint64_t lambda_variable; /* see CLUE_VARIABLE */
   uint64_t piece, encoding;
   const struct record *old_piece; /* any of the same variable, if this is a piece */
-  uint32_t type; /* in update->types, or 0 */
+  uint32_t type;                  /* in update->types, or 0 */
 
   uint8_t *initial_value; /* of a new variable, in the program's arena */
   uint32_t event;         /* that says its initialiser was applied */

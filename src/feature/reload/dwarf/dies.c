@@ -287,7 +287,8 @@ static void note_producer(struct reader *reader, const char *producer) {
     if (strncmp(producer + i, " -O", 3) == 0)
       level = producer[i + 3];
   reader->info->is_optimised |= level != '0';
-  reader->info->hides_flags |= reader->is_from_gcc && !memmem(producer, strnlen(producer, LONGEST_PRODUCER), " -", 2);
+  reader->info->hides_flags |=
+      reader->is_from_gcc && !memmem(producer, strnlen(producer, LONGEST_PRODUCER), " -", 2);
 }
 
 /* Before DWARF 5 a bit field may be placed from the top of a storage unit of its own. */

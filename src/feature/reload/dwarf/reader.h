@@ -74,7 +74,7 @@ struct dwarf_info {
   struct dwarf_sections sections;
   VECTOR(struct die) dies; /* a parent, then its descendants */
   bool has_types;          /* false for -g1, and where types are in units of their own */
-  bool hides_flags; /* GCC did not record them, so it may be optimised all the same */
+  bool hides_flags;        /* GCC did not record them, so it may be optimised all the same */
   bool is_optimised; /* by GCC's record of its flags, or by marks that only optimisers leave */
 };
 

@@ -326,8 +326,9 @@ static bool pair_if_alone(const struct group *family) {
   struct candidate *old = family->members[family->count - 1];
   const struct evidence *a = old->evidence;
   const struct evidence *b = new->evidence;
-  if (family->count != 2 || !old->record || family->are_lambdas || a->may_be_piece || b->may_be_piece || a->encoding ||
-      b->encoding || a->scope != b->scope || (!a->scope && a->users_hash != b->users_hash))
+  if (family->count != 2 || !old->record || family->are_lambdas || a->may_be_piece ||
+      b->may_be_piece || a->encoding || b->encoding || a->scope != b->scope ||
+      (!a->scope && a->users_hash != b->users_hash))
     return false;
   pair(old, new);
   old->is_settled = new->is_settled = true;
@@ -419,7 +420,8 @@ static bool is_gcc_local(const struct definition *member) {
 static bool match_family(struct plan *plan, struct definition **members, uint32_t count) {
   struct arena *arena = plan->graph->arena;
   const struct definition *first = members[0];
-  struct name key = unit_key(plan, unit_of(first), is_gcc_local(first) ? ".*" : "*", first->numbering.stem);
+  struct name key =
+      unit_key(plan, unit_of(first), is_gcc_local(first) ? ".*" : "*", first->numbering.stem);
   struct record *head = key.text ? plan_record(plan, key) : NULL;
   if (!head)
     return false;

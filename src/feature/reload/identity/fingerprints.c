@@ -198,16 +198,18 @@ static void fingerprint_function(const struct plan *plan, struct definition *fun
 static bool may_need_clues(const struct definition *variable) {
   const struct unit_update *update = variable->update;
   bool is_in_function = strchr(variable->name, '.') != NULL;
-  return variable->kind == KIND_VARIABLE && (variable->has_namesakes || (is_in_function && update->has_dwarf) ||
-         (variable->numbering.suffix && update->is_from_clang));
+  return variable->kind == KIND_VARIABLE &&
+         (variable->has_namesakes || (is_in_function && update->has_dwarf) ||
+          (variable->numbering.suffix && update->is_from_clang));
 }
 
 static bool needs_fingerprint(const struct plan *plan, const struct definition *function) {
-  if (has_numbers(function) || is_generated_initialiser(function->name) || strcmp(function->name, "main") == 0)
+  if (has_numbers(function) || is_generated_initialiser(function->name) ||
+      strcmp(function->name, "main") == 0)
     return true;
-  FOR_EACH_REFERENCE_IN (reference, plan, function)
-    if (reference->to && (has_numbers(reference->to) || may_need_clues(reference->to)))
-      return true;
+  FOR_EACH_REFERENCE_IN(reference, plan, function)
+  if (reference->to && (has_numbers(reference->to) || may_need_clues(reference->to)))
+    return true;
   return false;
 }
 
@@ -215,7 +217,8 @@ static bool find_namesakes(struct plan *plan) {
   struct name_table stems = {0};
   VECTOR(struct definition *) firsts = {0};
   VECTOR_FOR_EACH (variable, &plan->definitions) {
-    if (variable->kind != KIND_VARIABLE || (variable->flags & GRAFT_SYMBOL_GLOBAL) || !strchr(variable->name, '.'))
+    if (variable->kind != KIND_VARIABLE || (variable->flags & GRAFT_SYMBOL_GLOBAL) ||
+        !strchr(variable->name, '.'))
       continue;
     uint32_t index = names_enter(&stems, plan->graph->arena, name_of(variable->numbering.stem));
     if (index < firsts.count)
@@ -241,8 +244,7 @@ static bool link_guards(struct plan *plan) {
       struct name key = unit_key(plan, variable->update->unit->number, "", rest);
       if (!key.text)
         return false;
-      uint32_t index =
-          pass ? names_find(&names, key) : names_enter(&names, arena, key);
+      uint32_t index = pass ? names_find(&names, key) : names_enter(&names, arena, key);
       if (!pass && (index == GRAFT_NONE ||
                     (index == guards.count && !VECTOR_PUSH(arena, &guards, variable))))
         return false;

@@ -24,9 +24,12 @@ static int compare_declarations(const void *left, const void *right) {
 static uint64_t declared_as(const struct definition *variable) {
   const char *name = variable->numbering.stem;
   const char *rest = after_prefix(name, "_ZL");
-  uint64_t scope = variable->evidence && variable->evidence->scope != 1 ? variable->evidence->scope + 1 : 0;
-  bool is_unclear = variable->evidence && (variable->evidence->may_be_piece || !variable->evidence->scope);
-  if (variable->piece || is_guard_variable(variable) || is_iostream_counter(variable) || variable->holds_labels)
+  uint64_t scope =
+      variable->evidence && variable->evidence->scope != 1 ? variable->evidence->scope + 1 : 0;
+  bool is_unclear =
+      variable->evidence && (variable->evidence->may_be_piece || !variable->evidence->scope);
+  if (variable->piece || is_guard_variable(variable) || is_iostream_counter(variable) ||
+      variable->holds_labels)
     return 0;
   if (variable->update->has_dwarf || is_unclear)
     return variable->declared_as;
@@ -36,20 +39,27 @@ static uint64_t declared_as(const struct definition *variable) {
 static bool refuse(struct plan *plan, const struct record *old, const struct declaration *new) {
   graft_error **error = &plan->graph->error;
   if (new->definition) {
-    REFUSE(plan, new->definition, "'%s' would lose its value, since it has moved from %s or its symbol has changed", source_name(new->definition), old->unit->name);
+    REFUSE(plan, new->definition,
+           "'%s' would lose its value, since it has moved from %s or its symbol has changed",
+           source_name(new->definition), old->unit->name);
     return error_hint(error, "rename it to start it afresh, or restart the program");
   }
-  graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, new->update->object, "the optimiser has left '%s' no storage, so it would lose its value", old->evidence->stem);
+  graph_fail_in(plan->graph, GRAFT_ERROR_INCOMPATIBLE, new->update->object,
+                "the optimiser has left '%s' no storage, so it would lose its value",
+                old->evidence->stem);
   return error_hint(error, "remove it if it is unused, or compile %s with -O0", new->update->name);
 }
 
-static bool check_unit(struct plan *plan, const struct unit_update *update, const struct declaration *declarations, uint32_t count) {
+static bool check_unit(struct plan *plan, const struct unit_update *update,
+                       const struct declaration *declarations, uint32_t count) {
   const struct list *records = &update->unit->records;
   for (const struct list *at = records->next; at != records; at = at->next) {
     const struct record *old = CONTAINER_OF(at, struct record, in_unit);
-    if (old->kind != KIND_VARIABLE || old->is_removed || !old->declared_as || has_importer(old) || old->matched_in == plan->program->serial)
+    if (old->kind != KIND_VARIABLE || old->is_removed || !old->declared_as || has_importer(old) ||
+        old->matched_in == plan->program->serial)
       continue;
-    const struct declaration *new = bsearch(&(struct declaration){.declared_as = old->declared_as}, declarations, count, sizeof *new, compare_declarations);
+    const struct declaration *new = bsearch(&(struct declaration){.declared_as = old->declared_as},
+                                            declarations, count, sizeof *new, compare_declarations);
     bool is_same_variable = new && (new->definition || (new->update == update && old->evidence));
     if (is_same_variable && !is_unmodified(old))
       return refuse(plan, old, new);
@@ -65,12 +75,14 @@ bool check_lost_values(struct plan *plan) {
       continue;
     variable->declared_as = declared_as(variable);
     if (plan->is_reload && variable->status == STATUS_NEW && variable->declared_as &&
-        !VECTOR_PUSH(arena, &fresh, (struct declaration){variable->declared_as, variable->update, variable}))
+        !VECTOR_PUSH(arena, &fresh,
+                     (struct declaration){variable->declared_as, variable->update, variable}))
       return false;
   }
   VECTOR_FOR_EACH (update, &plan->updates)
     for (uint32_t i = 0; plan->is_reload && i < update->optimised_out.count; i++)
-      if (!VECTOR_PUSH(arena, &fresh, (struct declaration){update->optimised_out.items[i], .update = update}))
+      if (!VECTOR_PUSH(arena, &fresh,
+                       (struct declaration){update->optimised_out.items[i], .update = update}))
         return false;
   if (!fresh.count)
     return true;

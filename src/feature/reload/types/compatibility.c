@@ -14,7 +14,8 @@ struct checker {
   bool keeps_void_pointer;
 };
 
-static struct type_change change_in(struct checker *checker, const struct definition *definition, const struct record *record) {
+static struct type_change change_in(struct checker *checker, const struct definition *definition,
+                                    const struct record *record) {
   if (!definition->type || !record->type)
     return (struct type_change){0};
   struct type_ref old = {record->unit->types, record->type};
@@ -68,8 +69,10 @@ static bool check_piece(struct checker *checker, const struct definition *piece)
   const char *change = change_in(checker, piece, piece->old_piece).text;
   if (!change)
     return true;
-  REFUSE(checker->plan, piece, "the running program has another layout of '%s': %s", piece->numbering.stem, change);
-  return error_hint(&checker->plan->graph->error, "rename it to start it afresh, or restart the program");
+  REFUSE(checker->plan, piece, "the running program has another layout of '%s': %s",
+         piece->numbering.stem, change);
+  return error_hint(&checker->plan->graph->error,
+                    "rename it to start it afresh, or restart the program");
 }
 
 /* ---- Functions and constants ---- */
