@@ -1,5 +1,6 @@
 /* The edit loop of a test suite: from the end of the compile to the first test's result. Every
- * contestant gets the same command for the compiler, as it would from a build. */
+ * contestant gets the same command for the compiler, as it would from a build. As in a rebuild,
+ * the output exists already, which saves the launcher from asking the compiler for its ld line. */
 #include "harness/bench.h"
 
 #include <math.h>

@@ -111,8 +111,9 @@ static void add_runtime(const struct runtime *runtime) {
 /* A resolver that defines nothing: it only learns which names the link lacks. A name that the
  * process has calls for no runtime, so most C programs never have to find their compiler. */
 static void *add_runtimes_for(void *unused, const char *symbol) {
-  /* From GCC 13 on, <iostream> relies on libstdc++ to construct std::cout, and says so only by naming
-   * this symbol, with no relocation. With an older library the program would link, and crash. */
+  /* From GCC 13 on, <iostream> relies on libstdc++ to construct std::cout, and says so only by
+   * naming this symbol, with no relocation. With an older library the program would link, and
+   * crash. */
   if (symbol[0] == '_' && strcmp(symbol, "_ZSt21ios_base_library_initv") == 0)
     graft_link_add_root(current.link, symbol);
   for (size_t i = 0; i < COUNT_OF(runtimes); i++) {

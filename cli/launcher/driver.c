@@ -1,10 +1,15 @@
 /* Only the compiler knows which runtimes, directories and defaults its flags stand for, and which
- * flags it rejects. So it is run with -###, which prints its commands and runs none. */
+ * flags it rejects. So it is run with -###, which prints its commands and runs none.
+ *
+ * That takes GCC 2 ms and clang ten times as long, and in an edit loop the answer never changes. So
+ * the executable keeps it, with a digest of the question, for the next link step. */
 #include "host/subprocess.h"
 #include "host/toolchain.h"
+#include "launcher/elf_file.h"
 #include "launcher/launcher.h"
 #include "line/response.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -61,16 +66,21 @@ static bool has_sanitizer_flag(word_list words) {
 }
 
 /* Both drivers start a command's line with a space, and nothing else that they print. */
-static char **only_command(char *output) {
-  char **command = NULL;
+static const char *only_command(char *output) {
+  const char *command = NULL;
   for (const char *line; (line = strsep(&output, "\n"));) {
     if (line[0] != ' ')
       continue;
     if (command)
       fail("it does more than link");
-    command = split_words(line, "the compiler's command");
+    command = line;
   }
-  const char *program = command && command[0] ? base_name(command[0]) : "";
+  return command ? command : "";
+}
+
+static char **as_linker_command(const char *line) {
+  char **command = split_words(line, "the compiler's command");
+  const char *program = command[0] ? base_name(command[0]) : "";
   bool is_linker = strcmp(program, "collect2") == 0 || ends_with(program, "ld") ||
                    strstr(program, "ld.") || starts_with(program, "lld");
   if (!is_linker)
@@ -78,7 +88,51 @@ static char **only_command(char *output) {
   return command;
 }
 
-char **ask_driver(char **argv) {
+/* FNV-1a, over the text and its NUL. */
+static uint64_t add_to_digest(uint64_t digest, const char *text) {
+  do
+    digest = (digest ^ (uint8_t)*text) * 0x100000001b3;
+  while (*text++);
+  return digest;
+}
+
+/* Of all that the compiler's answer depends on. Zero if that is not known: a script may do
+ * anything, and these flags name files of further flags. */
+static uint64_t digest_question(char **words, const char *compiler) {
+  static const char *const variables[] = {"PATH", "LIBRARY_PATH", "COMPILER_PATH",
+                                          "GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS"};
+  struct span file = map_file(compiler);
+  struct file_stamp stamp;
+  const char *here = real_path(".");
+  if (file.size < SELFMAG || memcmp(file.data, ELFMAG, SELFMAG) != 0 || !here ||
+      !stamp_file(compiler, &stamp))
+    return 0;
+  uint64_t digest = add_to_digest(0xcbf29ce484222325, here);
+  digest = add_to_digest(digest, format_text("%s %zu %zu %zu", compiler, stamp.size, stamp.seconds,
+                                             stamp.nanoseconds));
+  for (size_t i = 0; i < COUNT_OF(variables); i++)
+    digest = add_to_digest(digest, getenv(variables[i]) ? getenv(variables[i]) : "");
+  for (; *words; words++) {
+    if (**words == '-' && (strstr(*words, "-specs") || starts_with(*words, "--config")))
+      return 0;
+    digest = add_to_digest(digest, *words);
+  }
+  return digest;
+}
+
+/* The line in the executable that this command last wrote, if it answers the same question. */
+static const char *earlier_answer(char **words, uint64_t digest) {
+  const char *output = "a.out";
+  for (; *words; words++)
+    if (strcmp(*words, "-o") == 0 && words[1])
+      output = words[1];
+  struct link_record earlier;
+  if (!digest || !is_regular_file(output) || read_record(output, &earlier) != NULL)
+    return NULL;
+  return earlier.driver_digest == digest ? earlier.driver_line : NULL;
+}
+
+char **ask_driver(char **argv, struct link_record *record) {
   while (argv[1] && is_compiler_launcher(argv[0]))
     argv++;
   word_list words = {0};
@@ -94,8 +148,13 @@ char **ask_driver(char **argv) {
   if (has_sanitizer_flag(words) && strstr(base_name(file.real_path), "clang"))
     LIST_ADD(&words, format_text("-shared-libsan"));
   LIST_ADD(&words, NULL);
-  char *output = output_of(words.items, STDERR_FILENO);
-  if (!output)
-    fail("it rejects the command with -###");
-  return only_command(output);
+  record->driver_digest = digest_question(words.items, file.real_path);
+  record->driver_line = earlier_answer(words.items, record->driver_digest);
+  if (!record->driver_line) {
+    char *output = output_of(words.items, STDERR_FILENO);
+    if (!output)
+      fail("it rejects the command with -###");
+    record->driver_line = only_command(output);
+  }
+  return as_linker_command(record->driver_line);
 }

@@ -28,8 +28,8 @@ struct link_step {
 };
 
 /* The linker's command that the compiler's command `argv` amounts to, starting with the linker's
- * name. Fails if it would do anything else as well. */
-char **ask_driver(char **argv);
+ * name. Fails if it would do anything else as well. Notes the answer in `record`. */
+char **ask_driver(char **argv, struct link_record *record);
 
 /* Fills `step`, and the command's options and files. */
 void read_ld_line(char **words, struct command *command, struct link_step *step);

@@ -226,7 +226,7 @@ static void keep_files(struct command *command, struct link_step *step) {
 
 void read_ld_line(char **words, struct command *command, struct link_step *step) {
   const char *linker = base_name(words[0]);
-  *step = (struct link_step){.output = "a.out"};
+  step->output = "a.out";
   step->is_gnu_ld = !strstr(linker, "lld") && !strstr(linker, "mold") && !strstr(linker, "gold");
   current = step;
   command->has_ld_line = true;
@@ -234,6 +234,8 @@ void read_ld_line(char **words, struct command *command, struct link_step *step)
   parse_arguments(command, words, filter_option);
   if (foreign_linker_flag && step->is_gnu_ld)
     fail("GNU ld does not have %s", foreign_linker_flag);
+  if (!step->run_path && getenv("LD_RUN_PATH") && *getenv("LD_RUN_PATH"))
+    step->run_path = getenv("LD_RUN_PATH");
   check_interpreter(step->interpreter);
   step->output_as_named = step->output;
   step->output = absolute_path(step->output);

@@ -77,7 +77,7 @@ int main(int argc, char **argv) {
 
   real_command = argv + 1;
   divert_messages(run_real_tool);
-  read_ld_line(ask_driver(real_command), command, &step);
+  read_ld_line(ask_driver(real_command, &step.record), command, &step);
   const char *library = find_launch_library();
   if (!is_certainly_sound(&step))
     try_link(command);

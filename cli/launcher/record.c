@@ -65,6 +65,8 @@ char *encode_record(const struct link_record *record, size_t *size) {
     fprintf(out, "s%" PRIu64 " %" PRIu64 " %" PRIu64 " %s%c", stamp->size, stamp->seconds,
             stamp->nanoseconds, stamp->path, '\0');
   }
+  if (record->driver_line)
+    fprintf(out, "d%" PRIu64 " %s%c", record->driver_digest, record->driver_line, '\0');
   if (fclose(out) != 0)
     exit_out_of_memory();
   char *copy = copy_text(bytes, *size);
@@ -101,6 +103,11 @@ static bool decode_entry(char *entry, struct link_record *record) {
       return false;
     stamp.path = rest;
     LIST_ADD(&record->stamps, stamp);
+    return true;
+  case 'd':
+    if (!take_number(&rest, &record->driver_digest))
+      return false;
+    record->driver_line = rest;
     return true;
   default:
     return false;

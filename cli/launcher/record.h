@@ -7,6 +7,8 @@
  *   iFLAGS PATH                an input, with its graft_input_flag bits in decimal
  *   lFLAGS PATH                the same, for a shared library
  *   sSIZE SECONDS NANOS PATH   a file that must still have this size and modification time
+ *   dDIGEST LINE               the linker's command as the compiler printed it, for the next link
+ *                              step; see driver.c. Running the executable does not use it.
  *
  * Paths are absolute. Every later graft must read this version, so a change needs a new one. */
 #ifndef GRAFT_CLI_LAUNCHER_RECORD_H
@@ -29,6 +31,8 @@ struct link_record {
   word_list options;
   input_file_list files;
   LIST(struct file_stamp) stamps;
+  uint64_t driver_digest;
+  const char *driver_line; /* or NULL */
 };
 
 /* Returns false, with errno set, if the file cannot be reached. */
