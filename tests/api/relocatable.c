@@ -30,7 +30,8 @@ static graft_link *link_both(graft_session *session, graft_error **error) {
 static void the_output_runs_as_its_inputs_do(void **state) {
   for (uint64_t flags = 0; flags <= GRAFT_RELOCATABLE_LOWER_JUMP_TABLES; flags++) {
     graft_link *link = link_both(*state, NULL);
-    graft_link_as_relocatable(link, &(graft_relocatable_options){sizeof(graft_relocatable_options), flags});
+    graft_link_as_relocatable(
+        link, &(graft_relocatable_options){sizeof(graft_relocatable_options), flags});
     graft_module *linked = must_finish(link);
     struct file output = {0};
     output.bytes = (uint8_t *)graft_relocatable_bytes(linked, &output.size);
