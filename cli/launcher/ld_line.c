@@ -95,7 +95,7 @@ static bool filter_foreign(const struct parsed_option *option) {
     fail("the link has %s", option->name);
   if (option->foreign->is_not_gnu)
     foreign_linker_flag = option->name;
-  if (starts_with(name, "dynamic-linker") || strcmp(name, "I") == 0)
+  if (starts_with(name, "dynamic-linker") || name[0] == 'I')
     current->interpreter = option->value;
   else if (starts_with(name, "dependency-file"))
     current->dependency_file = option->value;

@@ -36,8 +36,8 @@ def source(rng: random.Random, file: str, is_main: bool, is_library: bool) -> st
         lines.append(f"int main(void) {{ {calls} }}")
     else:
         kind = "library" if is_library else "object"
-        lines.append(f'__attribute__((constructor)) static void start(void) {{ puts("{kind} {file}");'
-                     f"{calls} }}")
+        lines.append("__attribute__((constructor)) static void start(void)")
+        lines.append(f'{{ puts("{kind} {file}"); {calls} }}')
     return "\n".join(lines)
 
 
@@ -91,7 +91,8 @@ def main() -> int:
                 actual = outcome(folder, launcher, "gcc", *line)
                 if actual != expected:
                     wrong += 1
-                    print(f"seed {case}: {' '.join(line)}\n native: {expected!r}\n graft:  {actual!r}")
+                    print(f"seed {case}: {' '.join(line)}")
+                    print(f" native: {expected!r}\n graft:  {actual!r}")
                 elif expected == "the link fails":
                     failed += 1
                 else:
