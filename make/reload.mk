@@ -18,7 +18,9 @@ test-reload-gcc-16:
 	cmake -B $(BUILD) -DBUILD_TESTING=ON
 	cmake --build $(BUILD) -j $(JOBS) --target graft graft_static
 	mkdir -p $(BUILD)/gxx-16
-	ln -sf "$$(scripts/fetch-conda gxx-16 gxx_impl_linux-64=16)"/bin/*-conda-linux-gnu-g++ $(BUILD)/gxx-16/newer-g++
+	prefix=$$(scripts/fetch-conda gxx-16 gxx_impl_linux-64=16) && cd $(BUILD)/gxx-16 && \
+	  ln -sf "$$prefix"/bin/*-conda-linux-gnu-g++ newer-g++ && ln -sf "$$prefix"/lib/libstdc++.so.6 .
 	ln -sf $(CURDIR)/tests/lit/reload/Inputs/compile-with $(BUILD)/gxx-16/g++
-	PATH=$(abspath $(BUILD))/gxx-16:$$PATH ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure \
+	PATH=$(abspath $(BUILD))/gxx-16:$$PATH LD_LIBRARY_PATH=$(abspath $(BUILD))/gxx-16 \
+	  ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure \
 	  -R 'lit/reload/(initialisers|cxx|lambdas|values)'

@@ -1,4 +1,4 @@
-"""Makes random edits to generated C and C++ programs while they run, and holds each against a model.
+"""Makes random edits to generated C and C++ programs while they run, against a model.
 
 After a reload that graft accepts, the program must print what the model of the edited source does,
 with the state that it had. After a refusal, it must go on as it was. At -O0 -g -fdata-sections, at
@@ -36,7 +36,9 @@ class Wrong(Exception):
 
 class Host:
     def __init__(self, path: str) -> None:
-        self.process = subprocess.Popen([path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen(
+            [path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
 
     def ask(self, line: str) -> list[str]:
         assert self.process.stdin and self.process.stdout
@@ -69,8 +71,15 @@ def check_ticks(host: Host, program: Program) -> None:
             raise Wrong(f"it printed {printed}, and the model {expected}")
 
 
-def edit_while_running(host: Host, rng: random.Random, program: Program, command: list[str], folder: Path,
-                       edits: int, tally: Tally) -> None:
+def edit_while_running(
+    host: Host,
+    rng: random.Random,
+    program: Program,
+    command: list[str],
+    folder: Path,
+    edits: int,
+    tally: Tally,
+) -> None:
     if answer := host.ask(build(program, command, folder / "0")):
         raise Wrong(f"it does not link: {answer}")
     check_ticks(host, program)
@@ -89,7 +98,11 @@ def edit_while_running(host: Host, rng: random.Random, program: Program, command
             if not is_refused:
                 if any(not line.startswith("initialiser") for line in answer):
                     raise Wrong(f"the reload failed: {answer}")
-                if "-O0" in command and bool(answer) != edit.changes_initialiser and edit.keeps_types:
+                if (
+                    "-O0" in command
+                    and bool(answer) != edit.changes_initialiser
+                    and edit.keeps_types
+                ):
                     raise Wrong(f"the changed initialisers are given as {answer}")
                 tally.accepted += edit.keeps_types
                 program = edited
@@ -112,9 +125,13 @@ def main() -> int:
     parser.add_argument("host", help="host.c, built")
     parser.add_argument("work", type=Path, help="a folder for the versions of each program")
     parser.add_argument("--seed", type=int, default=1, help="of the first round")
-    parser.add_argument("--rounds", type=int, default=1, help="programs for each compiler, language and flags")
+    parser.add_argument(
+        "--rounds", type=int, default=1, help="programs for each compiler, language and flags"
+    )
     parser.add_argument("--edits", type=int, default=8, help="of each program")
-    parser.add_argument("--library", type=float, default=0.0, help="the share of C++ that uses std::function")
+    parser.add_argument(
+        "--library", type=float, default=0.0, help="the share of C++ that uses std::function"
+    )
     parser.add_argument("--compilers", nargs="+", default=["gcc", "clang-22"])
     parser.add_argument("--verbose", action="store_true", help="list the refusals")
     options = parser.parse_args()
@@ -122,16 +139,31 @@ def main() -> int:
     tallies: dict[str, Tally] = collections.defaultdict(Tally)
     wrong_count = 0
     for seed, compiler, is_cxx, level, has_dwarf in itertools.product(
-            range(options.seed, options.seed + options.rounds), options.compilers, (False, True), ("-O0", "-O2"), (True, False)):
+        range(options.seed, options.seed + options.rounds),
+        options.compilers,
+        (False, True),
+        ("-O0", "-O2"),
+        (True, False),
+    ):
         name = f"{seed}-{Path(compiler).name}-{'cxx' if is_cxx else 'c'}{level}{'-g' * has_dwarf}"
         rng = random.Random(name)
         command = [compiler, *flags_for(rng, level, has_dwarf), *["-std=c++17"] * is_cxx]
-        program = Program(rng, Setting(is_cxx, has_dwarf, is_cxx and rng.random() < options.library))
+        program = Program(
+            rng, Setting(is_cxx, has_dwarf, is_cxx and rng.random() < options.library)
+        )
         folder = options.work / name
         folder.mkdir(parents=True, exist_ok=True)
         host = Host(options.host)
         try:
-            edit_while_running(host, rng, program, command, folder, options.edits, tallies[level + " -g" * has_dwarf])
+            edit_while_running(
+                host,
+                rng,
+                program,
+                command,
+                folder,
+                options.edits,
+                tallies[level + " -g" * has_dwarf],
+            )
             if status := host.close():
                 raise Wrong(f"it ended with status {status}")
         except Wrong as wrong:
@@ -140,8 +172,10 @@ def main() -> int:
             print(f"WRONG: {folder}, by {' '.join(command)}: {wrong}", flush=True)
 
     for flags, tally in tallies.items():
-        print(f"{flags:7} accepted {tally.accepted} of {tally.offered} edits that keep types "
-              f"({tally.accepted / max(tally.offered, 1):.1%}), and met {tally.others} that do not")
+        print(
+            f"{flags:7} accepted {tally.accepted} of {tally.offered} edits that keep types "
+            f"({tally.accepted / max(tally.offered, 1):.1%}), and met {tally.others} that do not"
+        )
         for refusal in tally.refusals if options.verbose else ():
             print(f"  {refusal}")
     print(f"{wrong_count} wrong")

@@ -75,9 +75,11 @@ class Variable(Part):
         self.type = "long"
 
     def source(self) -> str:
-        return (self.form.format(f"{self.type} {self.name}_value = {self.counter.initial}") +
-                f"\nstatic long {self.name}(void) {{\n"
-                f"  return (long)({self.name}_value += {self.counter.step});\n}}")
+        return (
+            self.form.format(f"{self.type} {self.name}_value = {self.counter.initial}")
+            + f"\nstatic long {self.name}(void) {{\n"
+            f"  return (long)({self.name}_value += {self.counter.step});\n}}"
+        )
 
     def run(self) -> int:
         return self.counter.advance()
@@ -96,7 +98,9 @@ class Statics(Part):
 
     def __init__(self, rng: random.Random, setting: Setting, name: str) -> None:
         super().__init__(rng, setting, name)
-        self.linkage = rng.choice(["static", "", "static __attribute__((noinline))"] + ["inline"] * setting.is_cxx)
+        self.linkage = rng.choice(
+            ["static", "", "static __attribute__((noinline))"] + ["inline"] * setting.is_cxx
+        )
         self.blocks = [self.block(rng) for _ in range(rng.randint(1, 3))]
 
     @staticmethod
@@ -104,10 +108,15 @@ class Statics(Part):
         return rng.choice(["count", "count", "n"]), Counter(rng)
 
     def source(self) -> str:
-        blocks = "".join(f"  {{\n    static long {name} = {counter.initial};\n"
-                         f"    total = mix(total, {name} += {counter.step});\n  }}\n"
-                         for name, counter in self.blocks)
-        return f"{self.linkage} long {self.name}(void) {{\n  long total = 0;\n{blocks}  return total;\n}}"
+        blocks = "".join(
+            f"  {{\n    static long {name} = {counter.initial};\n"
+            f"    total = mix(total, {name} += {counter.step});\n  }}\n"
+            for name, counter in self.blocks
+        )
+        return (
+            f"{self.linkage} long {self.name}(void) {{\n  long total = 0;\n{blocks}  return"
+            " total;\n}"
+        )
 
     def run(self) -> int:
         total = 0
@@ -148,11 +157,20 @@ class Struct(Part):
     def source(self) -> str:
         name = self.name
         state = f"{name}_state->" if self.is_on_heap else f"{name}_state."
-        uses = "".join(f"  total = mix(total, {state}{field} += {counter.step});\n" for field, counter in self.used.items())
-        start = (f"  if (!{name}_state)\n    {name}_state = (struct {name}_type *)calloc(8, 8);\n" if self.is_on_heap else "")
-        return (f"struct {name}_type {{ long {', '.join(self.fields)}; }};\n"
-                f"static struct {name}_type {'*' * self.is_on_heap}{name}_state;\n"
-                f"static long {name}(void) {{\n  long total = 0;\n{start}{uses}  return total;\n}}")
+        uses = "".join(
+            f"  total = mix(total, {state}{field} += {counter.step});\n"
+            for field, counter in self.used.items()
+        )
+        start = (
+            f"  if (!{name}_state)\n    {name}_state = (struct {name}_type *)calloc(8, 8);\n"
+            if self.is_on_heap
+            else ""
+        )
+        return (
+            f"struct {name}_type {{ long {', '.join(self.fields)}; }};\n"
+            f"static struct {name}_type {'*' * self.is_on_heap}{name}_state;\n"
+            f"static long {name}(void) {{\n  long total = 0;\n{start}{uses}  return total;\n}}"
+        )
 
     def run(self) -> int:
         total = 0
@@ -185,11 +203,15 @@ class Mode(Part):
 
     def source(self) -> str:
         name = self.name
-        cases = "".join(f"  case {name}_{mode}: {name}_mode = {name}_{after}; return {self.results[mode]};\n"
-                        for mode, after in ("AB", "BC", "CA"))
-        return (f"static enum {name}_modes {{ {', '.join(f'{name}_{mode}' for mode in self.names)} }} "
-                f"{name}_mode = {name}_A;\n"
-                f"static long {name}(void) {{\n  switch ({name}_mode) {{\n{cases}  default: return -1;\n  }}\n}}")
+        cases = "".join(
+            f"  case {name}_{mode}: {name}_mode = {name}_{after}; return {self.results[mode]};\n"
+            for mode, after in ("AB", "BC", "CA")
+        )
+        return (
+            f"static enum {name}_modes {{ {', '.join(f'{name}_{mode}' for mode in self.names)} }}"
+            f" {name}_mode = {name}_A;\nstatic long {name}(void) {{\n  switch ({name}_mode)"
+            f" {{\n{cases}  default: return -1;\n  }}\n}}"
+        )
 
     def run(self) -> int:
         result = self.results[self.current]
@@ -217,8 +239,11 @@ class Literal(Part):
         self.counter = Counter(rng)
 
     def source(self) -> str:
-        return (f"long *{self.qualifier} {self.name}_cells = (long[]){{{self.counter.initial}, 0}};\n"
-                f"static long {self.name}(void) {{\n  return {self.name}_cells[0] += {self.counter.step};\n}}")
+        return (
+            f"long *{self.qualifier} {self.name}_cells = (long[]){{{self.counter.initial},"
+            f" 0}};\nstatic long {self.name}(void) {{\n  return {self.name}_cells[0] +="
+            f" {self.counter.step};\n}}"
+        )
 
     def run(self) -> int:
         return self.counter.advance()
@@ -238,13 +263,22 @@ class Interpreter(Part):
     def source(self) -> str:
         count = len(self.operations)
         is_relative = self.form == "int "
-        labels = ", ".join(f"(int)((char *)&&op{i} - (char *)&&op0)" if is_relative else f"&&op{i}" for i in range(count + 1))
+        labels = ", ".join(
+            f"(int)((char *)&&op{i} - (char *)&&op0)" if is_relative else f"&&op{i}"
+            for i in range(count + 1)
+        )
         jump = "goto *((char *)&&op0 + table[next++]);" if is_relative else "goto *table[next++];"
-        code = "".join(f"op{i}:\n" + "".join(f"  total = mix(total, {operand});\n" for operand in operands) + f"  {jump}\n"
-                       for i, operands in enumerate(self.operations))
-        return (f"__attribute__((noinline)) long {self.name}(void) {{\n  static {self.form}table[] = {{{labels}}};\n"
-                f"  volatile int next = 0;\n  long total = 0;\n  {jump}\n{code}op{count}:\n  return total;\n}}"
-                ).replace("next++", "(next = next + 1) - 1")
+        code = "".join(
+            f"op{i}:\n"
+            + "".join(f"  total = mix(total, {operand});\n" for operand in operands)
+            + f"  {jump}\n"
+            for i, operands in enumerate(self.operations)
+        )
+        return (
+            f"__attribute__((noinline)) long {self.name}(void) {{\n  static {self.form}table[] ="
+            f" {{{labels}}};\n  volatile int next = 0;\n  long total = 0;\n "
+            f" {jump}\n{code}op{count}:\n  return total;\n}}"
+        ).replace("next++", "(next = next + 1) - 1")
 
     def run(self) -> int:
         total = 0
@@ -268,13 +302,18 @@ class Pointers(Part):
 
     def source(self) -> str:
         name = self.name
-        functions = "".join(f"static long {name}_{key}(void) {{ return {result}; }}\n" for key, result in self.results.items())
+        functions = "".join(
+            f"static long {name}_{key}(void) {{ return {result}; }}\n"
+            for key, result in self.results.items()
+        )
         others = "".join(f" + 0 * {name}_{key}()" for key in self.results)
         words = ", ".join(f'"{word}"' for word in self.words)
-        return (f"{functions}static long (*volatile {name}_saved)(void);\n"
-                f"static const char *const {name}_words[] = {{{words}}};\n"
-                f"static long {name}(void) {{\n  if (!{name}_saved)\n    {name}_saved = {name}_kept;\n"
-                f"  return {name}_saved() + atol({name}_words[0]){others};\n}}")
+        return (
+            f"{functions}static long (*volatile {name}_saved)(void);\n"
+            f"static const char *const {name}_words[] = {{{words}}};\n"
+            f"static long {name}(void) {{\n  if (!{name}_saved)\n    {name}_saved = {name}_kept;\n"
+            f"  return {name}_saved() + atol({name}_words[0]){others};\n}}"
+        )
 
     def run(self) -> int:
         return self.results["kept"] + int(self.words[0])
@@ -301,16 +340,20 @@ class Lambda:
     def source(self) -> str:
         captures = ["", "seed", "zero, seed"][self.captures]
         lines = [f"static long calls = {self.counter.initial};"] if self.counter else []
-        lines.append(f"return {self.result}L{['', ' + seed', ' + zero + seed'][self.captures]}"
-                     f"{f' + (calls += {self.counter.step})' if self.counter else ''};")
+        lines.append(
+            f"return {self.result}L{['', ' + seed', ' + zero + seed'][self.captures]}"
+            f"{f' + (calls += {self.counter.step})' if self.counter else ''};"
+        )
         return f"[{captures}] {{\n" + "".join(f"    {line}\n" for line in lines) + "  }"
 
     def run(self) -> int:
-        return self.result + 7 * bool(self.captures) + (self.counter.advance() if self.counter else 0)
+        return (
+            self.result + 7 * bool(self.captures) + (self.counter.advance() if self.counter else 0)
+        )
 
 
 class Callbacks(Part):
-    """Lambdas that are stored once, and called ever after: in a variable each, under keys, or in a list."""
+    """Lambdas that are stored once and called ever after: in variables, by keys or in a list."""
 
     def __init__(self, rng: random.Random, setting: Setting, name: str) -> None:
         super().__init__(rng, setting, name)
@@ -338,15 +381,20 @@ class Callbacks(Part):
             storage = "".join(f"{self.holder} {name}_on_{key};\n" for key in keys)
             calls = [f"{name}_on_{key}()" for key in self.first_keys]
         else:
-            storage = (f"{self.holder} {name}_list[4];\nint {name}_count;\n"
-                       f"void {name}_add({'int, ' * (self.style == 'keys')}{self.holder} each) {{\n"
-                       f"  {name}_list[{name}_count++] = each;\n}}\n")
+            storage = (
+                f"{self.holder} {name}_list[4];\nint {name}_count;\n"
+                f"void {name}_add({'int, ' * (self.style == 'keys')}{self.holder} each) {{\n"
+                f"  {name}_list[{name}_count++] = each;\n}}\n"
+            )
             calls = [f"{name}_list[{i}]()" for i in range(len(self.first_keys))]
-        return (f"{storage}{self.linkage} void {name}_set_up(long seed, long zero) {{\n"
-                f"{''.join(map(self.statement, self.lambdas))}}}\n"
-                f"static long {name}(void) {{\n  static int calls;\n  long total = 0;\n"
-                f"  if (!calls++)\n    {name}_set_up(atol(\"7\"), atol(\"0\"));\n" +
-                "".join(f"  total = mix(total, {call});\n" for call in calls) + "  return total;\n}")
+        return (
+            f"{storage}{self.linkage} void {name}_set_up(long seed, long zero) {{\n"
+            f"{''.join(map(self.statement, self.lambdas))}}}\n"
+            f"static long {name}(void) {{\n  static int calls;\n  long total = 0;\n"
+            f'  if (!calls++)\n    {name}_set_up(atol("7"), atol("0"));\n'
+            + "".join(f"  total = mix(total, {call});\n" for call in calls)
+            + "  return total;\n}"
+        )
 
     def run(self) -> int:
         if self.stored is None:
@@ -361,7 +409,10 @@ class Callbacks(Part):
         each = rng.choice(self.lambdas)
         if choice < 0.3:
             self.lambdas.insert(rng.randint(0, len(self.lambdas)), self.new_lambda(rng))
-            return Edit("add a lambda")
+            if rng.random() < 0.7:
+                return Edit("add a lambda")
+            each.result = number(rng)
+            return Edit("add a lambda and edit another")
         if choice < 0.4 and len(self.lambdas) > 1:
             self.lambdas.remove(each)
             return Edit("remove a lambda")
@@ -388,14 +439,24 @@ class Shape(Part):
 
     def source(self) -> str:
         name = self.name
-        base = "".join(f"  virtual long {key}() {{ return {self.base[key]}; }}\n" for key in self.order)
-        derived = "".join(f"  long {key}() override {{ return {result}; }}\n" for key, result in self.overrides.items())
-        classes = f"struct {name}_base {{\n{base}}};\nstruct {name}_derived : {name}_base {{\n{derived}}};\n"
-        return ((f"namespace {{\n{classes}}}\n" if self.is_hidden else classes) +
-                f"template <class T> long {name}_tally() {{\n  static T count = {self.counter.initial};\n"
-                f"  return count += {self.counter.step};\n}}\n"
-                f"static long {name}(void) {{\n  static {name}_base *volatile object = new {name}_derived;\n"
-                f"  return mix(mix(object->area(), object->sides()), {name}_tally<long>());\n}}")
+        base = "".join(
+            f"  virtual long {key}() {{ return {self.base[key]}; }}\n" for key in self.order
+        )
+        derived = "".join(
+            f"  long {key}() override {{ return {result}; }}\n"
+            for key, result in self.overrides.items()
+        )
+        classes = (
+            f"struct {name}_base {{\n{base}}};\nstruct {name}_derived : {name}_base"
+            f" {{\n{derived}}};\n"
+        )
+        return (
+            (f"namespace {{\n{classes}}}\n" if self.is_hidden else classes)
+            + f"template <class T> long {name}_tally() {{\n  static T count ="
+            f" {self.counter.initial};\n  return count += {self.counter.step};\n}}\nstatic long"
+            f" {name}(void) {{\n  static {name}_base *volatile object = new {name}_derived;\n "
+            f" return mix(mix(object->area(), object->sides()), {name}_tally<long>());\n}}"
+        )
 
     def run(self) -> int:
         results = self.base | self.overrides
@@ -423,7 +484,10 @@ class Constructed(Part):
         name = self.name
         if self.setting.uses_library:
             declaration = f'static std::string {name}_text = "{self.counter.initial}";'
-            step = f"{name}_text = std::to_string(std::stol({name}_text) + {self.counter.step});\n  return std::stol({name}_text);"
+            step = (
+                f"{name}_text = std::to_string(std::stol({name}_text) + {self.counter.step});\n "
+                f" return std::stol({name}_text);"
+            )
         else:
             declaration = f'static parsed {name}_text("{self.counter.initial}");'
             step = f"return {name}_text.value += {self.counter.step};"

@@ -3,7 +3,21 @@ from __future__ import annotations
 
 import random
 
-from parts import (Callbacks, Constructed, Edit, Interpreter, Literal, Mode, Part, Pointers, Setting, Shape, Statics, Struct, Variable)
+from parts import (
+    Callbacks,
+    Constructed,
+    Edit,
+    Interpreter,
+    Literal,
+    Mode,
+    Part,
+    Pointers,
+    Setting,
+    Shape,
+    Statics,
+    Struct,
+    Variable,
+)
 
 C_PRELUDE = """\
 int printf(const char *, ...);

@@ -7,10 +7,13 @@ uint64_t hash_mix(uint64_t hash, uint64_t value) {
 }
 
 uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size) {
+  enum {
+    STEP = 16
+  };
   const uint8_t *next = bytes;
   uint64_t last[2] = {0};
   hash = hash_mix(hash, size);
-  for (; size > sizeof last; size -= sizeof last, next += sizeof last)
+  for (; size > STEP; size -= STEP, next += STEP)
     hash += name_mix(load64(next) ^ hash, load64(next + 8));
   if (size)
     memcpy(last, next, size);

@@ -140,7 +140,8 @@ static bool match_members(struct plan *plan) {
  * static constants need no permanent address: each generation reads its own. */
 static bool is_tracked_static(const struct definition *definition) {
   if (definition->kind == KIND_FUNCTION)
-    return !strchr(definition->name, '.') && !is_generated_initialiser(definition->name) &&
+    return !strchr(definition->numbering.stem, '.') && !definition->numbering.suffix &&
+           !is_generated_initialiser(definition->name) &&
            !after_prefix(definition->name, "__tcf_") &&
            !after_prefix(definition->name, "__cxx_global_array_dtor");
   return definition->kind == KIND_VARIABLE || is_class_table(definition->name);

@@ -132,10 +132,8 @@ static void add_use(struct evidence *evidence, const struct reference *use, uint
   const struct definition *holder = use->holder;
   if (!holder->fingerprint) /* it has not been looked at */
     return;
-  if (use->line_clue) {
+  if (use->line_clue)
     evidence->clues[CLUE_LINE] += hash_mix(user, use->line_clue);
-    evidence->clues[CLUE_LINE_PART] += hash_mix(hash_mix(user, use->line_clue), use->vicinity_clue);
-  }
   evidence->clues[CLUE_VICINITY] += hash_mix(user, use->vicinity_clue);
   evidence->clues[CLUE_USERS] += hash_mix(holder->fingerprint, use->offset - holder->offset);
   evidence->clues[CLUE_OUTLINE] += hash_mix(user, holder->outline);

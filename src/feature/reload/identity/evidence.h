@@ -9,13 +9,12 @@
 
 /* The most telling come first. */
 enum clue {
-  CLUE_VARIABLE,  /* the name of the variable that a lambda initialises; from DWARF */
-  CLUE_LINE,      /* what the source lines that use it mention; from DWARF, if unoptimised */
-  CLUE_LINE_PART, /* that, and the next but one */
-  CLUE_CONTENT,   /* its code, or its initial value */
-  CLUE_VICINITY,  /* what is mentioned between the calls before and after each use */
-  CLUE_USERS,     /* the exact code of the functions that use it, and where they do */
-  CLUE_OUTLINE,   /* the same, but for their immediate operands */
+  CLUE_VARIABLE, /* the name of the variable that a lambda initialises; from DWARF */
+  CLUE_LINE,     /* what the source lines that use it mention; from DWARF, if unoptimised */
+  CLUE_CONTENT,  /* its code, or its initial value */
+  CLUE_VICINITY, /* what is mentioned between the calls before and after each use */
+  CLUE_USERS,    /* the exact code of the functions that use it, and where they do */
+  CLUE_OUTLINE,  /* the same, but for their immediate operands */
   CLUE_COUNT,
 };
 

@@ -189,8 +189,7 @@ static void match_scope(struct group group) {
   /* Statics that were inlined into the same functions can trade places and leave the code as it
    * was, and so can the fields of a struct. Only their initial values tell the first apart. */
   for (enum clue clue = 0; clue < CLUE_USERS && !group.may_be_pieces; clue++) {
-    bool is_from_lines = clue == CLUE_LINE || clue == CLUE_LINE_PART;
-    if (group.has_scopes ? group.has_lines || !is_from_lines : clue == CLUE_CONTENT)
+    if (group.has_scopes ? group.has_lines || clue != CLUE_LINE : clue == CLUE_CONTENT)
       pair_by_clue(&group, clue);
   }
   sort_by_order(&group);

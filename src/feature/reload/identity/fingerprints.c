@@ -83,10 +83,24 @@ static uint64_t hash_content(const struct plan *plan, const struct definition *d
   return end > at ? hash_bytes(hash, content + at, end - at) : hash;
 }
 
+/* Zero for a lambda, since those of one table all look alike. */
+static uint64_t token_of_neighbour(const struct reference *neighbour) {
+  return neighbour->to && (has_numbers(neighbour->to) || neighbour->to->numbering.suffix)
+             ? 0
+             : neighbour->token;
+}
+
+/* In a table, the pointers on either side, such as a command's name, do the job of a source line.
+ */
 static void fingerprint_data(const struct plan *plan, struct definition *definition) {
+  FOR_EACH_REFERENCE_IN(reference, plan, definition)
+  reference->token = hash_target(plan, reference, 0);
+  const struct reference *first = plan->references.items + definition->first_reference;
   FOR_EACH_REFERENCE_IN(reference, plan, definition) {
-    reference->token = hash_target(plan, reference, 0);
-    reference->line_clue = definition->stem_hash;
+    uint64_t before = reference > first ? token_of_neighbour(reference - 1) : 0;
+    uint64_t after =
+        reference + 1 < first + definition->reference_count ? token_of_neighbour(reference + 1) : 0;
+    reference->line_clue = hash_mix(hash_mix(definition->stem_hash, before), after);
     reference->vicinity_clue =
         hash_mix(definition->stem_hash, reference->offset - definition->offset);
   }

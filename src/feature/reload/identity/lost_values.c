@@ -40,7 +40,9 @@ static bool refuse(struct plan *plan, const struct record *old, const struct dec
   graft_error **error = &plan->graph->error;
   if (new->definition) {
     REFUSE(plan, new->definition,
-           "'%s' would lose its value, since it has moved from %s or its symbol has changed",
+           new->update->unit == old->unit
+               ? "'%s' would lose its value, since its symbol in %s has changed"
+               : "'%s' would lose its value, since it has moved here from %s",
            source_name(new->definition), old->unit->name);
     return error_hint(error, "rename it to start it afresh, or restart the program");
   }

@@ -95,8 +95,8 @@ static const char *spell_field(struct type_comparer *comparer, struct type_ref o
     return SAY(comparer, "parameter '%s'", name);
   if (*name)
     return SAY(comparer, "field '%s' of %s", name, spell(comparer, owner));
-  return SAY(comparer, "the %s %s of %s", field->is_stored ? "part" : "argument",
-             spell(comparer, (struct type_ref){owner.table, field->type}), spell(comparer, owner));
+  return SAY(comparer, "%s of %s", field->is_stored ? "a base or an unnamed field" : "an argument",
+             spell(comparer, owner));
 }
 
 /* ---- One pair. Each of these returns what differs, or NULL. ---- */
