@@ -198,9 +198,8 @@ struct arch {
 
   edge_encoder encode;
 
-  uint8_t branch_kind;   /* the edge kind of a direct call */
-  uint8_t got_load_kind; /* the usual request for a GOT slot; it becomes an EDGE_RELAXABLE kind */
-  int8_t pc_addend;      /* the addend with which a call lands exactly on its target */
+  uint8_t branch_kind; /* the edge kind of a direct call */
+  int8_t pc_addend;    /* the addend with which a call lands exactly on its target */
   /* Whether the edge's field is the operand of a direct call or jump. */
   bool (*is_branch)(const graft_graph *graph, const struct block *block, const struct edge *edge);
 

@@ -45,7 +45,7 @@ PREFETCHER prefetch_later_edges(const struct block *blocks, const struct edge *e
 TEMPLATE void relax_edges(graft_graph *graph, struct lowering *lowering,
                           const struct shortcut *shortcuts, unsigned load_kind,
                           bool (*bypass)(const struct block *block, struct edge *edge,
-                                         uint32_t index, const struct shortcut *shortcut)) {
+                                         const struct shortcut *shortcut)) {
   const struct block *blocks = graph->blocks.items;
   struct edge *edges = graph->edges.items;
   graft_symbol first_entry = lowering->first_entry;
@@ -57,7 +57,7 @@ TEMPLATE void relax_edges(graft_graph *graph, struct lowering *lowering,
     const struct block *block = &blocks[ref->block];
     struct edge *edge = &edges[block->first_edge + ref->index];
     uint32_t entry = edge->target - first_entry; /* a pass may have led the edge elsewhere */
-    if (entry >= entry_count || !bypass(block, edge, ref->index, &shortcuts[entry]))
+    if (entry >= entry_count || !bypass(block, edge, &shortcuts[entry]))
       continue;
     relaxed++;
     loads += shortcuts[entry].entry == ENTRY_GOT_SLOT;

@@ -23,13 +23,16 @@ bool start_walk(struct walk *walk, graft_graph *graph, struct lowering *lowering
 bool lower_edge(struct walk *walk, struct edge_ref ref);
 bool finish_walk(struct walk *walk);
 
+/* Whether a kind is one of the processor's usual requests for a GOT slot. */
+typedef bool (*load_test)(unsigned kind);
+
 /* The fast path for a call or a load whose stub or GOT slot was made for an earlier edge. It
  * returns false, with nothing changed, for any other edge. */
-TEMPLATE bool reuse_entry(const struct arch *arch, const struct walk *walk,
+TEMPLATE bool reuse_entry(const struct arch *arch, load_test is_load, const struct walk *walk,
                           const struct block *block, struct edge *edge) {
   bool is_call = edge->kind == arch->branch_kind;
   const graft_symbol *made = walk->entries.made[is_call ? ENTRY_STUB : ENTRY_GOT_SLOT];
-  if ((!is_call && edge->kind != arch->got_load_kind) || edge->addend != arch->pc_addend || !made ||
+  if ((!is_call && !is_load(edge->kind)) || edge->addend != arch->pc_addend || !made ||
       made[edge->target] == GRAFT_NONE ||
       (is_call && !arch->is_branch(walk->entries.graph, block, edge)))
     return false;
@@ -50,7 +53,8 @@ TEMPLATE struct edge *skip_plain_edges(const struct arch *arch, const uint8_t *p
   return edge;
 }
 
-TEMPLATE bool lower_block(const struct arch *arch, struct walk *walk, graft_block index) {
+TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct walk *walk,
+                          graft_block index) {
   graft_graph *graph = walk->entries.graph;
   const struct block *block = &graph->blocks.items[index];
   struct edge *first = block_edges(graph, block);
@@ -61,8 +65,9 @@ TEMPLATE bool lower_block(const struct arch *arch, struct walk *walk, graft_bloc
     if (edge == end)
       return true;
     struct edge_ref ref = {index, (uint32_t)(edge - first)};
-    if (GRAFT_FAST_PATHS && reuse_entry(arch, walk, block, edge)) {
-      if (!VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref))
+    if (GRAFT_FAST_PATHS && reuse_entry(arch, is_load, walk, block, edge)) {
+      if ((arch->edge_kinds[edge->kind].traits & EDGE_RELAXABLE) &&
+          !VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref))
         return false;
       continue;
     }
@@ -76,7 +81,8 @@ TEMPLATE bool lower_block(const struct arch *arch, struct walk *walk, graft_bloc
   }
 }
 
-TEMPLATE bool lower_edges(const struct arch *arch, graft_graph *graph, struct lowering *lowering) {
+TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_graph *graph,
+                          struct lowering *lowering) {
   struct walk walk;
   uint32_t block_count = graph->blocks.count;
   if (!start_walk(&walk, graph, lowering))
@@ -88,7 +94,7 @@ TEMPLATE bool lower_edges(const struct arch *arch, graft_graph *graph, struct lo
       continue;
     if (UNLIKELY(block->section <= SECTION_FINI))
       walk.has_fragments[block->section] = true;
-    if (!lower_block(arch, &walk, i))
+    if (!lower_block(arch, is_load, &walk, i))
       return false;
   }
   return finish_walk(&walk);

@@ -190,7 +190,8 @@ static void constants_and_the_got_are_read_only(void **state) {
 
 static void code_goes_where_it_reaches_or_is_refused(void **state) {
   static int in_executable = 20;
-  int *far = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void *hint = BY_HOST(NULL, (void *)0x1000000000); /* an emulator would put it near the program */
+  int *far = mmap(hint, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   *far = 22;
   graft_define(*state, "near", &in_executable, NULL);
   graft_define(*state, "far", far, NULL);

@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 #define LOCAL_EXEC "gcc -O2 -x c"
-#define DESCRIPTORS "gcc -O2 -fPIC -mtls-dialect=gnu2 -x c"
+#define DESCRIPTORS "gcc -O2 -fPIC -mtls-dialect=" BY_HOST("gnu2", "desc") " -x c"
+#define GENERAL_DYNAMIC "gcc -O2 -fPIC -mtls-dialect=" BY_HOST("gnu", "trad") " -x c"
 
 static const char counter[] = "__thread int count = 5; int next(void) { return ++count; }";
 
@@ -276,8 +277,10 @@ static graft_module *link_and_edit(graft_session *session, struct file object,
 static void passes_change_initial_values_until_threads_have_them(void **state) {
   struct file fixed = compile(LOCAL_EXEC, counter);
   assert_int_equal(call(link_and_edit(*state, fixed, GRAFT_PRE_FIXUP, NULL), "next"), 41);
-  assert_int_equal(call(link_and_edit(*state, compile_c(counter), GRAFT_POST_FIXUP, NULL), "next"),
-                   41);
+  assert_int_equal(
+      call(link_and_edit(*state, compile(GENERAL_DYNAMIC, counter), GRAFT_POST_FIXUP, NULL),
+           "next"),
+      41);
   graft_error *error;
   assert_null(link_and_edit(*state, fixed, GRAFT_POST_FIXUP, &error));
   assert_error(error, GRAFT_ERROR_USAGE, "before GRAFT_POST_FIXUP");

@@ -129,8 +129,12 @@ static const char *remedy(const struct edge_kind *kind, bool is_inside) {
                                                             : "-fno-pic -mcmodel=large";
 }
 
+static inline bool is_got_load(unsigned kind) {
+  return kind == GRAFT_AARCH64_ADR_GOT_PAGE || kind == GRAFT_AARCH64_LD64_GOT_LO12_NC;
+}
+
 static bool lower(graft_graph *graph, struct lowering *lowering) {
-  return lower_edges(&arch_aarch64, graph, lowering);
+  return lower_edges(&arch_aarch64, is_got_load, graph, lowering);
 }
 
 /* The load acquires, so that the code which the slot leads to is seen as its writer left it. */
@@ -160,7 +164,6 @@ const struct arch arch_aarch64 = {
     .fix_up = aarch64_fix_up,
     .remedy = remedy,
     .encode = aarch64_encode,
-    .got_load_kind = GRAFT_AARCH64_ADR_GOT_PAGE,
     .branch_kind = GRAFT_AARCH64_CALL26,
     .is_branch = is_branch,
     .missing_weak_is_at_place = true,

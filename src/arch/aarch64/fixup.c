@@ -17,6 +17,8 @@ enum encoding {
   IN_SIGNED_IMM16, /* the same, but a movz or movn becomes whichever suits the value's sign */
 };
 
+#define ADD_IMMEDIATE 0x91000000U /* add x0, x0, #0 */
+
 #define K(name) GRAFT_AARCH64_##name
 #define ELF(name, ...) [K(name)] = {#name, "R_AARCH64_" #name, __VA_ARGS__}
 #define OWN(name, relocation, ...) [K(name)] = {#name, relocation, __VA_ARGS__}
@@ -196,8 +198,7 @@ static inline uint32_t with_signed_imm16(uint32_t instruction, uint64_t bits, bo
   return with_bits(instruction, 5, 16, is_negative ? ~bits : bits);
 }
 
-static inline uint32_t encoded(const struct edge_kind *kind, uint32_t instruction, uint64_t value) {
-  const uint32_t add_immediate = 0x91000000;
+static uint32_t encoded(const struct edge_kind *kind, uint32_t instruction, uint64_t value) {
   uint64_t bits = value >> kind->shift;
   switch (kind->encoding) {
   case IN_IMM26:
@@ -213,7 +214,7 @@ static inline uint32_t encoded(const struct edge_kind *kind, uint32_t instructio
   case IN_LOW12:
     return with_bits(instruction, 10, 12, (value & 0xfff) >> kind->shift);
   case IN_LDR_AS_ADD: /* both keep their two registers in the low ten bits */
-    return with_bits(with_bits(add_immediate, 0, 10, instruction), 10, 12, value);
+    return with_bits(with_bits(ADD_IMMEDIATE, 0, 10, instruction), 10, 12, value);
   case IN_IMM16:
     return with_bits(instruction, 5, 16, bits);
   default:
@@ -227,17 +228,75 @@ bool aarch64_encode(const struct edge_kind *kind, uint8_t *field, uint64_t value
   return true;
 }
 
+/* ---- The fast path ----
+ *
+ * The kinds in code follow each other unpredictably, so a branch on the kind would often be
+ * mispredicted. Instead each common one has a recipe, and one sequence with no branch applies any.
+ */
+
+struct recipe {
+  _Alignas(64) uint64_t place_mask; /* the value is S + A - (P & place_mask) */
+  uint64_t bias, forbidden;         /* value + bias must have none of the forbidden bits */
+  uint64_t factor;           /* value * factor >> FACTOR_BITS lines the value up with `field` */
+  uint32_t field, low_field; /* where the value goes; only adrp has the second part */
+  uint32_t kept, set;        /* the other bits of the instruction */
+};
+
+enum {
+  FACTOR_BITS = 14
+};
+
+/* Takes bit `from` of the value to bit `to` of the instruction. */
+#define MOVES(from, to) .factor = 1ULL << (FACTOR_BITS + (to) - (from))
+#define SIGNED_IN(bits, alignment)                                                                 \
+  .bias = 1ULL << ((bits) - 1), .forbidden = ~0ULL << (bits) | ((alignment) - 1)
+
+enum {
+  NO_RECIPE,
+  FOR_BRANCH,
+  FOR_PAGE,
+  FOR_ADD,
+  FOR_RELAXED_ADD,
+  FOR_LOAD64
+};
+
+static const struct recipe recipes[] = {
+    [FOR_BRANCH] = {~0ULL, SIGNED_IN(28, 4), MOVES(2, 0), .field = 0x03ffffff, .kept = 0xfc000000},
+    [FOR_PAGE] = {~0xfffULL, SIGNED_IN(33, 1), MOVES(14, 5), .field = 0x00ffffe0,
+                  .low_field = 0x60000000, .kept = 0x9f00001f},
+    [FOR_ADD] = {MOVES(0, 10), .field = 0x003ffc00, .kept = 0xffc003ff},
+    [FOR_RELAXED_ADD] = {MOVES(0, 10), .field = 0x003ffc00, .kept = 0x3ff, .set = ADD_IMMEDIATE},
+    [FOR_LOAD64] = {.forbidden = 7, MOVES(3, 10), .field = 0x0007fc00, .kept = 0xffc003ff},
+};
+
+static const uint8_t recipe_of_kind[AARCH64_EDGE_KIND_COUNT] = {
+    [K(CALL26)] = FOR_BRANCH,
+    [K(JUMP26)] = FOR_BRANCH,
+    [K(STUB_CALL26)] = FOR_BRANCH,
+    [K(STUB_JUMP26)] = FOR_BRANCH,
+    [K(ADR_PREL_PG_HI21)] = FOR_PAGE,
+    [K(SLOT_PAGE21)] = FOR_PAGE,
+    [K(ADD_ABS_LO12_NC)] = FOR_ADD,
+    [K(RELAXED_ADD)] = FOR_RELAXED_ADD,
+    [K(LDST64_ABS_LO12_NC)] = FOR_LOAD64,
+};
+
 #define TRY(kind) try_fixup(&aarch64_edge_kinds[kind], aarch64_encode, fixup)
 
+static inline bool follow_recipe(const struct recipe *recipe, struct fixup fixup) {
+  uint64_t value = fixup.symbol + fixup.addend - (fixup.place & recipe->place_mask);
+  if (UNLIKELY((value + recipe->bias) & recipe->forbidden))
+    return false;
+  uint32_t bits = ((uint32_t)(value * recipe->factor >> FACTOR_BITS) & recipe->field) |
+                  ((uint32_t)value << (29 - 12) & recipe->low_field);
+  store32(fixup.field, (load32(fixup.field) & recipe->kept) | recipe->set | bits);
+  return true;
+}
+
+/* The other common kinds come in runs, in data and unwind records. */
 static inline bool try_common(unsigned kind, struct fixup fixup) {
-  if (kind == K(CALL26) || kind == K(JUMP26) || kind == K(STUB_CALL26))
-    return TRY(K(CALL26));
-  if (kind == K(ADR_PREL_PG_HI21) || kind == K(SLOT_PAGE21))
-    return TRY(K(ADR_PREL_PG_HI21));
-  if (kind == K(ADD_ABS_LO12_NC))
-    return TRY(K(ADD_ABS_LO12_NC));
-  if (kind == K(LDST64_ABS_LO12_NC))
-    return TRY(K(LDST64_ABS_LO12_NC));
+  if (LIKELY(recipe_of_kind[kind] != NO_RECIPE))
+    return follow_recipe(&recipes[recipe_of_kind[kind]], fixup);
   if (kind == GRAFT_EDGE_DELTA32)
     return TRY(GRAFT_EDGE_DELTA32);
   if (kind == GRAFT_EDGE_POINTER64)
@@ -245,7 +304,7 @@ static inline bool try_common(unsigned kind, struct fixup fixup) {
   return kind == GRAFT_EDGE_BACK_DELTA32 && TRY(GRAFT_EDGE_BACK_DELTA32);
 }
 
-__attribute__((flatten)) bool aarch64_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
-                                             const struct tls_runtime *tls) {
+bool aarch64_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
+                    const struct tls_runtime *tls) {
   return fix_up_block(graph, block, memory, tls, try_common);
 }

@@ -46,8 +46,12 @@ static const char *remedy(const struct edge_kind *kind, bool is_inside) {
   return is_inside && kind->formula != FORMULA_ADDRESS ? "-fPIC -mcmodel=large" : "-fPIC";
 }
 
+static inline bool is_got_load(unsigned kind) {
+  return kind == GRAFT_X86_GOT_LOAD32;
+}
+
 static bool lower(graft_graph *graph, struct lowering *lowering) {
-  return lower_edges(&arch_x86_64, graph, lowering);
+  return lower_edges(&arch_x86_64, is_got_load, graph, lowering);
 }
 
 /* An aligned load is atomic here, and instruction fetch is coherent. */
@@ -79,7 +83,6 @@ const struct arch arch_x86_64 = {
     .reload = &x86_reload,
     .remedy = remedy,
     .encode = x86_encode,
-    .got_load_kind = GRAFT_X86_GOT_LOAD32,
     .branch_kind = GRAFT_X86_BRANCH32,
     .pc_addend = END_OF_FIELD,
     .is_branch = is_branch,

@@ -43,9 +43,8 @@ static graft_edge_kind relaxed_kind(const uint8_t *code, uint32_t offset) {
   return field[-1] == 0x25 ? GRAFT_X86_RELAXED_JUMP : GRAFT_EDGE_KEEP_ALIVE;
 }
 
-static inline bool bypass(const struct block *block, struct edge *edge, uint32_t index,
+static inline bool bypass(const struct block *block, struct edge *edge,
                           const struct shortcut *shortcut) {
-  (void)index;
   graft_edge_kind kind = GRAFT_EDGE_KEEP_ALIVE;
   if (edge->kind == GRAFT_X86_STUB_BRANCH32 && shortcut->entry == ENTRY_STUB)
     kind = GRAFT_X86_BRANCH32;
