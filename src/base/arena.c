@@ -11,7 +11,7 @@ struct arena_chunk {
 
 enum {
   SMALLEST_CHUNK = 16 << 10,
-  LARGEST_SMALL_CHUNK = 256 << 10, /* past this, a huge page is cheaper than the faults */
+  LARGEST_SMALL_CHUNK = 256 << 10, /* above this, one huge page costs less than faulting small ones */
   SMALLEST_HUGE_CHUNK = 8 << 20,
   LARGEST_STEP = 32 << 20,
 };
@@ -21,7 +21,7 @@ static size_t next_chunk_size(const struct arena *arena, size_t needed) {
     return needed;
   size_t step = arena->chunks ? min_u64(2 * arena->chunks->size, LARGEST_STEP) : SMALLEST_CHUNK;
   size_t size = max_u64(needed, step);
-  /* Under a limit, rounding up could refuse a link that fits. */
+  /* With a memory limit, take only what is needed: a larger chunk could fail a link that fits. */
   if (arena->heap->limit)
     return align_up(needed, SMALLEST_CHUNK);
   if (size <= LARGEST_SMALL_CHUNK)

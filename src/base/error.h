@@ -25,7 +25,7 @@ bool error_append_list(graft_error **error, const char *format, va_list argument
  * above writes as '%s', in those quotes, is a GRAFT_PART_NAME. */
 bool error_append_part(graft_error **error, graft_error_part_kind kind, const char *text);
 
-/* Keeps the answer of graft_error_get_static_tls. */
+/* Stores what graft_error_get_static_tls will return. */
 void error_note_static_tls(graft_error **error, uint64_t bytes, uint64_t alignment);
 
 /* A GRAFT_ERROR_SYSTEM that ends with the meaning of errno. */

@@ -1,4 +1,5 @@
-/* Public structs start with their size, so that programs and libraries of any age can meet. */
+/* Public structs start with their size, so that a program and a library of different versions agree
+ * on which fields both have. */
 #ifndef GRAFT_BASE_OPTIONS_H
 #define GRAFT_BASE_OPTIONS_H
 

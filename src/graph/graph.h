@@ -283,8 +283,9 @@ static inline void graph_define_at(graft_graph *graph, graft_symbol symbol, graf
 graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol symbol,
                                 graft_object object);
 
-/* Finding a known global takes a slot, an entry, and then a text and a symbol, each of which may
- * miss the cache. Call this for a batch of names whose slots are on their way. */
+/* Looking up a known global reads a hash slot, then its entry, then the name's text and the symbol,
+ * and each read may miss the cache. This prefetches the last three for a batch of names, after
+ * names_prefetch has been called for each. */
 PREFETCHER graph_prefetch_globals(const graft_graph *graph, const struct name *names,
                                   uint32_t count) {
   const struct name_table *table = &graph->names;

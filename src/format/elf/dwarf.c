@@ -110,7 +110,7 @@ static bool append_pieces(struct unit *unit) {
     Elf64_Shdr header = elf_section(&unit->reader, i);
     const char *name = elf_section_label(&unit->reader, &header);
     const char *suffix = after_prefix(name, name[0] && name[1] == 'z' ? ".zdebug_" : ".debug_");
-    /* An index covers one object, and the debugger would take it for the whole. */
+    /* .debug_names is left out: it indexes one object, and GDB would trust it for all of them. */
     if (suffix && header.sh_type == SHT_PROGBITS &&
         !(header.sh_flags & (SHF_ALLOC | SHF_EXCLUDE)) && strcmp(suffix, "names") != 0 &&
         !append_piece(unit, i, &header, suffix))
@@ -205,7 +205,8 @@ static size_t debug_field_width(const struct elf_machine *machine, uint32_t type
 static bool relocate_piece(struct unit *unit, const Elf64_Shdr *header, struct piece piece) {
   struct elf_reader *reader = &unit->reader;
   struct debug_section *section = &unit->dwarf->sections.items[piece.section];
-  /* Zero tells a debugger that code was left out, except in lists that a zero would end. */
+  /* An address of 0 tells a debugger that the code was dropped. In .debug_ranges and .debug_loc a 0
+   * ends the list, so 1 is used there, as ld does. */
   uint64_t nowhere =
       !strcmp(section->name, ".debug_ranges") || !strcmp(section->name, ".debug_loc");
   struct bytes records;

@@ -222,7 +222,8 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, const 
     symbol->flags |= GRAFT_SYMBOL_HIDDEN;
   if (symbol->kind == GRAFT_SYMBOL_UNDEFINED && ELF64_ST_TYPE(raw.st_info) == STT_TLS)
     symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
-  /* A weak definition in a discarded group needs the chosen one: it must not turn into null. */
+  /* A weak definition in a discarded group becomes a strong reference to the chosen group's copy.
+   * Left weak, it would silently be null if that group lacks the name. */
   if (binding != STB_GLOBAL && (symbol->kind != GRAFT_SYMBOL_UNDEFINED || !raw.st_shndx))
     symbol->flags |=
         GRAFT_SYMBOL_WEAK | (wants_one_copy(reader, index, symbol) ? SYMBOL_ONE_COPY : 0);
@@ -265,7 +266,7 @@ static bool read_globals(struct elf_reader *reader) {
   return true;
 }
 
-/* A definition of name@@VERSION also answers references to name@VERSION. */
+/* A definition of name@@VERSION also satisfies references to name@VERSION. */
 static bool alias_default_versions(struct elf_reader *reader) {
   graft_graph *graph = reader->graph;
   for (uint32_t i = reader->first_global; i < reader->symbol_count; i++) {
@@ -311,7 +312,8 @@ graft_symbol elf_missing_symbol(struct elf_reader *reader, uint32_t index, graft
     return reader->symbols[index] =
                graph_add_anonymous(graph, reader->first_eh_frame, raw.st_value);
   }
-  /* An exception table can describe a discarded function too. Nothing reads that part. */
+  /* .gcc_except_table may have entries for a discarded function. They are never read, so any target
+   * will do. */
   if (after_prefix(graph->blocks.items[block].input_name, ".gcc_except_table"))
     return graph_add_anonymous(graph, block, 0);
 

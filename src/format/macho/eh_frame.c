@@ -160,8 +160,7 @@ static unsigned edge_kind_of(uint8_t encoding) {
   return width_of(encoding) == 8 ? GRAFT_EDGE_DELTA64 : GRAFT_EDGE_DELTA32;
 }
 
-/* Sees that a pointer to a personality or an LSDA gets an edge, from its relocation if it has one.
- */
+/* Gives a pointer to a personality or an LSDA an edge, from its relocation if it has one. */
 static bool read_pointer(struct parser *parser, struct cursor *cursor, uint8_t encoding) {
   uint32_t offset = (uint32_t)cursor->offset;
   if (!width_of(encoding))
@@ -257,7 +256,7 @@ static inline bool read_fde(struct parser *parser, struct cursor *cursor, uint32
   if (!skip(parser, cursor, 2 * (size_t)width))
     return false;
   uint32_t length = load32(cursor->bytes.data + cursor->offset - width);
-  /* An empty function would hide the one after it. */
+  /* Drop the FDE of an empty function: a search by address could find it instead of the next one's. */
   if (UNLIKELY(!length)) {
     while (has_relocation_before(parser, cursor->bytes.size))
       parser->next_relocation++;

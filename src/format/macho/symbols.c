@@ -10,7 +10,7 @@
 #include "base/radix_sort.h"
 #include "format/macho/reader.h"
 
-/* A label is a symbol's offset in its section, above the index of its nlist. */
+/* A label is one word that sorts by address: offset in the section << INDEX_BITS | nlist index. */
 enum {
   INDEX_BITS = 24,
   DESCRIPTOR_BYTES = 24,
@@ -28,8 +28,8 @@ static uint32_t label_index(uint64_t label) {
 struct labels {
   uint64_t *items;
   uint32_t count;
-  /* One of them may come to name another place, as a weak symbol or an ifunc does. The rest of the
-   * section must then not be measured from it, or kept for it. */
+  /* One of them is weak or an ifunc, so its name may end up at another place. The section is then
+   * always split, so that an overridden definition has a block of its own that can be dropped. */
   bool may_move;
 };
 
