@@ -1,5 +1,6 @@
 #include "host/empty_library.h"
 
+#include "host/elf_header.h"
 #include "host/processor.h"
 
 #include <elf.h>
@@ -41,18 +42,6 @@ static const struct empty_library plain = {
     .dynamic = {{DT_SYMTAB, {NO_SYMBOL_AT}}, {DT_STRTAB, {NO_SYMBOL_AT}}, {DT_NULL, {0}}},
 };
 
-/* The command's own ELF header, which the static linker names. */
-extern const Elf64_Ehdr command_header __asm__("__ehdr_start");
-
-/* The command is a PIE, so its header is already that of a shared object for this processor. */
-static void copy_header(struct empty_library *library) {
-  Elf64_Ehdr *header = &library->header;
-  *header = command_header;
-  header->e_phoff = offsetof(struct empty_library, segments);
-  header->e_phnum = COUNT_OF(library->segments);
-  header->e_entry = header->e_shoff = header->e_shnum = header->e_shstrndx = 0;
-}
-
 /* With control-flow protection on, the loader takes only libraries that are marked for it. */
 static void copy_properties(struct empty_library *library) {
   const char *start = (const char *)&command_header;
@@ -71,9 +60,8 @@ static void copy_properties(struct empty_library *library) {
 
 int write_empty_library(bool wants_exec_stack, uint64_t tls_alignment) {
   struct empty_library library = plain;
-  library.header.e_machine = host_processor.elf_machine;
   library.segments[0].p_align = host_processor.max_page_size;
-  copy_header(&library);
+  library.header = shared_object_header(COUNT_OF(library.segments));
   copy_properties(&library);
   if (wants_exec_stack)
     library.segments[STACK_SEGMENT].p_flags |= PF_X;

@@ -6,6 +6,7 @@
  *
  * There are two segments. The first is read-only and ends with the instructions; the second starts
  * with the slot that they call through, which the dynamic loader fills. */
+#include "host/elf_header.h"
 #include "host/processor.h"
 #include "launcher/launcher.h"
 
@@ -222,20 +223,11 @@ static void add_headers(struct file *file) {
       segment(PT_GNU_STACK, PF_R | PF_W, 0, 0, 16),
   };
   pad_to(&file->content, 8);
-  Elf64_Ehdr header = {
-      .e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
-      .e_type = ET_DYN,
-      .e_machine = host_processor.elf_machine,
-      .e_version = EV_CURRENT,
-      .e_entry = sections[TEXT].sh_addr,
-      .e_phoff = sizeof header,
-      .e_shoff = append(&file->content, sections, sizeof file->sections),
-      .e_ehsize = sizeof header,
-      .e_phentsize = sizeof *segments,
-      .e_phnum = SEGMENT_COUNT,
-      .e_shentsize = sizeof *sections,
-      .e_shnum = SECTION_COUNT,
-      .e_shstrndx = NAMES};
+  Elf64_Ehdr header = shared_object_header(SEGMENT_COUNT);
+  header.e_entry = sections[TEXT].sh_addr;
+  header.e_shoff = append(&file->content, sections, sizeof file->sections);
+  header.e_shnum = SECTION_COUNT;
+  header.e_shstrndx = NAMES;
   memcpy(mempcpy(file->content.bytes, &header, sizeof header), segments, sizeof segments);
 }
 
