@@ -25,10 +25,10 @@ static inline graft_symbol builder_add_local(graft_graph *graph, struct symbol s
   return graph->symbols.count++;
 }
 
-/* Room to write up to `count` locals in one go. They are not in the graph until
- * builder_commit_locals, and nothing else may add a symbol before that. */
-static inline struct symbol *builder_local_room(graft_graph *graph, uint32_t count) {
-  if (graph->symbols.capacity - graph->symbols.count < count &&
+/* Room to write up to `count` symbols in one go. They are not in the graph until
+ * builder_commit_locals or builder_commit_global, and nothing else may add a symbol before that. */
+static inline struct symbol *builder_symbol_room(graft_graph *graph, uint32_t count) {
+  if (UNLIKELY(graph->symbols.capacity - graph->symbols.count < count) &&
       !graph_reserve_symbols(graph, count))
     return NULL;
   return graph->symbols.items + graph->symbols.count;
@@ -38,11 +38,11 @@ static inline void builder_commit_locals(graft_graph *graph, uint32_t count) {
   graph->symbols.count += count;
 }
 
-/* Merges a global into the link, as graph_merge_global describes. `symbol` has its name and
- * GRAFT_SYMBOL_GLOBAL already. */
+/* Merges a global into the link, as graph_merge_global describes. The caller has built it, with its
+ * name and GRAFT_SYMBOL_GLOBAL, in builder_symbol_room: most are new, and can then stay there. */
 __attribute__((always_inline)) static inline graft_symbol
-builder_add_global(graft_graph *graph, struct name name, const struct symbol *symbol,
-                   graft_object object) {
+builder_commit_global(graft_graph *graph, struct name name, const struct symbol *symbol,
+                      graft_object object) {
   uint32_t index = names_enter_inline(&graph->names, graph->arena, name);
   if (UNLIKELY(index == GRAFT_NONE))
     return GRAFT_NONE;
@@ -50,7 +50,7 @@ builder_add_global(graft_graph *graph, struct name name, const struct symbol *sy
   /* The fast path: a new name that no archive need be searched for has nothing to merge with. */
   if (GRAFT_FAST_PATHS && entry->symbol == GRAFT_NONE && !symbol_is_wanted(symbol)) {
     entry->object = object;
-    return entry->symbol = builder_add_local(graph, *symbol);
+    return entry->symbol = graph->symbols.count++;
   }
   return graph_merge_global(graph, index, *symbol, object);
 }

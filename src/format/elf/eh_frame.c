@@ -108,8 +108,8 @@ static inline bool add_fde(struct splitter *splitter, struct unwind_record recor
   size_t width = graph->arch->edge_kinds[start.kind].width;
   if (width < 4 || FDE_FUNCTION_FIELD + 2 * width > record.size)
     return fail(splitter, offset, "it is too short for its function's address and length");
-  /* Drop the FDE if an earlier object's copy of the function was chosen. Drop it too if the function
-   * is empty: a search by address could find it instead of the next function's. */
+  /* Drop the FDE if an earlier object's copy of the function was chosen. Drop it too if the
+   * function is empty: a search by address could find it instead of the next function's. */
   if (function->kind != GRAFT_SYMBOL_DEFINED || function->place < splitter->first_own ||
       !load32(record.bytes + FDE_FUNCTION_FIELD + width))
     return true;

@@ -115,7 +115,7 @@ static bool read_locals(struct elf_reader *reader) {
   graft_symbol first = reader->graph->symbols.count;
   for (uint32_t i = 1; i < reader->first_global; i++) {
     if (GRAFT_FAST_PATHS && !reader->has_thread_data) {
-      struct symbol *room = builder_local_room(reader->graph, reader->first_global - i);
+      struct symbol *room = builder_symbol_room(reader->graph, reader->first_global - i);
       if (!room)
         return false;
       i = read_plain_locals(reader, i, room);
@@ -207,9 +207,12 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, const 
   Elf64_Sym raw = elf_symbol(reader, index);
   unsigned binding = ELF64_ST_BIND(raw.st_info);
   unsigned visibility = ELF64_ST_VISIBILITY(raw.st_other);
-  struct symbol *symbol = &(struct symbol){.name = name->text, .flags = GRAFT_SYMBOL_GLOBAL};
-  prefetch_ahead(graph->symbols.items + graph->symbols.count);
+  struct symbol *symbol = builder_symbol_room(graph, 1);
+  if (UNLIKELY(!symbol))
+    return false;
+  prefetch_ahead(symbol);
   prefetch_ahead(graph->names.entries.items + graph->names.entries.count);
+  *symbol = (struct symbol){.name = name->text, .flags = GRAFT_SYMBOL_GLOBAL};
   if (UNLIKELY(binding != STB_GLOBAL && binding != STB_WEAK && binding != STB_GNU_UNIQUE))
     return fail_symbol(reader, symbol, "is among the globals, with a binding that is not global");
   bool is_common =
@@ -228,7 +231,7 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, const 
     symbol->flags |=
         GRAFT_SYMBOL_WEAK | (wants_one_copy(reader, index, symbol) ? SYMBOL_ONE_COPY : 0);
 
-  reader->symbols[index] = builder_add_global(graph, *name, symbol, reader->object);
+  reader->symbols[index] = builder_commit_global(graph, *name, symbol, reader->object);
   return reader->symbols[index] != GRAFT_NONE;
 }
 

@@ -256,7 +256,8 @@ static inline bool read_fde(struct parser *parser, struct cursor *cursor, uint32
   if (!skip(parser, cursor, 2 * (size_t)width))
     return false;
   uint32_t length = load32(cursor->bytes.data + cursor->offset - width);
-  /* Drop the FDE of an empty function: a search by address could find it instead of the next one's. */
+  /* Drop the FDE of an empty function: a search by address could find it instead of the next one's.
+   */
   if (UNLIKELY(!length)) {
     while (has_relocation_before(parser, cursor->bytes.size))
       parser->next_relocation++;

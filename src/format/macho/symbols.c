@@ -68,14 +68,15 @@ static inline const char *local_name(const char *name) {
   return !name[0] || (number && number[0] >= '0' && number[0] <= '9') ? NULL : name;
 }
 
-/* Gives the symbol its name and its scope, and enters it. */
+/* Gives the symbol, which is in builder_symbol_room, its name and its scope, and enters it. */
 __attribute__((always_inline)) static inline graft_symbol
 add_definition(struct macho_reader *reader, struct nlist entry, struct symbol *symbol) {
   graft_graph *graph = reader->graph;
   const char *name = entry.n_strx ? (const char *)reader->strings.data + entry.n_strx : "";
   if (!(entry.n_type & N_EXT)) {
     symbol->name = local_name(name);
-    return builder_add_local(graph, *symbol);
+    builder_commit_locals(graph, 1);
+    return graph->symbols.count - 1;
   }
   symbol->flags |= GRAFT_SYMBOL_GLOBAL | (entry.n_type & N_PEXT ? GRAFT_SYMBOL_HIDDEN : 0);
   if (entry.n_desc & N_WEAK_DEF && symbol->kind != SYMBOL_COMMON) {
@@ -85,7 +86,7 @@ add_definition(struct macho_reader *reader, struct nlist entry, struct symbol *s
       symbol->flags |= SYMBOL_ONE_COPY;
   }
   symbol->name = LIKELY(name[0] == '_') ? name + 1 : macho_global_name(graph->arena, name);
-  return symbol->name ? builder_add_global(graph, name_of(symbol->name), symbol, reader->object)
+  return symbol->name ? builder_commit_global(graph, name_of(symbol->name), symbol, reader->object)
                       : GRAFT_NONE;
 }
 
@@ -103,12 +104,21 @@ static struct symbol common_symbol(struct nlist entry) {
       .kind = SYMBOL_COMMON, .place = SECTION_BSS, .size = entry.n_value, .value = alignment};
 }
 
+static graft_symbol add_sectionless_definition(struct macho_reader *reader, struct nlist entry,
+                                               struct symbol symbol) {
+  struct symbol *room = builder_symbol_room(reader->graph, 1);
+  if (!room)
+    return GRAFT_NONE;
+  *room = symbol;
+  return add_definition(reader, entry, room);
+}
+
 static bool read_sectionless(struct macho_reader *reader, uint32_t index, struct nlist entry) {
   graft_symbol *symbol = &reader->symbols[index];
   unsigned type = entry.n_type & N_TYPE;
   if (type == N_ABS) {
-    struct symbol absolute = {.kind = GRAFT_SYMBOL_ABSOLUTE, .value = entry.n_value};
-    *symbol = add_definition(reader, entry, &absolute);
+    *symbol = add_sectionless_definition(
+        reader, entry, (struct symbol){.kind = GRAFT_SYMBOL_ABSOLUTE, .value = entry.n_value});
   } else if (type == N_INDR) {
     return fail_symbol(reader, GRAFT_ERROR_UNSUPPORTED, index,
                        "is an alias of an external (N_INDR), which is not supported");
@@ -118,8 +128,7 @@ static bool read_sectionless(struct macho_reader *reader, uint32_t index, struct
     if (entry.n_value > MAX_IMAGE_BYTES)
       return fail_symbol(reader, GRAFT_ERROR_UNSUPPORTED, index, "is too large");
     reader->graph->has_commons = true;
-    struct symbol common = common_symbol(entry);
-    *symbol = add_definition(reader, entry, &common);
+    *symbol = add_sectionless_definition(reader, entry, common_symbol(entry));
   } else {
     struct symbol external = {
         .name = macho_nlist_name(reader, index),
@@ -256,18 +265,21 @@ static inline bool define_in_piece(struct macho_reader *reader, const struct mac
       next++;
     uint64_t end = next < count ? label_offset(labels[next]) : piece->start + block->size;
     struct nlist entry = macho_nlist(reader, label_index(labels[i]));
-    prefetch_ahead(graph->symbols.items + graph->symbols.count);
+    struct symbol *symbol = builder_symbol_room(graph, 1);
+    if (UNLIKELY(!symbol))
+      return false;
+    prefetch_ahead(symbol);
     prefetch_ahead(graph->names.entries.items + graph->names.entries.count);
-    struct symbol symbol = (struct symbol){.kind = GRAFT_SYMBOL_DEFINED,
-                                           .place = block_index,
-                                           .value = offset - piece->start,
-                                           .size = end - offset,
-                                           .flags = section->symbol_flags};
+    *symbol = (struct symbol){.kind = GRAFT_SYMBOL_DEFINED,
+                              .place = block_index,
+                              .value = offset - piece->start,
+                              .size = end - offset,
+                              .flags = section->symbol_flags};
     if (UNLIKELY(entry.n_desc & N_SYMBOL_RESOLVER)) {
-      symbol.flags |= SYMBOL_IFUNC;
+      symbol->flags |= SYMBOL_IFUNC;
       graph->has_ifuncs = true;
     }
-    graft_symbol added = add_definition(reader, entry, &symbol);
+    graft_symbol added = add_definition(reader, entry, symbol);
     if (added == GRAFT_NONE)
       return false;
     reader->symbols[label_index(labels[i])] = added;
