@@ -9,9 +9,13 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
-/* cmocka 2 deprecates assertions whose successors cmocka 1 lacks. */
-#define CMOCKA_DISABLE_DEPRECATION_WARNINGS
 #include <cmocka.h>
+
+/* cmocka 2 has renamed this. */
+#ifdef assert_uint_in_range
+#undef assert_in_range
+#define assert_in_range assert_uint_in_range
+#endif
 
 /* A test program that returns this from main is reported as skipped. */
 enum {
