@@ -12,6 +12,8 @@ struct libc_traits {
   bool removes_handlers;
   /* Whether constructors get argc and argv. */
   bool passes_arguments;
+  /* Whether the loader writes to a library's dynamic section even if that is marked read-only. */
+  bool writes_dynamic_section;
 };
 
 extern const struct libc_traits libc_traits;

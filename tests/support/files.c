@@ -38,7 +38,7 @@ struct file read_file(const char *path) {
 static void require_program(const char *command) {
   int length = (int)strcspn(command, " ");
   const char *folder = getenv("PATH");
-  if (!folder || strcspn(command, "/=") < (size_t)length)
+  if (!folder || strcspn(command, "/=(") < (size_t)length)
     return;
   while (*folder) {
     char path[PATH_MAX];

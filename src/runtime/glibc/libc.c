@@ -14,7 +14,9 @@ int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)
 int __cxa_thread_atexit_impl(void (*destroy)(void *), void *object, void *dso_handle);
 /* NOLINTEND(bugprone-reserved-identifier) */
 
-const struct libc_traits libc_traits = {.removes_handlers = true, .passes_arguments = true};
+const struct libc_traits libc_traits = {.removes_handlers = true,
+                                        .passes_arguments = true,
+                                        .writes_dynamic_section = !__GLIBC_PREREQ(2, 35)};
 
 const struct link_map *libc_library_at(const void *address) {
 #if __GLIBC_PREREQ(2, 35)

@@ -22,9 +22,10 @@ static void *open_library(uint64_t address, size_t size, graft_error **error) {
   uint64_t symbols = address + offsetof(struct region_library, null_symbol);
   uint64_t dynamic = offsetof(struct region_library, dynamic);
   uint64_t table = address + page + offsetof(struct unwind_table, version);
+  uint32_t header_flags = libc_traits.writes_dynamic_section ? PF_R | PF_W : PF_R;
   stub_header_init(&file.header, address);
-  stub_header_add(&file.header,
-                  (Elf64_Phdr){PT_LOAD, PF_R, 0, address, address, sizeof file, sizeof file, page});
+  stub_header_add(&file.header, (Elf64_Phdr){PT_LOAD, header_flags, 0, address, address,
+                                             sizeof file, sizeof file, page});
   /* Writable, so that leak checkers and garbage collectors look in it for pointers. */
   stub_header_add(&file.header, (Elf64_Phdr){PT_LOAD, PF_R | PF_W, 0, address + page,
                                              address + page, 0, size, page});
@@ -71,6 +72,8 @@ static enum outcome try_hint(const struct search *search, uint64_t address) {
     libc_release_range(range);
     return OUT_OF_BOUNDS;
   }
+  if (libc_traits.writes_dynamic_section)
+    pages_protect(range.start - page_size(), page_size(), PAGES_READ);
   *search->range = range;
   return PLACED;
 }
