@@ -115,6 +115,7 @@ bool run_callback(graft_bpf_call *run, uint64_t address, const uint64_t argument
   struct origins origins = strict_origins(run);
   const struct helper *helper = run->helper;
   run->helper = NULL;
+  state->next_run = NULL;
   run->callback_depth++;
   *result = run_function(run, pc, arguments, frame - run->vm->frame_bytes);
   run->callback_depth--;
@@ -123,6 +124,7 @@ bool run_callback(graft_bpf_call *run, uint64_t address, const uint64_t argument
   memcpy(state->emitter, caller.emitter, sizeof caller.emitter);
   memcpy(state->registers, caller.registers, sizeof caller.registers);
   state->pc = caller.pc;
+  state->next_run = caller.next_run;
   return !run->error;
 }
 
@@ -215,37 +217,46 @@ static bool run_once(graft_bpf_call *run, const graft_bpf_run_options *options, 
   return true;
 }
 
+enum {
+  PART = 16,
+  IP = ETHERNET_HEADER_BYTES,
+};
+
+static inline bool is_short_frame(size_t size) {
+  return size >= IP + 2 * PART && size <= IP + 4 * PART;
+}
+
 /* A load that spans two recent stores must wait for both to retire. So a short frame is copied in
  * parts that start where its IP header and the aligned fields of that do, and those come last. */
 ALWAYS_INLINE void copy_frame(uint8_t *to, const uint8_t *from, size_t size) {
-  enum {
-    PART = 16,
-    IP = ETHERNET_HEADER_BYTES,
-  };
-  if (UNLIKELY(size < IP + 2 * PART || size > IP + 4 * PART)) {
+  if (UNLIKELY(!is_short_frame(size))) {
     memcpy(to, from, size);
     return;
   }
   memcpy(to + size - PART, from + size - PART, PART);
   memcpy(to, from, PART);
-  if (size > IP + 3 * PART)
+  if (LIKELY(size > IP + 3 * PART))
     memcpy(to + IP + PART + PART, from + IP + PART + PART, PART);
   memcpy(to + IP + PART, from + IP + PART, PART);
   memcpy(to + IP, from + IP, PART);
 }
 
-/* As run_once, for run->short_cut.program and a packet of at most XDP_LONGEST_FRAME bytes. */
-ALWAYS_INLINE uint64_t run_plain_xdp(graft_bpf_call *run, const struct vm *vm, struct bytes data) {
-  struct short_cut *cut = &run->short_cut;
+/* As start_xdp, for run->short_cut.program and a packet of at most XDP_LONGEST_FRAME bytes. */
+ALWAYS_INLINE void start_plain_xdp(graft_bpf_call *run, const struct vm *vm, struct bytes data) {
   uint64_t packet = run->packet, end = packet + data.size;
-  uint8_t *context = cut->context;
-  cut->arguments[1] = data.size;
+  uint8_t *context = run->short_cut.context;
   run->end = end;
   run->state.readable_span = end - (MEMORY_BASE + MARGIN_BYTES);
-  run->state.writable_span = end - cut->writable_start;
+  run->state.writable_span = end - run->short_cut.writable_start;
   start_budgets(run, vm);
   set_xdp_context((struct xdp_context *)(void *)context, packet, end);
   copy_frame(context + CONTEXT_ROOM + HEADROOM, data.data, data.size);
+}
+
+ALWAYS_INLINE uint64_t run_plain_xdp(graft_bpf_call *run, const struct vm *vm, struct bytes data) {
+  struct short_cut *cut = &run->short_cut;
+  cut->arguments[1] = data.size;
+  start_plain_xdp(run, vm, data);
   return vm->enter(&run->state, cut->code, cut->arguments, cut->arguments[0]);
 }
 
@@ -360,44 +371,49 @@ bool graft_bpf_run(const graft_bpf_program *program, const graft_bpf_run_options
   return true;
 }
 
-/* Takes the short cut while the packets ask for only a result, and the runs leave nothing to undo.
- * Returns the first packet that is not done; if *has_run, that one has run and given *r0. */
-__attribute__((noinline)) static graft_bpf_packet *run_plain_packets(graft_bpf_call *run,
-                                                                     graft_bpf_packet *packet,
-                                                                     const graft_bpf_packet *end,
-                                                                     bool *has_run, uint64_t *r0) {
-  const struct vm *vm = run->vm;
-  for (; packet < end && packet->data && packet->data_size <= XDP_LONGEST_FRAME; packet++) {
-    uint64_t result = run_plain_xdp(run, vm, (struct bytes){packet->data, packet->data_size});
-    if (UNLIKELY((uintptr_t)packet->output | (uintptr_t)packet->redirect | run->needs_cleanup)) {
-      *has_run = true;
-      *r0 = result;
-      break;
-    }
-    packet->result = result;
-    packet->output_size = packet->data_size;
-  }
-  return packet;
+/* A batch's bpf_run.next_run. It goes on while the packets are short and ask for only a result, and
+ * the runs leave nothing to undo. */
+static uint64_t start_next_packet(struct bpf_run *state, uint64_t r0) {
+  graft_bpf_call *run = (graft_bpf_call *)state;
+  struct short_cut *cut = &run->short_cut;
+  graft_bpf_packet *done = cut->packet, *next = done + 1;
+  if (UNLIKELY((uintptr_t)done->output | (uintptr_t)done->redirect | run->needs_cleanup) ||
+      UNLIKELY(next == cut->end))
+    return 0;
+  struct bytes data = {next->data, next->data_size};
+  if (UNLIKELY(!data.data || !is_short_frame(data.size)))
+    return 0;
+  done->result = r0;
+  done->output_size = done->data_size;
+  cut->packet = next;
+  state->registers[1] = run->context;
+  state->registers[2] = data.size;
+  start_plain_xdp(run, run->vm, data);
+  return cut->code;
 }
 
 /* Returns the first packet that has not ended well. */
 static graft_bpf_packet *run_packets(graft_bpf_call *run, graft_bpf_run_options *options,
                                      graft_bpf_packet *packet, const graft_bpf_packet *end,
                                      graft_error **error) {
+  bool is_plain = are_plain(options);
   for (; packet < end; packet++) {
-    bool has_run = false;
+    struct bytes data = {packet->data, packet->data_size};
     uint64_t r0 = 0;
-    if (run->short_cut.program == run->program && are_plain(options))
-      packet = run_plain_packets(run, packet, end, &has_run, &r0);
-    if (packet == end)
-      break;
-    if (!packet->data) {
+    if (!data.data) {
       error_set(error, GRAFT_ERROR_USAGE, "a packet of the batch has no data");
       break;
     }
-    struct bytes data = {packet->data, packet->data_size};
-    if (!has_run && !run_once(run, options, data, options->arguments, &r0, error))
+    if (is_plain && run->short_cut.program == run->program && data.size <= XDP_LONGEST_FRAME) {
+      run->short_cut.packet = packet;
+      run->short_cut.end = end;
+      run->state.next_run = start_next_packet;
+      r0 = run_plain_xdp(run, run->vm, data);
+      run->state.next_run = NULL;
+      packet = run->short_cut.packet;
+    } else if (!run_once(run, options, data, options->arguments, &r0, error)) {
       break;
+    }
     if (!conclude(run, packet->redirect, error))
       break;
     packet->result = r0;

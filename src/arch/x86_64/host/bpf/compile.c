@@ -150,6 +150,7 @@ KNOWN_OFFSET(interpret, 112);
 KNOWN_OFFSET(call_helper, 120);
 KNOWN_OFFSET(registers, 128);
 KNOWN_OFFSET(pc, 216);
+KNOWN_OFFSET(next_run, 224);
 
 uint64_t graft_vm_enter(struct bpf_run *run, uint64_t code, const uint64_t arguments[5],
                         uint64_t frame);

@@ -9,6 +9,7 @@
 #define CALL_HELPER 120(%rbp)
 #define R(n) (128 + 8 * n)(%rbp)
 #define PC 216(%rbp)
+#define NEXT_RUN 224(%rbp)
 
 .macro function name
   .globl \name
@@ -100,6 +101,7 @@ function graft_vm_enter
   mov 16(%rdx), %r9
   mov 24(%rdx), %r10
   mov 32(%rdx), %r11
+.Lrun:
   .irp register, esi, ebx, r13d, r14d, r15d
   xor %\register, %\register
   .endr
@@ -107,6 +109,22 @@ function graft_vm_enter
   mov ORIGIN, %rdx
   notrack call *%rax
   mov %rcx, STEPS_LEFT
+  mov NEXT_RUN, %rax
+  test %rax, %rax
+  jz .Lreturn
+  mov %rsi, %rbx
+  mov %rbp, %rdi
+  call *%rax
+  mov %rbx, %rsi
+  mov R(1), %rdi
+  mov R(2), %r8
+  mov %rdi, %r12
+  .irp register, r9d, r10d, r11d
+  xor %\register, %\register
+  .endr
+  test %rax, %rax
+  jnz .Lrun
+.Lreturn:
   .cfi_remember_state
 .Lleave:
   mov %rsi, %rax
