@@ -26,7 +26,10 @@ static void place_data(graft_bpf_call *run, uint64_t address, struct bytes data)
 }
 
 ALWAYS_INLINE void set_xdp_context(struct xdp_context *xdp, uint32_t packet, uint32_t end) {
-  *xdp = (struct xdp_context){packet, end, packet, LOOPBACK_INDEX, 0, 0};
+  /* The fields in pairs, since a short run is limited by its stores. */
+  store64(&xdp->data, packet | (uint64_t)end << 32);
+  store64(&xdp->data_meta, packet | (uint64_t)LOOPBACK_INDEX << 32);
+  store64(&xdp->rx_queue_index, 0);
 }
 
 static bool start_xdp(graft_bpf_call *run, const graft_bpf_run_options *options, struct bytes data,
@@ -245,12 +248,12 @@ ALWAYS_INLINE void copy_frame(uint8_t *to, const uint8_t *from, size_t size) {
 ALWAYS_INLINE void start_plain_xdp(graft_bpf_call *run, const struct vm *vm, struct bytes data) {
   uint64_t packet = run->packet, end = packet + data.size;
   uint8_t *context = run->short_cut.context;
+  set_xdp_context((struct xdp_context *)(void *)context, packet, end);
+  copy_frame(context + CONTEXT_ROOM + HEADROOM, data.data, data.size);
   run->end = end;
   run->state.readable_span = end - (MEMORY_BASE + MARGIN_BYTES);
   run->state.writable_span = end - run->short_cut.writable_start;
   start_budgets(run, vm);
-  set_xdp_context((struct xdp_context *)(void *)context, packet, end);
-  copy_frame(context + CONTEXT_ROOM + HEADROOM, data.data, data.size);
 }
 
 ALWAYS_INLINE uint64_t run_plain_xdp(graft_bpf_call *run, const struct vm *vm, struct bytes data) {
@@ -386,7 +389,6 @@ static uint64_t start_next_packet(struct bpf_run *state, uint64_t r0) {
   done->result = r0;
   done->output_size = done->data_size;
   cut->packet = next;
-  state->registers[1] = run->context;
   state->registers[2] = data.size;
   start_plain_xdp(run, run->vm, data);
   return cut->code;

@@ -116,9 +116,8 @@ function graft_vm_enter
   mov %rbp, %rdi
   call *%rax
   mov %rbx, %rsi
-  mov R(1), %rdi
+  mov %r12, %rdi
   mov R(2), %r8
-  mov %rdi, %r12
   .irp register, r9d, r10d, r11d
   xor %\register, %\register
   .endr
