@@ -23,6 +23,12 @@ static const char source[] =
     "  bpf_xdp_adjust_head(xdp, -2); return bpf_redirect_map(&ports, data[0], XDP_DROP); }\n"
     "SEC(\"xdp\") int sample(struct xdp_md *xdp) { short header = 0x2211;\n"
     "  return bpf_perf_event_output(xdp, &events, 3ULL << 32 | BPF_F_CURRENT_CPU, &header, 2); }\n"
+    "static long add_one(u64 i, u64 *sum) { ++*sum; return 0; }\n"
+    "SEC(\"xdp\") int weigh(struct xdp_md *xdp) { unsigned char *data = (void *)(long)xdp->data;\n"
+    "  u64 size = xdp->data_end - xdp->data, sum = xdp->ingress_ifindex++;\n"
+    "  for (u64 i = 0; i < size; i++) sum += data[i] * (i + 1);\n"
+    "  if (size % 7 == 0) bpf_xdp_adjust_head(xdp, -4);\n"
+    "  bpf_loop(2, add_one, &sum, 0); return sum; }\n"
     "SEC(\"kprobe/f\") int probe(u64 *registers) { return registers[1]++ + registers[20]; }\n"
     "static long inner(u64 i, u64 *sum) { *sum += i; return 0; }\n"
     "static long outer(u64 i, u64 *sum) { bpf_loop(i, inner, sum, 0); return i == 50; }\n"
@@ -118,14 +124,15 @@ static void a_tc_program_never_takes_the_packet_for_its_context(void **state) {
 
 static void programs_are_listed_with_their_types(void **state) {
   (void)state;
-  static const char *const types[] = {"sched_cls", "sched_cls", "sched_act", "socket_filter",
-                                      "function",  "xdp",       "xdp",       "kprobe"};
-  for (size_t i = 0; i < 8; i++) {
+  static const char *const types[] = {"sched_cls",     "sched_cls", "sched_act",
+                                      "socket_filter", "function",  "xdp",
+                                      "xdp",           "xdp",       "kprobe"};
+  for (size_t i = 0; i < 9; i++) {
     graft_bpf_program_info info = {.size = sizeof info};
     graft_bpf_program_get_info(graft_bpf_program_at(module, i), &info);
     assert_string_equal(info.type_name, types[i]);
   }
-  assert_null(graft_bpf_program_at(module, 8));
+  assert_null(graft_bpf_program_at(module, 9));
 }
 
 static void a_plain_context_is_padded(void **state) {
@@ -167,6 +174,35 @@ static void a_batch_stops_at_a_trap(void **state) {
   assert_ptr_equal(redirects[0].map, ports);
   assert_int_equal(redirects[0].target, 30);
   assert_int_equal(redirects[1].kind, GRAFT_BPF_REDIRECT_NONE);
+}
+
+/* Runs after the first take short cuts, which depend on the size and on what the last run did. */
+static void every_run_sees_only_its_own_packet(void **state) {
+  (void)state;
+  enum {
+    COUNT = 100
+  };
+  static uint8_t frames[COUNT][14 + COUNT];
+  graft_bpf_packet packets[COUNT];
+  uint64_t sums[COUNT];
+  for (size_t i = 0; i < COUNT; i++) {
+    size_t size = 14 + i * 37 % COUNT;
+    packets[i] = (graft_bpf_packet){.data = frames[i], .data_size = size};
+    sums[i] = 3;
+    for (size_t at = 0; at < size; at++) {
+      frames[i][at] = i * 31 + at * 7;
+      sums[i] += frames[i][at] * (at + 1);
+    }
+    graft_bpf_run_options options = {.data = frames[i], .data_size = size};
+    assert_int_equal(must_run_with(module, "weigh", options), sums[i]);
+  }
+  assert_int_equal(
+      graft_bpf_run_batch(must_find_program(module, "weigh"), NULL, packets, COUNT, NULL), COUNT);
+  for (size_t i = 0; i < COUNT; i++) {
+    assert_int_equal(packets[i].result, sums[i]);
+    assert_int_equal(packets[i].output_size,
+                     packets[i].data_size + (packets[i].data_size % 7 ? 0 : 4));
+  }
 }
 
 static void a_perf_event_ends_with_the_packet(void **state) {
@@ -216,6 +252,7 @@ int main(void) {
       TEST(programs_are_listed_with_their_types),
       TEST(a_plain_context_is_padded),
       TEST(a_batch_stops_at_a_trap),
+      TEST(every_run_sees_only_its_own_packet),
       TEST(a_perf_event_ends_with_the_packet),
       TEST(callbacks_are_confined),
       TEST(a_budget_counts_callbacks_exactly),

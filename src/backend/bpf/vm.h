@@ -158,7 +158,7 @@ struct short_cut {
   uint64_t code;
   uint64_t arguments[5];
   void *context;
-  uint64_t writable_start; /* of state.writable_span */
+  uint64_t writable_start;  /* of state.writable_span */
   graft_bpf_packet *packet; /* of a batch: the one that is running */
   const graft_bpf_packet *end;
 };

@@ -105,8 +105,9 @@ struct bpf_run {
   uint32_t pc;
 
   /* If it is set, `enter` may call this with r0 instead of returning, to save leaving and entering
-   * for each run of a batch. Zero says to return that r0 after all. Anything else is the code of the
-   * next run, which starts with the same `frame` in r1 and r10, `registers[2]` in r2, and zeros. */
+   * for each run of a batch. Zero says to return that r0 after all. Anything else is the code of
+   * the next run, which starts with the same `frame` in r1 and r10, `registers[2]` in r2, and
+   * zeros. */
   uint64_t (*next_run)(struct bpf_run *run, uint64_t r0);
 };
 
