@@ -14,6 +14,12 @@ static bool fail_symbol(struct elf_reader *reader, const struct symbol *symbol, 
   return elf_malformed(reader, "symbol '%s' %s", symbol->name ? symbol->name : "", why);
 }
 
+/* A mapping symbol is $x or $d, with or without a dot and a suffix. */
+static bool is_mapping_name(const char *name) {
+  return name && name[0] == '$' && (name[1] == 'x' || name[1] == 'd') &&
+         (!name[2] || name[2] == '.');
+}
+
 /* Fills in where the symbol is. One whose section is not linked is left undefined. */
 static inline bool locate(struct elf_reader *reader, uint32_t index, const Elf64_Sym *raw,
                           struct symbol *symbol) {
@@ -27,8 +33,12 @@ static inline bool locate(struct elf_reader *reader, uint32_t index, const Elf64
   graft_block block = reader->blocks[section];
   if (block >= ELF_DISCARDED)
     return true;
-  if (UNLIKELY(block == reader->first_eh_frame))
+  if (UNLIKELY(block == reader->first_eh_frame)) {
+    if (reader->machine->has_mapping_symbols && index < reader->first_global &&
+        is_mapping_name(symbol->name))
+      return true; /* it is no label, and would keep the records from sharing blocks */
     reader->has_unwind_labels = true;
+  }
   symbol->kind = GRAFT_SYMBOL_DEFINED;
   symbol->place = block;
   symbol->value = raw->st_value;
@@ -97,14 +107,13 @@ static uint32_t read_plain_locals(const struct elf_reader *reader, uint32_t firs
   return index;
 }
 
-/* A mapping symbol is $x or $d, with or without a dot and a suffix. Left with its name, it would
- * stand for the code around it in messages, maps and profiles. */
+/* Left with its name, a mapping symbol would stand for the code around it in messages, maps and
+ * profiles. */
 static void unname_mapping_symbols(graft_graph *graph, graft_symbol first) {
   for (graft_symbol i = first; i < graph->symbols.count; i++) {
     struct symbol *symbol = &graph->symbols.items[i];
     const char *name = symbol->name;
-    if (!name || name[0] != '$' || (name[1] != 'x' && name[1] != 'd') ||
-        (name[2] && name[2] != '.'))
+    if (!is_mapping_name(name))
       continue;
     symbol->name = NULL;
     symbol->flags |= name[1] == 'd' ? GRAFT_SYMBOL_STARTS_DATA : GRAFT_SYMBOL_STARTS_CODE;

@@ -1,7 +1,7 @@
 """arm64_ranges.py graft|llvm-jitlink|ld64.lld
 
 Links each arm64 relocation at both ends of its range and one beyond. graft and llvm-jitlink must
-satisfy the same check, or both refuse. ld64.lld must write the bytes that graft does, or refuse too.
+satisfy the same check, or both refuse. ld64.lld must write the same bytes as graft, or refuse too.
 """
 import os
 import re
@@ -85,7 +85,8 @@ def slots() -> list[Case]:
              as_add % 0x913ffc00 + operand(1, 2**20 - 1), NOT_JITLINK),
         Case("GOT_LOAD_PAGE21", load, BASE - 2**32 - 1, from_slot, NOT_LLD),
         Case("GOT_LOAD_PAGEOFF12", load, BASE + 2**32, from_slot, NOT_LLD),
-        Case("POINTER_TO_GOT", ".long _target@GOT - .", 5, f"*{{4}}_site = {slot} - _site", NOT_LLD),
+        Case("POINTER_TO_GOT", ".long _target@GOT - .", 5, f"*{{4}}_site = {slot} - _site",
+             NOT_LLD),
         Case("POINTER_TO_GOT", ".quad _target@GOT", 5, f"*{{8}}_site = {slot}", ("graft",)),
     ]
 
@@ -114,7 +115,8 @@ def assemble(name: str, source: str) -> None:
         ["llvm-mc", "-triple=arm64-apple-macos11", "-filetype=obj"],
         input=(source.replace(negative[1], "0x123456") if negative else source).encode())
     if negative:
-        content = content.replace(b"\x56\x34\x12", int(negative[1]).to_bytes(3, "little", signed=True))
+        addend = int(negative[1]).to_bytes(3, "little", signed=True)
+        content = content.replace(b"\x56\x34\x12", addend)
     Path(name).write_bytes(content)
 
 
@@ -135,7 +137,8 @@ def link_with_lld(case: Case) -> subprocess.CompletedProcess[str]:
         assert re.search(f"{BASE + offset:x} T _site", run("llvm-nm", "linked").stdout)
         link_with_graft(case)
         size = 8 if ".quad" in case.code or "\n" in case.code else 4
-        theirs, ours = Path("linked").read_bytes()[offset:][:size], Path("image").read_bytes()[:size]
+        theirs = Path("linked").read_bytes()[offset:][:size]
+        ours = Path("image").read_bytes()[:size]
         assert theirs == ours, (case, theirs.hex(), ours.hex())
     return done
 
@@ -154,7 +157,8 @@ def main() -> None:
     faults = []
     cases = [case for case in branches() + pages() + slots() + data() if LINKER in case.linkers]
     for case in cases:
-        assemble("site.o", f".subsections_via_symbols\n.p2align 12\n.globl _site\n_site: {case.code}\n")
+        assemble("site.o",
+                 f".subsections_via_symbols\n.p2align 12\n.globl _site\n_site: {case.code}\n")
         if LINKER == "graft":
             assert f"ARM64_RELOC_{case.relocation} " in run("llvm-readobj", "-r", "site.o").stdout
         Path("checks").write_text("".join(f"# jitlink-check: {line}\n"
