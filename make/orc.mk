@@ -16,7 +16,7 @@ test-orc:
 	$(MAKE) -j 1 $(LLVM_VERSIONS:%=orc-prefix-%)
 	for version in $(LLVM_VERSIONS); do adapters/orc/tests/run $(ORC_BUILD)/llvm-$$version || exit; done
 
-# The whole regression suite takes a quarter of an hour. SUITE= leaves it out.
+# The whole regression suite takes many minutes. SUITE= leaves it out.
 test-postgresql: SUITE ?= suite
 test-postgresql: orc-prefix-14
 	scripts/install-packages postgresql

@@ -58,8 +58,8 @@ static graft_link *start_link(struct file object, uint64_t flags) {
 static struct file archive_of(const char *language, const char *source) {
   char command[256];
   snprintf(command, sizeof command,
-           "f() { for out; do :; done; gcc -O2 -fPIC -x %s \"$@\" && mv \"$out\" \"$out.m\" && "
-           "ar rcs \"$out\" \"$out.m\" && rm \"$out.m\"; }; f",
+           "sh -c 'for out; do :; done; gcc -O2 -fPIC -x %s \"$@\" && mv \"$out\" \"$out.m\" && "
+           "ar rcs \"$out\" \"$out.m\" && rm \"$out.m\"' sh",
            language);
   return compile(command, source);
 }
@@ -311,7 +311,8 @@ static void start_without_descriptors(void) {
   setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, limit.rlim_max});
   bool has_started = graft_start(module, 0, NULL, NULL);
   setrlimit(RLIMIT_NOFILE, &limit);
-  assert_true(has_started || graft_start(module, 0, NULL, NULL));
+  assert_false(has_started);
+  assert_true(graft_start(module, 0, NULL, NULL));
   assert_false(graft_start(module, 0, NULL, NULL));
   assert_string_equal(notes, "started ");
   assert_int_equal(call_long(module, "check"), 1);
