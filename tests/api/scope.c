@@ -2,6 +2,7 @@
 #include "support/host.h"
 
 #include <graft/graph.h>
+#include <graft/reload.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -279,6 +280,48 @@ static void host_supplies_dso_handle(void **state) {
   assert_string_equal(notes, "thread static ");
 }
 
+static void reload_keeps_the_hosts_dso_handle(void **state) {
+  (void)state;
+  static char handle;
+  struct file object = compile_c("extern char __dso_handle; int on_exit(void *, void *);\n"
+                                 "long check(void) { return (long)&__dso_handle; }\n"
+                                 "int needs_own_handle(void) { return on_exit(0, 0); }");
+  struct file edited = compile_c("extern char __dso_handle; int atexit(void *);\n"
+                                 "long check(void) { return (long)&__dso_handle + 1; }\n"
+                                 "int needs_own_handle(void) { return atexit(0); }");
+  assert_true(graft_define(session, "__dso_handle", &handle, NULL));
+  graft_module *module = must_link("a.o", object, GRAFT_LINK_RELOADABLE);
+  assert_true(graft_reload(module, "a.o", edited.bytes, edited.size, NULL));
+  assert_ptr_equal(call_long(module, "check"), &handle + 1);
+}
+
+static void count_call(void *count) {
+  ++*(int *)count;
+}
+
+static long add_context(long value, const long *context) {
+  return value + *context;
+}
+
+static bool define_thunk(graft_graph *graph, void *unused) {
+  (void)unused;
+  return graft_graph_define_thunk(graph, graft_graph_find_symbol(graph, "add"), (void *)add_context,
+                                  2, graft_graph_find_symbol(graph, "context"));
+}
+
+static void host_adds_a_thunk_and_a_destructor(void **state) {
+  (void)state;
+  graft_link *link = start_link(
+      compile_c("long context = 40; long add(long); long check(void) { return add(2); }"), 0);
+  graft_link_add_pass(link, GRAFT_PRE_PRUNE, define_thunk, NULL);
+  graft_module *module = must_finish(link);
+  assert_int_equal(call_long(module, "check"), 42);
+  int count = 0;
+  assert_true(graft_module_add_destructor(module, count_call, &count, NULL));
+  must_unload(module);
+  assert_int_equal(count, 1);
+}
+
 static void modules_are_given_up_in_any_order(void **state) {
   (void)state;
   graft_module *base = must_publish(session, "base.o", compile_c("long base(void) { return 1; }"));
@@ -405,6 +448,8 @@ int main(void) {
       TEST(symbolize_finds_the_innermost_symbol),
       TEST(destructors_run_without_unloading),
       TEST(host_supplies_dso_handle),
+      TEST(reload_keeps_the_hosts_dso_handle),
+      TEST(host_adds_a_thunk_and_a_destructor),
       TEST(modules_are_given_up_in_any_order),
       TEST(failed_start_can_be_retried),
       TEST(perf_is_turned_on_later),

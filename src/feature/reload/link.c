@@ -29,8 +29,10 @@ static bool share_dso_handle(struct plan *plan) {
     return true;
   const struct record handle = {.address = plan->program->dso_handle};
   graft_symbol named = graph_find_global(graph, "__dso_handle");
+  /* The name may be bound to a handle of the host's instead. */
+  bool names_own = named != GRAFT_NONE && (graph->symbols.items[named].flags & SYMBOL_SYNTHETIC);
   link->dso_handle = GRAFT_NONE;
-  return plan_bind(plan, own, &handle) && (named == GRAFT_NONE || plan_bind(plan, named, &handle));
+  return plan_bind(plan, own, &handle) && (!names_own || plan_bind(plan, named, &handle));
 }
 
 static bool make_reloadable(graft_graph *graph, void *context) {
