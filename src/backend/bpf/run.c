@@ -1,10 +1,10 @@
-/* Running a program: taking a virtual CPU, laying out its stack and input, and choosing the engine.
+/* Running a program: taking a virtual CPU, starting its input, and entering an engine.
  *
  * A short program takes less time than all of this would. So whatever few runs need is undone only
  * by those runs (see needs_cleanup), and a CPU whose last run left it laid out for XDP takes the
  * next XDP packet by a short cut, run_plain_xdp, in half the time. */
-#include "backend/bpf/context.h"
 #include "backend/bpf/cpu.h"
+#include "backend/bpf/input.h"
 #include "backend/bpf/maps/maps.h"
 #include "backend/bpf/observe.h"
 #include "base/options.h"
@@ -12,85 +12,6 @@
 #include <inttypes.h>
 
 #define ALWAYS_INLINE __attribute__((always_inline)) static inline
-
-static inline uint64_t packet_room(size_t size, uint64_t longest) {
-  return CONTEXT_ROOM + HEADROOM + XDP_JUMBO_TAILROOM + max_u64(min_u64(size, UINT32_MAX), longest);
-}
-
-static void place_data(graft_bpf_call *run, uint64_t address, struct bytes data) {
-  run->metadata = run->packet = run->lowest_shown = address;
-  run->data_size = data.size;
-  run_set_end(run, address + data.size);
-  if (data.size)
-    memcpy(run_memory(run, address), data.data, data.size);
-}
-
-ALWAYS_INLINE void set_xdp_context(struct xdp_context *xdp, uint32_t packet, uint32_t end) {
-  /* The fields in pairs, since a short run is limited by its stores. */
-  store64(&xdp->data, packet | (uint64_t)end << 32);
-  store64(&xdp->data_meta, packet | (uint64_t)LOOPBACK_INDEX << 32);
-  store64(&xdp->rx_queue_index, 0);
-}
-
-static bool start_xdp(graft_bpf_call *run, const graft_bpf_run_options *options, struct bytes data,
-                      graft_error **error) {
-  if (!make_room(run, packet_room(data.size, XDP_LONGEST_FRAME), error))
-    return false;
-  run->input_kind = INPUT_XDP;
-  run->context_size = sizeof(struct xdp_context);
-  place_data(run, first_packet_address(run), data);
-  if (options->context)
-    return start_given_xdp_context(run, (struct bytes){options->context, options->context_size},
-                                   error);
-  set_xdp_context(xdp_of(run), run->packet, run->end);
-  const graft_bpf_program *program = run->program;
-  if (run->state.native && data.size <= XDP_LONGEST_FRAME)
-    run->short_cut = (struct short_cut){
-        .program = program,
-        .code = run->state.native + run->state.native_offsets[program->code.start],
-        .arguments = {run->context},
-        .context = xdp_of(run),
-        .writable_start = run->end - run->state.writable_span,
-    };
-  return true;
-}
-
-static void start_without_data(graft_bpf_call *run, uint64_t context_size) {
-  run->short_cut.program = NULL;
-  run->input_kind = INPUT_NONE;
-  run->context_size = context_size;
-  run->metadata = run->packet = 0;
-  run->data_size = 0;
-  run_set_end(run, run->context + context_size);
-}
-
-/* All but XDP. */
-static bool start_other(graft_bpf_call *run, const graft_bpf_run_options *options,
-                        struct bytes data, graft_error **error) {
-  struct bytes context = {options->context, options->context_size};
-  if (run->program->input_kind == INPUT_SKB) {
-    if (!make_room(run, packet_room(data.size, SKB_LONGEST), error))
-      return false;
-    run->input_kind = INPUT_SKB;
-    place_data(run, first_packet_address(run), data);
-    return start_skb_context(run, context, options->flags, error);
-  }
-  if (data.data && context.data)
-    return error_set(error, GRAFT_ERROR_USAGE,
-                     "'%s' takes no packet, so it can have data or a context, but not both",
-                     run->program->name);
-  uint64_t size = context.data ? plain_context_size(run->program, context.size) : data.size;
-  if (!make_room(run, min_u64(size, UINT32_MAX), error))
-    return false;
-  start_without_data(run, context.data ? size : 0);
-  if (context.data) {
-    memcpy(memset(run_memory(run, run->context), 0, size), context.data, context.size);
-  } else {
-    run->input_kind = INPUT_BYTES;
-    place_data(run, run->context, data);
-  }
-  return true;
-}
 
 ALWAYS_INLINE void start_budgets(graft_bpf_call *run, const struct vm *vm) {
   run->state.steps_left = vm->step_budget;
@@ -135,13 +56,12 @@ graft_bpf_call *run_begin(struct vm *vm, graft_error **error) {
   graft_bpf_call *run = take_cpu(vm, error);
   if (!run)
     return NULL;
-  if (!make_room(run, 0, error)) {
+  if (!start_input(run, &(graft_bpf_run_options){0}, (struct bytes){0}, error)) {
     release_cpu(run);
     return NULL;
   }
   run->program = NULL;
   run->task = NULL;
-  start_without_data(run, 0);
   start_budgets(run, vm);
   run->state.registers[FRAME_POINTER] = run->context;
   return run;
@@ -165,58 +85,17 @@ __attribute__((noinline)) bool run_finish(graft_bpf_call *run, graft_error **err
   return !trap || error_move(error, trap);
 }
 
-/* As BPF_PROG_TEST_RUN does, it puts zeros in place of a header that the program did not see. */
-static uint64_t output_start(graft_bpf_call *run) {
-  if (run->input_kind != INPUT_SKB)
-    return run->metadata;
-  uint64_t start = run->packet - run->hidden_bytes;
-  memset(run_memory(run, start), 0, run->hidden_bytes);
-  return start;
-}
-
-static void copy_out(const graft_bpf_call *run, uint64_t address, size_t size, void *output,
-                     size_t *room) {
-  if (output && size)
-    memcpy(output, run_memory(run, address), min_u64(size, *room));
-  *room = size;
-}
-
-__attribute__((noinline)) static void copy_data_out(graft_bpf_call *run, void *output,
-                                                    size_t *room) {
-  uint64_t start = output_start(run);
-  copy_out(run, start, start ? run->end - start : 0, output, room);
-}
-
-__attribute__((noinline)) static void copy_context_out(graft_bpf_call *run,
-                                                       const graft_bpf_run_options *options) {
-  make_context_relative(run, output_start(run));
-  /* The padding of a plain context is not part of it. */
-  size_t size = run->input_kind == INPUT_NONE && options->context_size ? options->context_size
-                                                                       : run->context_size;
-  copy_out(run, run->context, size, options->context_output, options->context_output_size);
-}
-
 /* Runs run->program once. `arguments` are the host's; r1 and r2 are changed in place. */
 static bool run_once(graft_bpf_call *run, const graft_bpf_run_options *options, struct bytes data,
                      uint64_t arguments[5], uint64_t *r0, graft_error **error) {
-  const graft_bpf_program *program = run->program;
-  run->short_cut.program = NULL;
-  if (LIKELY(data.data || options->context)) {
-    if (!(LIKELY(program->input_kind == INPUT_XDP) ? start_xdp(run, options, data, error)
-                                                   : start_other(run, options, data, error)))
-      return false;
+  if (!start_input(run, options, data, error))
+    return false;
+  if (data.data || options->context)
     arguments[0] = run->context;
-    if (LIKELY(data.data))
-      arguments[1] = data.size;
-  } else {
-    if (!make_room(run, 0, error))
-      return false;
-    start_without_data(run, 0);
-  }
+  if (data.data)
+    arguments[1] = data.size;
   start_budgets(run, run->vm);
-  if (run->task)
-    run->short_cut.program = NULL;
-  *r0 = run_function(run, program->code.start, arguments, run->context);
+  *r0 = run_function(run, run->program->code.start, arguments, run->context);
   return true;
 }
 
@@ -244,7 +123,7 @@ ALWAYS_INLINE void copy_frame(uint8_t *to, const uint8_t *from, size_t size) {
   memcpy(to + IP, from + IP, PART);
 }
 
-/* As start_xdp, for run->short_cut.program and a packet of at most XDP_LONGEST_FRAME bytes. */
+/* As start_input, for run->short_cut.program and a packet of at most XDP_LONGEST_FRAME bytes. */
 ALWAYS_INLINE void start_plain_xdp(graft_bpf_call *run, const struct vm *vm, struct bytes data) {
   uint64_t packet = run->packet, end = packet + data.size;
   uint8_t *context = run->short_cut.context;
@@ -271,7 +150,7 @@ ALWAYS_INLINE bool are_plain(const graft_bpf_run_options *options) {
            (uintptr_t)options->task | options->flags);
 }
 
-/* After either of those. False if the run has trapped. */
+/* After a run. False if it has trapped. */
 ALWAYS_INLINE bool conclude(graft_bpf_call *run, graft_bpf_redirect *redirect,
                             graft_error **error) {
   if (UNLIKELY(redirect))
@@ -335,24 +214,9 @@ __attribute__((noinline)) static bool run_generally(const graft_bpf_program *pro
   return false;
 }
 
-/* For a host that was built with other headers, or passes no options. */
-__attribute__((noinline)) static bool run_with_other_size(const graft_bpf_program *program,
-                                                          const graft_bpf_run_options *options,
-                                                          uint64_t *result, graft_error **error) {
-  graft_bpf_run_options ours = {0};
-  if (options && options->size == offsetof(graft_bpf_run_options, context))
-    memcpy(&ours, options, offsetof(graft_bpf_run_options, context));
-  else if (options && !options_read(&ours, sizeof ours, options, "graft_bpf_run_options", error))
-    return false;
-  ours.size = sizeof ours;
-  return graft_bpf_run(program, &ours, result, error);
-}
-
-bool graft_bpf_run(const graft_bpf_program *program, const graft_bpf_run_options *options,
-                   uint64_t *result, graft_error **error) {
-  error_reset(error);
-  if (UNLIKELY(!options || options->size != sizeof *options))
-    return run_with_other_size(program, options, result, error);
+__attribute__((noinline)) static bool run_with(const graft_bpf_program *program,
+                                               const graft_bpf_run_options *options,
+                                               uint64_t *result, graft_error **error) {
   if (UNLIKELY(!program || !are_plain(options) || !options->data ||
                options->data_size > XDP_LONGEST_FRAME ||
                (options->output && !options->output_size)))
@@ -372,6 +236,26 @@ bool graft_bpf_run(const graft_bpf_program *program, const graft_bpf_run_options
   *result = r0;
   release_cpu(run);
   return true;
+}
+
+/* For a host that was built with other headers, or passes no options. */
+__attribute__((noinline)) static bool run_with_other_size(const graft_bpf_program *program,
+                                                          const graft_bpf_run_options *options,
+                                                          uint64_t *result, graft_error **error) {
+  graft_bpf_run_options ours = {0};
+  if (options && options->size == offsetof(graft_bpf_run_options, context))
+    memcpy(&ours, options, offsetof(graft_bpf_run_options, context));
+  else if (options && !options_read(&ours, sizeof ours, options, "graft_bpf_run_options", error))
+    return false;
+  return run_with(program, &ours, result, error);
+}
+
+bool graft_bpf_run(const graft_bpf_program *program, const graft_bpf_run_options *options,
+                   uint64_t *result, graft_error **error) {
+  error_reset(error);
+  if (UNLIKELY(!options || options->size != sizeof *options))
+    return run_with_other_size(program, options, result, error);
+  return run_with(program, options, result, error);
 }
 
 /* A batch's bpf_run.next_run. It goes on while the packets are short and ask for only a result, and
