@@ -26,9 +26,10 @@ list(FILTER seldom_run INCLUDE REGEX
 list(FILTER seldom_run EXCLUDE REGEX "/feature/executable/preempt\\.c$")
 # Of the BPF backend, all but what a small link or the run of a packet goes through.
 set(seldom_run_for_bpf ${library_sources})
-list(FILTER seldom_run_for_bpf INCLUDE REGEX "/src/backend/bpf/.*\\.c$")
+list(FILTER seldom_run_for_bpf INCLUDE REGEX
+  "/src/(backend/bpf/|arch/bpf/emit/steps|arch/[^/]*/host/bpf/lookup).*\\.c$")
 list(FILTER seldom_run_for_bpf EXCLUDE REGEX
-  "/(check|compile|interpret|load|load_data|load_functions|run|trap|table|maps|hash|trie)\\.c$")
+  "/(check|compile|interpret|load|load_functions|input|run|hash)\\.c$")
 list(APPEND seldom_run ${seldom_run_for_bpf})
 set_source_files_properties(${seldom_run} PROPERTIES COMPILE_OPTIONS $<${is_optimised}:-Os>)
 # Stores that GCC has merged into vectors reach a BPF program's first loads late.

@@ -102,14 +102,12 @@ static void copy_out(const graft_bpf_call *run, uint64_t address, size_t size, v
   *room = size;
 }
 
-void copy_data_out(graft_bpf_call *run, void *output,
-                                                    size_t *room) {
+void copy_data_out(graft_bpf_call *run, void *output, size_t *room) {
   uint64_t start = output_start(run);
   copy_out(run, start, start ? run->end - start : 0, output, room);
 }
 
-void copy_context_out(graft_bpf_call *run,
-                                                       const graft_bpf_run_options *options) {
+void copy_context_out(graft_bpf_call *run, const graft_bpf_run_options *options) {
   make_context_relative(run, output_start(run));
   /* The padding of a plain context is not part of it. */
   size_t size = run->input_kind == INPUT_NONE && options->context_size ? options->context_size
