@@ -174,9 +174,10 @@ static void misuse_is_explained(void **state) {
 
 static void any_allocation_may_fail(void **state) {
   (void)state;
-  struct file richer = compile_c("int count[1]; const char name[] = \"x\"; static int added = 7;"
-                                 "__attribute__((destructor)) void end(void) { added++; }"
-                                 "int next(void) { return added + ++count[0]; }");
+  struct file richer =
+      compile("gcc -g -fPIC -x c", "int count[1]; const char name[] = \"x\"; static int added = 7;"
+                                   "__attribute__((destructor)) void end(void) { added++; }"
+                                   "int next(void) { return added + ++count[0]; }");
   struct ledger ledger = {0};
   graft_session *session = must_open(options_with(&ledger));
   graft_module *module = NULL;

@@ -4,202 +4,12 @@
  * that do the same job for different lambdas of one function. Weak globals form families across all
  * units. The head of a family is a record with the key "UNIT *STEM", which lists the members.
  *
- * Members are first divided by the scope that they are declared in. Within one scope, an old and a
- * new member are paired if they share a clue that no other has (see evidence.h). Order is never a
- * reason to pair two members, only a reason not to. If a member that holds state is left in doubt,
- * the reload is refused. All of it is done by sorting, so large families take n log n time. */
+ * Members are divided by the scope that they are declared in, and pairing.c matches those of each
+ * scope. If a member that holds state is left in doubt, the reload is refused. */
 #include "base/sort.h"
-#include "feature/reload/plan.h"
+#include "feature/reload/identity/pairing.h"
 
 #include <inttypes.h>
-
-struct candidate {
-  const struct evidence *evidence;
-  struct record *record;         /* if it is old */
-  struct definition *definition; /* if it is new */
-  struct candidate *partner;
-  uint64_t key;  /* what they are being sorted by */
-  uint32_t rank; /* by order, among the old or the new of its scope */
-  bool is_in_doubt;
-  bool is_settled; /* no weaker clue can cast doubt on its pairing */
-};
-
-/* The old and new members of a family, or of one scope within it. */
-struct group {
-  struct candidate **members;
-  uint32_t count, old_count, new_count;
-  bool has_dwarf; /* all of them do, and so on */
-  bool has_scopes;
-  bool has_lines;
-  bool may_be_pieces; /* any of them may be, and DWARF does not say */
-  bool are_variables;
-  bool are_lambdas; /* as opposed to local classes, which have names */
-};
-
-static int compare_keys(const void *left, const void *right) {
-  const struct candidate *a = *(const struct candidate *const *)left;
-  const struct candidate *b = *(const struct candidate *const *)right;
-  if (a->key != b->key)
-    return a->key < b->key ? -1 : 1;
-  if (!a->record != !b->record)
-    return a->record ? -1 : 1;
-  if (a->evidence->order != b->evidence->order)
-    return a->evidence->order < b->evidence->order ? -1 : 1;
-  return (a > b) - (a < b);
-}
-
-/* Sorts by key; then the old before the new, and each by order. */
-static void sort_group(const struct group *group) {
-  sort_items((void *)group->members, group->count, sizeof *group->members, compare_keys);
-}
-
-/* How many members from `first` on have its key. */
-static uint32_t run_length(const struct group *group, uint32_t first) {
-  uint32_t end = first;
-  while (end < group->count && group->members[end]->key == group->members[first]->key)
-    end++;
-  return end - first;
-}
-
-static void pair(struct candidate *old, struct candidate *new) {
-  old->partner = new;
-  new->partner = old;
-}
-
-/* ---- One scope ---- */
-
-static bool has_same_place(const struct group *group, const struct candidate *old,
-                           const struct candidate *new) {
-  return old->rank == new->rank && group->old_count == group->new_count;
-}
-
-/* Whether the clue, which only these two have, is enough to pair them. */
-static bool is_convincing(const struct group *group, enum clue clue, const struct candidate *old,
-                          const struct candidate *new) {
-  if (group->has_dwarf && group->has_scopes && clue != CLUE_VICINITY)
-    return true;
-  /* Otherwise it can only confirm that the numbers have not changed. A lambda may be appended. */
-  if (clue == CLUE_CONTENT && !group->are_variables)
-    return old->rank == new->rank;
-  return has_same_place(group, old, new);
-}
-
-static void weigh_clue(const struct group *group, enum clue clue, struct candidate *old,
-                       struct candidate *new) {
-  if (old->partner == new || old->is_settled || new->is_settled)
-    return;
-  if (old->partner || new->partner) {
-    /* A vicinity may reach into other statements, so it cannot contradict a line. */
-    if (clue != CLUE_VICINITY || !group->has_lines)
-      old->is_in_doubt = new->is_in_doubt = true;
-  } else if (is_convincing(group, clue, old, new)) {
-    pair(old, new);
-    old->is_settled = new->is_settled =
-        clue == CLUE_VARIABLE || (clue == CLUE_LINE && has_same_place(group, old, new));
-  } else if (clue != CLUE_VICINITY || !group->has_lines) {
-    old->is_in_doubt = new->is_in_doubt = true;
-  }
-}
-
-static void pair_by_clue(const struct group *group, enum clue clue) {
-  for (uint32_t i = 0; i < group->count; i++)
-    group->members[i]->key = group->members[i]->evidence->clues[clue];
-  sort_group(group);
-  for (uint32_t i = 0, length; i < group->count; i += length) {
-    struct candidate **run = group->members + i;
-    length = run_length(group, i);
-    if (length == 2 && run[0]->key && run[0]->record && run[1]->definition)
-      weigh_clue(group, clue, run[0], run[1]);
-  }
-}
-
-static bool share(const struct candidate *old, const struct candidate *new, enum clue clue) {
-  return old->evidence->clues[clue] && old->evidence->clues[clue] == new->evidence->clues[clue];
-}
-
-/* Whether two members in the same place are the same, when no clue singles them out. */
-static bool is_unchanged_place(const struct group *group, const struct candidate *old,
-                               const struct candidate *new, bool is_last_pair) {
-  if (share(old, new, CLUE_USERS))
-    return true;
-  if (group->may_be_pieces)
-    return false;
-  if (share(old, new, CLUE_CONTENT) &&
-      (share(old, new, CLUE_LINE) || share(old, new, CLUE_VICINITY)))
-    return true;
-  /* Had statics traded places, their lines would have shown it. */
-  if (group->are_variables && group->has_lines && share(old, new, CLUE_OUTLINE))
-    return true;
-  if (group->count == 2 && share(old, new, CLUE_OUTLINE))
-    return true;
-  return is_last_pair && (share(old, new, CLUE_LINE) || share(old, new, CLUE_CONTENT) ||
-                          share(old, new, CLUE_VICINITY));
-}
-
-/* The members must be in order. */
-static void pair_unchanged_places(const struct group *group) {
-  uint32_t unpaired = 0;
-  if (group->old_count != group->new_count)
-    return;
-  for (uint32_t i = 0; i < group->old_count; i++) {
-    const struct candidate *old = group->members[i];
-    if (old->partner && old->partner->rank != old->rank)
-      return;
-    unpaired += !old->partner;
-  }
-  for (uint32_t i = 0; i < group->old_count; i++) {
-    struct candidate *old = group->members[i];
-    struct candidate *new = group->members[group->old_count + i];
-    if (!old->partner && is_unchanged_place(group, old, new, unpaired == 1))
-      pair(old, new);
-  }
-}
-
-static void sort_by_order(const struct group *group) {
-  for (uint32_t i = 0; i < group->count; i++)
-    group->members[i]->key = 0;
-  sort_group(group);
-}
-
-/* An old member without a partner was removed, unless a new one without a partner may be it. */
-static void doubt_leftovers(const struct group *group) {
-  bool has_new = false;
-  for (uint32_t i = 0; i < group->count; i++)
-    has_new |= group->members[i]->definition && !group->members[i]->partner;
-  for (uint32_t i = 0; i < group->count; i++)
-    group->members[i]->is_in_doubt |= has_new && !group->members[i]->partner;
-}
-
-static void match_scope(struct group group) {
-  group.old_count = 0;
-  group.has_lines = true;
-  for (uint32_t i = 0; i < group.count; i++) {
-    struct candidate *member = group.members[i];
-    group.old_count += member->record != NULL;
-    member->rank = member->record ? i : i - group.old_count;
-    group.has_lines &= member->evidence->clues[CLUE_LINE] != 0;
-  }
-  group.new_count = group.count - group.old_count;
-  if (!group.old_count || !group.new_count)
-    return;
-  if (group.count == 2 && !group.are_lambdas && !group.may_be_pieces) {
-    pair(group.members[0], group.members[1]);
-    return;
-  }
-  /* Statics that were inlined into the same functions can trade places and leave the code as it
-   * was, and so can the fields of a struct. Only their initial values tell the first apart. */
-  for (enum clue clue = 0; clue < CLUE_USERS && !group.may_be_pieces; clue++) {
-    if (group.has_scopes ? group.has_lines || clue != CLUE_LINE : clue == CLUE_CONTENT)
-      pair_by_clue(&group, clue);
-  }
-  sort_by_order(&group);
-  if (group.has_scopes)
-    pair_unchanged_places(&group);
-  doubt_leftovers(&group);
-  /* Without DWARF, nothing confirms which static of a function came or went. */
-  for (uint32_t i = 0; group.are_variables && !group.has_dwarf && i < group.count; i++)
-    group.members[i]->is_in_doubt |= group.old_count != group.new_count;
-}
 
 /* ---- One family ---- */
 
@@ -223,7 +33,7 @@ static void match_across_scopes(const struct group *family) {
   if (family->count == 2 && old->record && new->definition && !old->partner &&
       (includes(&old->evidence->users, &new->evidence->users) ||
        includes(&new->evidence->users, &old->evidence->users)))
-    pair(old, new);
+    pair_candidates(old, new);
   doubt_leftovers(family);
 }
 
@@ -329,7 +139,7 @@ static bool pair_if_alone(const struct group *family) {
       b->may_be_piece || a->encoding || b->encoding || a->scope != b->scope ||
       (!a->scope && a->users_hash != b->users_hash))
     return false;
-  pair(old, new);
+  pair_candidates(old, new);
   old->is_settled = new->is_settled = true;
   return true;
 }
@@ -355,7 +165,7 @@ static bool pair_family(struct plan *plan, struct group *family) {
   for (uint32_t i = 0; i < family->count;) {
     struct group scope = *family;
     scope.members += i;
-    scope.count = run_length(family, i);
+    scope.count = count_equal_keys(family, i);
     i += scope.count;
     match_scope(scope);
   }
