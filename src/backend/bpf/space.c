@@ -8,6 +8,7 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -40,11 +41,11 @@ static bool map_exactly(uintptr_t address, size_t size) {
 }
 
 /* Mappings grow down from near the top of the address space, and a program and its heap lie above
- * the middle or near the bottom. The slots fill the second quarter. The C library's address tells
- * where the top is, and makes them as random as it is. */
+ * the middle or near the bottom. The slots fill the second quarter. AT_RANDOM points into the first
+ * stack, so it tells where the top is, and makes them as random as it is. */
 static bool take_slot(struct space *space) {
   static atomic_size_t next_slot;
-  uintptr_t quarter = align_down((uintptr_t)&mmap / 4, MAPPING_STEP);
+  uintptr_t quarter = align_down(getauxval(AT_RANDOM) / 4, MAPPING_STEP);
   size_t slot_count = quarter / SLOT_BYTES;
   for (size_t i = 0; i < min_u64(SLOT_TRIES, slot_count); i++) {
     uintptr_t address = quarter + atomic_fetch_add(&next_slot, 1) % slot_count * SLOT_BYTES;
