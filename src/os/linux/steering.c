@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "os/host.h"
+#include "os/pages.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -59,6 +60,11 @@ struct steering steering_begin(uint64_t address, size_t size) {
          piece /= 2)
       fill_gaps(&steering, piece, address, first_choice > address);
     fill_gaps(&steering, size, address, first_choice > address);
+    /* What is left beside the chosen range is too short to fill, but would join its gap. */
+    uint64_t fence = first_choice > address ? address + size : address - page_size();
+    fence = reserve(fence, page_size());
+    if (fence && !remember(&steering, (struct filled_gap){fence, page_size()}))
+      release(fence, page_size());
   }
   release(chosen, size);
   return steering;

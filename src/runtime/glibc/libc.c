@@ -35,8 +35,18 @@ int libc_describe(const void *address, Dl_info *info, void **extra, int flags) {
   return dladdr1(address, info, extra, flags);
 }
 
+#if !__GLIBC_PREREQ(2, 34)
+static void do_nothing(void) {
+}
+#endif
+
 /* Before 2.33 these are in libc_nonshared.a, from which graft has copies of its own. */
 uint64_t libc_find_unexported(const char *name) {
+#if !__GLIBC_PREREQ(2, 34)
+  /* crt1.o has libc call these to run constructors and destructors, which graft runs itself. */
+  if (strcmp(name, "__libc_csu_init") == 0 || strcmp(name, "__libc_csu_fini") == 0)
+    return (uintptr_t)do_nothing;
+#endif
 #if !__GLIBC_PREREQ(2, 33)
 #define ROW(function)                                                                              \
   {                                                                                                \
