@@ -281,10 +281,12 @@ static bool defines_a_missing_name(struct check *check, const struct elf_file *l
   size_t kept = 0;
   for (size_t i = 0; i < check->needed.count; i++) {
     const char *text = check->needed.items[i];
-    if (!is_missing(check, enter_name(check, text)))
+    struct name *name = enter_name(check, text);
+    if (!is_missing(check, name))
       continue;
     check->needed.items[kept++] = text;
-    defines_one = defines_one || find_definition(library, text, &(Elf64_Sym){0});
+    if (!defines_one && !(name->flags & IS_HIDDEN))
+      defines_one = find_definition(library, text, &(Elf64_Sym){0});
   }
   check->needed.count = kept;
   return defines_one;
