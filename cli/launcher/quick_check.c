@@ -99,6 +99,8 @@ static void note_need(struct check *check, struct name *name) {
 
 /* Whether the name is needed, and neither an object nor one of the libraries so far defines it. */
 static bool is_missing(const struct check *check, struct name *name) {
+  if (name->flags & IS_HIDDEN) /* which no library can supply */
+    return (name->flags & (IS_NEEDED | IS_DEFINED)) == IS_NEEDED;
   while ((name->flags & (IS_NEEDED | IS_DEFINED | IS_IN_LIBRARY)) == IS_NEEDED) {
     Elf64_Sym symbol;
     if (name->libraries_tried == check->libraries.count)
@@ -334,7 +336,7 @@ static bool is_sound(const struct check *check, struct name *name) {
   if ((flags & AS_THREAD_LOCAL) && (flags & AS_ORDINARY))
     return false;
   bool is_imported = (flags & IS_IN_LIBRARY) && !(flags & IS_DEFINED);
-  if ((flags & IS_HIDDEN) && (is_imported || (flags & IS_NEEDED_BY_LIBRARY)))
+  if ((flags & IS_HIDDEN) && (flags & IS_NEEDED_BY_LIBRARY))
     return false;
   /* graft refuses transactional memory. */
   return !is_imported || !starts_with(name->text, "_ITM_");

@@ -151,9 +151,13 @@ static bool list_libraries_before(struct link *link, uint32_t position) {
   return true;
 }
 
-static bool is_in_earlier_library(struct link *link, const char *name) {
+static bool is_in_earlier_library(struct link *link, const struct name_entry *entry) {
+  const char *name = entry->name.text;
   if (link->is_defined_outside && link->is_defined_outside(link, name))
     return true;
+  /* ld never binds a hidden reference to a shared library. */
+  if (link->graph.symbols.items[entry->symbol].flags & GRAFT_SYMBOL_HIDDEN)
+    return false;
   VECTOR_FOR_EACH (position, &link->search->libraries) {
     const struct input *input = &link->inputs.items[*position];
     if (input->library_defines(input->library, name))
@@ -193,7 +197,7 @@ static bool extract_if_needed(struct link *link, uint32_t index) {
   uint8_t *mark = &source->was_read[lazy.member / MEMBER_SPACING / 8];
   uint8_t bit = (uint8_t)(1 << lazy.member / MEMBER_SPACING % 8);
   if ((kind != GRAFT_SYMBOL_UNDEFINED && kind != SYMBOL_COMMON) || (*mark & bit) ||
-      is_in_earlier_library(link, entry->name.text))
+      is_in_earlier_library(link, entry))
     return true;
   struct archive_member member;
   if (!search_open_member(link, &source->archive, lazy.member, &member))
