@@ -70,10 +70,10 @@ static void read_records(graft_bpf_map *map, entry_list *entries) {
 }
 
 const struct map_contents *read_map(graft_bpf_map *map) {
-  static LIST(struct map_contents *) emptied;
+  static LIST(struct map_contents) emptied;
   for (size_t i = 0; i < emptied.count; i++)
-    if (emptied.items[i]->map == map)
-      return emptied.items[i];
+    if (emptied.items[i].map == map)
+      return &emptied.items[i];
   struct map_contents *contents = allocate(1, sizeof *contents);
   graft_bpf_map_info *info = &contents->info;
   entry_list entries = {0};
@@ -92,7 +92,7 @@ const struct map_contents *read_map(graft_bpf_map *map) {
   contents->entries = entries.items;
   contents->count = entries.count;
   if (contents->has_records || !info->key_size)
-    LIST_ADD(&emptied, contents);
+    LIST_ADD(&emptied, *contents);
   return contents;
 }
 

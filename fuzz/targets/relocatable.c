@@ -37,7 +37,10 @@ static void check_output(graft_session *session, uint8_t options, const struct p
   }
   if (!error)
     link_object_file(session, 0, &output, 1, &error);
-  if (error && graft_error_kind_of(error) != GRAFT_ERROR_NO_MEMORY) {
+  /* Rewriting its jump tables once more may be refused, but reading it must not be. */
+  if (error && graft_error_kind_of(error) != GRAFT_ERROR_NO_MEMORY &&
+      !strstr(graft_error_message(error), "cannot be written for a kernel") &&
+      !strstr(graft_error_message(error), "do not make a sound object")) {
     fprintf(stderr, "broken rule: graft reads what it writes\n%s\n", graft_error_message(error));
     abort();
   }

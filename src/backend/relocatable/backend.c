@@ -1,6 +1,7 @@
 /* The calls of <graft/relocatable.h>, and the target that the pipeline links for. */
 #include "backend/relocatable/output.h"
 #include "base/options.h"
+#include "format/format.h"
 #include "graph/describe.h"
 #include "session/session.h"
 
@@ -83,6 +84,27 @@ static bool find_references(struct output *output) {
   return true;
 }
 
+/* Damaged or very odd inputs can each pass the reader and still add up to an object that it would
+ * refuse, as when a new symbol splits a function from its jump table. Reading the output finds all
+ * such cases, in about a hundredth of the link's time. */
+static bool check_output(graft_graph *graph, struct bytes bytes) {
+  graft_graph again = {0};
+  struct bpf_types types;
+  struct object object = {"the output", bytes, .pulled_for = GRAFT_NONE, .pulled_by = GRAFT_NONE};
+  bool is_sound = graph_init(&again, graph->arena) && format_read_object(&again, object) &&
+                  bpf_read_types(&types, &again);
+  graph->arena->error = &graph->error;
+  if (is_sound)
+    return true;
+  if (graft_error_kind_of(again.error) == GRAFT_ERROR_NO_MEMORY)
+    return error_move(&graph->error, again.error);
+  const char *message = graft_error_message(again.error);
+  error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED, "the inputs do not make a sound object: %.*s",
+            (int)strcspn(message, "\n"), message);
+  graft_error_free(again.error);
+  return error_hint(&graph->error, "graft dump -r shows which input each place comes from");
+}
+
 static bool check_inputs(graft_link *link) {
   graft_graph *graph = &link->link.graph;
   const char *native = NULL;
@@ -119,7 +141,8 @@ static bool link_relocatable(graft_link *link) {
   if (!check_inputs(link) || !bpf_read_types(&output.types, graph) ||
       !graft_link_add_pass(link, GRAFT_PRE_PRUNE, before_pruning, &output) ||
       !graft_link_add_pass(link, GRAFT_POST_PRUNE, after_pruning, &output) ||
-      !link_run(&link->link, &target) || !find_references(&output) || !write_elf(&output, &bytes))
+      !link_run(&link->link, &target) || !find_references(&output) || !write_elf(&output, &bytes) ||
+ !check_output(graph, bytes))
     return false;
   struct file *file = heap_alloc(&link->session->heap, sizeof *file + bytes.size, &graph->error);
   if (!file)

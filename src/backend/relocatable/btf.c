@@ -203,7 +203,7 @@ static bool move_records(struct btf_writer *writer, graft_object object, enum bt
     /* A function with no instructions has records, but no block. */
     if (block == GRAFT_NONE || (graph->blocks.items[block].flags & BLOCK_DEAD))
       continue;
-    if (words[0] % INSTRUCTION_BYTES || !translate_record(writer, object, part, words, &budget))
+    if (words[0] % INSTRUCTION_BYTES || !is_code(graph, &graph->blocks.items[block]) || !translate_record(writer, object, part, words, &budget))
       return bpf_fail_damaged(graph, object, ".BTF.ext");
     words[0] = moved_offset(writer->output, block, words[0]);
     writer->parts_seen[block] |= 1 << part;
@@ -293,7 +293,7 @@ static uint32_t *write_part(struct btf_writer *writer, enum btf_ext_part part, u
     if (part != BTF_EXT_LINES)
       record->words[1] = btf_output_id(&writer->merger, record->words[1]);
     memcpy(next, record->words, size);
-    next += size / sizeof *next;
+    next += size / 4;
   }
   return next;
 }

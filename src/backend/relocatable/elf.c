@@ -163,6 +163,10 @@ static bool write_edge(struct file_writer *writer, struct edge_ref ref) {
     return true;
   if (!is_defined && !writer->symbols[edge->target])
     return refuse_edge(graph, ref, "has a target that an object cannot name");
+  if (is_branch && is_defined &&
+      (!is_code(graph, &graph->blocks.items[target->place]) ||
+       target->value + (uint64_t)edge->addend >= graph->blocks.items[target->place].size))
+    return refuse_edge(graph, ref, "leads out of that symbol's code");
   if (block->section == writer->output->tables_section) {
     store64(field, value_of(graph, target) + (uint64_t)edge->addend);
     return true;

@@ -146,7 +146,10 @@ static bool place_block(struct output *output, struct block *block) {
   const char *name = block->input_name;
   if (block->section == SECTION_TEXT || block->object == GRAFT_NONE || !block->size)
     return true;
-  if (after_prefix(name, BPF_TABLES_SECTION) && !is_code(graph, block)) {
+  if (after_prefix(name, ".BTF") || (after_prefix(name, BPF_TABLES_SECTION) && is_code(graph, block)))
+    return graph_fail_in(graph, GRAFT_ERROR_UNSUPPORTED, block->object,
+                         "section '%s' has the wrong flags for its name", name);
+  if (after_prefix(name, BPF_TABLES_SECTION)) {
     make_discardable(graph, block);
     name = LABELS_SECTION;
   } else if (!is_code(graph, block) && !holds_plain_variables(name)) {
