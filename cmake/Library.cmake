@@ -21,7 +21,7 @@ target_compile_options(graft_objects PRIVATE $<${is_optimised}:-O2>)
 target_compile_options(graft_objects PRIVATE -fno-plt ${host_tuning_options})
 set(seldom_run ${library_sources})
 list(FILTER seldom_run INCLUDE REGEX
-  "/src/(feature/|format/btf/(compare|core|merge|print|spell)|backend/(image|relocatable|bpf_types)/|arch/bpf/(types|core|elf_table_checks)|session/(graph_|host_errors|as_needed|address_index)|backend/native/dladdr_shims|link/(thunks|copy_relocations)|arch/[^/]*/redirect|runtime/musl/|runtime/glibc/|runtime/memory/patch|os/linux/steering|backend/native/libgcc|format/elf/(dwarf|symbol_file|writer)).*\\.c$")
+  "/src/(feature/|format/btf/(btf|compare|core|merge|print|spell)|backend/(image|relocatable|bpf_types)/|arch/bpf/(types|core|elf_dialect|elf_symbols|elf_table_checks)|session/(graph_|host_errors|as_needed|address_index)|backend/native/dladdr_shims|link/(thunks|copy_relocations)|arch/[^/]*/redirect|runtime/musl/|runtime/glibc/|runtime/memory/patch|os/linux/steering|backend/native/libgcc|format/elf/(dwarf|symbol_file|writer)).*\\.c$")
 # This one visits every relocation of every library, at each start of a program.
 list(FILTER seldom_run EXCLUDE REGEX "/feature/executable/preempt\\.c$")
 # Of the BPF backend, all but what a small link or the run of a packet goes through.

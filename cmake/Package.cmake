@@ -18,7 +18,7 @@ if(GRAFT_HAVE_RELR)
   set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.36)")
 endif()
 # These are opened only when they are needed, so dpkg-shlibdeps misses them too.
-set(recommended libstdc++6 libgcc-s1 zlib1g libzstd1)
+set(recommended libstdc++6 libgcc-s1 zlib1g libzstd1 libpcap0.8)
 
 # Recommends the package of an optional library that was built in. Its name ends with the version in
 # the library's soname, which `pattern` matches.

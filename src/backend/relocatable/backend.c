@@ -142,7 +142,7 @@ static bool link_relocatable(graft_link *link) {
       !graft_link_add_pass(link, GRAFT_PRE_PRUNE, before_pruning, &output) ||
       !graft_link_add_pass(link, GRAFT_POST_PRUNE, after_pruning, &output) ||
       !link_run(&link->link, &target) || !find_references(&output) || !write_elf(&output, &bytes) ||
- !check_output(graph, bytes))
+      !check_output(graph, bytes))
     return false;
   struct file *file = heap_alloc(&link->session->heap, sizeof *file + bytes.size, &graph->error);
   if (!file)

@@ -203,7 +203,8 @@ static bool move_records(struct btf_writer *writer, graft_object object, enum bt
     /* A function with no instructions has records, but no block. */
     if (block == GRAFT_NONE || (graph->blocks.items[block].flags & BLOCK_DEAD))
       continue;
-    if (words[0] % INSTRUCTION_BYTES || !is_code(graph, &graph->blocks.items[block]) || !translate_record(writer, object, part, words, &budget))
+    if (words[0] % INSTRUCTION_BYTES || !is_code(graph, &graph->blocks.items[block]) ||
+        !translate_record(writer, object, part, words, &budget))
       return bpf_fail_damaged(graph, object, ".BTF.ext");
     words[0] = moved_offset(writer->output, block, words[0]);
     writer->parts_seen[block] |= 1 << part;

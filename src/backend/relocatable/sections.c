@@ -146,7 +146,8 @@ static bool place_block(struct output *output, struct block *block) {
   const char *name = block->input_name;
   if (block->section == SECTION_TEXT || block->object == GRAFT_NONE || !block->size)
     return true;
-  if (after_prefix(name, ".BTF") || (after_prefix(name, BPF_TABLES_SECTION) && is_code(graph, block)))
+  if (after_prefix(name, ".BTF") ||
+      (after_prefix(name, BPF_TABLES_SECTION) && is_code(graph, block)))
     return graph_fail_in(graph, GRAFT_ERROR_UNSUPPORTED, block->object,
                          "section '%s' has the wrong flags for its name", name);
   if (after_prefix(name, BPF_TABLES_SECTION)) {
@@ -234,6 +235,22 @@ static void retain_interface(struct output *output) {
   }
 }
 
+/* Only a tag in the BTF, and no relocation, names the function that bpf_throw calls. */
+static void retain_exception_callbacks(struct output *output) {
+  graft_graph *graph = output->graph;
+  for (graft_object i = 0; i < output->types.object_count; i++) {
+    const struct btf *btf = &output->types.objects[i].btf;
+    for (uint32_t id = 1; id <= btf->offsets.count; id++) {
+      struct btf_type tag = btf_type(btf, id);
+      const char *name = after_prefix(tag.name, "exception_callback:");
+      graft_symbol callback =
+          tag.kind == BTF_DECLARATION_TAG && name ? graph_find_global(graph, name) : GRAFT_NONE;
+      if (callback != GRAFT_NONE && graph->symbols.items[callback].kind == GRAFT_SYMBOL_DEFINED)
+        graph->blocks.items[graph->symbols.items[callback].place].flags |= BLOCK_RETAINED;
+    }
+  }
+}
+
 /* libbpf creates maps in order, and a map of maps needs those that it starts with to exist. */
 static bool put_inner_maps_first(graft_graph *graph, graft_block index) {
   const struct block *block = &graph->blocks.items[index];
@@ -265,5 +282,7 @@ bool prepare_sections(struct output *output) {
   if (!keep_one_copy(graph, "license") || !keep_one_copy(graph, "version"))
     return false;
   retain_interface(output);
+  if (output->link->flags & GRAFT_LINK_GC_SECTIONS)
+    retain_exception_callbacks(output);
   return true;
 }
