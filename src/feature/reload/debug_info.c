@@ -171,6 +171,12 @@ static bool read_dies(struct debug_reader *reader, struct arena *scratch) {
   for (uint32_t i = 1; i < info->dies.count; i++)
     if (info->dies.items[i].tag == TAG_SUBPROGRAM && !info->dies.items[i].is_declaration)
       read_function(reader, i);
+  for (uint32_t i = 1; info->has_types && i < info->dies.count; i++) {
+    struct die die = info->dies.items[i].origin ? dwarf_complete_die(info, i) : info->dies.items[i];
+    if (die_is_plain_global(info, &die) &&
+        graph_find_global(reader->plan->graph, die.name) != GRAFT_NONE)
+      types_add(&reader->types, i);
+  }
   if (info->has_types)
     update->types = types_finish(&reader->types, program_heap(reader->plan->program));
   return !reader->plan->graph->error;
@@ -235,7 +241,7 @@ bool read_debug_info(struct plan *plan) {
     if (!is_read || !update->may_have_dwarf)
       continue;
     is_read = (graph->addresses || lay_out(plan)) && read_object(plan, update, &scratch);
-    arena_reset(&scratch, SCRATCH_BYTES);
+    arena_reset(&scratch, scratch.heap->limit || IS_FUZZING ? 0 : SCRATCH_BYTES);
   }
   arena_free(&scratch);
   graph->addresses = NULL;

@@ -23,6 +23,7 @@ enum attribute {
   AT_DECL_LINE = 0x3b,
   AT_DECLARATION = 0x3c,
   AT_ENCODING = 0x3e,
+  AT_EXTERNAL = 0x3f,
   AT_SPECIFICATION = 0x47,
   AT_TYPE = 0x49,
   AT_VTABLE_ELEM_LOCATION = 0x4d,
@@ -363,6 +364,9 @@ static void apply(struct reader *reader, uint32_t name, const struct value *valu
   case AT_DECLARATION:
     die->is_declaration = number != 0;
     break;
+  case AT_EXTERNAL:
+    die->is_external = number != 0;
+    break;
   case AT_ARTIFICIAL:
     die->is_artificial = number != 0;
     break;
@@ -508,6 +512,7 @@ struct die dwarf_complete_die(const struct dwarf_info *info, uint32_t index) {
     die.linkage_name = die.linkage_name ? die.linkage_name : origin->linkage_name;
     die.type = die.type ? die.type : origin->type;
     die.is_artificial |= origin->is_artificial;
+    die.is_external |= origin->is_external;
     die.parent = origin->parent;
     next = origin->origin;
   }

@@ -65,6 +65,7 @@ struct die {
   uint16_t tag;
   bool is_declaration : 1;
   bool is_artificial : 1;
+  bool is_external : 1;
   bool is_instance : 1; /* `origin` is an abstract origin */
   bool is_bit_field : 1;
   bool has_ranges : 1; /* in place of one address */

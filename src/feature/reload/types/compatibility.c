@@ -138,10 +138,19 @@ static bool check_other_unit(struct checker *checker, const struct unit *unit) {
         type_at(theirs)->line != type_at(old)->line)
       continue;
     struct type_change change = types_compare(comparer, old, new);
-    if (change.culprit != type_at(old) || !types_compare(comparer, theirs, new).text)
+    bool is_symbol = type_at(old)->kind >= TYPE_FUNCTION;
+    if (!change.text || change.culprit != (is_symbol ? NULL : type_at(old)) ||
+        !types_compare(comparer, theirs, new).text)
       continue;
-    error_set(&plan->graph->error, GRAFT_ERROR_INCOMPATIBLE, "%s has not been rebuilt since %s",
-              unit->name, change.text);
+    /* A declaration may never have agreed, as `extern int table[]` does not. */
+    if (is_symbol && types_compare(comparer, theirs, old).text)
+      continue;
+    error_set(&plan->graph->error, GRAFT_ERROR_INCOMPATIBLE, "%s has not been rebuilt since ",
+              unit->name);
+    if (is_symbol)
+      error_append(&plan->graph->error,
+                   "'%s' was declared anew: ", old.table->names + type_at(old)->name);
+    error_append(&plan->graph->error, "%s", change.text);
     return error_hint(&plan->graph->error, "rebuild it too, and reload them together");
   }
   return true;
@@ -159,7 +168,7 @@ static bool check_changed_structs(struct checker *checker) {
     any_change = change ? change : any_change;
     /* GCC lists a struct that only a cast mentions, but not the pointer to it. */
     bool may_be_cast_to = type_at(*old)->is_pointed_to ||
-                          (!type_at(*old)->is_held && type_at(*old)->kind != TYPE_ENUM);
+                          (!type_at(*old)->is_held && type_at(*old)->kind < TYPE_ENUM);
     behind_pointer = change && may_be_cast_to ? change : behind_pointer;
   }
   if (behind_pointer && checker->keeps_void_pointer) {

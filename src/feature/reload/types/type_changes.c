@@ -70,8 +70,8 @@ static const char *spell(struct type_comparer *comparer, struct type_ref ref) {
   enum {
     MOST_SUFFIXES = 8
   };
-  static const char *const keywords[TYPE_FUNCTION + 1] = {
-      "void", "", "", "", "struct ", "union ", "enum ", "a function"};
+  static const char *const keywords[TYPE_VARIABLE + 1] = {
+      "void", "", "", "", "struct ", "union ", "enum ", "a function", ""};
   const char *suffix = "";
   const struct type *type = type_at(ref);
   for (unsigned i = 0;
@@ -80,7 +80,9 @@ static const char *spell(struct type_comparer *comparer, struct type_ref ref) {
                                         : SAY(comparer, "[%" PRIu64 "]%s", type->size, suffix);
     type = &ref.table->types[type->target];
   }
-  const char *name = is_aggregate(type) && !type->name ? "<unnamed>" : name_in(ref, type->name);
+  const char *name = is_aggregate(type) && !type->name
+                         ? "<unnamed>"
+                         : name_in(ref, type->kind == TYPE_FUNCTION ? 0 : type->name);
   return SAY(comparer, "%s%s%s", keywords[type->kind], name, suffix);
 }
 
@@ -187,7 +189,7 @@ static const char *blame_owner(struct type_comparer *comparer, const struct type
     pair = owner;
     owner = NULL;
   }
-  const char *subject = !owner ? "its type"
+  const char *subject = !owner || type_at(owner->old)->kind == TYPE_VARIABLE ? "its type"
                         : pair->field == GRAFT_NONE
                             ? "the result"
                             : spell_field(comparer, owner->old, pair->field);

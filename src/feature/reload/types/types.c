@@ -29,6 +29,11 @@ uint32_t die_behind_aliases(const struct dwarf_info *info, uint32_t die, bool *i
   return 0;
 }
 
+bool die_is_plain_global(const struct dwarf_info *info, const struct die *die) {
+  return (die->tag == TAG_SUBPROGRAM || die->tag == TAG_VARIABLE) && die->is_external &&
+         die->name && !die->linkage_name && info->dies.items[die->parent].tag == TAG_COMPILE_UNIT;
+}
+
 uint32_t types_add(struct type_builder *builder, uint32_t die) {
   die = die_behind_aliases(builder->info, die, NULL);
   if (die && !builder->type_of_die[die] && VECTOR_PUSH(builder->arena, &builder->dies, die))
@@ -168,6 +173,8 @@ static enum type_kind kind_of(const struct die *die) {
   case TAG_SUBPROGRAM:
   case TAG_SUBROUTINE_TYPE:
     return TYPE_FUNCTION;
+  case TAG_VARIABLE:
+    return TYPE_VARIABLE;
   default:
     return TYPE_SCALAR;
   }
@@ -180,7 +187,11 @@ static struct type describe(struct type_builder *builder, uint32_t index) {
                       .size = die.size,
                       .line = die.line,
                       .first_field = builder->fields.count};
-  if (type.kind != TYPE_FUNCTION)
+  if (die_is_plain_global(info, &die)) {
+    type.key = hash_bytes(TYPE_FUNCTION, die.name, strnlen(die.name, LONGEST_NAME));
+    type.line = 0;
+  }
+  if (type.kind != TYPE_FUNCTION || type.key)
     type.name = add_name(builder, die.name);
   if (type.kind == TYPE_SCALAR)
     type.encoding = (uint8_t)die.value;

@@ -17,6 +17,7 @@ enum type_kind {
   TYPE_UNION,
   TYPE_ENUM,
   TYPE_FUNCTION,
+  TYPE_VARIABLE, /* a global, whose target is its type */
 };
 
 /* Types, fields and names are indices in their table. Type 0 is void, and name 0 is empty. */
@@ -78,10 +79,14 @@ struct type_builder {
 
 /* A failure of any of these is in the arena's error. */
 bool types_begin(struct type_builder *builder, struct dwarf_info *info, struct arena *arena);
-/* The index that the DIE of a type or of a function will have in the table. */
+/* The index that the DIE of a type, a function or a variable will have in the table. */
 uint32_t types_add(struct type_builder *builder, uint32_t die);
 struct type_table *types_finish(struct type_builder *builder, struct heap *heap);
 void types_free(struct type_table *table, struct heap *heap);
+
+/* Whether the complete DIE is of a global whose symbol says nothing of its type, as in C. Such a
+ * function or variable has a key, so that its users and its definition can be compared. */
+bool die_is_plain_global(const struct dwarf_info *info, const struct die *die);
 
 /* The DIE of the type behind any typedefs and qualifiers. Sets *is_const if one is const. */
 uint32_t die_behind_aliases(const struct dwarf_info *info, uint32_t die, bool *is_const);
