@@ -15,14 +15,13 @@
 struct process {
   char name[16];
   char state;
-  long parent;
   unsigned long long start_time;
 };
 
 /* proc(5) has the format. The name is in parentheses, and may itself hold any character. */
 static bool read_process(const char *id, struct process *process) {
   enum {
-    FIELDS_TO_START_TIME = 17 /* after the parent's */
+    FIELDS_TO_START_TIME = 19 /* from the one after the state */
   };
   char path[NAME_MAX + sizeof "/proc//stat"];
   struct content content;
@@ -35,8 +34,8 @@ static bool read_process(const char *id, struct process *process) {
   if (is_read) {
     snprintf(process->name, sizeof process->name, "%.*s", (int)(rest - open - 1), open + 1);
     process->state = rest[2];
-    process->parent = strtol(rest + 3, &rest, 10);
-    for (int i = 0; i <= FIELDS_TO_START_TIME; i++)
+    rest += strlen(") S");
+    for (int i = 0; i < FIELDS_TO_START_TIME; i++)
       process->start_time = strtoull(rest, &rest, 10);
   }
   free(content.bytes);
@@ -97,7 +96,7 @@ char *find_running_build(const watched_files *files) {
     struct process other;
     const char *id = entry->d_name;
     if (*id < '1' || *id > '9' || !read_process(id, &other) || other.start_time <= own.start_time ||
-        other.state == 'Z' || other.parent == getpid() || !works_on(id, &other, files))
+        other.state == 'Z' || !works_on(id, &other, files))
       continue;
     if (asprintf(&words, "%s (process %s) to finish", other.name, id) < 0)
       words = NULL;
