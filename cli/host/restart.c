@@ -30,6 +30,10 @@ enum {
   MAX_RESTARTS = 8, /* the program may need one, and so may each shared library */
 };
 
+/* The room is as aligned as the most aligned thread-local at start-up. x86-64's C library has one
+ * of USUAL_ALIGNMENT already, but AArch64's does not. */
+__attribute__((used)) static _Thread_local _Alignas(USUAL_ALIGNMENT) char aligns_the_room;
+
 /* What this process was started with, and then what the next one must be. */
 static struct {
   uint64_t restarts, bytes, alignment;

@@ -3,8 +3,9 @@
 #include "graph/unwind.h"
 #include "link/steps.h"
 
-/* Working memory may have been another module's. Padding may keep what it holds, except where a
- * program walks over it: between a section's bounds, and in the thread-locals' image. */
+/* Working memory may still hold an unloaded module's bytes. This clears the zero fill, and the only
+ * padding that a program reads: that in a named section, which it may walk from __start_X to
+ * __stop_X, and that in the thread-locals' initial image. */
 static void clear_used_memory(struct link *link) {
   struct segment *segments = link->layout.segments;
   for (size_t i = 0; i < PROTECTION_COUNT; i++) {
@@ -52,7 +53,8 @@ static inline bool finish_fdes(struct link *link, graft_block index, uint8_t *me
   }
 }
 
-/* A large link's inputs come from main memory, where memcpy waits at the start of each page. */
+/* A large link's inputs are not in the cache, and hardware prefetching stops at the end of each
+ * page. So this prefetches across pages as it copies, which memcpy does not. */
 static inline void copy_content(uint8_t *to, const uint8_t *from, size_t size) {
   size_t at = 0;
   for (; at + CACHE_LINE_BYTES <= size; at += CACHE_LINE_BYTES) {

@@ -1,4 +1,4 @@
-/* The pipeline. */
+/* The pipeline: it reads the inputs, and then takes the steps that steps.h lists, in order. */
 #include "format/archive.h"
 #include "format/format.h"
 #include "graph/describe.h"
@@ -18,8 +18,8 @@ graft_symbol link_add_root(struct link *link, const char *name) {
                           GRAFT_NONE);
 }
 
-/* Growing an array copies it and touches fresh pages, so with many objects ahead it pays to guess
- * their sizes. What a guess leaves unused is never touched. */
+/* Reserves the graph's arrays from the inputs' size, because growing one copies it. Reserving too
+ * much is harmless: pages that are never written take no memory. */
 static bool reserve_for_inputs(struct link *link) {
   enum {
     SMALL = 256 << 10,

@@ -162,7 +162,7 @@ static bool open_fallbacks_until_resolved(struct link *link) {
     bool done = false;
     if (!link->open_fallback(link, &archive, &done))
       return false;
-    if (done) /* the target may have held something back until now */
+    if (done) /* the target tries its last resort only once no fallback is left */
       return retry_unresolved(link);
     if (archive ? !search_archive(link, archive, link->inputs.count) ||
                       !search_archives_again(link) || !resolve_new_symbols(link)

@@ -52,7 +52,8 @@ static void define_if_section_bound(graft_graph *graph, graft_symbol symbol, con
                     start_of ? START : END);
 }
 
-/* Its address identifies the module to __cxa_atexit, and its content does so to graft. */
+/* Linked code passes the address of __dso_handle to __cxa_atexit. The word there holds the target's
+ * handle_value, from which graft's own __cxa_atexit finds the module. */
 graft_symbol define_dso_handle(struct link *link) {
   graft_graph *graph = &link->graph;
   if (link->dso_handle != GRAFT_NONE)

@@ -18,7 +18,7 @@ struct import {
   bool found;
   uint64_t address; /* of a thread-local, its offset in `tls` */
   struct tls_area tls;
-  /* From 1 to 6: calls go through a thunk that puts the address of the module's __dso_handle in
+  /* From 1 to 6: calls go through code that puts the address of the module's __dso_handle in
    * that argument. Zero for none. */
   uint8_t handle_argument;
 };
@@ -27,7 +27,7 @@ struct layout {
   struct segment segments[PROTECTION_COUNT];
   bool puts_stubs_last; /* see struct target */
   bool is_done;         /* once already, so a repeat must start by clearing the sizes */
-  uint64_t far_size;    /* the end of the data segment that need not lie within reach */
+  uint64_t far_size;    /* of .lbss, which ends the data and need not lie within reach */
   uint32_t fde_count;
   bool has_emitted_thread_data;
   struct unwind_entry *unwind_entries; /* one for each FDE, once the blocks are fixed up */
@@ -39,7 +39,7 @@ struct layout {
 struct target {
   void *context; /* the first argument of the calls below */
 
-  /* Not finding the symbol is no failure. */
+  /* Looks one external up. If there is no such symbol, it returns true with `found` unset. */
   bool (*import)(void *context, graft_graph *graph, struct import *import);
 
   /* May be NULL. Called after lowering, to add code that the GOT's entries need. */
@@ -48,8 +48,8 @@ struct target {
   /* Places the segments. */
   bool (*allocate)(void *context, graft_graph *graph, struct layout *layout);
 
-  /* May be NULL. Sets graph->own_tls if there is thread data, which is fixed up by now: getting a
-   * place for it may mean handing over its content. The other blocks are fixed up afterwards. */
+  /* May be NULL. Sets graph->own_tls if there is thread data. That is fixed up first, because the
+   * C library may copy it as it gives it a place. The other blocks are fixed up afterwards. */
   bool (*place_thread_data)(void *context, graft_graph *graph);
 
   /* May be NULL. See struct lowering. */

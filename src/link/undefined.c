@@ -3,7 +3,8 @@
 #include "graph/describe.h"
 #include "link/steps.h"
 
-/* Naming a place searches all symbols, so a long list names only objects further down. */
+/* Finding the function around a place searches all symbols. So only the first PLACES_SHOWN missing
+ * symbols get a place, and the rest only the name of an object that needs them. */
 enum {
   PLACES_SHOWN = 50,
   SYMBOLS_SHOWN = 1000

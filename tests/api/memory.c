@@ -160,7 +160,10 @@ static size_t left_after_unloading(struct file object, size_t padding, size_t co
 
 static void large_modules_go_back_to_the_system(void **state) {
   (void)state;
-  assert_in_range(left_after_unloading(large, LARGE_PADDING, 40, 40), 0, 8 << 20);
+  /* A region is trimmed at 16 MiB of idle memory. How much has gathered since depends on the page.
+   */
+  size_t most = getpagesize() == 4096 ? 8 << 20 : 16 << 20;
+  assert_in_range(left_after_unloading(large, LARGE_PADDING, 40, 40), 0, most);
 }
 
 static void survivors_do_not_pin_their_neighbours(void **state) {

@@ -18,9 +18,13 @@ from pathlib import Path
 from random import Random
 
 from .generator import Generator
-from .program import Program, written_programs
+from .program import IS_AARCH64, Program, written_programs
 from .recipe import Recipe, elf_recipe, macho_recipe
 
+# On AArch64, GNU ld refuses some valid references to a library's data, and lld lacks some
+# relocations of the tiny model. The oracle is the first that links the case.
+LLD = ["-B/usr/lib/llvm-22/bin", "-fuse-ld=lld", "-Wl,-z,nostart-stop-gc"]
+NATIVE_LINKERS = [[], LLD] if IS_AARCH64 else [[]]
 TIME_LIMIT = 100
 ARGUMENTS = ["first", "and second"]
 
@@ -74,10 +78,14 @@ def compare(graft: str, program: Program, recipe: Recipe, folder: Path) -> None:
     for command in recipe.native.commands + graft_only:
         build(command, folder)
     runtime = runtime_of(program, folder)
-    # An executable that is not position-independent accepts objects of every code model.
-    link = execute(["g++", "-no-pie", "-rdynamic", "-o", "native", *recipe.native.inputs, *runtime,
-                    *(f"-Wl,-rpath,{Path(library).parent}" for library in runtime)], folder)
-    if link.returncode:
+    for linker in NATIVE_LINKERS:
+        # An executable that is not position-independent accepts objects of every code model.
+        link = execute(["g++", *linker, "-no-pie", "-rdynamic", "-o", "native",
+                        *recipe.native.inputs, *runtime,
+                        *(f"-Wl,-rpath,{Path(library).parent}" for library in runtime)], folder)
+        if not link.returncode:
+            break
+    else:
         raise NoOracle(link.stderr.splitlines()[0])
     expected = observe(["./native"], folder)
     if expected[-1].startswith("status -") or len(expected) == 1:
