@@ -34,7 +34,7 @@ static struct {
 } pcap;
 
 static const char *input_name, *output_name;
-static void *input, *dumper;
+static void *input, *output_format, *dumper;
 static FILE *output;
 
 /* Debian has kept an older name for the library than everyone else. */
@@ -60,10 +60,10 @@ static void open_output(FILE *input_file, const char *path) {
     fail_misused("--pcap-out would overwrite %s, which --pcap reads", path);
   output_name = path;
   output = create_file(path);
-  void *dead = pcap.open_dead(pcap.datalink(input), LONGEST_PACKET);
-  dumper = dead ? pcap.dump_fopen(dead, output) : NULL;
+  output_format = pcap.open_dead(pcap.datalink(input), LONGEST_PACKET);
+  dumper = output_format ? pcap.dump_fopen(output_format, output) : NULL;
   if (!dumper)
-    fail("cannot write %s: %s", path, dead ? pcap.geterr(dead) : strerror(errno));
+    fail("cannot write %s: %s", path, output_format ? pcap.geterr(output_format) : strerror(errno));
 }
 
 void open_capture(const char *path, const char *output_path, bool needs_ethernet) {

@@ -17,7 +17,7 @@ static const struct edge_kind edge_kinds[] = {
     [GRAFT_BPF_INDEX_ENTRY] = {"IndexEntry", NULL, .width = 4},
 };
 
-/* There are far fewer symbols than edges. */
+/* Checking each symbol first spares most links the walk over their many more edges. */
 static bool are_all_usable(const graft_graph *graph) {
   VECTOR_FOR_EACH (symbol, &graph->symbols)
     if (!is_usable_target(graph, symbol))
@@ -107,7 +107,7 @@ static bool fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
   const struct edge *edges = block_edges(graph, &graph->blocks.items[block]);
   const uint64_t *addresses = graph->addresses;
   for (uint32_t i = 0, count = graph->blocks.items[block].edge_count; i < count; i++) {
-    if (edges[i].kind == GRAFT_BPF_LOAD64) /* most are */
+    if (edges[i].kind == GRAFT_BPF_LOAD64) /* the commonest kind, kept out of the switch */
       put_wide_immediate(memory + edges[i].offset,
                          addresses[edges[i].target] + (uint64_t)edges[i].addend);
     else if (!fix_up_edge(graph, (struct edge_ref){block, i}, memory))

@@ -1,4 +1,4 @@
-/* BPF relocations, and the jumps and calls that have none, to edges. */
+/* Making edges from BPF relocations, and from the jumps and calls that have none. */
 #include "arch/bpf/elf.h"
 
 #include "graph/describe.h"

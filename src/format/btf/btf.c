@@ -218,7 +218,7 @@ static const char *read_map_field(const struct btf *btf, const char *name, const
     map->values_offset = (load32(member + 8) & 0xffffff) / 8;
     return set_size(&map->value_size, 4);
   }
-  /* These say where a kernel keeps the map. */
+  /* These only affect how a kernel stores the map, so they are ignored. */
   if (!strcmp(name, "pinning") || !strcmp(name, "numa_node") || !strcmp(name, "map_extra"))
     return NULL;
   struct btf_type pointer = btf_plain_type(btf, load32(member + 4));
