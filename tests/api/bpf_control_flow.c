@@ -65,12 +65,13 @@ static bool emulate(struct tracer *tracer, uint64_t bytes) {
 
 /* False once the child has exited. */
 static bool step(struct tracer *tracer) {
+  static const uint8_t prefixes[] = {0x2e, 0x3e, 0x67, 0xf2, 0xf3};
   struct user_regs_struct *now = &tracer->registers;
   uint64_t from = now->rip, bytes = peek(tracer, from);
   if (emulate(tracer, bytes))
     return true;
   bool is_tracked = true;
-  for (; (bytes & 0xf0) == 0x40 || memchr("\x2e\x3e\x67\xf2\xf3", (uint8_t)bytes, 5); bytes >>= 8)
+  for (; (bytes & 0xf0) == 0x40 || memchr(prefixes, (uint8_t)bytes, sizeof prefixes); bytes >>= 8)
     is_tracked &= (uint8_t)bytes != 0x3e;
   unsigned opcode = (uint8_t)bytes, group = opcode == 0xff ? bytes >> 11 & 7 : 0;
 
