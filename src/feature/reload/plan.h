@@ -114,6 +114,7 @@ struct reference {
   /* From fingerprints.c, for the holders that need them. */
   uint64_t token; /* its target, and the immediate operands since the reference before */
   uint64_t line_clue, vicinity_clue;
+  bool follows_indirect_call;
 };
 
 /* A block's definitions, which are in order of offset. */

@@ -83,8 +83,10 @@ static bool refuse_in_doubt(struct plan *plan, const struct group *family,
     REFUSE(plan, member,
            "cannot tell which of the old %s is now '%s', and the program may hold one",
            family->are_lambdas ? "lambdas" : "local classes", name_for_lambda(plan, member));
-  if (!family->has_dwarf)
-    return hint_debug_info(plan, member->update);
+  if (!family->has_dwarf) {
+    hint_debug_info(plan, member->update);
+    return member->update->is_optimised && error_append(error, "; -O0 tells graft more still");
+  }
   error_hint(error, family->are_variables ? "give each a name of its own"
                                           : "add or move it in one reload and edit it in the next");
   if (member->update->is_optimised)

@@ -116,6 +116,7 @@ struct walk {
   struct reference *first_of_line;
   uint32_t line;
   uint64_t line_hash;
+  bool has_called; /* indirectly, since the last reference */
 };
 
 static void end_line(struct walk *walk) {
@@ -143,30 +144,48 @@ static void visit(const struct plan *plan, struct definition *function, struct w
     walk->next->vicinity_clue = walk->count; /* until find_vicinities */
     walk->line_hash = hash_mix(walk->line_hash, target);
     function->outline = hash_mix(hash_mix(function->outline, walk->count), target);
+    walk->next->follows_indirect_call = walk->has_called;
     walk->operands = walk->count = 0;
+    walk->has_called = false;
   }
+  walk->has_called |= instruction->is_indirect_call;
 }
 
 static struct reference *after_next_call(struct reference *reference, const struct reference *end) {
-  while (reference < end && reference++->use != USE_CALL) {
-  }
+  while (reference < end && reference++->use != USE_CALL)
+    if (reference < end && reference->follows_indirect_call)
+      break;
   return reference;
 }
 
+static bool mentions_variable(const struct plan *plan, const struct reference *first,
+                              const struct reference *end) {
+  for (; first < end; first++)
+    if (first->to ? first->to->kind == KIND_VARIABLE
+                  : first->block == GRAFT_NONE && !is_branch(first) && *target_name(plan, first))
+      return true;
+  return false;
+}
+
 /* What a call's result is used for shows only after it, so a call also takes in the functions and
- * variables that are mentioned up to the next. */
+ * variables that are mentioned up to the next. If no variable receives the result, it is passed on,
+ * as in bind("save", [] {...}), and then the constants there count too. */
 static void find_vicinities(const struct plan *plan, struct reference *first,
                             const struct reference *end) {
   while (first < end) {
     struct reference *stop = after_next_call(first, end);
+    const struct reference *last = after_next_call(stop, end);
+    bool is_passed_on = !mentions_variable(plan, first, last);
     uint64_t hash = 0;
     uint64_t following = 0;
     for (const struct reference *reference = first; reference < stop; reference++)
       hash = hash_mix(hash_mix(hash, reference->token), reference->vicinity_clue);
-    for (const struct reference *later = stop, *last = after_next_call(stop, end); later < last;
-         later++)
-      if (later->to ? later->to->kind != KIND_CONSTANT : later->block == GRAFT_NONE)
+    for (const struct reference *later = stop; later < last; later++) {
+      if (is_passed_on)
+        following = hash_mix(following, later->token);
+      else if (later->to ? later->to->kind != KIND_CONSTANT : later->block == GRAFT_NONE)
         following = hash_mix(following, hash_target(plan, later, 0));
+    }
     for (uint64_t position = 0; first < stop; first++)
       first->vicinity_clue = hash_mix(hash + position++, first->use == USE_CALL ? following : 0);
   }

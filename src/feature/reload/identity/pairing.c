@@ -68,6 +68,12 @@ static void weigh_clue(const struct group *group, enum clue clue, struct candida
   }
 }
 
+/* A lambda's line is the fuller account of where it goes, so if that has changed its vicinity
+ * proves nothing. */
+static bool has_vicinity(const struct group *group) {
+  return group->are_variables || !group->has_lines;
+}
+
 static void pair_by_clue(const struct group *group, enum clue clue) {
   for (uint32_t i = 0; i < group->count; i++)
     group->members[i]->key = group->members[i]->evidence->clues[clue];
@@ -97,10 +103,11 @@ static bool is_unchanged_place(const struct group *group, const struct candidate
   /* Had statics traded places, their lines would have shown it. */
   if (group->are_variables && group->has_lines && share(old, new, CLUE_OUTLINE))
     return true;
+  /* Only numbers have changed in the function that makes its one lambda. */
   if (group->count == 2 && share(old, new, CLUE_OUTLINE))
     return true;
   return is_last_pair && (share(old, new, CLUE_LINE) || share(old, new, CLUE_CONTENT) ||
-                          share(old, new, CLUE_VICINITY));
+                          (has_vicinity(group) && share(old, new, CLUE_VICINITY)));
 }
 
 /* The members must be in order. */
@@ -155,7 +162,9 @@ void match_scope(struct group group) {
   /* Statics that were inlined into the same functions can trade places and leave the code as it
    * was, and so can the fields of a struct. Only their initial values tell the first apart. */
   for (enum clue clue = 0; clue < CLUE_USERS && !group.may_be_pieces; clue++) {
-    if (group.has_scopes ? group.has_lines || clue != CLUE_LINE : clue == CLUE_CONTENT)
+    bool is_known =
+        clue == CLUE_LINE ? group.has_lines : clue != CLUE_VICINITY || has_vicinity(&group);
+    if (group.has_scopes ? is_known : clue == CLUE_CONTENT)
       pair_by_clue(&group, clue);
   }
   sort_by_order(&group);
