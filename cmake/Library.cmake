@@ -15,25 +15,7 @@ target_compile_definitions(graft_objects PUBLIC GRAFT_FAST_PATHS=$<BOOL:${GRAFT_
 # objcopy, below, needs machine code.
 target_compile_options(graft_objects PRIVATE -fno-lto -fno-semantic-interposition)
 
-# The library must stay small. -O3 gains it nothing, and most links never run these sources.
-set(is_optimised "$<CONFIG:Release,RelWithDebInfo>")
-target_compile_options(graft_objects PRIVATE $<${is_optimised}:-O2>)
-target_compile_options(graft_objects PRIVATE -fno-plt ${host_tuning_options})
-set(seldom_run ${library_sources})
-list(FILTER seldom_run INCLUDE REGEX
-  "/src/(feature/|format/btf/(btf|compare|core|merge|print|spell)|backend/(image|relocatable|bpf_types)/|arch/bpf/(types|core|elf_dialect|elf_symbols|elf_table_checks)|session/(graph_|host_errors|as_needed|address_index)|backend/native/dladdr_shims|link/(thunks|copy_relocations)|arch/[^/]*/redirect|runtime/musl/|runtime/glibc/|runtime/memory/patch|os/linux/steering|backend/native/libgcc|format/elf/(dwarf|symbol_file|writer)).*\\.c$")
-# This one visits every relocation of every library, at each start of a program.
-list(FILTER seldom_run EXCLUDE REGEX "/feature/executable/preempt\\.c$")
-# Of the BPF backend, all but what a small link or the run of a packet goes through.
-set(seldom_run_for_bpf ${library_sources})
-list(FILTER seldom_run_for_bpf INCLUDE REGEX
-  "/src/(backend/bpf/|arch/bpf/emit/steps|arch/[^/]*/host/bpf/lookup).*\\.c$")
-list(FILTER seldom_run_for_bpf EXCLUDE REGEX
-  "/(check|compile|interpret|load|load_functions|input|run|hash)\\.c$")
-list(APPEND seldom_run ${seldom_run_for_bpf})
-set_source_files_properties(${seldom_run} PROPERTIES COMPILE_OPTIONS $<${is_optimised}:-Os>)
-# Stores that GCC has merged into vectors reach a BPF program's first loads late.
-set_source_files_properties(src/backend/bpf/run.c PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
+include(cmake/Tuning.cmake)
 
 set(version_script ${PROJECT_SOURCE_DIR}/src/libgraft.map)
 if(GRAFT_MINIMAL)

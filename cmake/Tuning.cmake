@@ -1,0 +1,83 @@
+# How each source of graft_objects is optimised. libgraft.so must stay under 750 KB stripped, so only
+# the code that ordinary links and programs run is built for speed. -O3 gains that code nothing.
+
+set(is_optimised "$<CONFIG:Release,RelWithDebInfo>")
+target_compile_options(graft_objects PRIVATE -fno-plt $<${is_optimised}:-O2>)
+
+# select_sources(RESULT PATTERN... [EXCEPT PATTERN...]). A pattern matches the start of a C file's
+# path under src/.
+function(select_sources result)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" EXCEPT)
+  set(sources "")
+  foreach(pattern ${given_UNPARSED_ARGUMENTS})
+    set(matching ${library_sources})
+    list(TRANSFORM matching REPLACE "^.*/src/" "src/")
+    list(FILTER matching INCLUDE REGEX "^src/${pattern}")
+    list(APPEND sources ${matching})
+  endforeach()
+  list(FILTER sources INCLUDE REGEX "[.]c$")
+  list(REMOVE_DUPLICATES sources)
+  foreach(pattern ${given_EXCEPT})
+    list(FILTER sources EXCLUDE REGEX "^src/${pattern}")
+  endforeach()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+function(add_source_options sources)
+  set_property(SOURCE ${${sources}} APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
+endfunction()
+
+select_sources(seldom_run
+  "base/error"
+  "os/linux/(steering|stub_file|wait)"
+  "graph/(arch|describe|renames)"
+  "format/btf/(btf|compare|core|merge|print|spell)"
+  "format/elf/(dwarf|symbol_file|writer)"
+  "link/(abis|copy_relocations|host_frames|stopwatch|thunks|undefined)"
+  "arch/[^/]*/(decode|redirect|host/bpf/lookup)"
+  "arch/bpf/(types|core|elf_dialect|elf_symbols|elf_table_checks|emit/steps)"
+  "runtime/(musl/|glibc/|memory/(patch|trim)|stub_library|versions)"
+  "session/(address_index|as_needed|graph_|host_errors|object_map|patch)"
+  "backend/(bpf|bpf_types|image|relocatable)/"
+  "backend/native/(dladdr_shims|libgcc|thread_destructors|thread_locals)"
+  "feature/"
+  EXCEPT
+  # What a small BPF link, or the run of a packet, goes through.
+  "backend/bpf/(.*/)?(check|compile|interpret|load|load_functions|input|run|hash)[.]c"
+  # This visits every relocation of every library, at each start of a program.
+  "feature/executable/preempt[.]c")
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-Oz GRAFT_HAVE_OZ) # GCC has it from version 12
+add_source_options(seldom_run $<${is_optimised}:$<IF:$<BOOL:${GRAFT_HAVE_OZ}>,-Oz,-Os>>)
+
+select_sources(often_run ".")
+list(REMOVE_ITEM often_run ${seldom_run})
+if(NOT GRAFT_MINIMAL)
+  add_source_options(often_run ${host_tuning_options})
+endif()
+
+# Stores that GCC has merged into vectors reach a BPF program's first loads late.
+select_sources(bpf_run "backend/bpf/run[.]c")
+add_source_options(bpf_run -fno-tree-vectorize)
+
+# An exception, a thread's exit or a backtrace from the host's code can pass only through functions
+# that call it. These call no more than its allocator, and so need no unwind tables, which are a
+# seventh of the library. A debugger still has .debug_frame.
+select_sources(never_unwound
+  "(base|graph|format|link|arch)/"
+  "runtime/memory/"
+  "session/(address_index|as_needed|dependencies|exports|graph_edit|graph_frames|graph_read|object_map)"
+  "backend/(bpf_types|relocatable)/"
+  "backend/bpf/(check|compile|externs|kconfig|load_|maps/|request|strict)"
+  "backend/bpf/(context|coverage|cpu|input|program_types|space)"
+  "feature/debug/"
+  "feature/executable/(precedence|preempt)"
+  "feature/reload/"
+  EXCEPT
+  "link/(link|resolve)[.]c"
+  "arch/[^/]*/host/[^/]*[.]c"
+  "feature/reload/(commit|link|program)[.]c")
+if(NOT GRAFT_SANITIZE)
+  add_source_options(never_unwound
+    $<${is_optimised}:-fno-asynchronous-unwind-tables> $<${is_optimised}:-fno-unwind-tables>)
+endif()
