@@ -26,7 +26,7 @@ enum edge_formula {
   FORMULA_TLS_OFFSET,     /* its offset in its module's thread-locals + A */
   FORMULA_TLS_KEY,        /* the key under which threads find those thread-locals */
   FORMULA_TLS_DESCRIPTOR, /* two words: a TLSDESC function and its argument */
-  FORMULA_TLV_DESCRIPTOR, /* three words: Mach-O's accessor function, a key and an offset */
+  FORMULA_TLV_DESCRIPTOR, /* three words: an accessor function, a key and an offset */
 };
 
 /* How the value must fit in the edge kind's number of `bits`. */
@@ -120,7 +120,7 @@ struct range_extension {
 /* The functions that find a thread-local in an image, where every one is static. */
 struct static_tls_code {
   struct code_template descriptor;  /* returns the second word of a TLSDESC descriptor */
-  struct code_template tlv_thunk;   /* adds the third word of Mach-O's to the thread pointer */
+  struct code_template tlv_thunk;   /* adds a TLV descriptor's offset to the thread pointer */
   struct code_template get_address; /* __tls_get_addr; operand 0 starts the thread-locals */
 };
 

@@ -4,7 +4,8 @@
 #include "format/format.h"
 
 /* Of an object, or of an archive's first member. NULL for anything else. */
-static const struct arch *processor_of(graft_graph *graph, const struct input *input) {
+__attribute__((cold)) static const struct arch *processor_of(graft_graph *graph,
+                                                             const struct input *input) {
   struct bytes bytes = input->bytes;
   if (archive_has_magic(bytes)) {
     struct archive archive;

@@ -17,7 +17,7 @@ HEADERS = """complex.h ctype.h err.h execinfo.h fcntl.h fenv.h getopt.h inttypes
 def table_names(folder: Path) -> list[str]:
     table = (folder / "darwin.c").read_text()
     table = table[table.index("identical[]"):table.index("/* clang-format on")]
-    names = re.findall(r'"(\w+)",', table)
+    names = re.findall(r'"(\w+)\\0"', table)
     names += [name + end for name in re.findall(r"MATH\((\w+)\)", table) for end in ("", "f", "l")]
     for file in ("errno.c", "stdio.c"):
         names += re.findall(r" X\((\w+)[,)]", (folder / file).read_text())

@@ -15,75 +15,74 @@
 #include <gnu/lib-names.h>
 #include <pthread.h>
 
-#define MATH(name) #name, #name "f", #name "l"
+#define MATH(name) #name "\0" #name "f\0" #name "l\0"
 
 /* clang-format off */
-static const char identical[][sizeof "pthread_mutexattr_destroy"] = {
+/* Each name ends with a NUL. One string takes a third of the room that an array of them would. */
+static const char identical[] =
     /* Memory and strings */
-    "malloc", "calloc", "realloc", "free", "valloc", "aligned_alloc", "posix_memalign", "memchr",
-    "memcmp", "memcpy", "memccpy", "memmem", "memmove", "memset", "bcmp", "bcopy", "bzero", "index",
-    "rindex", "ffs", "ffsl", "ffsll", "swab", "stpcpy", "stpncpy", "strcasecmp", "strcasestr",
-    "strcat", "strchr", "strcmp", "strcoll", "strcpy", "strcspn", "strdup", "strlen", "strncasecmp",
-    "strncat", "strncmp", "strncpy", "strndup", "strnlen", "strpbrk", "strrchr", "strsep", "strspn",
-    "strstr", "strtok", "strtok_r", "strxfrm",
+    "malloc\0" "calloc\0" "realloc\0" "free\0" "valloc\0" "aligned_alloc\0" "posix_memalign\0"
+    "memchr\0" "memcmp\0" "memcpy\0" "memccpy\0" "memmem\0" "memmove\0" "memset\0" "bcmp\0"
+    "bcopy\0" "bzero\0" "index\0" "rindex\0" "ffs\0" "ffsl\0" "ffsll\0" "swab\0" "stpcpy\0"
+    "stpncpy\0" "strcasecmp\0" "strcasestr\0" "strcat\0" "strchr\0" "strcmp\0" "strcoll\0"
+    "strcpy\0" "strcspn\0" "strdup\0" "strlen\0" "strncasecmp\0" "strncat\0" "strncmp\0"
+    "strncpy\0" "strndup\0" "strnlen\0" "strpbrk\0" "strrchr\0" "strsep\0" "strspn\0" "strstr\0"
+    "strtok\0" "strtok_r\0" "strxfrm\0"
     /* _FORTIFY_SOURCE and the stack protector */
-    "__memcpy_chk", "__memmove_chk", "__memset_chk", "__stpcpy_chk", "__stpncpy_chk",
-    "__strcat_chk", "__strcpy_chk", "__strncat_chk", "__strncpy_chk", "__sprintf_chk",
-    "__snprintf_chk", "__vsprintf_chk", "__vsnprintf_chk", "__stack_chk_fail",
+    "__memcpy_chk\0" "__memmove_chk\0" "__memset_chk\0" "__stpcpy_chk\0" "__stpncpy_chk\0"
+    "__strcat_chk\0" "__strcpy_chk\0" "__strncat_chk\0" "__strncpy_chk\0" "__sprintf_chk\0"
+    "__snprintf_chk\0" "__vsprintf_chk\0" "__vsnprintf_chk\0" "__stack_chk_fail\0"
     /* Characters, narrow and wide */
-    "isalnum", "isalpha", "isascii", "isblank", "iscntrl", "isdigit", "isgraph", "islower",
-    "isprint", "ispunct", "isspace", "isupper", "isxdigit", "toascii", "tolower", "toupper",
-    "iswalnum", "iswalpha", "iswblank", "iswcntrl", "iswdigit", "iswgraph", "iswlower", "iswprint",
-    "iswpunct", "iswspace", "iswupper", "iswxdigit", "towlower", "towupper", "btowc", "wctob",
-    "mbsinit", "wcwidth", "wcswidth", "wcscasecmp", "wcscat", "wcschr", "wcscmp", "wcscoll",
-    "wcscpy", "wcscspn", "wcsdup", "wcsftime", "wcslen", "wcsncasecmp", "wcsncat", "wcsncmp",
-    "wcsncpy", "wcsnlen", "wcspbrk", "wcsrchr", "wcsspn", "wcsstr", "wcstod", "wcstof", "wcstok",
-    "wcstol", "wcstoll", "wcstoul", "wcstoull", "wcsxfrm", "wmemchr", "wmemcmp", "wmemcpy",
-    "wmemmove", "wmemset",
+    "isalnum\0" "isalpha\0" "isascii\0" "isblank\0" "iscntrl\0" "isdigit\0" "isgraph\0" "islower\0"
+    "isprint\0" "ispunct\0" "isspace\0" "isupper\0" "isxdigit\0" "toascii\0" "tolower\0"
+    "toupper\0" "iswalnum\0" "iswalpha\0" "iswblank\0" "iswcntrl\0" "iswdigit\0" "iswgraph\0"
+    "iswlower\0" "iswprint\0" "iswpunct\0" "iswspace\0" "iswupper\0" "iswxdigit\0" "towlower\0"
+    "towupper\0" "btowc\0" "wctob\0" "mbsinit\0" "wcwidth\0" "wcswidth\0" "wcscasecmp\0" "wcscat\0"
+    "wcschr\0" "wcscmp\0" "wcscoll\0" "wcscpy\0" "wcscspn\0" "wcsdup\0" "wcsftime\0" "wcslen\0"
+    "wcsncasecmp\0" "wcsncat\0" "wcsncmp\0" "wcsncpy\0" "wcsnlen\0" "wcspbrk\0" "wcsrchr\0"
+    "wcsspn\0" "wcsstr\0" "wcstod\0" "wcstof\0" "wcstok\0" "wcstol\0" "wcstoll\0" "wcstoul\0"
+    "wcstoull\0" "wcsxfrm\0" "wmemchr\0" "wmemcmp\0" "wmemcpy\0" "wmemmove\0" "wmemset\0"
     /* stdlib */
-    "abs", "labs", "llabs", "imaxabs", "div", "ldiv", "lldiv", "imaxdiv", "atof", "atoi", "atol",
-    "atoll", "strtod", "strtof", "strtold", "strtol", "strtoll", "strtoul", "strtoull", "strtoimax",
-    "strtoumax", "bsearch", "qsort", "rand", "rand_r", "srand", "random", "srandom", "drand48",
-    "erand48", "lrand48", "mrand48", "srand48", "arc4random", "arc4random_buf",
-    "arc4random_uniform", "getenv", "putenv", "setenv", "unsetenv", "environ", "abort", "atexit",
-    "at_quick_exit", "exit", "_exit", "_Exit", "quick_exit",
+    "abs\0" "labs\0" "llabs\0" "imaxabs\0" "div\0" "ldiv\0" "lldiv\0" "imaxdiv\0" "atof\0" "atoi\0"
+    "atol\0" "atoll\0" "strtod\0" "strtof\0" "strtold\0" "strtol\0" "strtoll\0" "strtoul\0"
+    "strtoull\0" "strtoimax\0" "strtoumax\0" "bsearch\0" "qsort\0" "rand\0" "rand_r\0" "srand\0"
+    "random\0" "srandom\0" "drand48\0" "erand48\0" "lrand48\0" "mrand48\0" "srand48\0"
+    "arc4random\0" "arc4random_buf\0" "arc4random_uniform\0" "getenv\0" "putenv\0" "setenv\0"
+    "unsetenv\0" "environ\0" "abort\0" "atexit\0" "at_quick_exit\0" "exit\0" "_exit\0" "_Exit\0"
+    "quick_exit\0"
     /* The part of err.h that does not describe errno */
-    "errx", "verrx", "vwarnx", "warnx",
+    "errx\0" "verrx\0" "vwarnx\0" "warnx\0"
     /* Time */
-    "asctime", "asctime_r", "clock", "ctime", "ctime_r", "difftime", "gettimeofday", "nanosleep",
-    "sleep", "strftime", "strptime", "time", "times", "tzset", "tzname", "timezone", "daylight",
-    "usleep", "alarm", "pause",
+    "asctime\0" "asctime_r\0" "clock\0" "ctime\0" "ctime_r\0" "difftime\0" "gettimeofday\0"
+    "nanosleep\0" "sleep\0" "strftime\0" "strptime\0" "time\0" "times\0" "tzset\0" "tzname\0"
+    "timezone\0" "daylight\0" "usleep\0" "alarm\0" "pause\0"
     /* The process */
-    "getdtablesize",
-    "getegid", "geteuid", "getgid", "getpagesize", "getpid", "getppid", "getuid", "umask",
-    "getopt_long", "getopt_long_only", "optarg", "opterr", "optind", "optopt", "backtrace",
-    "backtrace_symbols", "backtrace_symbols_fd",
+    "getdtablesize\0" "getegid\0" "geteuid\0" "getgid\0" "getpagesize\0" "getpid\0" "getppid\0"
+    "getuid\0" "umask\0" "getopt_long\0" "getopt_long_only\0" "optarg\0" "opterr\0" "optind\0"
+    "optopt\0" "backtrace\0" "backtrace_symbols\0" "backtrace_symbols_fd\0"
     /* Jumps: glibc uses less of a jmp_buf than macOS provides, and its setjmp function saves the
      * signal mask, as that of macOS does */
-    "setjmp", "_setjmp", "longjmp", "_longjmp", "siglongjmp",
+    "setjmp\0" "_setjmp\0" "longjmp\0" "_longjmp\0" "siglongjmp\0"
     /* Threads */
-    "pthread_atfork", "pthread_attr_destroy", "pthread_attr_getstacksize", "pthread_attr_init",
-    "pthread_condattr_destroy", "pthread_condattr_init",
-    "pthread_mutexattr_destroy", "pthread_mutexattr_init", "sched_yield",
+    "pthread_atfork\0" "pthread_attr_destroy\0" "pthread_attr_getstacksize\0" "pthread_attr_init\0"
+    "pthread_condattr_destroy\0" "pthread_condattr_init\0" "pthread_mutexattr_destroy\0"
+    "pthread_mutexattr_init\0" "sched_yield\0"
     /* The part of the C++ ABI that is in the C library */
-    "__cxa_atexit", "__cxa_finalize",
+    "__cxa_atexit\0" "__cxa_finalize\0"
     /* The floating-point environment, and Bessel functions */
-    "feclearexcept", "fegetround", "feraiseexcept", "fesetround", "fetestexcept", "j0", "j1", "jn",
-    "y0", "y1", "yn", "signgam",
-    "lgamma_r", "lgammaf_r",
+    "feclearexcept\0" "fegetround\0" "feraiseexcept\0" "fesetround\0" "fetestexcept\0" "j0\0"
+    "j1\0" "jn\0" "y0\0" "y1\0" "yn\0" "signgam\0" "lgamma_r\0" "lgammaf_r\0"
     /* Mathematics */
-    MATH(acos), MATH(acosh), MATH(asin), MATH(asinh), MATH(atan), MATH(atan2), MATH(atanh),
-    MATH(cbrt), MATH(ceil), MATH(copysign), MATH(cos), MATH(cosh), MATH(erf), MATH(erfc), MATH(exp),
-    MATH(exp2), MATH(expm1), MATH(fabs), MATH(fdim), MATH(floor), MATH(fma), MATH(fmax), MATH(fmin),
-    MATH(fmod), MATH(frexp), MATH(hypot), "ilogbl", MATH(ldexp), MATH(lgamma), MATH(llrint),
-    MATH(llround), MATH(log), MATH(log10), MATH(log1p), MATH(log2), MATH(logb), MATH(lrint),
-    MATH(lround), MATH(modf), MATH(nan), MATH(nearbyint), MATH(nextafter), MATH(nexttoward),
-    MATH(pow), MATH(remainder), MATH(remquo), MATH(rint), MATH(round), MATH(scalbln), MATH(scalbn),
-    MATH(sin), MATH(sinh), MATH(sqrt), MATH(tan), MATH(tanh), MATH(tgamma), MATH(trunc), MATH(cabs),
-    MATH(cacos), MATH(cacosh), MATH(carg), MATH(casin), MATH(casinh), MATH(catan), MATH(catanh),
-    MATH(ccos), MATH(ccosh), MATH(cexp), MATH(clog), MATH(cpow), MATH(cproj), MATH(csin),
-    MATH(csinh), MATH(csqrt), MATH(ctan), MATH(ctanh),
-};
+    MATH(acos) MATH(acosh) MATH(asin) MATH(asinh) MATH(atan) MATH(atan2) MATH(atanh) MATH(cbrt)
+    MATH(ceil) MATH(copysign) MATH(cos) MATH(cosh) MATH(erf) MATH(erfc) MATH(exp) MATH(exp2)
+    MATH(expm1) MATH(fabs) MATH(fdim) MATH(floor) MATH(fma) MATH(fmax) MATH(fmin) MATH(fmod)
+    MATH(frexp) MATH(hypot) "ilogbl\0" MATH(ldexp) MATH(lgamma) MATH(llrint) MATH(llround)
+    MATH(log) MATH(log10) MATH(log1p) MATH(log2) MATH(logb) MATH(lrint) MATH(lround) MATH(modf)
+    MATH(nan) MATH(nearbyint) MATH(nextafter) MATH(nexttoward) MATH(pow) MATH(remainder)
+    MATH(remquo) MATH(rint) MATH(round) MATH(scalbln) MATH(scalbn) MATH(sin) MATH(sinh) MATH(sqrt)
+    MATH(tan) MATH(tanh) MATH(tgamma) MATH(trunc) MATH(cabs) MATH(cacos) MATH(cacosh) MATH(carg)
+    MATH(casin) MATH(casinh) MATH(catan) MATH(catanh) MATH(ccos) MATH(ccosh) MATH(cexp) MATH(clog)
+    MATH(cpow) MATH(cproj) MATH(csin) MATH(csinh) MATH(csqrt) MATH(ctan) MATH(ctanh);
 /* clang-format on */
 
 static const struct renaming {
@@ -124,11 +123,11 @@ enum {
   RENAMED_TABLE,
   FIRST_SHIM_TABLE,
 };
-_Static_assert(COUNT_OF(identical) < SLOT_COUNT / 3, "the index must stay sparse");
+_Static_assert(sizeof identical < 3 * SLOT_COUNT, "the index must stay sparse");
 
 static struct slot {
-  uint16_t table : 4; /* zero in an empty slot */
-  uint16_t row : 12;
+  uint16_t table; /* zero in an empty slot */
+  uint16_t row;   /* or an offset in `identical` */
 } slots[SLOT_COUNT];
 
 static const struct darwin_shim *shim_in(struct slot slot) {
@@ -138,7 +137,7 @@ static const struct darwin_shim *shim_in(struct slot slot) {
 static const char *name_in(struct slot slot) {
   if (slot.table >= FIRST_SHIM_TABLE)
     return shim_in(slot)->name;
-  return slot.table == RENAMED_TABLE ? renamed[slot.row].name : identical[slot.row];
+  return slot.table == RENAMED_TABLE ? renamed[slot.row].name : identical + slot.row;
 }
 
 static void add_to_index(unsigned table, unsigned row) {
@@ -150,7 +149,7 @@ static void add_to_index(unsigned table, unsigned row) {
 }
 
 static void build_index(void) {
-  for (unsigned row = 0; row < COUNT_OF(identical); row++)
+  for (unsigned row = 0; identical[row]; row += strlen(identical + row) + 1)
     add_to_index(IDENTICAL_TABLE, row);
   for (unsigned row = 0; row < COUNT_OF(renamed); row++)
     add_to_index(RENAMED_TABLE, row);

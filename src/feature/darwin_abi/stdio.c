@@ -66,9 +66,6 @@ static int darwin_putchar(int character) {
 
 /* ---- Formatting ---- */
 
-#pragma GCC diagnostic ignored "-Wformat-nonliteral"
-#pragma GCC diagnostic ignored "-Wmissing-format-attribute"
-
 /* Defines the variadic form of a function on top of its va_list form. The parameters end with
  * `format`. */
 #define UNWRAP(...) __VA_ARGS__
@@ -81,52 +78,57 @@ static int darwin_putchar(int character) {
     return result;                                                                                 \
   }
 
-/* Defines both forms. `call` may use the parameters, `list`, and `file`, which is this system's
- * stream for `stream`. */
-#define FORMATTER(name, parameters, arguments, stream, call)                                       \
-  static int darwin_v##name(UNWRAP parameters, va_list list) {                                     \
-    void *used = stream;                                                                           \
-    __attribute__((unused)) FILE *file = darwin_stream_begin(used);                                \
-    int before = darwin_errno_begin();                                                             \
-    int result = call;                                                                             \
-    darwin_errno_end(before);                                                                      \
-    darwin_stream_end(used);                                                                       \
-    return result;                                                                                 \
+/* Calls a v form that takes `count` arguments before its va_list. If `has_stream`, the first is a
+ * stream of either kind. All of them travel in integer registers, so one type stands for them. */
+__attribute__((noinline)) static int format_with(const void *function, bool has_stream, int count,
+                                                 long a, long b, long c, va_list list) {
+  void *stream = has_stream ? (void *)a : NULL;
+  if (has_stream)
+    a = (long)darwin_stream_begin(stream);
+  int before = darwin_errno_begin();
+  int result = count == 2 ? ((int (*)(long, long, va_list))function)(a, b, list)
+                          : ((int (*)(long, long, long, va_list))function)(a, b, c, list);
+  darwin_errno_end(before);
+  darwin_stream_end(stream);
+  return result;
+}
+
+/* Each defines both forms of a function. */
+#define FOR_STANDARD_STREAM(name, descriptor)                                                      \
+  static int darwin_v##name(long format, va_list list) {                                           \
+    return format_with((const void *)vf##name, true, 2, (long)darwin_standard_stream(descriptor),  \
+                       format, 0, list);                                                           \
   }                                                                                                \
-  VARIADIC(name, parameters, arguments)
+  VARIADIC(name, (long format), (format))
+#define WITH_TARGET(name, has_stream)                                                              \
+  static int darwin_v##name(long target, long format, va_list list) {                              \
+    return format_with((const void *)v##name, has_stream, 2, target, format, 0, list);             \
+  }                                                                                                \
+  VARIADIC(name, (long target, long format), (target, format))
+#define WITH_SIZE(name)                                                                            \
+  static int darwin_v##name(long text, long size, long format, va_list list) {                     \
+    return format_with((const void *)v##name, false, 3, text, size, format, list);                 \
+  }                                                                                                \
+  VARIADIC(name, (long text, long size, long format), (text, size, format))
 
-#define INPUT darwin_standard_stream(STDIN_FILENO)
-#define OUTPUT darwin_standard_stream(STDOUT_FILENO)
-
-FORMATTER(printf, (const char *format), (format), OUTPUT, vfprintf(file, format, list))
-FORMATTER(wprintf, (const wchar_t *format), (format), OUTPUT, vfwprintf(file, format, list))
-FORMATTER(scanf, (const char *format), (format), INPUT, vfscanf(file, format, list))
-FORMATTER(wscanf, (const wchar_t *format), (format), INPUT, vfwscanf(file, format, list))
-FORMATTER(fprintf, (void *stream, const char *format), (stream, format), stream,
-          vfprintf(file, format, list))
-FORMATTER(fwprintf, (void *stream, const wchar_t *format), (stream, format), stream,
-          vfwprintf(file, format, list))
-FORMATTER(fscanf, (void *stream, const char *format), (stream, format), stream,
-          vfscanf(file, format, list))
-FORMATTER(fwscanf, (void *stream, const wchar_t *format), (stream, format), stream,
-          vfwscanf(file, format, list))
-FORMATTER(dprintf, (int descriptor, const char *format), (descriptor, format), NULL,
-          vdprintf(descriptor, format, list))
-FORMATTER(sprintf, (char *text, const char *format), (text, format), NULL,
-          vsprintf(text, format, list))
-FORMATTER(snprintf, (char *text, size_t size, const char *format), (text, size, format), NULL,
-          vsnprintf(text, size, format, list))
-FORMATTER(asprintf, (char **text, const char *format), (text, format), NULL,
-          vasprintf(text, format, list))
-FORMATTER(swprintf, (wchar_t * text, size_t size, const wchar_t *format), (text, size, format),
-          NULL, vswprintf(text, size, format, list))
-FORMATTER(sscanf, (const char *text, const char *format), (text, format), NULL,
-          vsscanf(text, format, list))
-FORMATTER(swscanf, (const wchar_t *text, const wchar_t *format), (text, format), NULL,
-          vswscanf(text, format, list))
+FOR_STANDARD_STREAM(printf, STDOUT_FILENO)
+FOR_STANDARD_STREAM(wprintf, STDOUT_FILENO)
+FOR_STANDARD_STREAM(scanf, STDIN_FILENO)
+FOR_STANDARD_STREAM(wscanf, STDIN_FILENO)
+WITH_TARGET(fprintf, true)
+WITH_TARGET(fwprintf, true)
+WITH_TARGET(fscanf, true)
+WITH_TARGET(fwscanf, true)
+WITH_TARGET(dprintf, false)
+WITH_TARGET(sprintf, false)
+WITH_TARGET(asprintf, false)
+WITH_TARGET(sscanf, false)
+WITH_TARGET(swscanf, false)
+WITH_SIZE(snprintf)
+WITH_SIZE(swprintf)
 
 static int darwin_puts(const char *text) {
-  return darwin_printf("%s\n", text) < 0 ? EOF : '\n';
+  return darwin_printf((long)"%s\n", text) < 0 ? EOF : '\n';
 }
 
 /* ---- Opening, and the rest ---- */

@@ -198,7 +198,8 @@ static bool split_records(struct splitter *splitter, struct bytes section,
   return true;
 }
 
-static bool split_section(graft_graph *graph, graft_block index, bool *ends_with_terminator) {
+__attribute__((noinline)) static bool split_section(graft_graph *graph, graft_block index,
+                                                    bool *ends_with_terminator) {
   struct block whole = graph->blocks.items[index];
   struct splitter splitter = {graph, index, graph->objects.items[whole.object].first_block,
                               .last_cie = {0, GRAFT_NONE}};
@@ -264,7 +265,7 @@ static bool add_tail(graft_graph *graph, graft_block index, struct split *split)
   return true;
 }
 
-static bool split_and_move_labels(struct elf_reader *reader) {
+__attribute__((cold)) static bool split_and_move_labels(struct elf_reader *reader) {
   graft_graph *graph = reader->graph;
   graft_block first = graph->objects.items[reader->object].first_block;
   graft_block end = graph->blocks.count;

@@ -161,7 +161,7 @@ static void discard_tables_of(struct elf_reader *reader, const struct name_table
   }
 }
 
-bool elf_match_linkonce(struct elf_reader *reader) {
+__attribute__((cold)) bool elf_match_linkonce(struct elf_reader *reader) {
   struct arena *arena = reader->graph->arena;
   struct candidate *candidates = arena_array(arena, reader->section_count, sizeof *candidates, 0);
   if (!candidates)

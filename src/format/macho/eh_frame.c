@@ -99,7 +99,7 @@ static struct relocation_info take_relocation(struct parser *parser) {
 }
 
 /* Makes edges of the relocations before `offset`. */
-static inline bool relocate_before(struct parser *parser, uint64_t offset) {
+__attribute__((noinline)) static bool make_edges_before(struct parser *parser, uint64_t offset) {
   while (has_relocation_before(parser, offset)) {
     struct relocation_info info = take_relocation(parser);
     uint32_t start = parser->record.input_offset;
@@ -116,6 +116,10 @@ static inline bool relocate_before(struct parser *parser, uint64_t offset) {
       return false;
   }
   return true;
+}
+
+static inline bool relocate_before(struct parser *parser, uint64_t offset) {
+  return !has_relocation_before(parser, offset) || make_edges_before(parser, offset);
 }
 
 /* ---- Pointers ---- */

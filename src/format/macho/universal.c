@@ -43,8 +43,8 @@ static bool find_slice(struct bytes bytes, const struct macho_machine *machine,
   return !table.overrun;
 }
 
-bool macho_select_slice(graft_graph *graph, const char *name, const struct arch *arch,
-                        struct bytes *bytes) {
+__attribute__((cold)) bool macho_select_slice(graft_graph *graph, const char *name,
+                                              const struct arch *arch, struct bytes *bytes) {
   const struct macho_machine *wanted = arch ? NULL : macho_preferred_machine();
   const struct macho_machine *chosen = NULL;
   struct slice best = {0};
