@@ -41,6 +41,7 @@ struct dedup {
   VECTOR(uint32_t) stack;
   struct slot *slots;
   uint32_t mask;
+  uint32_t last_class;
   uint8_t round;
 
   /* The input in hand. */
@@ -182,6 +183,27 @@ static inline bool clear_member_names(struct dedup *dedup, struct btf_record rec
   return true;
 }
 
+/* Objects that include one header have long runs of the same types. Trying the class that came next
+ * in the last run spares most types the hashing of their names and records. Zero if it differs. */
+static inline uint32_t try_successor(struct dedup *dedup, struct btf_record record,
+                                     uint32_t *words) {
+  const struct btf_merger *merger = dedup->merger;
+  uint32_t index = merger->classes.items[dedup->last_class].successor, name = words[0];
+  const struct btf_class *class = &merger->classes.items[index];
+  const uint32_t *key = dedup->words.items + class->key;
+  if (!GRAFT_FAST_PATHS || !index || class->round != dedup->round || record.kind == BTF_VARIABLE)
+    return 0;
+  words[0] = key[0];
+  if (!are_equal(key, words, record.size))
+    return 0;
+  if ((name || key[0]) &&
+      (!is_sound_name(dedup, name) || strcmp(string_at(dedup->input.btf, record, 0),
+                                             merger->strings.entries.items[key[0]].name.text) != 0))
+    return 0;
+  return record.names_end <= BTF_FIRST_MEMBER_WORD || have_same_names(dedup, record, class) ? index
+                                                                                            : 0;
+}
+
 /* Gives the type its class, or else pushes the types that it must wait for. */
 static inline bool visit(struct dedup *dedup, uint32_t id) {
   struct btf_record record = btf_record(dedup->input.btf, id);
@@ -199,10 +221,15 @@ static inline bool visit(struct dedup *dedup, uint32_t id) {
     return false;
   if (dedup->stack.count > depth)
     return true;
-  words[0] = tag || !words[0] ? tag / 2 : enter_name(dedup, record);
-  if (words[0] == GRAFT_NONE || !clear_member_names(dedup, record, words))
+  if (!clear_member_names(dedup, record, words))
     return false;
-  uint32_t class = dedup->merger->class_of[merged] = find_class(dedup, id, record);
+  uint32_t class = try_successor(dedup, record, words);
+  if (!class) {
+    words[0] = enter_name(dedup, record);
+    class = words[0] == GRAFT_NONE ? 0 : find_class(dedup, id, record);
+    dedup->merger->classes.items[dedup->last_class].successor = class;
+  }
+  dedup->last_class = dedup->merger->class_of[merged] = class;
   if (!tag)
     dedup->keys[merged] = class;
   return class;

@@ -23,6 +23,7 @@ struct btf_class {
   uint32_t output_id; /* zero if it is not marked */
   uint32_t key;       /* for dedup.c, as are the rest */
   uint32_t tag;
+  uint32_t successor; /* the class that was found after this one, the last time */
   uint8_t round;
   bool may_split;
 };
