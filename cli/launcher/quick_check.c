@@ -35,6 +35,7 @@ struct check {
   LIST(const char *) needed;
   LIST(struct elf_file) libraries; /* that ld would keep */
   uint64_t total_size;
+  size_t object_count;
 };
 
 /* ---- Names ---- */
@@ -185,6 +186,7 @@ static bool add_object(struct check *check, struct span bytes) {
   if (!open_elf(bytes, ET_REL, &object) || !has_plain_sections(check, &object) ||
       memchr(object.names.data, '@', object.names.size)) /* a symbol with a version */
     return false;
+  check->object_count++;
   size_t count = object.symbols.size / sizeof(Elf64_Sym);
   reserve_names(check, count > object.first_global ? count - object.first_global : 0);
   Elf64_Sym symbol;
@@ -306,15 +308,40 @@ static bool add_library(struct check *check, const struct input_file *file, stru
 
 /* ---- The link ---- */
 
+static bool is_archive(struct span bytes) {
+  return bytes.size >= SARMAG && memcmp(bytes.data, ARMAG, SARMAG) == 0;
+}
+
 static bool add_file(struct check *check, const struct input_file *file) {
   if (file->flags & GRAFT_INPUT_FALLBACK)
     return true; /* if it is needed, a name stays missing */
   struct span bytes = map_file(file->path);
   if (file->is_shared_library)
     return add_library(check, file, bytes);
-  if (bytes.size < SARMAG || memcmp(bytes.data, ARMAG, SARMAG) != 0)
+  if (!is_archive(bytes))
     return add_object(check, bytes);
   return !(file->flags & GRAFT_INPUT_WHOLE_ARCHIVE) && add_archive(check, bytes);
+}
+
+/* Goes over the group that ends at `last` again, until that adds nothing. graft does not go back to
+ * an as-needed library, so one that would be needed now makes the link unusual. */
+static bool repeat_group(struct check *check, const struct input_file *first,
+                         const struct input_file *last) {
+  const struct input_file *start = last;
+  while (start > first && start[-1].group == last->group)
+    start--;
+  for (size_t known = 0; known != check->object_count;) {
+    known = check->object_count;
+    for (const struct input_file *file = start; file <= last; file++) {
+      struct span bytes = map_file(file->path);
+      struct elf_file library;
+      if (open_elf(bytes, ET_DYN, &library) && defines_a_missing_name(check, &library))
+        return false;
+      if (is_archive(bytes) && !(file->flags & GRAFT_INPUT_FALLBACK) && !add_archive(check, bytes))
+        return false;
+    }
+  }
+  return true;
 }
 
 static bool has_plain_options(const word_list *options) {
@@ -348,9 +375,13 @@ bool is_certainly_sound(const struct link_step *step) {
     return false;
   reserve_names(&check, 1);
   note_need(&check, enter_name(&check, "main"));
-  for (size_t i = 0; i < step->record.files.count; i++)
-    if (!add_file(&check, &step->record.files.items[i]))
+  const struct input_file *files = step->record.files.items;
+  for (const struct input_file *file = files; file < files + step->record.files.count; file++) {
+    if (!add_file(&check, file))
       return false;
+    if ((file->flags & GRAFT_INPUT_ENDS_GROUP) && !repeat_group(&check, files, file))
+      return false;
+  }
   for (size_t i = 0; i <= check.mask; i++)
     if (check.slots[i].text && !is_sound(&check, &check.slots[i]))
       return false;

@@ -64,6 +64,14 @@ static void stamp_thin_member(struct link_step *step, const char *archive, const
   add_stamp(step, path[0] == '/' ? path : format_text("%s/%s", directory_of(archive), path));
 }
 
+/* ld goes back to such a library too, and graft does not. */
+static bool follows_as_needed_library(const input_file_list *files, size_t index) {
+  for (unsigned group = files->items[index].group; index-- && files->items[index].group == group;)
+    if (files->items[index].flags & GRAFT_INPUT_AS_NEEDED)
+      return true;
+  return false;
+}
+
 /* Objects are numbered as they were read, so one that comes from an earlier input than the object
  * before it shows that graft went back to an archive. ld does that only within a group. */
 static void check_objects(const graft_graph *graph, struct link_step *step) {
@@ -86,6 +94,8 @@ static void check_objects(const graft_graph *graph, struct link_step *step) {
     bool is_in_group = file->group && file->group == files->items[reached].group;
     if (source < reached && !is_in_group && step->is_gnu_ld)
       fail("%s is needed only after its place on the line", object.name);
+    if (source < reached && is_in_group && follows_as_needed_library(files, source))
+      fail("ld might take an as-needed library of the group in place of %s", object.name);
     /* The graph does not say where on the line that library stood. */
     if (step->is_gnu_ld && is_pulled_by_library(graph, step, &object))
       fail("%s is needed by a shared library, which may come after it", object.name);

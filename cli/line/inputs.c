@@ -131,6 +131,20 @@ static uint64_t as_needed_flags(const struct command *command) {
                               : GRAFT_INPUT_AS_NEEDED | GRAFT_INPUT_FALLBACK;
 }
 
+/* Searching again can find something only if the group has two files that are not libraries. */
+static void mark_ends_of_groups(input_file_list *files) {
+  size_t linked_files = 0;
+  for (size_t i = 0; i < files->count; i++) {
+    struct input_file *file = &files->items[i];
+    linked_files += !file->is_shared_library;
+    if (i + 1 < files->count && file[1].group == file->group)
+      continue;
+    if (file->group && linked_files > 1)
+      file->flags |= GRAFT_INPUT_ENDS_GROUP;
+    linked_files = 0;
+  }
+}
+
 const char *find_inputs(struct command *command) {
   request_list pending = {0};
   for (size_t i = requests.count; i-- > 0;)
@@ -156,6 +170,7 @@ const char *find_inputs(struct command *command) {
   if (!command->files.count)
     fail_misused(command->verb == VERB_WHY ? "'graft why' needs a symbol, then the inputs"
                                            : "no input files");
+  mark_ends_of_groups(&command->files);
   return command->files.items[0].path;
 }
 
@@ -242,7 +257,7 @@ static const struct option_spec options[] = {
     {"--push-state", NULL, NULL, ALL_VERBS, save_mode, "save the four settings above"},
     {"--pop-state", NULL, NULL, ALL_VERBS, restore_mode, "restore them"},
     {"--start-group", NULL, NULL, ALL_VERBS, start_group,
-     "not needed: archives are searched in any order"},
+     "search the archives up to --end-group again there,\nbefore any later input"},
     {"--end-group", NULL, NULL, ALL_VERBS, end_group, "end --start-group"},
     {"-pie", "-no-pie", NULL, ALL_VERBS, NULL, "ignored"},
     {"-pthread", NULL, NULL, ALL_VERBS, NULL, "ignored: threads are part of libc"},

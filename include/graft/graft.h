@@ -222,6 +222,10 @@ enum graft_input_flag {
   /* For an archive, with GRAFT_LINK_RELOADABLE: a reload that is given the archive again replaces
    * the members that have changed. Otherwise it has no effect. */
   GRAFT_INPUT_RELOADABLE = 1 << 4,
+  /* As at ld's --end-group: after this input, the archives so far are searched again. Otherwise
+   * that happens only after the last input, when a later one may have supplied the symbol instead.
+   */
+  GRAFT_INPUT_ENDS_GROUP = 1 << 5,
 };
 
 /* Starts a link of many inputs. Any thread; the link itself belongs to one thread at a time.

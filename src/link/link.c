@@ -71,9 +71,11 @@ bool link_read(struct link *link) {
       !link->passes.count && !(link->flags & (GRAFT_LINK_GC_SECTIONS | GRAFT_LINK_RELOADABLE));
   if (link->inputs.count > 1 && !reserve_for_inputs(link))
     return false;
-  for (uint32_t i = 0; i < link->inputs.count; i++)
-    if (!read_input(link, i))
+  for (uint32_t i = 0; i < link->inputs.count; i++) {
+    bool ends_group = link->inputs.items[i].flags & GRAFT_INPUT_ENDS_GROUP;
+    if (!read_input(link, i) || (ends_group && !search_archives_so_far(link, i + 1)))
       return false;
+  }
   if (!search_archives_again(link))
     return false;
   link->graph.arch = arch_of(&link->graph);

@@ -361,10 +361,14 @@ bool search_archive(struct link *link, const struct input *input, uint32_t posit
 }
 
 bool search_archives_again(struct link *link) {
+  return search_archives_so_far(link, link->inputs.count);
+}
+
+bool search_archives_so_far(struct link *link, uint32_t inputs_read) {
   const graft_graph *graph = &link->graph;
   if (!link->search)
     return true;
-  if (!list_libraries_before(link, link->inputs.count))
+  if (!list_libraries_before(link, inputs_read))
     return false;
   for (uint32_t i = 0; i < graph->wanted_names.count; i++) {
     const struct name_entry *entry = &graph->names.entries.items[graph->wanted_names.items[i]];

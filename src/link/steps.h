@@ -13,6 +13,8 @@ bool link_read_object(struct link *link, struct object object);
 bool search_archive(struct link *link, const struct input *input, uint32_t position);
 /* Reads the members, of any archive, that became needed after their archive's turn. */
 bool search_archives_again(struct link *link);
+/* The same in the middle of reading, where only the libraries so far count. */
+bool search_archives_so_far(struct link *link, uint32_t inputs_read);
 /* As archive_member_at, but it also reads the file of a thin archive's member. */
 bool search_open_member(struct link *link, const struct archive *archive, uint64_t offset,
                         struct archive_member *member);

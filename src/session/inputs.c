@@ -38,7 +38,7 @@ bool inputs_read_member(struct link *inner, const char *path, struct bytes *byte
 static const char *begin_input(graft_link *link, const char *name, uint64_t flags) {
   const uint64_t known_flags = GRAFT_INPUT_WHOLE_ARCHIVE | GRAFT_INPUT_HOST_ABI |
                                GRAFT_INPUT_FALLBACK | GRAFT_INPUT_AS_NEEDED |
-                               GRAFT_INPUT_RELOADABLE;
+                               GRAFT_INPUT_RELOADABLE | GRAFT_INPUT_ENDS_GROUP;
   if (!link)
     return NULL;
   if (!name || (link->module && !(flags & GRAFT_INPUT_FALLBACK)))
@@ -114,7 +114,8 @@ static bool open_if_needed(struct link *inner, struct input *input) {
  * whether it is needed, all later ones wait too. */
 static bool add_library_file(graft_link *link, struct input input) {
   input.name = as_path(link, input.name);
-  link->has_as_needed_library |= (input.flags & GRAFT_INPUT_AS_NEEDED) != 0;
+  link->has_as_needed_library |=
+      (input.flags & (GRAFT_INPUT_AS_NEEDED | GRAFT_INPUT_ENDS_GROUP)) != 0;
   if (!input.name || !link->has_as_needed_library)
     return add_library(link, input.name);
   input.open_when_reached = open_if_needed;

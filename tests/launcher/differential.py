@@ -65,8 +65,9 @@ def make_line(rng: random.Random, mains: list[str], others: list[str]) -> list[s
     for flag in ["-Wl,--as-needed", "-Wl,--no-as-needed", "-rdynamic"]:
         if rng.random() < 0.4:
             line.insert(rng.randrange(len(line)), flag)
-    if rng.random() < 0.2:
-        line = ["-Wl,--start-group", *line, "-Wl,--end-group"]
+    if rng.random() < 0.4:
+        end = rng.randint(2, len(line))
+        line = ["-Wl,--start-group", *line[:end], "-Wl,--end-group", *line[end:]]
     return line
 
 
