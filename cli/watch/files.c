@@ -72,14 +72,14 @@ bool is_system_file(const char *path) {
          starts_with(path, "/lib64/") || starts_with(path, "/usr/local/lib");
 }
 
-static bool is_archive(const char *path) {
-  char head[2] = {0};
+static bool file_starts_with(const char *path, const char *magic) {
+  char head[sizeof "!<thin>"] = {0};
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0)
     return false;
-  bool is_read = pread(file, head, sizeof head, 0) == sizeof head;
+  bool is_read = pread(file, head, sizeof head - 1, 0) > 0;
   close(file);
-  return is_read && head[0] == '!' && head[1] == '<';
+  return is_read && starts_with(head, magic);
 }
 
 /* Nobody edits the system's archives, and their functions are faster without stubs. */
@@ -90,10 +90,13 @@ struct watched_file describe_input(struct input_file *input) {
   file.running = file.seen = state_of(file.path);
   if (input->is_shared_library || (input->flags & GRAFT_INPUT_FALLBACK))
     file.role = ROLE_FIXED;
-  else if (is_archive(file.path))
+  else if (file_starts_with(file.path, "!<"))
     file.role = is_system_file(file.path) ? ROLE_FIXED : ROLE_ARCHIVE;
   if (file.role == ROLE_ARCHIVE)
     input->flags |= GRAFT_INPUT_RELOADABLE;
+  /* A thin archive's members are found from its name. */
+  if (file.role == ROLE_ARCHIVE && file_starts_with(file.path, "!<thin>"))
+    input->path = file.path;
   file.input = *input;
   return file;
 }

@@ -70,8 +70,12 @@ static uint64_t heap_pop(struct archive_search *search) {
 
 /* An index may lead to one file any number of times. */
 static struct archive *read_once(struct link *link, const char *path) {
+  if (!link->search) /* a reload looks at members before any archive is searched */
+    link->search = arena_array(link->graph.arena, 1, sizeof *link->search, 0);
   struct archive_search *search = link->search;
   struct archive file = {0};
+  if (!search)
+    return NULL;
   uint32_t index = names_enter(&search->paths, link->graph.arena, name_of(path));
   if (index == search->files.count && !(link->read_file(link, path, &file.bytes) &&
                                         VECTOR_PUSH(link->graph.arena, &search->files, file)))
