@@ -145,7 +145,7 @@ static int make_inputs(void **state) {
   static_tls = compile("gcc -O2 -x c", locals);
   editable = compile("gcc -O2 -fPIC -ffunction-sections -fdata-sections -x c",
                      "long n = 42; long check(void) { return n; }");
-  macho = compile("clang-22 --target=x86_64-apple-macos11 -O2 -x c",
+  macho = compile("clang-22 --target=" BY_HOST("x86_64", "arm64") "-apple-macos11 -O2 -x c",
                   "long atol(const char *); char text[] = \"41\";\n"
                   "long check(void) { return atol(text) + 1; }");
   bpf = compile("clang-22 --target=bpf -O2 -g -x c",

@@ -210,9 +210,9 @@ static void code_goes_where_it_reaches_or_is_refused(void **state) {
       must_refuse(*state, compile("gcc -O2 " DIRECTLY " -DSUM=near+far -x c", source));
   assert_non_null(strstr(graft_error_message(error), "compile bad.o with -fPIC"));
   assert_non_null(strstr(graft_error_message(error), "compiling the host with -fPIC"));
-  assert_error(
-      error, GRAFT_ERROR_OUT_OF_REACH,
-      "in 'sum': cannot reach 'far' (" BY_HOST("R_X86_64_PC32", "R_AARCH64_ADR_PREL_PG_HI21"));
+  assert_error(error, GRAFT_ERROR_OUT_OF_REACH,
+               "in 'sum': cannot reach " BY_HOST("'far' (R_X86_64_PC32",
+                                                 "'near' (R_AARCH64_ADR_PREL_PG_HI21"));
   munmap(far, 4096);
 }
 

@@ -17,7 +17,8 @@
 static const char counter[] = "__thread int count = 5; int next(void) { return ++count; }";
 
 /* Linked code uses these. */
-_Thread_local int host_variable = 11;
+/* Its alignment is that of the room for static thread-locals, which is less on AArch64. */
+_Alignas(64) _Thread_local int host_variable = 11;
 int thread_objects_destroyed, static_objects_destroyed;
 
 /* A thread that calls a function each time that it is asked to. */

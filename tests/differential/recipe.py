@@ -81,7 +81,8 @@ def some_of(rng: Random, flags: list[str]) -> list[str]:
 
 
 def aarch64_code_flags(rng: Random, family: str) -> list[str]:
-    models = ["-fPIC", "-fpic", "-fPIE", "-fno-pic", "-fPIC -mcmodel=tiny", "-fno-pic -mcmodel=tiny"]
+    models = ["-fPIC", "-fpic", "-fPIE", "-fno-pic", "-fPIC -mcmodel=tiny",
+              "-fno-pic -mcmodel=tiny"]
     models += ["-fno-pic -mcmodel=large"] * (family == "gcc")  # clang has no large TLS model
     return [rng.choice(OPTIMISATIONS), *rng.choice(models).split(),
             *some_of(rng, OPTIONAL_FLAGS + OPTIONAL_FLAGS_OF[family])]

@@ -72,7 +72,8 @@ def assemble_sites(name: str, chosen: list[Trial]) -> None:
         symbol, bias = (f"site{i}", 0) if origin == "place" else ORIGINS.get(origin, (origin, 0))
         source += (f'.section .text.{i}, "ax"\n.balign {PAGE}\n.globl site{i}\nsite{i}:\n'
                    f".reloc ., R_AARCH64_{trial.field.name}, "
-                   f"{symbol} + {(trial.value + bias) % 2**64}\n{trial.field.code(0)}\n.balign 8, 0\n")
+                   f"{symbol} + {(trial.value + bias) % 2**64}\n"
+                   f"{trial.field.code(0)}\n.balign 8, 0\n")
     assemble(name, source)
 
 
@@ -82,7 +83,8 @@ def words(path: str, count: int, stride: int) -> list[int]:
 
 
 def lld(*arguments: str) -> subprocess.CompletedProcess[str]:
-    return run("ld.lld", f"-Ttext={BASE:#x}", "-e0", "--defsym=zero=0", "--no-relax", "--error-limit=0", *arguments)
+    return run("ld.lld", f"-Ttext={BASE:#x}", "-e0", "--defsym=zero=0",
+               "--no-relax", "--error-limit=0", *arguments)
 
 
 def jitlink(*arguments: str) -> subprocess.CompletedProcess[str]:

@@ -96,8 +96,8 @@ FIELDS = [
     *offsets("TLSLD", "DTPREL", "module"),
 ]
 
-# Instructions that leave an entry's address in x0, or would load from it. x1 holds the GOT's address,
-# and x2 that of its page.
+# Instructions that leave an entry's address in x0, or would load from it. x1 holds the GOT's
+# address, and x2 that of its page.
 SMALL = ["adrp x0, 0", "add x0, x0, 0"]
 SMALL_LOAD = ["adrp x3, 0", "ldr x0, [x3]"]
 LARGE = ["movz x0, 0, lsl 16", "movk x0, 0", "add x0, x1, x0"]
