@@ -202,6 +202,9 @@ struct graft_graph {
    * leave a section whole instead of splitting it at its symbols. The linked bytes are the same. */
   bool allows_coarse_blocks;
 
+  /* The graph will not be linked, so a reader may stop before the relocations. */
+  bool reads_only_symbols;
+
   bool allows_duplicates;  /* the first strong definition of a name wins */
   struct renames *renames; /* see renames.h; usually NULL */
 

@@ -73,7 +73,7 @@ static bool add_object(struct link *inputs, struct object object) {
   catalogue->copied_bytes += strlen(object.name) + 1 + object.bytes.size;
   if (!VECTOR_PUSH(&link->arena, &catalogue->objects, (struct lazy_object){.object = object}))
     return false;
-  graft_graph graph = {.arch = host_arch};
+  graft_graph graph = {.arch = host_arch, .reads_only_symbols = true};
   bool is_read = graph_init(&graph, &catalogue->scratch) && format_read_object(&graph, object);
   bool is_added = is_read && add_globals(catalogue, &graph);
   arena_reset(&catalogue->scratch, SIZE_MAX);

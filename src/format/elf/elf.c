@@ -250,6 +250,8 @@ static bool read_object(graft_graph *graph, graft_object object) {
     return reader.machine->read_contents(&reader);
   if (!elf_read_symbols(&reader))
     return false;
+  if (graph->reads_only_symbols)
+    return true;
   graph->objects.items[object].section_blocks = reader.blocks;
   graph->objects.items[object].symbols = reader.symbols;
   return elf_read_relocations(&reader) && finish_special_sections(&reader);

@@ -223,8 +223,12 @@ static bool read_object(graft_graph *graph, graft_object object) {
   graph->objects.items[object].abi = reader.abi == ABI_HOST ? ABI_APPLE_CALLS : reader.abi;
   if (reader.abi != ABI_HOST)
     graph->foreign_abis |= 1U << reader.abi;
-  return read_header(&reader, &header) && read_commands(&reader, &header) &&
-         reserve_room(&reader) && macho_read_symbols(&reader) && read_all_relocations(&reader) &&
+  if (!read_header(&reader, &header) || !read_commands(&reader, &header) ||
+      !reserve_room(&reader) || !macho_read_symbols(&reader))
+    return false;
+  if (graph->reads_only_symbols)
+    return true;
+  return read_all_relocations(&reader) &&
          (!reader.eh_frame || macho_read_eh_frame(&reader)) &&
          (!reader.compact_unwind || macho_read_compact_unwind(&reader)) &&
          macho_join_functions(&reader) &&
