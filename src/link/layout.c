@@ -49,7 +49,7 @@ static void place_blocks(graft_graph *graph, struct layout *layout) {
 static inline void place_section(struct section *section, struct layout *layout) {
   struct segment *segment = &layout->segments[section->protection];
   section->address = segment->size;
-  if (!section->size && !section->alignment_log2)
+  if (!(section->size | section->alignment_log2))
     return;
   uint64_t alignment = (uint64_t)1 << section->alignment_log2;
   section->address = align_up(segment->size, alignment);
@@ -64,6 +64,29 @@ static inline void place_section(struct section *section, struct layout *layout)
 static const uint8_t named_sections_precede[PROTECTION_COUNT] = {SECTION_TEXT, SECTION_RODATA,
                                                                  SECTION_DATA, SECTION_TDATA};
 
+static void place_named_sections(graft_graph *graph, struct layout *layout, unsigned protection) {
+  for (graft_section i = STANDARD_SECTION_COUNT; i < graph->sections.count; i++)
+    if (graph->sections.items[i].protection == protection)
+      place_section(&graph->sections.items[i], layout);
+}
+
+static void place_sections(graft_graph *graph, struct layout *layout) {
+  struct section *sections = graph->sections.items;
+  struct section *last = layout->puts_stubs_last ? &sections[SECTION_STUBS] : NULL;
+  bool is_plain = graph->sections.count == STANDARD_SECTION_COUNT && !last;
+  for (struct section *section = sections; section < sections + STANDARD_SECTION_COUNT; section++) {
+    if (UNLIKELY(!is_plain)) {
+      if (section == &sections[named_sections_precede[section->protection]])
+        place_named_sections(graph, layout, section->protection);
+      if (section == last)
+        continue;
+    }
+    place_section(section, layout);
+  }
+  if (last)
+    place_section(last, layout);
+}
+
 static void forget_layout(graft_graph *graph, struct layout *layout) {
   VECTOR_FOR_EACH (section, &graph->sections)
     section->size = section->content_size = 0;
@@ -71,29 +94,14 @@ static void forget_layout(graft_graph *graph, struct layout *layout) {
 }
 
 bool lay_out(graft_graph *graph, struct layout *layout) {
-  struct section *sections = graph->sections.items;
-  graft_section count = graph->sections.count;
   if (layout->is_done)
     forget_layout(graph, layout);
   layout->is_done = true;
   place_blocks(graph, layout);
   for (size_t i = 0; i < PROTECTION_COUNT; i++)
     layout->segments[i].alignment = 1;
-  struct section stubs = sections[SECTION_STUBS];
-  if (layout->puts_stubs_last)
-    sections[SECTION_STUBS] = (struct section){.protection = GRAFT_CODE};
-  for (graft_section i = 0; i < STANDARD_SECTION_COUNT; i++) {
-    if (count > STANDARD_SECTION_COUNT && i == named_sections_precede[sections[i].protection])
-      for (graft_section named = STANDARD_SECTION_COUNT; named < count; named++)
-        if (sections[named].protection == sections[i].protection)
-          place_section(&sections[named], layout);
-    place_section(&sections[i], layout);
-  }
-  if (layout->puts_stubs_last) {
-    sections[SECTION_STUBS] = stubs;
-    place_section(&sections[SECTION_STUBS], layout);
-  }
-  layout->far_size = sections[SECTION_LARGE_BSS].size;
+  place_sections(graph, layout);
+  layout->far_size = graph->sections.items[SECTION_LARGE_BSS].size;
   for (size_t i = 0; i < PROTECTION_COUNT; i++)
     if (layout->segments[i].size > MAX_IMAGE_BYTES)
       return error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,

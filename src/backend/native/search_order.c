@@ -75,6 +75,7 @@ static search_step *const host_order[] = {
 };
 
 static bool find_by_name(graft_link *link, struct import *import) {
+#pragma GCC unroll 16
   for (size_t i = 0; i < COUNT_OF(host_order); i++)
     if (host_order[i](link, import))
       break;
@@ -171,8 +172,11 @@ static bool copy_cpu_model(graft_graph *graph, struct import *import) {
 
 bool native_import(void *context, graft_graph *graph, struct import *import) {
   size_t step = 0;
-  while (step < COUNT_OF(search_order) && !search_order[step](context, import))
-    step++;
+  /* Unrolled, a constant table costs no more than the calls written out. */
+#pragma GCC unroll 16
+  for (; step < COUNT_OF(search_order); step++)
+    if (search_order[step](context, import))
+      break;
   if (graph->error)
     return false;
   bool is_claimed = step == 0;

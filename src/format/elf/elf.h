@@ -38,10 +38,12 @@ struct elf_reader {
 #define ELF_DISCARDED (GRAFT_NONE - 1) /* another object's copy of its COMDAT group was chosen */
 
 /* The indices must be in range. */
+static inline const Elf64_Shdr *elf_section_at(const struct elf_reader *reader, uint32_t index) {
+  return (const Elf64_Shdr *)reader->section_headers + index;
+}
+
 static inline Elf64_Shdr elf_section(const struct elf_reader *reader, uint32_t index) {
-  Elf64_Shdr header;
-  memcpy(&header, reader->section_headers + index * sizeof header, sizeof header);
-  return header;
+  return *elf_section_at(reader, index);
 }
 
 static inline Elf64_Sym elf_symbol(const struct elf_reader *reader, uint32_t index) {

@@ -33,7 +33,8 @@ typedef struct {
 
 /* ---- Sections ---- */
 
-typedef struct {
+/* It can be read where it lies in an input, at any alignment. */
+typedef struct __attribute__((packed, may_alias)) {
   uint32_t sh_name, sh_type;
   uint64_t sh_flags, sh_addr, sh_offset, sh_size;
   uint32_t sh_link, sh_info;

@@ -236,8 +236,6 @@ static bool read_unloaded_section(struct elf_reader *reader, uint32_t index,
   }
   if (type == SHT_GROUP) /* it precedes its members, so discarded ones get no blocks */
     return elf_choose_group(reader, header);
-  if (type == SHT_PROGBITS && is_loaded_by_name(name))
-    return read_loaded_section(reader, index, header, name);
   if ((header->sh_flags & SHF_EXECINSTR) && !strcmp(name, ".note.GNU-stack") &&
       graph->exec_stack_object == GRAFT_NONE)
     graph->exec_stack_object = reader->object;
@@ -290,19 +288,21 @@ bool elf_read_sections(struct elf_reader *reader) {
       !VECTOR_RESERVE(graph->arena, &reader->relocation_sections, reader->section_count / 2))
     return false;
   for (uint32_t i = 1; i < reader->section_count; i++) {
-    prefetch_ahead(reader->section_headers + i * sizeof(Elf64_Shdr));
-    Elf64_Shdr header = elf_section(reader, i);
-    if (!count_content(reader, &header, &budget))
+    const Elf64_Shdr *header = elf_section_at(reader, i);
+    prefetch_ahead(header);
+    if (!count_content(reader, header, &budget))
       return false;
     if (reader->blocks[i] == ELF_DISCARDED)
       continue;
-    const char *name = elf_string(reader->section_names, header.sh_name);
+    const char *name = elf_string(reader->section_names, header->sh_name);
     if (!name)
       return elf_malformed(reader, "the name of section %u is out of range", i);
     prefetch_ahead(name);
-    all_flags |= header.sh_flags;
-    if (header.sh_flags & SHF_ALLOC ? !read_loaded_section(reader, i, &header, name)
-                                    : !read_unloaded_section(reader, i, &header, name))
+    all_flags |= header->sh_flags;
+    bool is_loaded = (header->sh_flags & SHF_ALLOC) ||
+                     (header->sh_type == SHT_PROGBITS && is_loaded_by_name(name));
+    if (is_loaded ? !read_loaded_section(reader, i, header, name)
+                  : !read_unloaded_section(reader, i, header, name))
       return false;
   }
   reader->has_thread_data = all_flags & SHF_TLS;

@@ -228,8 +228,7 @@ static bool read_object(graft_graph *graph, graft_object object) {
     return false;
   if (graph->reads_only_symbols)
     return true;
-  return read_all_relocations(&reader) &&
-         (!reader.eh_frame || macho_read_eh_frame(&reader)) &&
+  return read_all_relocations(&reader) && (!reader.eh_frame || macho_read_eh_frame(&reader)) &&
          (!reader.compact_unwind || macho_read_compact_unwind(&reader)) &&
          macho_join_functions(&reader) &&
          (!reader.data_in_code.size || macho_mark_data_in_code(&reader));

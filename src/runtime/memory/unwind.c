@@ -18,14 +18,15 @@ static uint64_t *sorted_keys(const struct unwind_entry *entries, uint32_t count,
 }
 
 /* Entries mostly come in order, except for cold parts and inline functions. So this moves those
- * that are out of order to `spare`, sorts only them, and merges them back. */
-static bool sort_entries(struct unwind_entry *entries, uint32_t count, struct arena *scratch) {
+ * that are out of order to `spare`, sorts only them, and merges them back. The first `kept` are
+ * known to be in order. */
+static bool sort_entries(struct unwind_entry *entries, uint32_t count, uint32_t kept,
+                         struct arena *scratch) {
   struct unwind_entry *spare = arena_alloc(scratch, count * sizeof *spare);
   if (!spare)
     return false;
-  uint32_t kept = 0;
   uint32_t strays = 0;
-  for (uint32_t i = 0; i < count; i++) {
+  for (uint32_t i = kept; i < count; i++) {
     if (kept && entries[i].function < entries[kept - 1].function) {
       spare[strays++] = entries[--kept];
       spare[strays++] = entries[i];
@@ -35,13 +36,13 @@ static bool sort_entries(struct unwind_entry *entries, uint32_t count, struct ar
   }
   const uint64_t *keys = sorted_keys(spare, strays, scratch);
   while (keys && strays) {
-    struct unwind_entry stray = spare[(uint32_t)keys[strays - 1]];
-    if (kept && entries[kept - 1].function > stray.function) {
-      entries[--count] = entries[--kept];
-    } else {
-      entries[--count] = stray;
-      strays--;
-    }
+    struct unwind_entry stray = spare[(uint32_t)keys[--strays]];
+    const struct unwind_entry *from = entries + kept;
+    struct unwind_entry *to = entries + kept + strays + 1;
+    while (from > entries && from[-1].function > stray.function)
+      *--to = *--from;
+    to[-1] = stray;
+    kept = (uint32_t)(from - entries);
   }
   return keys != NULL;
 }
@@ -69,7 +70,7 @@ bool memory_add_unwind(const struct allocation *allocation, struct unwind_entry 
   uint32_t sorted = 1;
   while (sorted < count && entries[sorted - 1].function <= entries[sorted].function)
     sorted++;
-  if (sorted < count && !sort_entries(entries, count, scratch))
+  if (sorted < count && !sort_entries(entries, count, sorted, scratch))
     return false;
   if (allocation->region->kind == REGION_DEDICATED)
     return add_to_dedicated(allocation->region->table, entries, count, scratch->error);
