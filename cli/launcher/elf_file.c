@@ -2,12 +2,23 @@
 
 #include "host/processor.h"
 
+#include <ar.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+struct mapped_file {
+  const char *path;
+  struct span bytes;
+};
+
 struct span map_file(const char *path) {
+  /* The archives of a group are asked for many times. */
+  static LIST(struct mapped_file) mapped;
+  for (size_t i = 0; i < mapped.count; i++)
+    if (mapped.items[i].path == path)
+      return mapped.items[i].bytes;
   int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0)
     return (struct span){0};
@@ -16,7 +27,12 @@ struct span map_file(const char *path) {
                    ? mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0)
                    : MAP_FAILED;
   close(file);
-  return data == MAP_FAILED ? (struct span){0} : (struct span){data, (size_t)status.st_size};
+  if (data == MAP_FAILED)
+    return (struct span){0};
+  struct span bytes = {data, (size_t)status.st_size};
+  if (bytes.data[0] == ARMAG[0])
+    LIST_ADD(&mapped, (struct mapped_file){path, bytes});
+  return bytes;
 }
 
 struct span slice(struct span whole, uint64_t offset, uint64_t size) {

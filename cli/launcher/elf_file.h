@@ -1,4 +1,4 @@
-/* Just enough of ELF for quick_check.c. Every call checks its bounds, and answers "no" for anything
+/* Just enough of ELF to judge a link. Every call checks its bounds, and answers "no" for anything
  * that is damaged or unusual. */
 #ifndef GRAFT_CLI_LAUNCHER_ELF_FILE_H
 #define GRAFT_CLI_LAUNCHER_ELF_FILE_H

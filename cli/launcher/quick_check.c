@@ -323,23 +323,22 @@ static bool add_file(struct check *check, const struct input_file *file) {
   return !(file->flags & GRAFT_INPUT_WHOLE_ARCHIVE) && add_archive(check, bytes);
 }
 
-/* Goes over the group that ends at `last` again, until that adds nothing. graft does not go back to
- * an as-needed library, so one that would be needed now makes the link unusual. */
-static bool repeat_group(struct check *check, const struct input_file *first,
-                         const struct input_file *last) {
-  const struct input_file *start = last;
-  while (start > first && start[-1].group == last->group)
-    start--;
-  for (size_t known = 0; known != check->object_count;) {
-    known = check->object_count;
-    for (const struct input_file *file = start; file <= last; file++) {
-      struct span bytes = map_file(file->path);
-      struct elf_file library;
-      if (open_elf(bytes, ET_DYN, &library) && defines_a_missing_name(check, &library))
-        return false;
-      if (is_archive(bytes) && !(file->flags & GRAFT_INPUT_FALLBACK) && !add_archive(check, bytes))
-        return false;
-    }
+/* Goes over the group that ends at `last` again. If that takes anything, the link is not plain.
+ * graft would not go back to an as-needed library there, so a need for one goes straight to ld. */
+static bool is_group_complete(struct check *check, const struct input_file *first,
+                              const struct input_file *last) {
+  const struct input_file *file = last;
+  while (file > first && file[-1].group == last->group)
+    file--;
+  for (size_t known = check->object_count; file <= last; file++) {
+    struct span bytes = map_file(file->path);
+    struct elf_file library;
+    if (open_elf(bytes, ET_DYN, &library) && defines_a_missing_name(check, &library))
+      fail("%s is needed only on a second pass over its group", file->path);
+    if (is_archive(bytes) && !(file->flags & GRAFT_INPUT_FALLBACK) && !add_archive(check, bytes))
+      return false;
+    if (check->object_count != known)
+      return false;
   }
   return true;
 }
@@ -379,7 +378,7 @@ bool is_certainly_sound(const struct link_step *step) {
   for (const struct input_file *file = files; file < files + step->record.files.count; file++) {
     if (!add_file(&check, file))
       return false;
-    if ((file->flags & GRAFT_INPUT_ENDS_GROUP) && !repeat_group(&check, files, file))
+    if ((file->flags & GRAFT_INPUT_ENDS_GROUP) && !is_group_complete(&check, files, file))
       return false;
   }
   for (size_t i = 0; i <= check.mask; i++)

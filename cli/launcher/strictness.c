@@ -1,10 +1,13 @@
 /* graft accepts some links that ld refuses. A build must not come to depend on that, so these
  * passes find such links, and leave them to ld. */
+#include "launcher/elf_file.h"
 #include "launcher/launcher.h"
 
+#include <ar.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -72,6 +75,34 @@ static bool follows_as_needed_library(const input_file_list *files, size_t index
   return false;
 }
 
+/* May also say so for a name that only ends another. */
+static bool index_may_have(const char *path, const char *symbol) {
+  struct span archive = map_file(path);
+  struct span header = slice(archive, SARMAG, sizeof(struct ar_hdr));
+  if (!header.size || !starts_with(archive.data, "!<"))
+    return false;
+  const char *size =
+      copy_text(header.data + offsetof(struct ar_hdr, ar_size), sizeof((struct ar_hdr){0}.ar_size));
+  struct span index = slice(archive, SARMAG + header.size, strtoull(size, NULL, 10));
+  return index.size && memmem(index.data, index.size, symbol, strlen(symbol) + 1);
+}
+
+/* Going over a group again, ld takes a symbol from the first archive that has it, and graft from
+ * the last. */
+static bool is_in_earlier_archive(const graft_graph *graph, const input_file_list *files,
+                                  size_t index, const graft_object_info *object) {
+  const struct input_file *own = &files->items[index];
+  graft_symbol_info symbol = {.size = sizeof symbol};
+  if (!own->group || !graft_graph_get_symbol(graph, object->pulled_for, &symbol))
+    return false;
+  while (index-- && files->items[index].group == own->group)
+    if (!files->items[index].is_shared_library &&
+        strcmp(files->items[index].path, own->path) != 0 &&
+        index_may_have(files->items[index].path, symbol.name))
+      return true;
+  return false;
+}
+
 /* Objects are numbered as they were read, so one that comes from an earlier input than the object
  * before it shows that graft went back to an archive. ld does that only within a group. */
 static void check_objects(const graft_graph *graph, struct link_step *step) {
@@ -96,6 +127,8 @@ static void check_objects(const graft_graph *graph, struct link_step *step) {
       fail("%s is needed only after its place on the line", object.name);
     if (source < reached && is_in_group && follows_as_needed_library(files, source))
       fail("ld might take an as-needed library of the group in place of %s", object.name);
+    if (is_in_earlier_archive(graph, files, source, &object))
+      fail("ld might take a member of an earlier archive in place of %s", object.name);
     /* The graph does not say where on the line that library stood. */
     if (step->is_gnu_ld && is_pulled_by_library(graph, step, &object))
       fail("%s is needed by a shared library, which may come after it", object.name);
