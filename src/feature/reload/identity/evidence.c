@@ -200,6 +200,8 @@ static void describe_variable(struct definition *variable) {
   evidence->clues[CLUE_CONTENT] = hash_mix(variable->fingerprint, variable->size.least);
   evidence->may_be_piece = update->is_from_clang && update->is_optimised &&
                            variable->numbering.suffix && !is_compound_literal(variable);
+  if (evidence->may_be_piece && !variable->declared_as) /* the DWARF does not mention it */
+    evidence->has_dwarf = false;
 }
 
 static void gather_uses(const struct plan *plan) {

@@ -101,6 +101,9 @@ bool check_pieces(struct plan *plan) {
     return true;
   REFUSE(plan, piece, "cannot tell which parts of '%s' the optimiser has kept",
          piece->numbering.stem);
+  if (piece->update->has_dwarf)
+    return error_hint(&plan->graph->error, "restart the program, with -O0 for %s",
+                      piece->update->name);
   return hint_debug_info(plan, piece->update);
 }
 

@@ -50,6 +50,9 @@ static bool check_variable(struct checker *checker, struct definition *variable)
   struct plan *plan = checker->plan;
   bool is_thread_local = variable->flags & GRAFT_SYMBOL_THREAD_LOCAL;
   variable->change = change_in(checker, variable, variable->record).text;
+  /* Clang may turn the one allocation that a pointer gets into a static, and gives that no type. */
+  const char *suffix = strrchr(variable->numbering.stem, '.');
+  checker->comparer.met_void_pointer |= suffix && strcmp(suffix, ".body") == 0;
   if (variable->change)
     variable->status = STATUS_MIGRATED;
   if (variable->status != STATUS_MIGRATED || (plan->options.migrate && !is_thread_local))
@@ -173,7 +176,8 @@ static bool check_changed_structs(struct checker *checker) {
   }
   if (behind_pointer && checker->keeps_void_pointer) {
     error_set(&plan->graph->error, GRAFT_ERROR_INCOMPATIBLE,
-              "%s, and the program keeps a void pointer that may lead there", behind_pointer);
+              "%s, and the program keeps a void pointer or untyped storage that may hold one",
+              behind_pointer);
     return error_hint(&plan->graph->error, "restart the program");
   }
   const struct list *units = &plan->program->units;
