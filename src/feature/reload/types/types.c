@@ -301,12 +301,15 @@ static uint64_t size_in_bytes(const struct type_table *table, const struct type 
   return count * type->size;
 }
 
-static bool is_character(const struct type *type) {
+/* Plain `char` is text even where it is unsigned. */
+static bool is_character(const struct type_table *table, const struct type *type) {
   enum {
     ATE_SIGNED_CHAR = 6,
+    ATE_UNSIGNED_CHAR = 8,
     ATE_UTF = 16
   };
-  return type->encoding == ATE_SIGNED_CHAR || type->encoding == ATE_UTF;
+  return type->encoding == ATE_SIGNED_CHAR || type->encoding == ATE_UTF ||
+         (type->encoding == ATE_UNSIGNED_CHAR && !strcmp(table->names + type->name, "char"));
 }
 
 /* Sets *start and *size within the struct, and returns the member's type. A bit field counts as the
@@ -334,7 +337,7 @@ void type_find_value(struct type_ref ref, uint64_t offset, uint64_t *start, uint
     const struct type *inner = &ref.table->types[type->target];
     uint64_t inner_size = size_in_bytes(ref.table, inner);
     uint64_t inner_start;
-    if (type->kind == TYPE_ARRAY && inner_size && !is_character(inner))
+    if (type->kind == TYPE_ARRAY && inner_size && !is_character(ref.table, inner))
       inner_start = (offset - *start) / inner_size * inner_size;
     else if (type->kind == TYPE_STRUCT && !type->is_system && !type->is_declaration)
       inner = find_member(ref.table, type, offset - *start, &inner_start, &inner_size);
