@@ -80,7 +80,7 @@ typedef enum graft_reload_event_kind {
 
 typedef struct graft_reload_event {
   size_t size;
-  graft_reload_event_kind kind;
+  uint64_t kind;      /* a graft_reload_event_kind */
   const char *object; /* a member of an archive is "ARCHIVE(MEMBER)" */
   const char *symbol; /* may be NULL */
 } graft_reload_event;

@@ -180,6 +180,7 @@ pub const GRAFT_INPUT_HOST_ABI: graft_input_flag = 2;
 pub const GRAFT_INPUT_FALLBACK: graft_input_flag = 4;
 pub const GRAFT_INPUT_AS_NEEDED: graft_input_flag = 8;
 pub const GRAFT_INPUT_RELOADABLE: graft_input_flag = 16;
+pub const GRAFT_INPUT_ENDS_GROUP: graft_input_flag = 32;
 pub type graft_input_flag = ::std::os::raw::c_uint;
 extern "C" {
     pub fn graft_link_new(
@@ -1544,7 +1545,7 @@ pub type graft_reload_event_kind = ::std::os::raw::c_uint;
 #[derive(Debug, Copy, Clone)]
 pub struct graft_reload_event {
     pub size: usize,
-    pub kind: graft_reload_event_kind,
+    pub kind: u64,
     pub object: *const ::std::os::raw::c_char,
     pub symbol: *const ::std::os::raw::c_char,
 }
