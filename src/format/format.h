@@ -15,7 +15,8 @@ struct object_format {
 
   /* The graph's name for a global, where the format spells it otherwise. NULL on failure. */
   const char *(*global_name)(struct arena *arena, const char *name);
-  /* Enters the names that the object gives initialised data, to which a common would give way. */
+  /* Adds to `names` the globals that the object defines as data, each of which would override a
+   * common symbol. */
   bool (*list_data)(struct bytes bytes, struct arena *arena, struct name_table *names);
 
   /* A universal file holds a slice, which is an object or an archive, for each of several
@@ -25,7 +26,7 @@ struct object_format {
   bool (*select_slice)(graft_graph *graph, const char *name, const struct arch *arch,
                        struct bytes *bytes);
 
-  /* By ABI: what ends the error when an import under that stays undefined. */
+  /* For each ABI, the hint that ends the error for an undefined import of that ABI. */
   const char *abi_hints[ABI_COUNT];
 };
 
@@ -66,8 +67,8 @@ const char *format_abi_hint(unsigned abi);
 /* Adds the object to graph->objects and reads it. */
 bool format_read_object(graft_graph *graph, struct object object);
 
-/* Makes equal string literals one, among the ELF objects that were not pulled from an archive. Call
- * it after reading, and before any pass. */
+/* Merges equal string literals among the ELF objects that were not pulled from an archive. Call it
+ * after reading, and before any pass. */
 bool format_merge_strings(graft_graph *graph);
 
 bool format_is_shared_library(struct bytes bytes);

@@ -56,8 +56,8 @@ enum edge_trait {
   EDGE_PLAIN = 1 << 0,
   EDGE_REQUEST = 1 << 1,    /* lowering always replaces it, so it has no fixup */
   EDGE_TLS = 1 << 2,        /* its target is a thread-local */
-  EDGE_STATIC_TLS = 1 << 3, /* and one at a fixed offset from the thread pointer */
-  EDGE_OWN_TLS = 1 << 4,    /* or one that this link defines */
+  EDGE_STATIC_TLS = 1 << 3, /* that thread-local has a fixed offset from the thread pointer */
+  EDGE_OWN_TLS = 1 << 4,    /* that thread-local must be defined in this link */
   EDGE_ANY_TARGET = 1 << 5, /* it does not care whether its target is a thread-local */
   /* The field is too short for some addresses, and the module is placed so that it reaches. */
   EDGE_SHORT = 1 << 6,
@@ -80,7 +80,7 @@ struct edge_kind {
   uint8_t shift;    /* how many low bits of the value the field leaves out */
   uint8_t encoding; /* zero for a little-endian integer; otherwise the processor's own number */
 
-  /* Lowering leads the edge to an `entry` for its target, and changes its kind to `becomes`. A
+  /* Lowering retargets the edge to an `entry` for its target, and changes its kind to `becomes`. A
    * stub is used only if the target is outside the link. For an EDGE_RELAXABLE kind, `becomes` is
    * the kind that has the same fixup and is never relaxed. */
   uint8_t entry; /* an entry_kind */
@@ -90,7 +90,8 @@ struct edge_kind {
 /* Puts a value that is in the kind's range into an instruction. False if it does not fit. */
 typedef bool (*edge_encoder)(const struct edge_kind *kind, uint8_t *field, uint64_t value);
 
-/* An edge's place: edges move when their block gains one, but keep their order. */
+/* A stable reference to an edge. A block's edges may move in memory when it gains one, but they
+ * keep their order. */
 struct edge_ref {
   graft_block block;
   uint32_t index;
@@ -146,7 +147,7 @@ struct import_description {
   uint64_t size;
 };
 
-/* What lowering is told, and what it learns for the later steps. */
+/* Lowering's one input, `describe_import`, and its results for the later steps. */
 struct lowering {
   /* Set if imports may be preempted. It fails the link for one whose library forbids that. */
   bool (*describe_import)(graft_graph *graph, graft_symbol symbol,
@@ -191,7 +192,7 @@ struct arch {
   const struct frame_conventions *frames; /* see unwind.h; NULL if it has no unwind tables */
   const struct arch_reload *reload; /* NULL if its code cannot be reloaded; see arch_reload.h */
 
-  /* May be NULL. The compiler flags that cure an edge of this kind that is out of range. */
+  /* May be NULL. The compiler flags to suggest when an edge of this kind is out of range. */
   const char *(*remedy)(const struct edge_kind *kind, bool is_inside);
 
   /* ---- The rest is needed only by a processor that uses src/link's loops. ---- */
@@ -226,7 +227,8 @@ struct arch {
   const struct range_extension *range_extension; /* may be NULL */
 };
 
-/* The processor that graft itself runs on, and the one that a link is for if nothing says. */
+/* The processor that graft itself runs on. A link is for it unless an input or the host selects
+ * another. */
 extern const struct arch *const host_arch;
 
 /* The graph's processor so far. */

@@ -23,10 +23,10 @@
 #define MAX_IMAGE_BYTES ((uint64_t)1 << 40)
 #define MAX_ALIGNMENT_LOG2 30
 
-/* Formats and ABIs are small numbers, and format/format.h has the others.
+/* The values of object.format and object.abi. format/format.h has those after ELF and ABI_HOST.
  *
  * One name can mean different functions to code that was built for different systems. So an object
- * has an ABI, and each of its imports is bound under that. */
+ * has an ABI, and each of its imports is looked up for that ABI. */
 enum {
   FORMAT_ELF = 0,
   ABI_HOST = 0,
@@ -112,21 +112,21 @@ struct block {
   uint16_t further_fdes; /* in a BLOCK_FDE, after the first */
 };
 
-/* Beside graft_symbol_kind. Neither is left once symbols are resolved. */
+/* An internal addition to graft_symbol_kind. No symbol has it once symbols are resolved. */
 enum {
   SYMBOL_COMMON = GRAFT_SYMBOL_BOUNDARY + 1, /* `value` is its alignment, `place` its section */
 };
 
-/* Beside graft_symbol_flag. */
+/* Internal additions to graft_symbol_flag. */
 enum symbol_flag {
   SYMBOL_PUBLIC_FLAGS = (GRAFT_SYMBOL_STARTS_CODE << 1) - 1,
   SYMBOL_IFUNC = 1 << 8,      /* its place holds a resolver that returns the real function */
-  SYMBOL_ONE_COPY = 1 << 9,   /* data that gives way to a definition outside the link */
+  SYMBOL_ONE_COPY = 1 << 9,   /* data that a definition outside the link overrides */
   SYMBOL_DISCARDED = 1 << 10, /* an undefined local whose section is not in the link */
   SYMBOL_SYNTHETIC = 1 << 11, /* defined by the linker, and never exported */
   SYMBOL_ABI_SHIFT = 12,
-  SYMBOL_ABI_BITS = (ABI_COUNT - 1) << SYMBOL_ABI_SHIFT, /* that an external is bound under */
-  SYMBOL_MANY_ABIS = 1 << 14,      /* an external that objects of different ABIs use */
+  SYMBOL_ABI_BITS = (ABI_COUNT - 1) << SYMBOL_ABI_SHIFT, /* the ABI for which it is imported */
+  SYMBOL_MANY_ABIS = 1 << 14,      /* undefined, and used by objects of different ABIs */
   SYMBOL_OWN_CONVENTION = 1 << 15, /* a foreign ABI's callers need a definition in their format */
 };
 
@@ -189,9 +189,10 @@ struct graft_graph {
   VECTOR(struct edge) edges;
   struct name_table names;
 
-  /* Names that became strongly needed or common, for the archive search to drain. */
+  /* Indices in `names` of the symbols that became common or strongly undefined. The archive search
+   * looks for them. */
   VECTOR(uint32_t) wanted_names;
-  VECTOR(graft_symbol) new_imports; /* definitions that were dropped, for resolving to drain */
+  VECTOR(graft_symbol) new_imports; /* dropped definitions, not yet resolved as imports */
   VECTOR(struct ranked_block) ranked_blocks;
   VECTOR(graft_block) host_unwind_blocks; /* not yet registered; see link/host_frames.c */
   VECTOR(struct tls_area) tls_areas;      /* of imported thread-locals */
@@ -216,7 +217,7 @@ struct graft_graph {
   bool has_linkonce;
   bool has_unwind_labels;         /* so the unwind records need a terminator */
   bool has_versions;              /* a global's name has an @ */
-  bool has_many_abis;             /* or has SYMBOL_OWN_CONVENTION */
+  bool has_many_abis;             /* a symbol has SYMBOL_MANY_ABIS or SYMBOL_OWN_CONVENTION */
   uint8_t foreign_abis;           /* a bit for each ABI that an object has, other than the host's */
   uint8_t formats;                /* a bit for each format that an object has */
   graft_block unwind_terminator;  /* zero until there is one */
@@ -235,7 +236,8 @@ static inline graft_protection block_protection(const graft_graph *graph,
   return graph->sections.items[block->section].protection;
 }
 
-/* Finds or makes a section. Constants may join a section of code or data, which then wins. */
+/* Finds or makes a section. If one name is used both for constants and for code or data, the
+ * section gets the protection of the code or data. */
 graft_section graph_section(graft_graph *graph, const char *name, graft_protection protection);
 
 /* Adds a block that belongs to no object. `content` is borrowed. */
@@ -280,9 +282,10 @@ static inline void graph_define_at(graft_graph *graph, graft_symbol symbol, graf
   moved->size = graph->blocks.items[moved->place].size;
 }
 
-/* Merges one object's view of a global into the link's, by the native rules: strong beats common
- * beats weak beats undefined, the first weak one stays, commons grow, and two strong ones fail.
- * `name` is an index in graph->names. Returns the link's symbol for that name. */
+/* Merges one object's global symbol into the link's, by the native rules. A strong definition
+ * overrides a common one, which overrides a weak one, which overrides an undefined symbol. The
+ * first weak definition stays, commons take the largest size, and two strong definitions are an
+ * error. `name` is an index in graph->names. Returns the link's symbol for that name. */
 graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol symbol,
                                 graft_object object);
 

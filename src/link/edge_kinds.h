@@ -8,7 +8,8 @@
 #define INTEGER(bytes, FORMULA, RANGE)                                                             \
   .width = (bytes), .formula = FORMULA_##FORMULA, .range = RANGE_##RANGE, .bits = 8 * (bytes)
 
-/* Lowering leads the edge to that entry for its target, and makes it of that kind. */
+/* A request: lowering retargets the edge to the ENTRY of its target, and changes its kind to
+ * `kind`. */
 #define REQUEST(bytes, ENTRY, kind, other_traits)                                                  \
   .width = (bytes), .entry = ENTRY_##ENTRY, .becomes = (kind),                                     \
   .traits = EDGE_REQUEST | (other_traits)

@@ -1,11 +1,12 @@
-/* Copying content to its place and fixing it up, a block at a time while it is in the cache. */
+/* Copying each block's content to working memory and applying its edges. Both are done for one
+ * block before the next, while its bytes are in the cache. */
 #include "graph/describe.h"
 #include "graph/unwind.h"
 #include "link/steps.h"
 
-/* Working memory may still hold an unloaded module's bytes. This clears the zero fill, and the only
- * padding that a program reads: that in a named section, which it may walk from __start_X to
- * __stop_X, and that in the thread-locals' initial image. */
+/* Working memory may still hold an unloaded module's bytes, so this clears the zero fill. It clears
+ * padding only where a program may read it: in a named section, which the program may walk from
+ * __start_X to __stop_X, and in the thread-locals' initial image. */
 static void clear_used_memory(struct link *link) {
   struct segment *segments = link->layout.segments;
   for (size_t i = 0; i < PROTECTION_COUNT; i++) {
@@ -25,7 +26,8 @@ static void clear_used_memory(struct link *link) {
   }
 }
 
-/* Lists the FDEs of a block that is fixed up, and points the later ones at the first one's CIE. */
+/* Appends an unwind_entry to *entries for each FDE of a block that has been fixed up. Only the
+ * first FDE has an edge to the CIE, so this also writes the CIE pointers of the others. */
 static inline bool finish_fdes(struct link *link, graft_block index, uint8_t *memory,
                                struct unwind_entry **entries) {
   graft_graph *graph = &link->graph;

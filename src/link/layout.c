@@ -1,5 +1,6 @@
-/* Giving blocks offsets in their sections, sections offsets in their segments, and, once the target
- * has placed the segments, everything an address. */
+/* Layout. lay_out gives each block an offset in its section, and each section an offset in its
+ * segment. Once the target has placed the segments, assign_addresses gives every section, block and
+ * symbol its address. */
 #include "link/steps.h"
 
 #include <stdlib.h>

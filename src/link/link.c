@@ -134,8 +134,8 @@ bool link_resolve(struct link *link, struct target *target) {
   return TIMED(link, resolve_ns, resolve_symbols(link, true)) &&
          check_stack_request(link) &&
          TIMED(link, pass_ns, run_passes(link, GRAFT_PRE_PRUNE)) &&
-         TIMED(link, resolve_ns, resolve_symbols(link, true)) && /* those that the passes added */
-         check_stack_request(link) &&                             /* and their members */
+         TIMED(link, resolve_ns, resolve_symbols(link, true)) && /* symbols that passes added */
+         check_stack_request(link) &&                             /* members read for them */
          TIMED(link, prune_ns, prune(&link->graph, link->flags & GRAFT_LINK_GC_SECTIONS)) &&
          TIMED(link, pass_ns, run_passes(link, GRAFT_POST_PRUNE)) &&
          TIMED(link, resolve_ns, resolve_symbols(link, false));

@@ -13,13 +13,13 @@ struct input {
   uint64_t flags; /* graft_input_flag bits */
   bool is_file;   /* the name is a path */
 
-  /* A shared library has no bytes. It matters to reading only because it keeps later archives from
-   * being searched for what it defines. */
+  /* A shared library has no bytes. link_read uses it only to avoid pulling members out of later
+   * archives for the symbols that it defines. */
   void *library;
   bool (*library_defines)(void *library, const char *symbol);
 
-  /* Set for a shared library that is opened only when reading reaches it, if at all. Until then
-   * `bytes` is its file. */
+  /* Set for a shared library that link_read opens, if at all, only when it reaches this input.
+   * Until then `bytes` holds the library's file. */
   bool (*open_when_reached)(struct link *link, struct input *input);
 };
 
@@ -49,16 +49,16 @@ struct link {
   /* May be NULL. Keeps archives from being searched for a symbol. */
   bool (*is_defined_outside)(struct link *link, const char *symbol);
 
-  /* May be NULL. Called while strong symbols are undefined, to open one more source. Either the
-   * target's `import` now finds more, or *archive is set to one to search. Sets *done when none is
-   * left. */
+  /* May be NULL. Called while strong symbols are undefined, to open the next fallback. A shared
+   * library lets the target's `import` find more symbols. An archive is returned in *archive, for
+   * the caller to search. Sets *done when no fallback is left. */
   bool (*open_fallback)(struct link *link, const struct input **archive, bool *done);
 
   struct archive_search *search; /* NULL until there is an archive */
   struct stopwatch *stopwatch;   /* NULL unless the host wants statistics */
   struct target *target;
   uint32_t symbols_resolved; /* those before this index have been through resolve_symbols */
-  uint32_t objects_resolved; /* likewise */
+  uint32_t objects_resolved; /* the same for objects */
   VECTOR(graft_symbol) unresolved;
   VECTOR(graft_symbol) unbound; /* see link_leave_unbound */
   struct need *needs_of_unbound;
@@ -79,8 +79,8 @@ bool link_read(struct link *link);
 /* Everything from resolving to the post-fixup passes. */
 bool link_run(struct link *link, struct target *target);
 
-/* The same in three stages, between which a link can pause. The first ends when no more blocks can
- * be added, and the second when everything has an address. */
+/* link_run in three stages, between which a link can pause. link_resolve ends with the post-prune
+ * passes and the symbols that they add. link_place ends when everything has an address. */
 bool link_resolve(struct link *link, struct target *target);
 bool link_place(struct link *link);
 bool link_complete(struct link *link);
@@ -88,11 +88,12 @@ bool link_complete(struct link *link);
 /* Makes the symbol an import with the result that `import` holds. */
 bool link_bind(struct link *link, const struct import *import);
 
-/* Before link_place: lets the externals that are still undefined be bound after it. They become
- * imports at UNBOUND_ADDRESS, and link->unbound lists all that have that address. */
+/* Call before link_place, to let the symbols that are still undefined be bound after it. They
+ * become imports at UNBOUND_ADDRESS, and link->unbound lists every import with that address. */
 bool link_leave_unbound(struct link *link);
 
-/* Before link_complete: fails, as an ordinary link would have, if those are still needed. */
+/* Call before link_complete. If a symbol that is still unbound is needed, this fails as an ordinary
+ * link does for an undefined symbol. */
 bool link_check_unbound(struct link *link);
 
 /* After link_place: gives the thread-locals their area now, if their content is already known. */

@@ -22,7 +22,8 @@ static bool retarget(struct walk *walk, struct edge_ref ref, unsigned kind, graf
     return true;
   if (edge->addend == graph->arch->pc_addend)
     return VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref);
-  /* Any other addend picks a part of the slot or stub, which its target would not have. */
+  /* With any other addend the edge points into the middle of the slot or stub. Relaxing it would
+   * change its meaning, so it gets the kind that is never relaxed. */
   edge->kind = walk->kinds[kind].becomes;
   return true;
 }
@@ -67,8 +68,9 @@ static bool lead_to_stub(struct walk *walk, struct edge_ref ref, unsigned become
   return retarget(walk, ref, becomes, entry_for(&walk->entries, ENTRY_STUB, edge->target, addend));
 }
 
-/* A CIE's only pointer is its personality, and the byte before gives its encoding. An indirect one
- * leads to a variable, such as DW.ref.__gxx_personality_v0, that holds the routine's address. */
+/* The only pointer in a CIE is to the personality routine, and the byte before it gives its
+ * encoding. With DW_EH_PE_indirect it points instead to a variable, such as
+ * DW.ref.__gxx_personality_v0, that holds the routine's address. */
 static bool is_personality_routine(const graft_graph *graph, struct edge_ref ref) {
   enum {
     DW_EH_PE_INDIRECT = 0x80
@@ -82,7 +84,7 @@ static bool is_personality_routine(const graft_graph *graph, struct edge_ref ref
 static bool lower_short_edge_to_outside(struct walk *walk, struct edge_ref ref,
                                         const struct edge_kind *kind) {
   graft_graph *graph = walk->entries.graph;
-  /* Older assemblers write a call with the relocation for a plain distance. */
+  /* Older assemblers give a call a plain PC-relative relocation, and not a PLT one. */
   if (kind->formula == FORMULA_DELTA && is_branch(graph, ref))
     return lead_to_stub(walk, ref, walk->kinds[graph->arch->branch_kind].becomes);
   /* The unwinder only calls a personality routine, so a stub will do for its address. */

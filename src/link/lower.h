@@ -21,11 +21,13 @@ graft_symbol add_pointer(graft_graph *graph, graft_section section, graft_symbol
 bool define_argument_binder(graft_graph *graph, graft_symbol symbol, uint64_t function,
                             unsigned argument, graft_symbol value);
 
-/* Makes one function of the fragments in SECTION_INIT or SECTION_FINI. */
+/* Adds the processor's prologue and epilogue around the code in SECTION_INIT or SECTION_FINI, so
+ * that it can be called as one function. Natively crti.o and crtn.o supply those. */
 bool frame_fragments(graft_graph *graph, graft_section section);
 
-/* Where `table` keeps the symbol that was made for a target, an addend and a `tag` of the caller's.
- * It holds GRAFT_NONE at first, and moves when the table grows. NULL on failure. */
+/* Returns the cell of `table` that caches the symbol made for a target, an addend and a `tag` that
+ * the caller chooses. A new cell holds GRAFT_NONE. The pointer is valid until the table grows. NULL
+ * on failure. */
 graft_symbol *remembered_symbol(graft_graph *graph, struct name_table *table, uint32_t tag,
                                 graft_symbol target, int64_t addend);
 
@@ -55,7 +57,8 @@ void require_low_addresses(const graft_graph *graph, struct reach *reach, struct
 /* Sets lowering->reach. `edges` are the EDGE_SHORT ones that lead outside the link. */
 bool plan_reach(struct entries *entries, const struct edge_ref *edges, uint32_t count);
 
-/* copy_relocations.c. Defines, in the link, the imports that those edges lead to. */
+/* copy_relocations.c. Defines, in the link, the imports that `edges` lead to: a variable by a copy
+ * relocation, and a function by a canonical PLT entry. */
 bool preempt_imports(struct entries *entries, const struct edge_ref *edges, uint32_t edge_count);
 
 #endif

@@ -6,7 +6,9 @@ struct marker {
   graft_graph *graph;
   graft_block *pending; /* live, but their edges are not followed yet */
   uint32_t pending_count;
-  /* Lists of the blocks that come alive with another block, or else with their section's bounds. */
+  /* Lists of blocks, linked through `next`. first_owned[b] lists those that are live if block b is.
+   * first_in_section[s] lists the blocks of section s that have no owner, which are live if a
+   * boundary symbol of s is used. */
   graft_block *first_owned;
   graft_block *first_in_section;
   graft_block *next;

@@ -69,7 +69,7 @@ static bool intersect(const graft_graph *graph, struct reach *reach, const struc
 }
 
 bool plan_reach(struct entries *entries, const struct edge_ref *edges, uint32_t count) {
-  /* A narrower range than this is likely to be taken, or too small for the module. */
+  /* A narrower range than this is likely to be mapped already, or too small for the module. */
   const uint64_t comfortable_range = (uint64_t)1 << 30;
   struct lowering *lowering = entries->lowering;
   struct reach reach = lowering->reach;

@@ -15,7 +15,8 @@ struct shortcut {
   uint64_t value; /* the target's address plus that addend */
 };
 
-/* One for each symbol from lowering->first_entry on. NULL on failure. */
+/* Returns an array with a shortcut for each symbol from lowering->first_entry on, or NULL on
+ * failure. */
 struct shortcut *find_shortcuts(graft_graph *graph, const struct lowering *lowering);
 
 /* Makes the edge go straight to the shortcut's target, as an edge of that kind. */
@@ -24,7 +25,8 @@ static inline void take_shortcut(struct edge *edge, unsigned kind,
   *edge = (struct edge){edge->offset, kind, shortcut->target, shortcut->addend};
 }
 
-/* The edges to relax are scattered, and so is their code, which nothing has read yet. */
+/* The edges to relax are scattered through the edge array, and no earlier step has read their
+ * instructions. Both would miss the cache, so they are prefetched. */
 PREFETCHER prefetch_later_edges(const struct block *blocks, const struct edge *edges,
                                 const struct edge_ref *ref, const struct edge_ref *end,
                                 unsigned load_kind) {
@@ -40,8 +42,9 @@ PREFETCHER prefetch_later_edges(const struct block *blocks, const struct edge *e
     __builtin_prefetch(block->content + edge->offset);
 }
 
-/* `bypass` takes the shortcut and returns true if the edge's instruction has a form for that, and
- * the target is in its range. It reads the instruction if the edge is of `load_kind`. */
+/* `bypass` calls take_shortcut and returns true if the edge's instruction can refer to the target
+ * directly, and the target is in range. It reads the instruction's bytes for an edge of
+ * `load_kind`, so those are prefetched. */
 TEMPLATE void relax_edges(graft_graph *graph, struct lowering *lowering,
                           const struct shortcut *shortcuts, unsigned load_kind,
                           bool (*bypass)(const struct block *block, struct edge *edge,
@@ -56,7 +59,7 @@ TEMPLATE void relax_edges(graft_graph *graph, struct lowering *lowering,
     prefetch_later_edges(blocks, edges, ref, ref_end, load_kind);
     const struct block *block = &blocks[ref->block];
     struct edge *edge = &edges[block->first_edge + ref->index];
-    uint32_t entry = edge->target - first_entry; /* a pass may have led the edge elsewhere */
+    uint32_t entry = edge->target - first_entry; /* a pass may have retargeted the edge */
     if (entry >= entry_count || !bypass(block, edge, &shortcuts[entry]))
       continue;
     relaxed++;

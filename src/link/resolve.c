@@ -71,7 +71,8 @@ static bool resolve_external(struct round *round, graft_symbol symbol) {
   return !is_undefined(link, symbol) || VECTOR_PUSH(link->graph.arena, &link->unresolved, symbol);
 }
 
-/* The flags of which a definition must have one to give way to another outside the link. */
+/* A definition outside the link overrides only a definition that has one of these flags.
+ * may_give_way checks the other conditions. */
 static unsigned yielding_flags(const struct link *link) {
   return SYMBOL_ONE_COPY | (link->flags & GRAFT_LINK_SHARE_WEAK ? GRAFT_SYMBOL_GLOBAL : 0);
 }
@@ -85,7 +86,8 @@ static bool may_give_way(const struct symbol *symbol) {
          (symbol->flags & (SYMBOL_ONE_COPY | GRAFT_SYMBOL_WEAK));
 }
 
-/* One that gives way is marked SYMBOL_ONE_COPY, which keeps it among the exports. */
+/* Looks outside the link for a definition that overrides the link's own. If there is one, the
+ * symbol becomes an import. It is marked SYMBOL_ONE_COPY so that the module still exports it. */
 static bool look_for_other_definition(struct round *round, graft_symbol index) {
   graft_graph *graph = &round->link->graph;
   if (!may_give_way(&graph->symbols.items[index]))
@@ -97,8 +99,8 @@ static bool look_for_other_definition(struct round *round, graft_symbol index) {
   return true;
 }
 
-/* A member that a fallback or a pass pulled in may have defined a symbol that was resolved before.
- */
+/* An archive member that was read for a fallback or a pass may define a symbol that has already
+ * been resolved. That new definition may itself be overridden from outside the link. */
 static bool revisit_for_new_members(struct round *round) {
   const struct link *link = round->link;
   const struct name_table *names = &link->graph.names;
@@ -162,7 +164,7 @@ static bool open_fallbacks_until_resolved(struct link *link) {
     bool done = false;
     if (!link->open_fallback(link, &archive, &done))
       return false;
-    if (done) /* the target tries its last resort only once no fallback is left */
+    if (done) /* libgcc_find searches only once no fallback is left */
       return retry_unresolved(link);
     if (archive ? !search_archive(link, archive, link->inputs.count) ||
                       !search_archives_again(link) || !resolve_new_symbols(link)

@@ -16,9 +16,10 @@ enum {
 struct source {
   struct archive archive;
   uint64_t flags;
-  uint8_t *was_read;        /* a bit for each MEMBER_SPACING bytes */
-  uint64_t budget;          /* for the members that are read, and those that are only looked into */
-  struct name_table **data; /* NULL until a common is met; then a place for each MEMBER_SPACING */
+  uint8_t *was_read; /* a bit for each MEMBER_SPACING bytes */
+  uint64_t budget;   /* bytes of members that may still be read or inspected */
+  /* data_in's results, indexed by a member's offset / MEMBER_SPACING. NULL until its first call. */
+  struct name_table **data;
 };
 
 /* One entry of an archive's index: a name that reading the member would define. */
@@ -33,11 +34,11 @@ struct archive_search {
   VECTOR(struct source) sources;
   VECTOR(struct lazy_symbol) lazy_symbols;
   VECTOR(uint64_t) due;         /* a min-heap of sweep << 32 | lazy symbol */
-  struct name_table paths;      /* that thin archives have led to */
+  struct name_table paths;      /* of the files that thin archives' members are in */
   VECTOR(struct archive) files; /* by index in `paths`; only `bytes` is set unless it is nested */
   /* The shared libraries that come before the archive, as positions among the inputs. */
   VECTOR(uint32_t) libraries;
-  uint32_t inputs_seen; /* in making that list */
+  uint32_t inputs_seen; /* how many inputs have been checked for `libraries` */
 };
 
 static bool heap_push(struct link *link, uint64_t key) {
@@ -68,7 +69,8 @@ static uint64_t heap_pop(struct archive_search *search) {
   return least;
 }
 
-/* An index may lead to one file any number of times. */
+/* Reads the file of a thin archive's member, or returns the earlier result for that path. An index
+ * may lead to one file any number of times. */
 static struct archive *read_once(struct link *link, const char *path) {
   if (!link->search) /* a reload looks at members before any archive is searched */
     link->search = arena_array(link->graph.arena, 1, sizeof *link->search, 0);
@@ -170,8 +172,8 @@ static bool is_in_earlier_library(struct link *link, const struct name_entry *en
   return false;
 }
 
-/* The names that a member defines as data. They are kept, since it may be tried for many commons.
- */
+/* The names that a member defines as data. The result is cached, because one member may be checked
+ * for many common symbols. */
 static const struct name_table *data_in(struct arena *arena, struct source *source, uint64_t offset,
                                         const struct archive_member *member) {
   if (!source->data)
@@ -206,7 +208,8 @@ static bool extract_if_needed(struct link *link, uint32_t index) {
   struct archive_member member;
   if (!search_open_member(link, &source->archive, lazy.member, &member))
     return false;
-  /* A common gives way to initialised data, such as Fortran's BLOCK DATA. */
+  /* A common symbol pulls in only a member that defines it as initialised data, as Fortran's
+   * BLOCK DATA does. */
   if (kind == SYMBOL_COMMON) {
     const struct name_table *data = data_in(graph->arena, source, lazy.member, &member);
     if (!data || names_find(data, entry->name) == GRAFT_NONE)
@@ -217,10 +220,10 @@ static bool extract_if_needed(struct link *link, uint32_t index) {
          read_member(link, source, &member, entry->symbol, entry->object);
 }
 
-/* An index spells names as their members' format does, which may be with a leading underscore.
- * Finding a member's format means opening it, which costs. So once a member of a GNU archive has
- * proved to need no translation, only names with an underscore are looked into. A fallback is
- * seldom needed for more than a member or two, so there none are. */
+/* Turns the index's names into the graph's, since Mach-O adds a leading underscore. Finding a
+ * member's format means opening the member, which is slow. So once one member of a GNU archive has
+ * proved to need no translation, members are opened only for names that start with an underscore.
+ * In a fallback, which seldom supplies more than a member or two, no more are opened at all. */
 static bool translate_names(struct link *link, const struct archive *archive,
                             struct archive_symbol *symbols, uint32_t count, bool is_fallback) {
   uint64_t last_member = 0;
@@ -277,7 +280,8 @@ static bool spell_out_default_versions(struct arena *arena, struct archive_symbo
   return true;
 }
 
-/* Enters the newest source's index, and schedules the entries that are needed already. */
+/* Adds a lazy symbol for each entry in the index of the last archive in search->sources, and
+ * schedules those whose names are already needed. */
 static bool add_lazy_symbols(struct link *link, const struct archive *archive, uint64_t flags) {
   graft_graph *graph = &link->graph;
   struct archive_search *search = link->search;
@@ -309,8 +313,9 @@ static bool add_lazy_symbols(struct link *link, const struct archive *archive, u
   return true;
 }
 
-/* Schedules a name that has just become needed. A common's first entry is often a member that only
- * shares it, so all of its entries are tried. */
+/* Schedules the lazy symbol of a name that has just become needed. `now` is the heap key that the
+ * sweep has reached. For a common symbol, the first member in the index often has it only as a
+ * common too, so every member that lists the name is scheduled. */
 static bool schedule(struct link *link, const struct name_entry *entry, uint64_t now) {
   bool is_common = link->graph.symbols.items[entry->symbol].kind == SYMBOL_COMMON;
   for (uint32_t lazy = entry->lazy_symbol; lazy != GRAFT_NONE;

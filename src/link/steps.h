@@ -13,7 +13,8 @@ bool link_read_object(struct link *link, struct object object);
 bool search_archive(struct link *link, const struct input *input, uint32_t position);
 /* Reads the members, of any archive, that became needed after their archive's turn. */
 bool search_archives_again(struct link *link);
-/* The same in the middle of reading, where only the libraries so far count. */
+/* As search_archives_again, for use before all the inputs are read. Only the shared libraries among
+ * the first `inputs_read` inputs can keep a member from being read. */
 bool search_archives_so_far(struct link *link, uint32_t inputs_read);
 /* As archive_member_at, but it also reads the file of a thin archive's member. */
 bool search_open_member(struct link *link, const struct archive *archive, uint64_t offset,
@@ -23,17 +24,19 @@ bool search_open_member(struct link *link, const struct archive *archive, uint64
  * may ask the target for more libraries and read more objects. */
 bool resolve_symbols(struct link *link, bool may_open_fallbacks);
 
-/* abis.c. Gives objects of a foreign ABI externals of their own, where others use the same names.
- */
+/* abis.c. Where objects of different ABIs import the same name, gives each foreign ABI its own copy
+ * of the symbol, to be resolved separately. */
 bool separate_foreign_imports(graft_graph *graph);
 
-/* synthetic.c. Defines the symbol if its name is one that a linker provides. Names that a program
- * might use for something else count only as a `last_resort`. */
+/* synthetic.c. Defines the symbol if its name is one that a linker provides. Names with no leading
+ * underscore, such as `end`, may mean something else to a program. They are defined only with
+ * `last_resort`, which is passed once the search outside the link has failed. */
 bool define_if_synthetic(struct link *link, graft_symbol symbol, bool last_resort);
 graft_symbol define_dso_handle(struct link *link);
 bool allocate_commons(graft_graph *graph);
 
-/* host_frames.c. Takes in the unwind records that the host has added since the last call. */
+/* host_frames.c. Processes the unwind records that the host has added to the graph since the last
+ * call. */
 bool register_host_frames(graft_graph *graph);
 
 bool prune(graft_graph *graph, bool from_roots);
@@ -41,7 +44,8 @@ bool prune(graft_graph *graph, bool from_roots);
 /* undefined.c. Fails, listing them all, if live edges or roots lead to symbols that are missing. */
 bool check_for_undefined(struct link *link);
 
-/* layout.c. Before the target places the segments, and after. lay_out may be repeated. */
+/* layout.c. Call lay_out before the target places the segments, and assign_addresses afterwards.
+ * lay_out may be repeated. */
 bool lay_out(graft_graph *graph, struct layout *layout);
 bool assign_addresses(graft_graph *graph, const struct layout *layout);
 

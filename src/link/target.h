@@ -5,15 +5,15 @@
 
 #include "graph/arch.h"
 
-/* An external to look up outside the link, and then the result. */
+/* A symbol to look up outside the link. The lookup sets the fields from `found` on. */
 struct import {
   struct name name;
   graft_symbol symbol;
   uint16_t flags;        /* the symbol's */
-  bool is_defined;       /* the link has a definition, which would give way to one outside */
+  bool is_defined;       /* the link has a definition, which one outside would override */
   bool is_retry;         /* looked up before: only a fallback opened since can help */
   bool needs_static_tls; /* a thread-local that some edge wants at a fixed offset */
-  uint64_t common_size;  /* if that definition is a common */
+  uint64_t common_size;  /* its size, if the link's definition is a common symbol */
 
   bool found;
   uint64_t address; /* of a thread-local, its offset in `tls` */
@@ -26,7 +26,7 @@ struct import {
 struct layout {
   struct segment segments[PROTECTION_COUNT];
   bool puts_stubs_last; /* see struct target */
-  bool is_done;         /* once already, so a repeat must start by clearing the sizes */
+  bool is_done;         /* lay_out has run, so another run must first clear the sizes */
   uint64_t far_size;    /* of .lbss, which ends the data and need not lie within reach */
   uint32_t fde_count;
   bool has_emitted_thread_data;
@@ -35,21 +35,23 @@ struct layout {
   struct tls_runtime tls_runtime; /* set by the target */
 };
 
-/* A call that fails sets graph->error. Undoing what the calls took is up to the target's owner. */
+/* A call that fails sets graph->error. The pipeline never frees what these calls allocate: the
+ * backend that owns the target does. */
 struct target {
   void *context; /* the first argument of the calls below */
 
-  /* Looks one external up. If there is no such symbol, it returns true with `found` unset. */
+  /* Looks up one symbol outside the link. If there is none, it returns true with `found` unset. */
   bool (*import)(void *context, graft_graph *graph, struct import *import);
 
   /* May be NULL. Called after lowering, to add code that the GOT's entries need. */
   bool (*add_runtime)(void *context, graft_graph *graph);
 
-  /* Places the segments. */
+  /* Gives each of layout->segments an address, and working memory in which to write it. */
   bool (*allocate)(void *context, graft_graph *graph, struct layout *layout);
 
-  /* May be NULL. Sets graph->own_tls if there is thread data. That is fixed up first, because the
-   * C library may copy it as it gives it a place. The other blocks are fixed up afterwards. */
+  /* May be NULL. Called if the link has thread-locals, to allocate their area and set
+   * graph->own_tls. Their initial image is fixed up before the call, because the C library may copy
+   * the image when it allocates the area. The other blocks are fixed up after the call. */
   bool (*place_thread_data)(void *context, graft_graph *graph);
 
   /* May be NULL. See struct lowering. */

@@ -1,9 +1,9 @@
 /* Lowering: the one walk over every live edge before addresses are known.
  *
- * It leads each edge that needs a GOT slot or a stub to one. On the way it notes what the later
- * steps need: which edges may be relaxed, where the module can be placed, and whether its
- * thread-locals must be static. A processor instantiates lower_edges with its own constant
- * struct arch, so that the compiler can specialise the fast path. */
+ * It retargets each edge that needs a GOT slot or a stub, and makes that entry if it is new. It
+ * also notes what the later steps need: which edges may be relaxed, where the module can be placed,
+ * and whether its thread-locals must be static. A processor instantiates lower_edges with its own
+ * constant struct arch, so that the compiler can specialise the fast path. */
 #ifndef GRAFT_LINK_WALK_H
 #define GRAFT_LINK_WALK_H
 
@@ -41,8 +41,8 @@ TEMPLATE bool reuse_entry(const struct arch *arch, load_test is_load, const stru
   return true;
 }
 
-/* The fast path for nearly every edge: one of a plain kind, with a plain target, needs nothing.
- * Returns the first edge that is not such a one. */
+/* The fast path for nearly every edge. An edge needs no lowering if its kind has EDGE_PLAIN and its
+ * target is marked in `plain_symbols`. Returns the first edge that may need some, or `end`. */
 TEMPLATE struct edge *skip_plain_edges(const struct arch *arch, const uint8_t *plain_symbols,
                                        struct edge *edge, const struct edge *end) {
   for (; edge < end; edge++) {
@@ -73,7 +73,7 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
     }
     if (!lower_edge(walk, ref))
       return false;
-    /* A new entry may have moved the arrays. */
+    /* Adding a GOT slot or a stub may have reallocated the arrays of blocks and edges. */
     block = &graph->blocks.items[index];
     first = block_edges(graph, block);
     end = first + block->edge_count;

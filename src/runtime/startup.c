@@ -8,7 +8,8 @@
 typedef void constructor(int argc, char **argv, char **envp);
 typedef void destructor(void);
 
-/* Zero for the 0 and -1 that old .ctors tables begin and end with. */
+/* The function pointer at `offset`, or zero for the markers, 0 and -1, that old .ctors tables begin
+ * and end with. */
 static uintptr_t entry_at(struct table table, uint64_t offset) {
   uintptr_t entry = load64((const void *)(uintptr_t)(table.address + offset));
   return entry == UINTPTR_MAX ? 0 : entry;
@@ -34,7 +35,8 @@ static void run_destructors(void *argument) {
     ((destructor *)(uintptr_t)startup->fini.address)();
 }
 
-/* Being registered before any constructor runs, they run after every handler that those add. */
+/* Exit handlers run newest first. The destructors are registered before the module's constructors
+ * run, so they run after every handler that those constructors register. */
 bool startup_register_destructors(struct startup *startup, struct exit_handlers *handlers,
                                   graft_error **error) {
   if (!startup->fini_array.size && !startup->fini.size)
@@ -60,8 +62,9 @@ void startup_run_constructors(const struct startup *startup, int argc, char **ar
   run_table(startup->init_array, argc, argv);
 }
 
-/* glibc has some of the handlers if a resolver gave the module the real __cxa_atexit. A fork while
- * __cxa_finalize holds glibc's lock would leave that locked in the child. */
+/* If the host's resolver bound the module to the real __cxa_atexit, glibc holds some of its
+ * handlers, and __cxa_finalize runs them. Forks are blocked meanwhile, because a child that was
+ * forked while __cxa_finalize held glibc's lock would inherit it locked. */
 void startup_finalize(const struct startup *startup, struct exit_handlers *handlers) {
   if (startup->dso_handle) {
     fork_block();

@@ -11,7 +11,7 @@ struct table {
 
 struct startup {
   struct table ifunc_slots, preinit_array, init, init_array, fini_array, fini;
-  void *dso_handle; /* names the module to __cxa_atexit and its kin; NULL if it uses none */
+  void *dso_handle; /* identifies the module to __cxa_atexit and the like; NULL if unused */
 };
 
 bool startup_resolve_ifuncs(const struct startup *startup, struct memory *memory,

@@ -10,8 +10,8 @@ enum {
 
 /* Only `link` and `destroy` are required. */
 struct backend {
-  /* Whether a link that has read its inputs is for this backend. One that lacks this is used only
-   * if a public call sets link->backend. */
+  /* Whether a link that has read its inputs is for this backend. A backend without `accepts` is
+   * used only if a public call sets link->backend. */
   bool (*accepts)(const graft_link *link);
 
   /* Runs link->link against this backend's target, and keeps the result in link->module. */
@@ -26,7 +26,7 @@ struct backend {
   /* Runs the destructors that are due so far, and returns whether there were any. */
   bool (*finalize)(graft_module *module);
 
-  /* Runs destructors and frees module->state, also of a link that failed halfway. */
+  /* Runs destructors and frees module->state. It is also called for the module of a failed link. */
   void (*destroy)(graft_module *module);
 
   /* What graft_lookup returns for an export. Without this, it returns NULL. */
@@ -38,7 +38,7 @@ struct backend {
   /* The linked bytes run at the graph's addresses, so the objects' debugging sections apply. */
   bool runs_in_place;
 
-  /* Its links can use shared libraries. Any other passes over those that are fallbacks. */
+  /* Its links can use shared libraries. If not, fallbacks that are shared libraries are skipped. */
   bool uses_libraries;
 
   /* Each session keeps this many bytes for the backend, all zeros at first, and calls

@@ -1,8 +1,8 @@
 #include "session/exports.h"
 
-/* A symbol that will get an entry. */
+/* A symbol that will get an entry in the table of exports. */
 struct pick {
-  uint32_t index;  /* an export's in the name table, or another function's among the symbols */
+  uint32_t index;  /* in graph->names for an export, or else in graph->symbols */
   uint32_t length; /* of its name */
 };
 

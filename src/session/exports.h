@@ -1,5 +1,5 @@
-/* The names that outlive a link. Only exports_at and exports_move change a table once it is built.
- */
+/* A module's table of exported symbols, which outlives the link. Only exports_at and exports_move
+ * change a table once it is built. */
 #ifndef GRAFT_SESSION_EXPORTS_H
 #define GRAFT_SESSION_EXPORTS_H
 
@@ -22,21 +22,22 @@ struct address_item {
 struct exports {
   size_t bytes;
   uint32_t count;       /* of exported entries, which come first */
-  uint32_t total_count; /* with those that only name an address */
+  uint32_t total_count; /* including unexported functions, which only exports_at finds */
   uint32_t mask;
   uint32_t indexed_count;          /* zero until the index is sorted */
   struct address_item *by_address; /* NULL if there are too few entries to need an index */
   struct export entries[];
 };
 
-/* These two are the only code that says what is exported. This one judges a definition's flags. */
+/* flags_allow_export and symbol_is_exported alone decide what is exported. The first looks only at
+ * a definition's flags. */
 static inline bool flags_allow_export(unsigned flags) {
   return (flags & (GRAFT_SYMBOL_GLOBAL | GRAFT_SYMBOL_HIDDEN | SYMBOL_SYNTHETIC)) ==
          GRAFT_SYMBOL_GLOBAL;
 }
 
-/* A definition that gave way to one outside the link is still exported, with that one's address,
- * as dlsym would find it. */
+/* A definition that was overridden by one outside the link is still exported. It has the address of
+ * the outside definition, as dlsym would find it. */
 static inline bool symbol_is_exported(const graft_graph *graph, const struct symbol *symbol) {
   if (!flags_allow_export(symbol->flags))
     return false;
@@ -52,8 +53,8 @@ void exports_free(struct exports *exports, struct heap *heap);
 const char *export_name(const struct exports *exports, const struct export *entry);
 const struct export *exports_find(const struct exports *exports, struct name name);
 
-/* Call these two with the session's lock held. The first gives the innermost symbol that covers
- * `address`, or NULL. */
+/* Call these two with the session's lock held. exports_at returns the innermost symbol that covers
+ * `address`, or NULL. exports_move changes an entry's address. */
 const struct export *exports_at(struct exports *exports, uint64_t address);
 void exports_move(struct exports *exports, const struct export *entry, uint64_t address);
 

@@ -19,7 +19,7 @@ struct feature {
   const char *missing_option;     /* set in the stand-in for a feature that the build lacks */
   uint64_t link_flags;            /* any of these graft_link_flag bits turns it on */
   uint64_t session_flags;         /* so does any of these graft_session_flag bits */
-  uint64_t implied_session_flags; /* which then bring these with them */
+  uint64_t implied_session_flags; /* session flags that the feature turns on in turn */
   bool is_always_on;
 
   /* ---- For a link, in the order in which they are called ---- */
@@ -73,7 +73,7 @@ struct feature {
 
   /* ---- For a native module ---- */
 
-  /* It is about to be started with these, which its constructors will get. */
+  /* The module is about to start, and its constructors will get `argc` and `argv`. */
   bool (*note_arguments)(graft_module *module, int argc, char **argv, graft_error **error);
 
   /* Before any of its code runs, ifunc resolvers included. */
@@ -123,7 +123,8 @@ static inline void feature_attach(struct feature_set *set, const struct feature 
     for (const struct feature *feature = features[__builtin_ctz(feature##_rest)];                  \
          feature && feature->hook; feature = NULL)
 
-/* The members that these flags turn on. Fails, naming it, if the build lacks one. */
+/* Sets *members to the features that these flags turn on. If the build lacks one of them, this
+ * fails with an error that names it. */
 bool features_select(uint64_t session_flags, uint64_t link_flags, unsigned *members,
                      graft_error **error);
 

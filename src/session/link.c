@@ -1,4 +1,4 @@
-/* A link's life, from graft_link_new to its module. */
+/* The public calls of a link, from graft_link_new to graft_link_finish, which makes the module. */
 #include "base/options.h"
 #include "link/stopwatch.h"
 #include "session/host_errors.h"

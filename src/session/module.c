@@ -1,4 +1,4 @@
-/* Making a module, adding it to its session, and starting it. unload.c has the rest of its life. */
+/* Making a module, adding it to its session, and starting it. unload.c unloads and destroys it. */
 #include "runtime/libc.h"
 #include "session/dependencies.h"
 #include "session/scope.h"
@@ -45,8 +45,9 @@ static char *no_arguments[] = {"", NULL, NULL, NULL, NULL};
 static char **process_argv = no_arguments;
 static int process_argc = 1;
 
-/* Runtimes such as Go's and Rust's take their arguments from those of a constructor, and some walk
- * on from there to the environment. */
+/* Saves the process's real argv, to pass to modules' constructors. Runtimes such as Go's and Rust's
+ * read the command line from a constructor's arguments, and some read past the end of argv to find
+ * the environment. */
 __attribute__((constructor(101))) static void note_process_arguments(int argc, char **argv) {
   if (!libc_traits.passes_arguments)
     return;

@@ -1,7 +1,8 @@
 /* The state behind the public handles.
  *
  * A link runs in its own scratch arena with no lock held, and takes the session's lock only to look
- * at or change what links share. So links run side by side, and callbacks may call back in. */
+ * at or change what links share. So links can run in parallel, and the host's callbacks may call
+ * graft. */
 #ifndef GRAFT_SESSION_SESSION_H
 #define GRAFT_SESSION_SESSION_H
 
@@ -13,14 +14,14 @@
 struct graft_session {
   graft_session_options options;
   graft_link_resolver link_resolver; /* in place of options.resolver, with the same context */
-  unsigned feature_members;          /* of a link that has no flags, going by options.flags */
+  unsigned feature_members;          /* the features that options.flags alone turn on */
   struct heap heap;
   struct memory memory;
   void *backend_states[MAX_BACKENDS]; /* see session_backend_state */
   atomic_size_t holds;                /* the host's, and one for each module not yet destroyed */
   _Atomic uint64_t later_flags;       /* from graft_session_enable */
   uint64_t fork_depth;                /* one more in a forked child than in its parent */
-  atomic_bool has_dso_handle;         /* graft_define has been given that name */
+  atomic_bool has_dso_handle;         /* graft_define has defined __dso_handle */
   atomic_bool is_closing;             /* graft_session_free has begun */
 
   /* Guards the rest, and the fields of modules that say so. memory.lock may be taken inside it. */
@@ -58,7 +59,7 @@ static inline void *session_backend_state(const graft_session *session,
   return session->backend_states[backend_index(backend)];
 }
 
-/* Something outside a module that must stay as long as it does. */
+/* A module or a shared library that must stay loaded for as long as `user` exists. */
 struct dependency {
   struct dependency *next;
   graft_module *user;
@@ -85,17 +86,19 @@ struct graft_module {
 
   /* Guarded by the session's lock. */
   bool is_unloaded;
-  bool is_given_up; /* by graft_unload_when_unused */
-  bool is_placed; /* its link paused with addresses, so others can be bound to it before it ends */
-  bool has_thread_area; /* and to its thread-locals */
-  /* It was bound to an unfinished link, or to a module that has the same mark. The first stays set.
-   * The second is cleared once all those links are known to have finished. */
+  bool is_given_up; /* graft_unload_when_unused has been called on it */
+  /* Its link paused after allocation, so other links can be bound to it before it finishes. */
+  bool is_placed;
+  bool has_thread_area; /* its thread-locals are placed, so links can be bound to them too */
+  /* Both are set when it is bound to an unfinished link, and each is inherited from the modules
+   * that it is bound to. may_be_in_cycle is never cleared, and is also set for lazy code.
+   * may_need_unfinished is cleared once all those links are known to have finished. */
   bool may_be_in_cycle, may_need_unfinished;
   size_t id;                   /* unique in the session; 0 until a definition needs one */
   size_t serial;               /* from 1, in the order of joining the session; 0 until then */
   struct list dependants;      /* its users: modules, newest first, and then links in progress */
   graft_module *next_in_chain; /* see dependants_chain */
-  struct list in_session;      /* on its own before the link ends and after unloading */
+  struct list in_session;      /* in the session's modules or zombies, or a reload's generations */
   struct publication *publications; /* one for each export, while published */
 
   /* For unloaded modules that are destroyed together: see unload.c. */
@@ -118,7 +121,8 @@ bool module_commit(graft_module *module, graft_error **error);
 /* What constructors get, unless the host passes graft_start other arguments. */
 char **process_arguments(int *argc);
 
-/* Takes back a module that the host never got. */
+/* Unloads a module that was never returned to the host: one whose link or start failed, or a child
+ * module. */
 void module_discard(graft_module *module);
 void module_unload_all(graft_session *session);
 void module_free_zombies(graft_session *session);
@@ -138,7 +142,8 @@ void module_release(graft_module *module);
 /* Records that `module`, which is being linked, uses `provider`. Call with the session's lock held.
  */
 bool module_depend_on(graft_module *module, graft_module *provider, graft_error **error);
-/* Frees a dependency that has ended, and unloads its module if that was only waiting for this. */
+/* Frees a dependency that has ended. If graft_unload_when_unused was called on dependency->module
+ * and that is now unused, this unloads it. */
 void module_release_dependency(graft_session *session, struct dependency *dependency);
 /* Takes over a dlopen handle, even on failure. */
 bool module_keep_library(graft_module *module, void *library, graft_error **error);
@@ -153,7 +158,7 @@ struct graft_link {
   struct link link;
   struct arena arena; /* holds this struct too */
   graft_session *session;
-  graft_module *module; /* being made; NULL until the inputs are read */
+  graft_module *module; /* being made; NULL until link_begin */
   const char *name;
   const char *entry_name;
   graft_symbol entry;

@@ -40,14 +40,16 @@ static bool explain_placement(graft_graph *graph, const struct reach *reach) {
   graph_append_place(graph, reach->highest_edge.block, edge->offset);
   error_append(&graph->error, " must reach '%s' (%s)", graph_symbol_label(graph, edge->target),
                edge_label(graph, reach->highest_edge));
-  /* The usual cause is a copy relocation, which took one of them into the host's executable. */
+  /* The usual cause is a copy relocation, which moved one of the two symbols into the host's
+   * executable, far from the library that still holds the other. */
   if (kinds[edge->kind].formula != FORMULA_ADDRESS)
     error_hint(&graph->error, "if the host uses one of those too, compiling the host with -fPIC "
                               "may keep them together");
   return false;
 }
 
-/* Alignments and zero fill can spread a few bytes over gigabytes, which must stay untouched. */
+/* Whether the segments are mostly padding and zero fill. Those can spread a few bytes of content
+ * over gigabytes, and touching all of those pages would commit that much memory. */
 static bool is_sparse(const graft_graph *graph, const struct segment *segments) {
   enum {
     HARMLESS_BYTES = 16 << 20
@@ -109,7 +111,8 @@ bool native_bind_dso_handle(graft_link *link) {
   graft_graph *graph = &link->link.graph;
   struct import import = {name_of("__dso_handle"),
                           .symbol = graph_find_global(graph, "__dso_handle")};
-  /* A member that is read later may be the first to use it. */
+  /* An archive member that is read later, for a fallback or a pass, may be the first to refer to
+   * __dso_handle. So add a weak reference now. */
   if (import.symbol == GRAFT_NONE && (link->fallbacks.count || link->link.passes.count))
     import.symbol = graph_add_global(
         graph, (struct symbol){import.name.text, .flags = GRAFT_SYMBOL_WEAK}, GRAFT_NONE);
@@ -165,7 +168,9 @@ static bool native_link(graft_link *link) {
 
 /* ---- Starting and ending ---- */
 
-/* A slot holds its resolver and then the result, so each is taken off the list when it is done. */
+/* An ifunc's slot holds its resolver, and afterwards the resolver's result. Each slot is removed
+ * from `ifunc_slots` once it is resolved, so that a retried graft_start does not call the result as
+ * a resolver. */
 static bool resolve_ifuncs(graft_module *module, graft_error **error) {
   struct table *slots = &native_module_of(module)->startup.ifunc_slots;
   for (; slots->size >= sizeof(uint64_t); slots->size -= sizeof(uint64_t)) {
@@ -177,7 +182,8 @@ static bool resolve_ifuncs(graft_module *module, graft_error **error) {
   return true;
 }
 
-/* The module's destructors run when `owner` is unloaded. A program never is, so libc keeps them. */
+/* Arranges for the module's destructors to run when `owner` is unloaded. If `owner` is the
+ * process's program, it is never unloaded, so they are registered with libc to run at exit. */
 static bool register_destructors(graft_module *module, graft_module *owner, graft_error **error) {
   struct exit_handlers *handlers =
       native_is_program(owner) ? NULL : &native_module_of(owner)->exit_handlers;
@@ -264,7 +270,9 @@ static void native_unload(graft_module *module) {
     thread_destructors_run(module);
 }
 
-/* As at exit, the thread's thread-locals go first. A static object's destructor may make more. */
+/* As at exit, the calling thread's thread-local destructors run before those of static objects. A
+ * static object's destructor may construct another thread-local, so this repeats until none is
+ * left. */
 static bool native_finalize(graft_module *module) {
   struct native_module *state = module->state;
   if (!state)
@@ -296,7 +304,7 @@ static void *native_pointer_to(const graft_module *module, const struct export *
   return (void *)(uintptr_t)entry->address;
 }
 
-/* A symbol's size comes from its object, so it may pass the end of the code. */
+/* A symbol's size comes unchecked from its object, so it may extend past the code segment. */
 static bool native_is_machine_code(const graft_link *link, const struct export *function) {
   const struct segment *code = &link->link.layout.segments[GRAFT_CODE];
   return range_fits(function->address - code->address, function->size, code->size);

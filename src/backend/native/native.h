@@ -7,14 +7,14 @@
 
 extern const struct backend native_backend;
 
-/* A module's `state`. Most modules need none: only one with something to run at its start or end,
- * with a __dso_handle, or with thread-locals. */
+/* A native module's `state`. A module has one only if it has something to run at its start or end,
+ * a __dso_handle, or thread-locals. For most modules `state` is NULL. */
 struct native_module {
   struct startup startup;
   uint8_t start_steps_done; /* so that a start that failed can go on from there */
   struct exit_handlers exit_handlers;
   struct thread_locals *thread_locals; /* NULL if it has none, and uses no library's */
-  struct list thread_destructors;      /* that threads still owe it; under the session's lock */
+  struct list thread_destructors;      /* not yet run; under the session's lock */
 };
 
 /* The backend's part of a session, under the session's lock. */
@@ -51,7 +51,7 @@ bool native_resume(graft_link *link);
 /* The state of the link's module, which this makes if need be. NULL on failure. */
 struct native_module *native_module_for(graft_link *link);
 
-/* Only for a module that has state, as any does that calls a shim with its __dso_handle. */
+/* NULL if the module has no state. Any module that passes its __dso_handle to a shim has state. */
 static inline struct native_module *native_module_of(const graft_module *module) {
   return module->state;
 }
@@ -61,8 +61,9 @@ static inline bool native_is_program(const graft_module *module) {
   return module->flags & GRAFT_LINK_AS_EXECUTABLE;
 }
 
-/* Starts a child module in two steps. The first runs no constructor, and leaves the destructors to
- * `owner`. The second cannot fail. */
+/* These start a child module in two steps. native_prepare_start runs the ifunc resolvers, and
+ * registers the destructors with `owner`. native_construct runs the constructors, and cannot
+ * fail. */
 bool native_prepare_start(graft_module *module, graft_module *owner, graft_error **error);
 void native_construct(graft_module *module, int argc, char **argv);
 

@@ -1,5 +1,5 @@
-/* Where a native link looks for the symbols that its own objects do not define. Two tables give
- * the order: `search_order` for the whole search, and `host_order` for its last part, which a
+/* Where a native link looks for the symbols that its own objects do not define. Two tables give the
+ * order: `search_order` for the whole search, and `host_order` for its step find_in_host, which a
  * feature may wrap to translate another system's names. */
 #include "backend/native/search_order.h"
 
@@ -27,7 +27,7 @@ static bool stop_at_hidden_weak(graft_link *link, struct import *import) {
   return (import->flags & GRAFT_SYMBOL_WEAK) && (import->flags & GRAFT_SYMBOL_HIDDEN);
 }
 
-/* The libraries that a program names come before libc, which natively is the last on the line. */
+/* A program's own libraries are searched before libc, which comes last in a native link command. */
 static bool find_in_program_libraries(graft_link *link, struct import *import) {
   for (uint32_t i = 0; is_program(link) && i < link->link.inputs.count; i++) {
     void *library = link->link.inputs.items[i].library;
@@ -39,8 +39,9 @@ static bool find_in_program_libraries(graft_link *link, struct import *import) {
   return false;
 }
 
-/* This precedes the link's libraries, as in the dynamic loader: where the process has a definition,
- * such as its own copy of `stdout` or its own malloc, those libraries use that one too. */
+/* The global scope is searched before the link's libraries, as the dynamic loader does. If the
+ * process has a definition, such as its own copy of `stdout` or its own malloc, those libraries are
+ * bound to it too. */
 static bool find_in_process(graft_link *link, struct import *import) {
   if (!session_uses_process(link->session))
     return false;
@@ -69,7 +70,7 @@ static search_step *const host_order[] = {
     stop_at_hidden_weak,       /* which no library may define */
     find_in_program_libraries, /* only with GRAFT_LINK_AS_EXECUTABLE */
     find_in_process,           /* the global scope */
-    find_in_static_libc,       /* stat and its kin, before glibc 2.33 */
+    find_in_static_libc,       /* stat, fstat and the like, before glibc 2.33 */
     find_in_libraries,         /* the link's, and the fallbacks that are open */
     libgcc_find,               /* the compiler's helpers */
 };
@@ -136,7 +137,7 @@ static search_step *const search_order[] = {
     find_thread_local,            /* which has its own order, in thread_locals.c */
     shims_find_for_thread_locals, /* __tls_get_addr, which not even the host may replace */
     find_in_session,              /* graft_define, and then published modules */
-    stop_at_own_definition,       /* a weak one, which gives way only to those */
+    stop_at_own_definition,       /* only those two override a weak definition */
     ask_resolver_first,           /* by default */
     find_in_host,                 /* host_order */
     dladdr_shims_define,          /* __ehdr_start and _DYNAMIC */
@@ -145,7 +146,8 @@ static search_step *const search_order[] = {
 
 /* ---- Names that need more than an address ---- */
 
-/* These look in a table that only an executable's or a library's start-up code can register. */
+/* libitm's _ITM_getTMClone* functions search a table of clones, which only the start-up code of an
+ * executable or a shared library can register. */
 static bool refuse_transactional_clone(graft_graph *graph, const struct import *import) {
   error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
             "'%s': graft does not support indirect calls in transactions (-fgnu-tm)",

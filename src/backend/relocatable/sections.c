@@ -55,7 +55,7 @@ const struct symbol *symbol_at(const struct output *output, graft_block block, u
     else
       end = middle;
   }
-  /* A function or a variable is a better answer than a label at the same place. */
+  /* Prefer a function or a variable to a label at the same place. */
   for (uint32_t i = after; i-- > 0 && after - i <= MOST_ALIASES && places[i].block == block;) {
     const struct symbol *symbol = &symbols[places[i].symbol];
     if (offset - symbol->value < symbol->size)

@@ -245,7 +245,8 @@ const char *core_resolve(struct core_target *target, const struct core_relocatio
   }
   if (!target->budget)
     return "its types are too large to compare";
-  /* A question about something that does not exist has the answer zero. */
+  /* If the target lacks the type, field or enumerator, a relocation for its existence or for a
+   * property of a type has the result zero. */
   if (result->is_missing && kind != CORE_ENUMERATOR_VALUE &&
       (kind == CORE_FIELD_EXISTS || kind > CORE_FIELD_RIGHT_SHIFT))
     *result = (struct core_result){0};

@@ -1,5 +1,5 @@
-/* The ELF reader's driver: checks the file's tables, then runs the steps in order. Sections become
- * blocks, symbols symbols, and relocations edges. */
+/* The ELF reader's entry point. It checks the file's tables, and then adds the sections to the
+ * graph as blocks, then the symbols, and then the relocations as edges. */
 #include "format/elf/elf.h"
 
 #include "format/format.h"
@@ -10,8 +10,8 @@ static bool has_magic(struct bytes bytes) {
   return bytes_start_with(bytes, ELFMAG, SELFMAG);
 }
 
-/* A position-independent executable has a shared library's type, and a flag that tells them apart.
- */
+/* A position-independent executable has the type ET_DYN, as a shared library does. Only DF_1_PIE
+ * tells them apart. */
 static bool is_marked_executable(struct bytes bytes, const Elf64_Ehdr *header) {
   Elf64_Phdr segment = {0};
   for (uint64_t i = 0; i < header->e_phnum && segment.p_type != PT_DYNAMIC; i++)
@@ -179,8 +179,8 @@ static bool read_symbol_table(struct elf_reader *reader, const Elf64_Shdr *heade
 bool elf_find_tables(struct elf_reader *reader) {
   if (!read_section_table(reader))
     return false;
-  /* The symbol table is near the end. Only an object with many sections has SHT_SYMTAB_SHNDX too.
-   */
+  /* Search backwards, because the symbol table is usually near the end. The search can stop there
+   * unless the object has so many sections that it also needs SHT_SYMTAB_SHNDX. */
   bool has_many = reader->section_count >= SHN_LORESERVE;
   for (uint32_t i = reader->section_count - 1; i && (!reader->symbol_table || has_many); i--) {
     uint32_t type = elf_section(reader, i).sh_type;
@@ -205,7 +205,8 @@ static bool check_names(struct elf_reader *reader) {
          elf_malformed(reader, NAMES_OVER_BUDGET);
 }
 
-/* .ctors and .dtors run in the opposite order to the arrays that they join. */
+/* Blocks from .ctors and .dtors join .init_array and .fini_array, which run in the opposite order.
+ * So their entries are reversed. */
 static bool reverse_table(struct elf_reader *reader, graft_block index) {
   uint8_t *content = graph_edit_content(reader->graph, index);
   const struct block *block = &reader->graph->blocks.items[index];
@@ -257,7 +258,8 @@ static bool read_object(graft_graph *graph, graft_object object) {
   return elf_read_relocations(&reader) && finish_special_sections(&reader);
 }
 
-/* Anything but a sound ELF object has none. False only with the arena's error. */
+/* See struct object_format. A damaged object counts as defining no data, so this fails only if the
+ * arena does. */
 static bool list_data(struct bytes bytes, struct arena *arena, struct name_table *names) {
   struct elf_reader reader = {.bytes = bytes};
   if (!elf_find_tables(&reader) || !check_names(&reader))

@@ -1,4 +1,4 @@
-/* The one question that graft asks of a shared library's file before it decides to load it. */
+/* Reading a shared library's symbols from its file, to decide whether to load it. */
 #ifndef GRAFT_FORMAT_ELF_SHARED_LIBRARY_H
 #define GRAFT_FORMAT_ELF_SHARED_LIBRARY_H
 

@@ -41,17 +41,17 @@ struct memory {
   struct lock lock;
   struct region **regions; /* all of them, sorted by address */
   size_t region_count, region_capacity;
-  struct list warm; /* dedicated regions that wait for another module */
+  struct list warm; /* empty dedicated regions, kept for reuse */
   size_t warm_bytes;
   size_t dedicated_bytes;
   atomic_size_t dedicated_count; /* of those in use */
 };
 
-/* One module's share. All zeros is an empty one. */
+/* One module's memory in a region. All zeros means that it has none. */
 struct allocation {
   struct region *region;
   uint32_t spans[POOL_COUNT]; /* in a packed region */
-  uint32_t packed_bytes;      /* what those count for */
+  uint32_t packed_bytes;      /* what the spans add to the shard's module_bytes */
   struct view *view;          /* through which it is written, until it is sealed */
 };
 
@@ -61,7 +61,7 @@ struct memory_request {
   uint64_t lowest, highest; /* the addresses that the rest must lie within */
   uint32_t fde_count;
   bool is_sparse;     /* most of the space before the end of the content is padding or zero fill */
-  bool is_alone;      /* no other module is expected, so a packed region would not pay */
+  bool is_alone;      /* no other module is expected, so it gets a dedicated region */
   bool is_contiguous; /* the segments must follow each other, for the shortest displacements */
   void *owner;        /* for memory_owner */
 };
@@ -79,8 +79,9 @@ bool memory_allocate(struct memory *memory, const struct memory_request *request
 /* Ends writing through the working memory: code can run and constants are read-only. */
 bool memory_seal(struct memory *memory, struct allocation *allocation, graft_error **error);
 
-/* Makes the code known to unwinders, until it is freed. `entries` lie in the allocation, and are
- * no more than were requested. This sorts them. Errors go to the arena's. */
+/* Makes the code known to unwinders, until it is freed. `entries` must point into the allocation,
+ * and `count` must not exceed the request's fde_count. This sorts `entries`. A failure is reported
+ * in scratch->error. */
 bool memory_add_unwind(const struct allocation *allocation, struct unwind_entry *entries,
                        uint32_t count, struct arena *scratch);
 
@@ -103,11 +104,12 @@ bool memory_show_segments(const struct allocation *allocation, graft_error **err
 
 void memory_free(struct memory *memory, struct allocation *allocation);
 
-/* The owner of the allocation that holds `address`, if there is one and `accepts` it, or else NULL.
- * The allocation cannot be freed while `accepts` runs, which must take no lock. */
+/* Returns the owner of the allocation that holds `address`, or NULL if there is none or `accepts`
+ * returns false for it. The allocation cannot be freed while `accepts` runs, and `accepts` must
+ * take no lock. */
 void *memory_owner(struct memory *memory, uint64_t address, bool (*accepts)(const void *owner));
 
-/* What all the allocations take. */
+/* The total size of all the allocations, in bytes. */
 size_t memory_module_bytes(struct memory *memory);
 
 #endif

@@ -56,13 +56,13 @@ struct bounds_check {
 
 void bounds_init(struct bounds *bounds, const struct bpf_program *program);
 
-/* Call it at every leader, before asking about the instructions from there on. */
+/* Call it at every leader, before bounds_check_for on the instructions from there on. */
 static inline void bounds_enter_block(struct bounds *bounds, uint32_t pc) {
   bounds->leader = pc;
 }
 
-/* The check that must pass before the instruction at `pc` makes this access. Ask in the order of
- * the instructions, and emit every check that is needed, since later answers rely on it. */
+/* The check that must pass before the instruction at `pc` makes this access. Call it in the order
+ * of the instructions, and emit every check that is needed, since later results rely on it. */
 struct bounds_check bounds_check_for(struct bounds *bounds, uint32_t pc, struct access access);
 
 #endif

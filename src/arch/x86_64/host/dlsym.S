@@ -1,5 +1,5 @@
-/* dlsym, as an executable's shared libraries call it. glibc finds out who is asking from the return
- * address, so what we do not answer ourselves must reach it by a jump. */
+/* dlsym, as an executable's shared libraries call it. glibc identifies the caller by the return
+ * address. So if executable_answer_library returns NULL, the real dlsym is reached by a jump. */
 
 #include <cet.h>
 

@@ -1,4 +1,4 @@
-/* The helpers of tracing programs. They answer from the graft_bpf_task of the run. */
+/* The helpers of tracing programs. Their results come from the graft_bpf_task of the run. */
 #include "backend/bpf/helpers/helpers.h"
 #include "base/name.h"
 

@@ -110,7 +110,7 @@ static bool check_interface(struct checker *checker, struct definition *definiti
   /* The library's templates pass void pointers about for their own purposes. */
   if (is_in_use(record) && !definition->lambda && !(definition->flags & GRAFT_SYMBOL_WEAK))
     checker->keeps_void_pointer |= checker->comparer.met_void_pointer;
-  /* A host that migrates answers for the structs. */
+  /* A host that supplies options.migrate is responsible for the structs that changed. */
   bool is_constant = definition->kind == KIND_CONSTANT;
   if (!change.text || (plan->options.migrate && change.culprit))
     return true;
