@@ -41,8 +41,10 @@ bool startup_register_destructors(struct startup *startup, struct exit_handlers 
                                   graft_error **error) {
   if (!startup->fini_array.size && !startup->fini.size)
     return true;
+  /* ThreadSanitizer takes a null handle for a call of atexit, and drops the argument. */
+  void *handle = startup->dso_handle ? startup->dso_handle : startup;
   return (handlers ? exit_handlers_add(handlers, run_destructors, startup)
-                   : __cxa_atexit(run_destructors, startup, startup->dso_handle) == 0) ||
+                   : __cxa_atexit(run_destructors, startup, handle) == 0) ||
          error_no_memory(error);
 }
 
