@@ -30,7 +30,8 @@ struct cancelled_work {
   int modules;
 };
 
-static void *link_while_cancelled(void *argument) {
+/* Cancellation would leave ASan's marks for this frame on the stack. */
+__attribute__((no_sanitize_address)) static void *link_while_cancelled(void *argument) {
   struct cancelled_work *work = argument;
   pthread_cancel(pthread_self());
   const struct file objects[] = {small, large};
