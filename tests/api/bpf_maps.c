@@ -34,6 +34,13 @@ static const char source[] =
     "  if (fill) bpf_ringbuf_submit(at, 0); else bpf_ringbuf_discard(at, 0);\n"
     "  return 0; }\n"
     "u64 waiting(void) { return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA); }\n"
+    "#define LOOK_UP(name, map, at, ending) __attribute__((naked)) u64 name(void) { asm "
+    "volatile(\\\n"
+    "  \"*(u32 *)(r10 - 4) = r1; r2 = r10; r2 += \" #at \"; r1 = \" #map \" ll; call 1;\" ending); "
+    "}\n"
+    "LOOK_UP(after_hash, hash, -4, \"r0 = hash ll; r0 -= r1; r0 += r10; r0 -= r2; exit\")\n"
+    "LOOK_UP(after_array, array, -4, \"r0 = array ll; r0 -= r1; r0 += r10; r0 -= r2; exit\")\n"
+    "LOOK_UP(past_the_stack, array, -3, \"exit\")\n"
     "u64 hops;\n"
     "u64 hop(void *context, u32 to) { hops++; bpf_tail_call(context, &programs, 1); return 7; }\n"
     "u64 twice(u64 context) { return 2 * context; }\n"
@@ -202,6 +209,17 @@ static void a_tail_call_replaces_its_frame(void **state) {
   assert_int_equal(must_run(module, "outer", 21, 100), 134);
 }
 
+/* These are written as clang writes a lookup, which compiled code makes in one piece. */
+static void a_lookup_changes_only_r0_and_checks_its_key(void **state) {
+  (void)state;
+  assert_int_equal(must_run(module, "put", 1, 5), 0);
+  for (uint64_t key = 0; key < 6; key++) {
+    assert_int_equal(must_run(module, "after_hash", key, 0), 4);
+    assert_int_equal(must_run(module, "after_array", key, 0), 4);
+  }
+  assert_error(must_trap(module, "past_the_stack", 0, 0), GRAFT_ERROR_TRAP, "read of 4 bytes");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -209,7 +227,7 @@ int main(void) {
       TEST(maps_describe_themselves),        TEST(an_array_has_every_key),
       TEST(a_hash_follows_its_model),        TEST(a_run_has_its_cpu_to_itself),
       TEST(a_new_key_is_zero_on_other_cpus), TEST(a_ring_keeps_order_as_it_wraps),
-      TEST(a_tail_call_replaces_its_frame),
+      TEST(a_tail_call_replaces_its_frame),  TEST(a_lookup_changes_only_r0_and_checks_its_key),
   };
   int failures = cmocka_run_group_tests_name("compiled", tests, NULL, NULL);
   engine = GRAFT_BPF_INTERPRET;

@@ -26,9 +26,14 @@ static const char source[] =
     "static long add_one(u64 i, u64 *sum) { ++*sum; return 0; }\n"
     "SEC(\"xdp\") int weigh(struct xdp_md *xdp) { unsigned char *data = (void *)(long)xdp->data;\n"
     "  u64 size = xdp->data_end - xdp->data, sum = xdp->ingress_ifindex++;\n"
+    "  sum += xdp->rx_queue_index++ + xdp->egress_ifindex++ + (xdp->data - xdp->data_meta++);\n"
     "  for (u64 i = 0; i < size; i++) sum += data[i] * (i + 1);\n"
     "  if (size % 7 == 0) bpf_xdp_adjust_head(xdp, -4);\n"
     "  bpf_loop(2, add_one, &sum, 0); return sum; }\n"
+    "SEC(\"xdp\") int last_byte(struct xdp_md *xdp) { char *data = (void *)(long)xdp->data;\n"
+    "  char *end = (void *)(long)xdp->data_end; end[data[0] - 1] = 1; return end[data[1] - 1]; }\n"
+    "SEC(\"xdp\") int spin(struct xdp_md *xdp) { u32 turns = 0;\n"
+    "  for (;; turns++) asm volatile goto(\"may_goto %l0\" :::: out); out: return turns; }\n"
     "SEC(\"kprobe/f\") int probe(u64 *registers) { return registers[1]++ + registers[20]; }\n"
     "static long inner(u64 i, u64 *sum) { *sum += i; return 0; }\n"
     "static long outer(u64 i, u64 *sum) { bpf_loop(i, inner, sum, 0); return i == 50; }\n"
@@ -124,15 +129,15 @@ static void a_tc_program_never_takes_the_packet_for_its_context(void **state) {
 
 static void programs_are_listed_with_their_types(void **state) {
   (void)state;
-  static const char *const types[] = {"sched_cls",     "sched_cls", "sched_act",
-                                      "socket_filter", "function",  "xdp",
-                                      "xdp",           "xdp",       "kprobe"};
-  for (size_t i = 0; i < 9; i++) {
+  static const char *const types[] = {"sched_cls", "sched_cls", "sched_act", "socket_filter",
+                                      "function",  "xdp",       "xdp",       "xdp",
+                                      "xdp",       "xdp",       "kprobe"};
+  for (size_t i = 0; i < 11; i++) {
     graft_bpf_program_info info = {.size = sizeof info};
     graft_bpf_program_get_info(graft_bpf_program_at(module, i), &info);
     assert_string_equal(info.type_name, types[i]);
   }
-  assert_null(graft_bpf_program_at(module, 9));
+  assert_null(graft_bpf_program_at(module, 11));
 }
 
 static void a_plain_context_is_padded(void **state) {
@@ -180,13 +185,13 @@ static void a_batch_stops_at_a_trap(void **state) {
 static void every_run_sees_only_its_own_packet(void **state) {
   (void)state;
   enum {
-    COUNT = 100
+    COUNT = 300
   };
   static uint8_t frames[COUNT][14 + COUNT];
   graft_bpf_packet packets[COUNT];
   uint64_t sums[COUNT];
   for (size_t i = 0; i < COUNT; i++) {
-    size_t size = 14 + i * 37 % COUNT;
+    size_t size = 14 + i * 37 % COUNT; /* each once */
     packets[i] = (graft_bpf_packet){.data = frames[i], .data_size = size};
     sums[i] = 3;
     for (size_t at = 0; at < size; at++) {
@@ -203,6 +208,29 @@ static void every_run_sees_only_its_own_packet(void **state) {
     assert_int_equal(packets[i].output_size,
                      packets[i].data_size + (packets[i].data_size % 7 ? 0 : 4));
   }
+}
+
+static size_t run_three(const graft_module *in, const char *name, const uint8_t last[FRAME_BYTES],
+                        graft_bpf_packet packets[3]) {
+  static const uint8_t longer[FRAME_BYTES + 8];
+  packets[0] = packets[1] = (graft_bpf_packet){.data = longer, .data_size = sizeof longer};
+  packets[2] = (graft_bpf_packet){.data = last, .data_size = FRAME_BYTES};
+  return graft_bpf_run_batch(must_find_program(in, name), NULL, packets, 3, NULL);
+}
+
+static void each_run_of_a_batch_has_its_own_bounds_and_budgets(void **state) {
+  (void)state;
+  graft_bpf_packet packets[3];
+  assert_int_equal(run_three(module, "last_byte", (uint8_t[FRAME_BYTES]){0, 0}, packets), 3);
+  assert_int_equal(run_three(module, "last_byte", (uint8_t[FRAME_BYTES]){1, 0}, packets), 2);
+  assert_int_equal(run_three(module, "last_byte", (uint8_t[FRAME_BYTES]){0, 1}, packets), 2);
+  assert_int_equal(run_three(module, "last_byte", NULL, packets), 2);
+  if (engine == GRAFT_BPF_INTERPRET)
+    return;
+  /* Enough for one run, but not for two. */
+  assert_int_equal(run_three(link_with_budget(5 << 23), "spin", (uint8_t[FRAME_BYTES]){0}, packets),
+                   3);
+  assert_int_equal(packets[2].result, 1 << 23);
 }
 
 static void a_perf_event_ends_with_the_packet(void **state) {
@@ -253,6 +281,7 @@ int main(void) {
       TEST(a_plain_context_is_padded),
       TEST(a_batch_stops_at_a_trap),
       TEST(every_run_sees_only_its_own_packet),
+      TEST(each_run_of_a_batch_has_its_own_bounds_and_budgets),
       TEST(a_perf_event_ends_with_the_packet),
       TEST(callbacks_are_confined),
       TEST(a_budget_counts_callbacks_exactly),

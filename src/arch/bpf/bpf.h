@@ -166,6 +166,11 @@ static inline bool falls_through(const struct instruction *instruction) {
   return opcode != OP_EXIT && opcode != OP_GOTO && opcode != OP_GOTOL && opcode != OP_GOTOX;
 }
 
+/* Whether it is a jump over the next instruction. */
+static inline bool is_skip(const struct instruction *instruction) {
+  return instruction->offset == 1 && is_jump_class(instruction) && instruction->opcode != OP_CALL;
+}
+
 static inline bool has_long_distance(const struct instruction *instruction) {
   return instruction->opcode == OP_CALL || instruction->opcode == OP_GOTOL;
 }

@@ -27,7 +27,8 @@ static bool describe_lookup(const graft_bpf_map *map, struct bpf_lookup *lookup)
 /* Guesses each lookup's map from the instructions before it, in address order and whatever the
  * jumps are. A wrong guess costs only time. It is certain if a lddw has set r1 since the last
  * leader. */
-static bool bind_lookups(struct vm *vm, struct arena *scratch, struct bpf_program *program) {
+__attribute__((cold, noinline)) static bool bind_lookups(struct vm *vm, struct arena *scratch,
+                                                         struct bpf_program *program) {
   VECTOR(struct bpf_lookup) lookups = {0};
   const graft_bpf_map *maps[16] = {0}; /* by register */
   bool is_r1_constant = false;
@@ -66,7 +67,8 @@ static bool describe_program(struct vm *vm, struct arena *scratch, struct bpf_pr
   if (vm->options.max_steps) {
     int32_t *debts = (int32_t *)vm->native_offsets + entries;
     vm->debts = debts;
-    if (!plan_steps(vm->code, vm->count, vm->marks, debts, scratch))
+    if (!plan_steps(vm->code, vm->count, vm->marks, debts, host_bpf_emitter->corrects_out_of_line,
+                    scratch))
       return false;
   }
   *program = (struct bpf_program){.code = vm->code,

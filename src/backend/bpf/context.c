@@ -24,17 +24,17 @@ _Static_assert(sizeof(struct skb_context) == 192, "the size of struct __sk_buff"
 _Static_assert(sizeof(struct skb_context) + FLOW_KEYS_BYTES <= CONTEXT_ROOM, "they share the room");
 
 void update_context(graft_bpf_call *run) {
-  run->needs_cleanup = true;
+  run->state.needs_cleanup = true;
   if (run->input_kind == INPUT_XDP) {
     struct xdp_context *xdp = xdp_of(run);
     xdp->data = run->packet;
-    xdp->data_end = run->end;
+    xdp->data_end = run_end(run);
     xdp->data_meta = run->metadata;
   } else {
     struct skb_context *skb = skb_of(run);
     skb->data = skb->data_meta = run->metadata = run->packet;
-    skb->data_end = run->end;
-    skb->len = run->end - run->packet;
+    skb->data_end = run_end(run);
+    skb->len = run_end(run) - run->packet;
   }
 }
 
@@ -42,12 +42,12 @@ void make_context_relative(graft_bpf_call *run, uint64_t start) {
   if (run->input_kind == INPUT_XDP) {
     struct xdp_context *xdp = xdp_of(run);
     xdp->data = run->packet - start;
-    xdp->data_end = run->end - start;
+    xdp->data_end = run_end(run) - start;
     xdp->data_meta = 0;
   } else if (run->input_kind == INPUT_SKB) {
     struct skb_context *skb = skb_of(run);
     skb->data = skb->data_meta = run->packet - start;
-    skb->data_end = run->end - start;
+    skb->data_end = run_end(run) - start;
     skb->flow_keys = 0;
   }
 }

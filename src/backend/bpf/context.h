@@ -70,7 +70,7 @@ bool vm_find_program_types(struct vm *vm, struct arena *scratch);
 /* The size of the context of a program that takes no packet: at least as much as it is given. */
 uint64_t plain_context_size(const graft_bpf_program *program, size_t given);
 
-/* These fill in the context of a packet that is in place, from run->packet to run->end. */
+/* These fill in the context of a packet that is in place, from run->packet to its end. */
 bool start_given_xdp_context(graft_bpf_call *run, struct bytes given, graft_error **error);
 bool start_skb_context(graft_bpf_call *run, struct bytes given, uint64_t flags,
                        graft_error **error);

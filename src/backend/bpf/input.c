@@ -24,16 +24,17 @@ static bool start_xdp(graft_bpf_call *run, const graft_bpf_run_options *options,
   if (options->context)
     return start_given_xdp_context(run, (struct bytes){options->context, options->context_size},
                                    error);
-  set_xdp_context(xdp_of(run), run->packet, run->end);
+  *xdp_of(run) = (struct xdp_context){run->packet, run_end(run), run->packet, LOOPBACK_INDEX, 0, 0};
   const graft_bpf_program *program = run->program;
-  if (run->state.native && !run->task && data.size <= XDP_LONGEST_FRAME)
-    run->short_cut = (struct short_cut){
-        .program = program,
+  if (run->state.native && !run->task && data.size <= XDP_LONGEST_FRAME) {
+    run->short_cut = (struct short_cut){program, {run->context}, xdp_of(run)};
+    run->state.batch = (struct bpf_batch){
         .code = run->state.native + run->state.native_offsets[program->code.start],
-        .arguments = {run->context},
-        .context = xdp_of(run),
-        .writable_start = run->end - run->state.writable_span,
+        .writable_start = run_end(run) - run->state.writable_span,
+        .step_budget = run->vm->step_budget,
     };
+    memcpy(run->state.batch.context, &xdp_of(run)->data_meta, sizeof run->state.batch.context);
+  }
   return true;
 }
 
@@ -104,10 +105,11 @@ static void copy_out(const graft_bpf_call *run, uint64_t address, size_t size, v
 
 void copy_data_out(graft_bpf_call *run, void *output, size_t *room) {
   uint64_t start = output_start(run);
-  copy_out(run, start, start ? run->end - start : 0, output, room);
+  copy_out(run, start, start ? run_end(run) - start : 0, output, room);
 }
 
-void copy_context_out(graft_bpf_call *run, const graft_bpf_run_options *options) {
+__attribute__((cold)) void copy_context_out(graft_bpf_call *run,
+                                            const graft_bpf_run_options *options) {
   make_context_relative(run, output_start(run));
   /* The padding of a plain context is not part of it. */
   size_t size = run->input_kind == INPUT_NONE && options->context_size ? options->context_size

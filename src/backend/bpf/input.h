@@ -13,11 +13,4 @@ bool start_input(graft_bpf_call *run, const graft_bpf_run_options *options, stru
 void copy_data_out(graft_bpf_call *run, void *output, size_t *room);
 void copy_context_out(graft_bpf_call *run, const graft_bpf_run_options *options);
 
-static inline void set_xdp_context(struct xdp_context *xdp, uint32_t packet, uint32_t end) {
-  /* The fields in pairs, since a short run is limited by its stores. */
-  store64(&xdp->data, packet | (uint64_t)end << 32);
-  store64(&xdp->data_meta, packet | (uint64_t)LOOPBACK_INDEX << 32);
-  store64(&xdp->rx_queue_index, 0);
-}
-
 #endif

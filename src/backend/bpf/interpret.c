@@ -202,7 +202,7 @@ static bool execute_packet_load(graft_bpf_call *run, const struct instruction *i
     offset -= offset >= network_header ? network_header : link_header;
   }
   registers[0] = 0;
-  if (!run->packet || !range_fits(start + offset, size, run->end))
+  if (!run->packet || !range_fits(start + offset, size, run_end(run)))
     return false;
   registers[0] =
       __builtin_bswap64(read_memory(run_memory(run, start + offset), size)) >> (64 - size * 8);

@@ -39,7 +39,7 @@ bool run_callback(graft_bpf_call *run, uint64_t address, const uint64_t argument
   struct origins origins = strict_origins(run);
   const struct helper *helper = run->helper;
   run->helper = NULL;
-  state->next_run = NULL;
+  state->batch.last = NULL;
   run->callback_depth++;
   *result = run_function(run, pc, arguments, frame - run->vm->frame_bytes);
   run->callback_depth--;
@@ -48,11 +48,11 @@ bool run_callback(graft_bpf_call *run, uint64_t address, const uint64_t argument
   memcpy(state->emitter, caller.emitter, sizeof caller.emitter);
   memcpy(state->registers, caller.registers, sizeof caller.registers);
   state->pc = caller.pc;
-  state->next_run = caller.next_run;
+  state->batch.last = caller.batch.last;
   return !run->error;
 }
 
-graft_bpf_call *run_begin(struct vm *vm, graft_error **error) {
+__attribute__((cold)) graft_bpf_call *run_begin(struct vm *vm, graft_error **error) {
   graft_bpf_call *run = take_cpu(vm, error);
   if (!run)
     return NULL;
@@ -77,7 +77,7 @@ __attribute__((noinline)) bool run_finish(graft_bpf_call *run, graft_error **err
   if (run->packet != first_packet_address(run) || run->lowest_shown != run->packet ||
       run->metadata != run->packet)
     run->short_cut.program = NULL;
-  run->needs_cleanup = false;
+  run->state.needs_cleanup = false;
   run->tail_calls = run->scratch_used = 0;
   run->spin_lock = NULL;
   run->error = NULL;
@@ -125,13 +125,14 @@ ALWAYS_INLINE void copy_frame(uint8_t *to, const uint8_t *from, size_t size) {
 
 /* As start_input, for run->short_cut.program and a packet of at most XDP_LONGEST_FRAME bytes. */
 ALWAYS_INLINE void start_plain_xdp(graft_bpf_call *run, const struct vm *vm, struct bytes data) {
-  uint64_t packet = run->packet, end = packet + data.size;
-  uint8_t *context = run->short_cut.context;
-  set_xdp_context((struct xdp_context *)(void *)context, packet, end);
-  copy_frame(context + CONTEXT_ROOM + HEADROOM, data.data, data.size);
-  run->end = end;
+  uint64_t end = run->packet + data.size;
+  struct xdp_context *context = run->short_cut.context;
+  context->data = run->packet;
+  context->data_end = end;
+  memcpy(&context->data_meta, run->state.batch.context, sizeof run->state.batch.context);
+  copy_frame((uint8_t *)context + CONTEXT_ROOM + HEADROOM, data.data, data.size);
   run->state.readable_span = end - (MEMORY_BASE + MARGIN_BYTES);
-  run->state.writable_span = end - run->short_cut.writable_start;
+  run->state.writable_span = end - run->state.batch.writable_start;
   start_budgets(run, vm);
 }
 
@@ -139,7 +140,12 @@ ALWAYS_INLINE uint64_t run_plain_xdp(graft_bpf_call *run, const struct vm *vm, s
   struct short_cut *cut = &run->short_cut;
   cut->arguments[1] = data.size;
   start_plain_xdp(run, vm, data);
-  return vm->enter(&run->state, cut->code, cut->arguments, cut->arguments[0]);
+  return vm->enter(&run->state, run->state.batch.code, cut->arguments, cut->arguments[0]);
+}
+
+__attribute__((noinline)) static uint64_t run_any_plain_xdp(graft_bpf_call *run,
+                                                            struct bytes data) {
+  return run_plain_xdp(run, run->vm, data);
 }
 
 /* Whether the options ask for nothing that the short cut lacks, and have no fault. */
@@ -155,7 +161,7 @@ ALWAYS_INLINE bool conclude(graft_bpf_call *run, graft_bpf_redirect *redirect,
                             graft_error **error) {
   if (UNLIKELY(redirect))
     *redirect = run->redirect;
-  return LIKELY(!run->needs_cleanup) || run_finish(run, error);
+  return LIKELY(!run->state.needs_cleanup) || run_finish(run, error);
 }
 
 static bool check_options(const graft_bpf_program *program, const graft_bpf_run_options *options,
@@ -221,21 +227,14 @@ __attribute__((noinline)) static bool run_with(const graft_bpf_program *program,
                options->data_size > XDP_LONGEST_FRAME ||
                (options->output && !options->output_size)))
     return run_generally(program, options, result, error);
-  const struct vm *vm = program->vm;
   graft_bpf_call *run = program->input_kind == INPUT_XDP ? take_cpu(program->vm, NULL) : NULL;
   if (UNLIKELY(!run || run->short_cut.program != program)) {
     if (run)
       release_cpu(run);
     return run_generally(program, options, result, error);
   }
-  uint64_t r0 = run_plain_xdp(run, vm, (struct bytes){options->data, options->data_size});
-  if (UNLIKELY((uintptr_t)options->output_size | (uintptr_t)options->redirect |
-               run->needs_cleanup) ||
-      UNLIKELY(!result))
-    return report(run, options, r0, result, error);
-  *result = r0;
-  release_cpu(run);
-  return true;
+  uint64_t r0 = run_any_plain_xdp(run, (struct bytes){options->data, options->data_size});
+  return report(run, options, r0, result, error);
 }
 
 /* For a host that was built with other headers, or passes no options. */
@@ -252,31 +251,35 @@ __attribute__((noinline)) static bool run_with_other_size(const graft_bpf_progra
 
 bool graft_bpf_run(const graft_bpf_program *program, const graft_bpf_run_options *options,
                    uint64_t *result, graft_error **error) {
+  static const graft_bpf_run_options no_outputs;
   error_reset(error);
   if (UNLIKELY(!options || options->size != sizeof *options))
     return run_with_other_size(program, options, result, error);
-  return run_with(program, options, result, error);
+  /* The shortest runs are limited by their stores, saved registers included. So they have a path
+   * with no call but the program's, which keeps little across that. */
+  graft_bpf_call *run = program ? program->vm->first_cpu : NULL;
+  struct bytes data = {options->data, options->data_size};
+  if (UNLIKELY(!run || !result || !data.data || !is_short_frame(data.size) || !are_plain(options) ||
+               ((uintptr_t)options->output | (uintptr_t)options->output_size |
+                (uintptr_t)options->redirect) ||
+               !try_to_take(run)))
+    return run_with(program, options, result, error);
+  if (UNLIKELY(run->short_cut.program != program)) {
+    release_cpu(run);
+    return run_with(program, options, result, error);
+  }
+  uint64_t r0 = run_plain_xdp(run, run->vm, data);
+  if (UNLIKELY(run->state.needs_cleanup))
+    return report(run, &no_outputs, r0, result, error);
+  *result = r0;
+  release_cpu(run);
+  return true;
 }
 
-/* A batch's bpf_run.next_run. It goes on while the packets are short and ask for only a result, and
- * the runs leave nothing to undo. */
-static uint64_t start_next_packet(struct bpf_run *state, uint64_t r0) {
-  graft_bpf_call *run = (graft_bpf_call *)state;
-  struct short_cut *cut = &run->short_cut;
-  graft_bpf_packet *done = cut->packet, *next = done + 1;
-  if (UNLIKELY((uintptr_t)done->output | (uintptr_t)done->redirect | run->needs_cleanup) ||
-      UNLIKELY(next == cut->end))
-    return 0;
-  struct bytes data = {next->data, next->data_size};
-  if (UNLIKELY(!data.data || !is_short_frame(data.size)))
-    return 0;
-  done->result = r0;
-  done->output_size = done->data_size;
-  cut->packet = next;
-  state->registers[2] = data.size;
-  start_plain_xdp(run, run->vm, data);
-  return cut->code;
-}
+#define KNOWN_TO_EMITTERS(fact)                                                                    \
+  _Static_assert(fact, "an emitter's loop over a batch relies on this")
+KNOWN_TO_EMITTERS(sizeof(graft_bpf_packet) == 48 && CONTEXT_ROOM + HEADROOM == 512);
+KNOWN_TO_EMITTERS(MAY_GOTO_BUDGET == 1 << 23);
 
 /* Returns the first packet that has not ended well. */
 static graft_bpf_packet *run_packets(graft_bpf_call *run, graft_bpf_run_options *options,
@@ -291,12 +294,11 @@ static graft_bpf_packet *run_packets(graft_bpf_call *run, graft_bpf_run_options 
       break;
     }
     if (is_plain && run->short_cut.program == run->program && data.size <= XDP_LONGEST_FRAME) {
-      run->short_cut.packet = packet;
-      run->short_cut.end = end;
-      run->state.next_run = start_next_packet;
-      r0 = run_plain_xdp(run, run->vm, data);
-      run->state.next_run = NULL;
-      packet = run->short_cut.packet;
+      run->state.batch.packet = packet;
+      run->state.batch.last = end - 1;
+      r0 = run_any_plain_xdp(run, data);
+      run->state.batch.last = NULL;
+      packet = run->state.batch.packet;
     } else if (!run_once(run, options, data, options->arguments, &r0, error)) {
       break;
     }

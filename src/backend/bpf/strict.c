@@ -68,7 +68,7 @@ static struct extent object_at(const graft_bpf_call *run, uint64_t address) {
   const struct vm *vm = run->vm;
   uint64_t stack = run->context - vm->stack_bytes;
   if (address == ORIGIN_PACKET || address >= run->context + run->context_size)
-    return (struct extent){run->packet ? run->metadata : 0, run->packet ? run->end : 0,
+    return (struct extent){run->packet ? run->metadata : 0, run->packet ? run_end(run) : 0,
                            run->input_kind >= INPUT_XDP ? "outside the packet" : "outside the data",
                            ""};
   if (address >= run->context)
@@ -89,11 +89,11 @@ static struct extent object_at(const graft_bpf_call *run, uint64_t address) {
 }
 
 static bool is_in_reach(const graft_bpf_call *run, uint64_t address) {
-  return address >= MEMORY_BASE && address < run->end;
+  return address >= MEMORY_BASE && address < run_end(run);
 }
 
 static uint32_t origin_for(const graft_bpf_call *run, uint64_t value) {
-  if (run->packet && value >= run->metadata && value <= run->end)
+  if (run->packet && value >= run->metadata && value <= run_end(run))
     return ORIGIN_PACKET;
   return is_in_reach(run, value) ? value : 0;
 }

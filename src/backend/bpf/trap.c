@@ -50,7 +50,7 @@ bool vm_fail_at(const struct vm *vm, graft_error **error, graft_error_kind kind,
 bool run_trap(graft_bpf_call *run, const char *format, ...) {
   if (run->error)
     return false;
-  run->needs_cleanup = true;
+  run->state.needs_cleanup = true;
   start_error(run->vm, &run->error, GRAFT_ERROR_TRAP, run->state.pc);
   if (run->helper)
     error_append(&run->error, "%s: ", run->helper->name);
@@ -68,9 +68,9 @@ static const char *describe_fault(const graft_bpf_call *run, uint64_t address) {
     return "to constants";
   if (address >= CODE_BASE && address < code_address(run->vm->count))
     return "in code";
-  if (run->packet && address >= run->packet && address < run->end + NEARBY_BYTES)
+  if (run->packet && address >= run->packet && address < run_end(run) + NEARBY_BYTES)
     return run->input_kind >= INPUT_XDP ? "past the end of the packet" : "past the end of the data";
-  if (run->context_size && !run->packet && address - run->end < NEARBY_BYTES)
+  if (run->context_size && !run->packet && address - run_end(run) < NEARBY_BYTES)
     return "past the end of the context";
   return "outside the program's memory";
 }
@@ -95,8 +95,8 @@ static struct bytes find_region(const graft_bpf_call *run, uint64_t address) {
 
 struct bytes run_probe(const graft_bpf_call *run, uint64_t address) {
   struct bytes found = find_region(run, address);
-  if (!found.size && address >= MEMORY_BASE && address < run->end)
-    return (struct bytes){run_memory(run, address), run->end - address};
+  if (!found.size && address >= MEMORY_BASE && address < run_end(run))
+    return (struct bytes){run_memory(run, address), run_end(run) - address};
   return found;
 }
 
@@ -144,7 +144,7 @@ bool run_fail_access(graft_bpf_call *run, uint64_t address, uint64_t size, bool 
 
 uint8_t *run_access(graft_bpf_call *run, uint64_t address, uint64_t size, bool is_write) {
   uint64_t lowest = is_write ? run->vm->writable_base : MEMORY_BASE;
-  if (UNLIKELY(address < lowest || !range_fits(address, size, run->end)))
+  if (UNLIKELY(address < lowest || !range_fits(address, size, run_end(run))))
     return access_elsewhere(run, address, size, is_write);
   if (UNLIKELY(run->strict) && run->helper && !strict_check_argument(run, address, size, is_write))
     return NULL;

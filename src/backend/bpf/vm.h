@@ -155,12 +155,8 @@ struct reservation {
  * fields, that run changes only where the packet ends. */
 struct short_cut {
   const graft_bpf_program *program; /* NULL if the CPU must be laid out again */
-  uint64_t code;
   uint64_t arguments[5];
   void *context;
-  uint64_t writable_start;  /* of state.writable_span */
-  graft_bpf_packet *packet; /* of a batch: the one that is running */
-  const graft_bpf_packet *end;
 };
 
 /* A virtual CPU, and the run that has it. Its share of memory is scratch memory, a stack, the
@@ -175,8 +171,8 @@ struct graft_bpf_call {
 
   uint64_t context; /* also the top of the stack */
   uint64_t context_size;
-  uint64_t metadata, packet, end; /* as helpers have moved them */
-  uint64_t lowest_shown;          /* of an XDP packet: the bytes below are an earlier run's */
+  uint64_t metadata, packet; /* as helpers have moved them; see also run_end */
+  uint64_t lowest_shown;     /* of an XDP packet: the bytes below are an earlier run's */
   uint64_t data_size; /* at the start; run_plain_xdp leaves that of an earlier short packet */
   uint8_t input_kind;
   uint8_t hidden_bytes; /* of a __sk_buff: the Ethernet header, if it lies before `packet` */
@@ -184,8 +180,7 @@ struct graft_bpf_call {
   bool is_encapsulated;
   struct short_cut short_cut;
 
-  /* These are zero when a run starts. Whatever changes one sets needs_cleanup. */
-  bool needs_cleanup;
+  /* These are zero when a run starts. Whatever changes one sets state.needs_cleanup. */
   uint32_t tail_calls;
   uint32_t scratch_used;
   uint32_t reservation_count;
@@ -214,8 +209,12 @@ static inline uint8_t *run_memory(const graft_bpf_call *run, uint64_t address) {
   return (uint8_t *)(run->state.origin + address);
 }
 
+/* Of the input. */
+static inline uint64_t run_end(const graft_bpf_call *run) {
+  return run->state.readable_span + (MEMORY_BASE + MARGIN_BYTES);
+}
+
 static inline void run_set_end(graft_bpf_call *run, uint64_t end) {
-  run->end = end;
   run->state.readable_span = end - (MEMORY_BASE + MARGIN_BYTES);
   run->state.writable_span = end - (run->vm->writable_base + MARGIN_BYTES);
 }

@@ -28,24 +28,40 @@ bool match_dispatch(const struct bpf_program *program, uint32_t pc, struct dispa
     return false;
   if (jump->opcode != OP_GOTOX || jump->dst != load->dst)
     return false;
-  *dispatch = (struct dispatch){find_table(program, wide_immediate(base)), shift->dst, base->dst,
-                                load->dst, false};
+  *dispatch = (struct dispatch){
+      find_table(program, wide_immediate(base)), shift->dst, base->dst, load->dst, false, false};
   return dispatch->table;
 }
 
 bool can_copy_table(const struct bpf_program *program, const struct bpf_function *function,
                     struct liveness *liveness, struct dispatch *dispatch) {
   unsigned registers = 1U << dispatch->index | 1U << dispatch->entry | 1U << dispatch->target;
-  bool has_holes = false;
   dispatch->are_registers_dead = true;
   for (uint32_t i = 0; i < dispatch->table->count; i++) {
     uint64_t target = table_target(program, dispatch->table, i);
     if (!function_holds(function, target))
-      has_holes = true;
+      dispatch->has_holes = true;
     else if (!(program->marks[target] & MARK_LABEL))
       return false;
     else if (dispatch->are_registers_dead)
       dispatch->are_registers_dead = are_dead(liveness, registers, target);
   }
-  return dispatch->are_registers_dead || !has_holes;
+  return dispatch->are_registers_dead || !dispatch->has_holes;
+}
+
+uint32_t way_to_gotox(const struct bpf_program *program, const struct bpf_function *function,
+                      uint32_t pc) {
+  uint32_t end = 0;
+  for (unsigned left = LONGEST_WAY_TO_GOTOX; left && function_holds(function, pc); left--) {
+    const struct instruction *in = &program->code[pc++];
+    if (in->opcode == OP_CALL || in->opcode == OP_CALLX || in->opcode == OP_EXIT || is_skip(in))
+      break;
+    if (falls_through(in))
+      continue;
+    end = end ? end : pc;
+    if (in->opcode == OP_GOTOX)
+      return end;
+    pc += distance_of(in) - 1;
+  }
+  return 0;
 }

@@ -43,6 +43,8 @@ struct bpf_emitter {
    * and zero in the rest, and returns r0. A helper may call it again, for a callback. */
   uint64_t (*enter)(struct bpf_run *run, uint64_t code, const uint64_t arguments[5],
                     uint64_t frame);
+
+  bool corrects_out_of_line; /* the step counter, where steps.h allows it */
 };
 
 /* The emitter for the processor that graft runs on, or NULL. src/registry.c defines it. */

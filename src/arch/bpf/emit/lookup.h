@@ -8,8 +8,8 @@
 
 #include "base/bytes.h"
 
-/* A hash table of chains, outside the program's memory. A link is an entry's distance in bytes from
- * the start of the table, or zero at the end of a chain.
+/* A hash table of chains, outside the program's memory. A link is the index in `buckets` at
+ * which an entry starts, or zero at the end of a chain.
  *
  * Readers take no lock. Only the reuse of a removed entry can mislead one, so a reader loads
  * `removals` before and after its walk, with acquire ordering throughout, and discards its result

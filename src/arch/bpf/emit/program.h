@@ -79,6 +79,19 @@ struct bpf_program {
   const int32_t *debts;
 };
 
+/* Leaving and entering cost more than a short XDP program. So while `packet` is before `last`,
+ * `enter` may start the next one's run itself. It must stop instead if the run that has ended has
+ * needs_cleanup, an output or a redirect. It does what start_plain_xdp in backend/bpf/run.c does.
+ */
+struct bpf_batch {
+  struct graft_bpf_packet *packet;     /* that is running */
+  const struct graft_bpf_packet *last; /* NULL outside a batch */
+  uint64_t code;
+  uint64_t writable_start; /* of the writable span */
+  int64_t step_budget;
+  uint32_t context[4]; /* the fields of a fresh struct xdp_md after data_end */
+};
+
 struct bpf_run {
   uint64_t readable_span; /* from the end of the constants' margin to the end of the input */
   uint64_t writable_span; /* from the end of the data's margin to there */
@@ -104,12 +117,15 @@ struct bpf_run {
   uint64_t registers[REGISTER_COUNT];
   uint32_t pc;
 
-  /* If it is set, `enter` may call this with r0 instead of returning, to save leaving and entering
-   * for each run of a batch. Zero says to return that r0 after all. Anything else is the code of
-   * the next run, which starts with the same `frame` in r1 and r10, `registers[2]` in r2, and
-   * zeros. */
-  uint64_t (*next_run)(struct bpf_run *run, uint64_t r0);
+  /* Nonzero once a helper or a trap has left something to undo before the next run. */
+  uint64_t needs_cleanup;
+  struct bpf_batch batch;
 };
+
+/* Whether a leader with these marks is likely to be the case of a switch. */
+static inline bool is_case(unsigned marks) {
+  return (marks & (MARK_LABEL | MARK_FUNCTION)) == MARK_LABEL;
+}
 
 static inline uint64_t code_address(uint64_t pc) {
   return CODE_BASE + pc * INSTRUCTION_BYTES;

@@ -13,14 +13,23 @@ static int32_t choose_debt(const struct instruction *code, uint32_t count, const
                            uint32_t pc, int32_t debt) {
   if (marks[pc] & (MARK_FUNCTION | MARK_LABEL))
     return 0;
-  bool may_dispatch = code[pc].opcode == (CLASS_ALU64 | ALU_LSH) && pc + DISPATCH_LENGTH <= count &&
-                      code[pc + DISPATCH_LENGTH - 1].opcode == OP_GOTOX;
-  return may_dispatch ? DISPATCH_DEBT : debt;
+  /* An emitter can turn a branch over an exit into a branch to it, if both ways have this debt. */
+  for (uint32_t exit = max_u64(pc, 2) - 1; exit <= pc; exit++)
+    if (code[exit].opcode == OP_EXIT && is_skip(&code[exit - 1]))
+      return EXIT_DEBT;
+  /* A join just before a jump through a table then needs no correction on the way there. */
+  uint32_t last = pc + (marks[pc] & MARK_LEADER ? LONGEST_WAY_TO_GOTOX - DISPATCH_LENGTH : 0);
+  for (int32_t ahead = 0; pc <= last && pc + DISPATCH_LENGTH <= count && falls_through(&code[pc]);
+       ahead += !(marks[pc++] & MARK_INSIDE))
+    if (code[pc].opcode == (CLASS_ALU64 | ALU_LSH) &&
+        code[pc + DISPATCH_LENGTH - 1].opcode == OP_GOTOX)
+      return DISPATCH_DEBT - ahead;
+  return debt;
 }
 
 bool plan_steps(const struct instruction *code, uint32_t count, uint8_t *marks, int32_t *debts,
-                struct arena *scratch) {
-  /* By the target of forward jumps: the most instructions since a test, or zero if none leads
+                bool corrects_out_of_line, struct arena *scratch) {
+  /* By the target of jumps: the most instructions since a test, or zero if none leads
    * there.
    */
   uint8_t *untested_at = arena_array(scratch, count + 1, 1, 0);
@@ -48,13 +57,12 @@ bool plan_steps(const struct instruction *code, uint32_t count, uint8_t *marks, 
     follows_call = in->opcode == OP_CALL || in->opcode == OP_CALLX;
     if (is_relative(in) && !follows_call) {
       uint32_t target = pc + distance_of(in);
-      if (target > pc) {
-        if (!untested_at[target])
-          debts[target] = choose_debt(code, count, marks, target, debt);
-        untested_at[target] = max_u64(untested_at[target], untested);
-      }
-      /* The counter is corrected before a branch, whichever way that goes. */
-      debt = debts[target];
+      if (target > pc && !untested_at[target])
+        debts[target] = choose_debt(code, count, marks, target, debt);
+      untested_at[target] = max_u64(untested_at[target], untested);
+      /* In line, the counter is corrected before a branch, whichever way that goes. */
+      if (!corrects_out_of_line || !is_far_branch(in))
+        debt = debts[target];
     }
     if (!falls_through(in) || in->opcode == 0) {
       debt = 0;

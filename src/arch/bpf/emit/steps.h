@@ -21,6 +21,7 @@
 
 enum {
   STEP_MARGIN = 128,
+  EXIT_DEBT = -1,     /* an exit with this needs no correction */
   DISPATCH_DEBT = -5, /* dispatch.h shows the five instructions */
 };
 
@@ -31,9 +32,15 @@ static inline int32_t steps_needed(const struct instruction *in) {
   return is_local_call || in->opcode == OP_CALLX || in->opcode == OP_EXIT ? 1 : STEP_MARGIN;
 }
 
+/* A far branch is seldom the one that repeats a hot loop, and often one of many to the end of the
+ * work. So an emitter may correct the counter for it out of line, only when it is taken. */
+static inline bool is_far_branch(const struct instruction *in) {
+  return falls_through(in) && in->opcode != OP_MAY_GOTO && (in->offset < -24 || in->offset > 24);
+}
+
 /* Fills in `debts`, and marks the places of the tests, which become leaders. The targets of local
  * calls must have MARK_STEP_CHECK already. Each array has count + 1 entries. */
 bool plan_steps(const struct instruction *code, uint32_t count, uint8_t *marks, int32_t *debts,
-                struct arena *scratch);
+                bool corrects_out_of_line, struct arena *scratch);
 
 #endif

@@ -91,7 +91,7 @@ static HELPER(take_spin_lock) {
   while (atomic_exchange_explicit(lock, true, memory_order_acquire))
     clock_sleep(LOCK_WAIT_NANOSECONDS);
   run->spin_lock = lock;
-  run->needs_cleanup = true;
+  run->state.needs_cleanup = true;
   return 0;
 }
 

@@ -113,7 +113,7 @@ HELPER(helper_tail_call) {
       target >= run->vm->functions.count)
     return -ENOENT;
   run->tail_calls++;
-  run->needs_cleanup = run->has_jumped = true;
+  run->state.needs_cleanup = run->has_jumped = true;
   run->state.pc = run->vm->functions.items[target].code.start;
   return 0;
 }

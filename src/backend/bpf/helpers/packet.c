@@ -33,7 +33,7 @@ static bool show_headroom(graft_bpf_call *run, uint64_t start) {
   if (start < run->lowest_shown) {
     memset(run_memory(run, start), 0, run->lowest_shown - start);
     run->lowest_shown = start;
-    run->needs_cleanup = true;
+    run->state.needs_cleanup = true;
   }
   return true;
 }
@@ -41,8 +41,9 @@ static bool show_headroom(graft_bpf_call *run, uint64_t start) {
 static HELPER(adjust_head) {
   uint64_t packet = run->packet + (int32_t)arguments[1];
   uint64_t metadata_size = run->packet - run->metadata;
-  if (!is_xdp_argument(run, arguments[0]) || !range_fits(packet, ETHERNET_HEADER_BYTES, run->end) ||
-      packet < metadata_size || !show_headroom(run, packet - metadata_size))
+  if (!is_xdp_argument(run, arguments[0]) ||
+      !range_fits(packet, ETHERNET_HEADER_BYTES, run_end(run)) || packet < metadata_size ||
+      !show_headroom(run, packet - metadata_size))
     return -EINVAL;
   if (metadata_size)
     memmove(run_memory(run, packet - metadata_size), run_memory(run, run->metadata), metadata_size);
@@ -66,27 +67,27 @@ static HELPER(adjust_metadata) {
 }
 
 static HELPER(adjust_tail) {
-  uint64_t end = run->end + (int32_t)arguments[1];
+  uint64_t end = run_end(run) + (int32_t)arguments[1];
   uint64_t longest =
       run->data_size <= XDP_LONGEST_FRAME ? XDP_LONGEST_FRAME : run->data_size + XDP_JUMBO_TAILROOM;
   if (!is_xdp_argument(run, arguments[0]) || end < run->packet + ETHERNET_HEADER_BYTES ||
       end > first_packet_address(run) + longest)
     return -EINVAL;
-  if (end > run->end)
-    memset(run_memory(run, run->end), 0, end - run->end);
+  if (end > run_end(run))
+    memset(run_memory(run, run_end(run)), 0, end - run_end(run));
   run_set_end(run, end);
   update_context(run);
   return 0;
 }
 
 static HELPER(get_packet_size) {
-  return is_xdp_argument(run, arguments[0]) ? run->end - run->packet : 0;
+  return is_xdp_argument(run, arguments[0]) ? run_end(run) - run->packet : 0;
 }
 
 /* NULL unless the range, which counts from `start`, ends within the packet. */
 static uint8_t *packet_bytes(const graft_bpf_call *run, uint64_t start, uint32_t offset,
                              uint32_t size) {
-  return range_fits(start + offset, size, run->end) ? run_memory(run, start + offset) : NULL;
+  return range_fits(start + offset, size, run_end(run)) ? run_memory(run, start + offset) : NULL;
 }
 
 static HELPER(copy_xdp_bytes) {

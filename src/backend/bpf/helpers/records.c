@@ -31,7 +31,7 @@ static HELPER(reserve_record) {
   if (!map || arguments[2] ||
       !ring_reserve(map, arguments[1], &run->reservations[run->reservation_count]))
     return 0;
-  run->needs_cleanup = true;
+  run->state.needs_cleanup = true;
   return run->reservations[run->reservation_count++].address;
 }
 
@@ -59,7 +59,7 @@ static HELPER(query_ring) {
  * xdp_buff, which starts with the packet's start and end. */
 static struct bytes event_packet(graft_bpf_call *run, uint64_t context) {
   if (run->helper->number == NUMBER_perf_event_output)
-    return (struct bytes){run_memory(run, run->packet), run->end - run->packet};
+    return (struct bytes){run_memory(run, run->packet), run_end(run) - run->packet};
   uint64_t bounds[2];
   if (!probe_read(run, context, bounds, sizeof bounds))
     return (struct bytes){0};

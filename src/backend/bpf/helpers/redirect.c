@@ -24,7 +24,7 @@ static void note(graft_bpf_call *run, uint32_t kind, uint64_t target, uint64_t f
                                    .flags = flags,
                                    .clone_count = redirect->clone_count,
                                    .clone_target = redirect->clone_target};
-  run->needs_cleanup = true;
+  run->state.needs_cleanup = true;
 }
 
 static HELPER(redirect_to_device) {
@@ -58,7 +58,7 @@ static HELPER(redirect_a_clone) {
     return -EINVAL;
   run->redirect.clone_count++;
   run->redirect.clone_target = arguments[1];
-  run->needs_cleanup = true;
+  run->state.needs_cleanup = true;
   return 0;
 }
 

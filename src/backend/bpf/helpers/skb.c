@@ -39,7 +39,7 @@ enum room_flag {
 };
 
 static uint64_t length_of(const graft_bpf_call *run) {
-  return run->end - run->packet;
+  return run_end(run) - run->packet;
 }
 
 /* Inserts zeros at an offset, or with a negative change removes bytes from there on. */
@@ -50,7 +50,7 @@ static int resize_at(graft_bpf_call *run, uint64_t offset, int64_t change) {
   uint8_t *at = run_memory(run, run->packet + offset);
   memmove(at + added, at + removed, length - offset - removed);
   memset(at, 0, added);
-  run_set_end(run, run->end + change);
+  run_set_end(run, run_end(run) + change);
   update_context(run);
   return 0;
 }
@@ -228,8 +228,8 @@ static HELPER(set_hash) {
 /* Of the addresses, and of the ports of TCP or UDP. It is never zero. */
 static uint32_t flow_hash(const graft_bpf_call *run) {
   uint8_t header[IPV6_HEADER_BYTES + 24] = {0};
-  uint64_t start = min_u64(run->packet + run->network_offset, run->end);
-  memcpy(header, run_memory(run, start), min_u64(run->end - start, sizeof header));
+  uint64_t start = min_u64(run->packet + run->network_offset, run_end(run));
+  memcpy(header, run_memory(run, start), min_u64(run_end(run) - start, sizeof header));
   bool is_v6 = skb_of(run)->protocol == PROTOCOL_IPV6;
   unsigned transport = header[is_v6 ? 6 : 9];
   size_t ports_offset = is_v6 ? IPV6_HEADER_BYTES : (header[0] & 15) * 4;

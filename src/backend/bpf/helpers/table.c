@@ -120,7 +120,7 @@ uint32_t graft_bpf_called_helper(const graft_bpf_call *call) {
 
 uint64_t graft_bpf_packet_address(const graft_bpf_call *call, size_t *size) {
   if (size)
-    *size = call->packet ? call->end - call->packet : 0;
+    *size = call->packet ? run_end(call) - call->packet : 0;
   return call->packet;
 }
 
@@ -130,6 +130,6 @@ uint64_t graft_bpf_allocate(graft_bpf_call *call, size_t size) {
   uint64_t address = call->base + call->scratch_used;
   memset(run_memory(call, address), 0, size);
   call->scratch_used += align_up(size, 16);
-  call->needs_cleanup = true;
+  call->state.needs_cleanup = true;
   return address;
 }

@@ -44,12 +44,12 @@ uint64_t hash_table_bytes(const graft_bpf_map *map) {
   return entries_offset(map) + (uint64_t)map->shape.max_entries * (entry_bytes(map) + 1);
 }
 
-void hash_init(graft_bpf_map *map, void *memory) {
+__attribute__((cold)) void hash_init(graft_bpf_map *map, void *memory) {
   map->hash = (struct hash){
       .table = memset(memory, 0, entries_offset(map)),
       .is_used = (uint8_t *)memory + hash_table_bytes(map) - map->shape.max_entries,
-      .entries_offset = entries_offset(map),
-      .entry_bytes = entry_bytes(map),
+      .first_link = 1U << bucket_bits(map),
+      .entry_words = entry_bytes(map) / 4,
       .use_offset = map->traits & MAP_EVICTS ? key_end(map) : 0,
       .bucket_shift = 64 - bucket_bits(map),
   };
@@ -70,19 +70,19 @@ static inline void read_key(const graft_bpf_map *map, const uint8_t *bytes, stru
 }
 
 static struct hash_entry *entry_at(const struct hash *hash, uint32_t link) {
-  return (struct hash_entry *)(void *)((uint8_t *)hash->table + link);
+  return (struct hash_entry *)&hash->table->buckets[link];
 }
 
 static uint32_t link_of(const struct hash *hash, uint32_t slot) {
-  return hash->entries_offset + slot * hash->entry_bytes;
+  return hash->first_link + slot * hash->entry_words;
 }
 
 static uint32_t slot_of(const struct hash *hash, uint32_t link) {
-  return (link - hash->entries_offset) / hash->entry_bytes;
+  return (link - hash->first_link) / hash->entry_words;
 }
 
 static uint8_t *use_flag(const struct hash *hash, uint32_t link) {
-  return (uint8_t *)hash->table + link + hash->use_offset;
+  return (uint8_t *)entry_at(hash, link) + hash->use_offset;
 }
 
 static uint32_t *bucket_of(const struct hash *hash, const uint32_t *words, uint32_t count) {
@@ -231,14 +231,14 @@ static bool copy_key_from(const graft_bpf_map *map, uint32_t *slot, uint8_t *key
   return true;
 }
 
-bool hash_key_from(graft_bpf_map *map, uint32_t *slot, void *key) {
+__attribute__((cold)) bool hash_key_from(graft_bpf_map *map, uint32_t *slot, void *key) {
   lock_take(&map->lock);
   bool is_found = copy_key_from(map, slot, key);
   lock_release(&map->lock);
   return is_found;
 }
 
-int hash_next_key(graft_bpf_map *map, const void *bytes, void *next_key) {
+__attribute__((cold)) int hash_next_key(graft_bpf_map *map, const void *bytes, void *next_key) {
   struct key key;
   if (bytes)
     read_key(map, bytes, &key);

@@ -41,7 +41,7 @@ enum map_trait {
 struct hash {
   struct hash_table *table;
   uint8_t *is_used; /* by slot */
-  uint32_t entries_offset, entry_bytes;
+  uint32_t first_link, entry_words;
   uint32_t use_offset; /* see struct bpf_lookup */
   uint32_t bucket_shift;
   uint32_t fresh;     /* the slots from here on have never been used */

@@ -8,13 +8,11 @@
  * The address of the access does not depend on it, so the processor need not wait for it. */
 #include "arch/x86_64/host/bpf/compile.h"
 
-__attribute__((always_inline)) static inline void emit_check(struct compiler *compiler,
-                                                             struct access access) {
-  struct bounds_check check = bounds_check_for(&compiler->bounds, compiler->pc, access);
-  if (!check.is_needed)
-    return;
-  uint8_t *compare = emit_far_address(compiler->at, encodings.operands[access.base], access.base,
-                                      check.displacement);
+/* Of the address that is `base` + `offset`. */
+__attribute__((noinline)) static void emit_check(struct compiler *compiler, unsigned base,
+                                                 int32_t offset, struct bounds_check check) {
+  uint8_t *compare =
+      emit_far_address(compiler->at, encodings.operands[base], base, offset + check.displacement);
   unsigned opcode = WIDE | x86_into_register(DO_CMP);
   compiler->at = check.is_write ? x86_memory(compare, opcode, RAX, RUN_FIELD(writable_span))
                                 : x86_memory(compare, opcode, RAX, RUN_FIELD(readable_span));
@@ -22,7 +20,9 @@ __attribute__((always_inline)) static inline void emit_check(struct compiler *co
 }
 
 void check_access(struct compiler *compiler, struct access access) {
-  emit_check(compiler, access);
+  struct bounds_check check = bounds_check_for(&compiler->bounds, compiler->pc, access);
+  if (check.is_needed)
+    emit_check(compiler, access.base, 0, check);
 }
 
 static void check_alignment(struct compiler *compiler, unsigned base,
@@ -78,23 +78,37 @@ static uint8_t *emit_atomic(uint8_t *at, const struct instruction *in) {
   return x86_move(at, width, src, RAX);
 }
 
+static const unsigned load_opcodes[32] = {
+    [(MODE_MEMORY | SIZE_8) >> 3] = X_MOVZX8,
+    [(MODE_MEMORY | SIZE_16) >> 3] = X_MOVZX16,
+    [(MODE_MEMORY | SIZE_32) >> 3] = X_LOAD,
+    [(MODE_MEMORY | SIZE_64) >> 3] = WIDE | X_LOAD,
+    [(MODE_ATOMIC | SIZE_8) >> 3] = X_MOVZX8,
+    [(MODE_ATOMIC | SIZE_16) >> 3] = X_MOVZX16,
+    [(MODE_ATOMIC | SIZE_32) >> 3] = X_LOAD,
+    [(MODE_ATOMIC | SIZE_64) >> 3] = WIDE | X_LOAD,
+    [(MODE_SIGNED | SIZE_8) >> 3] = WIDE | X_MOVSX8,
+    [(MODE_SIGNED | SIZE_16) >> 3] = WIDE | X_MOVSX16,
+    [(MODE_SIGNED | SIZE_32) >> 3] = WIDE | X_MOVSXD,
+};
+
 size_t compile_load(struct compiler *compiler, const struct instruction *in) {
-  static const unsigned opcodes[32] = {
-      [(MODE_MEMORY | SIZE_8) >> 3] = X_MOVZX8,
-      [(MODE_MEMORY | SIZE_16) >> 3] = X_MOVZX16,
-      [(MODE_MEMORY | SIZE_32) >> 3] = X_LOAD,
-      [(MODE_MEMORY | SIZE_64) >> 3] = WIDE | X_LOAD,
-      [(MODE_ATOMIC | SIZE_8) >> 3] = X_MOVZX8,
-      [(MODE_ATOMIC | SIZE_16) >> 3] = X_MOVZX16,
-      [(MODE_ATOMIC | SIZE_32) >> 3] = X_LOAD,
-      [(MODE_ATOMIC | SIZE_64) >> 3] = WIDE | X_LOAD,
-      [(MODE_SIGNED | SIZE_8) >> 3] = WIDE | X_MOVSX8,
-      [(MODE_SIGNED | SIZE_16) >> 3] = WIDE | X_MOVSX16,
-      [(MODE_SIGNED | SIZE_32) >> 3] = WIDE | X_MOVSXD,
-  };
-  emit_check(compiler, (struct access){in->src, in->offset, (int32_t)access_bytes(in), READABLE});
-  compiler->at = emit_access(compiler->at, opcodes[in->opcode >> 3], in->dst, in->src, in->offset);
+  check_access(compiler, (struct access){in->src, in->offset, (int32_t)access_bytes(in), READABLE});
+  compiler->at =
+      emit_access(compiler->at, load_opcodes[in->opcode >> 3], in->dst, in->src, in->offset);
   return 1;
+}
+
+size_t compile_indexed_load(struct compiler *compiler, const struct instruction *in) {
+  const struct instruction *load = in + 3;
+  unsigned index = in[2].src;
+  struct access access = {load->src, load->offset, (int32_t)access_bytes(load), READABLE};
+  struct bounds_check check = bounds_check_for(&compiler->bounds, compiler->pc + 3, access);
+  if (check.is_needed)
+    emit_check(compiler, index, in->imm, check);
+  compiler->at = emit_access(compiler->at, load_opcodes[load->opcode >> 3], load->dst, index,
+                             in->imm + load->offset);
+  return 4;
 }
 
 static void check_store(struct compiler *compiler, const struct instruction *in) {
@@ -102,8 +116,8 @@ static void check_store(struct compiler *compiler, const struct instruction *in)
 }
 
 /* On x86-64 every load acquires and every store releases. */
-__attribute__((noinline)) static size_t compile_atomic(struct compiler *compiler,
-                                                       const struct instruction *in) {
+__attribute__((cold, noinline)) static size_t compile_atomic(struct compiler *compiler,
+                                                             const struct instruction *in) {
   check_alignment(compiler, in->imm == ATOMIC_LOAD ? in->src : in->dst, in);
   if (in->imm == ATOMIC_LOAD)
     return compile_load(compiler, in);

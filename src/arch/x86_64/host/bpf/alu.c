@@ -1,5 +1,5 @@
-/* Arithmetic. BPF has two-address instructions and no rotate, scaled addition or narrowing move, so
- * clang spells those out. The compiler puts them together again. */
+/* Arithmetic. BPF has two-address instructions and no rotate, scaled addition, narrowing move or
+ * indexed load, so clang spells those out. The compiler puts them together again. */
 #include "arch/x86_64/host/bpf/compile.h"
 
 static enum x86_group group_of(const struct instruction *in) {
@@ -87,6 +87,8 @@ __attribute__((noinline)) static size_t compile_sign_extension(struct compiler *
 
 /* These make one three-address instruction of a move and what follows it. */
 static size_t compile_move_and_add(struct compiler *compiler, const struct instruction *in) {
+  if (in->src == FRAME_POINTER && in[2].opcode == OP_LDDW && compile_whole_lookup(compiler, in))
+    return WHOLE_LOOKUP_LENGTH;
   compiler->at = x86_memory(compiler->at, width_of(in) | X_LEA, machine_register(in->dst),
                             x86_at(machine_register(in->src), in[1].imm));
   return 2;
@@ -153,7 +155,9 @@ static size_t compile_left_shift(struct compiler *compiler, const struct instruc
       compiler->at = x86_memory(compiler->at, width | X_LEA, dst, sum);
       return 2;
     }
-    size_t taken = next->opcode == OP_LDDW ? compile_dispatch(compiler) : 0;
+    bool may_dispatch = next->opcode == OP_LDDW && in[3].opcode == OP_ADD64_REGISTER &&
+                        in[4].opcode == OP_LOAD64 && in[5].opcode == OP_GOTOX;
+    size_t taken = may_dispatch ? compile_dispatch(compiler) : 0;
     if (taken)
       return taken;
   }
@@ -228,7 +232,10 @@ static size_t compile_class_ld(struct compiler *compiler, const struct instructi
   uint64_t value = wide_immediate(in);
   unsigned dst = in->dst;
   if (in[2].opcode == (CLASS_ALU64 | ALU_ADD | SOURCE_REGISTER) && in[2].dst == dst &&
-      in[2].src != dst && value <= INT32_MAX && peek(compiler, 2) == &in[2]) {
+      in[2].src != dst && value <= INT32_MAX - INT16_MAX && peek(compiler, 2) == &in[2]) {
+    const struct instruction *load = peek(compiler, 3);
+    if (class_of(load) == CLASS_LDX && load->dst == dst && load->src == dst)
+      return compile_indexed_load(compiler, in);
     compiler->at =
         emit_far_address(compiler->at, pair_encoding(dst, in[2].src), in[2].src, (int32_t)value);
     return 3;

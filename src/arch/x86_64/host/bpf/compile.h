@@ -4,6 +4,8 @@
  * buffer that leaves out whatever depends on distances, and notes a label or a fixup at each such
  * place. assemble.c then picks the shortest jumps and writes the real code.
  *
+ * Only the way from a case of a switch to the next gotox is compiled more than once.
+ *
  * To bail is to jump to a stub that hands the instruction to the interpreter.
  *
  * Indirect jumps and calls into compiled code have the `notrack` prefix, as those of a C compiler's
@@ -27,26 +29,33 @@ enum {
 };
 
 enum {
-  NATIVE_ALIGNMENT = 32,
-  FIRST_OFFSET = NATIVE_ALIGNMENT, /* so that no leader has offset zero */
-  LOOP_ALIGNMENT = 16,
+  LINE_BYTES = 64,    /* a processor fetches from one such line at a time */
+  FIRST_OFFSET = 32,  /* so that no leader has offset zero */
+  RETURN_OFFSET = 16, /* of a `ret` that any exit can share */
+  FUNCTION_ALIGNMENT = 16,
+  WHOLE_LOOKUP_LENGTH = 5,
   BUFFER_SLACK = 32, /* bytes after a code buffer that may be read */
 };
 
 enum fixup_kind {
   LABEL,
-  ALIGNED_LABEL,
+  FUNCTION_LABEL,
+  LOOP_LABEL,
   FIXUP_JUMP,
   FIXUP_CALL,
-  FIXUP_BAIL,  /* a jump to a stub that has the interpreter take over at `target` */
-  FIXUP_TABLE, /* the distance to the native copy of address table number `target` */
+  FIXUP_BAIL,   /* a jump to a stub that has the interpreter take over at `target` */
+  FIXUP_CHARGE, /* a jump to `target` by way of a stub that corrects the step counter */
+  FIXUP_TABLE,  /* the distance to the native copy of address table number `target` */
 };
 
 /* A label sets only buffer_offset, target and kind; buffer_lay_out decides the padding. */
 struct fixup {
   uint32_t buffer_offset;
-  uint32_t target;         /* an instruction */
-  uint32_t worst_case_end; /* of a jump, if all fixups take the most room that they can */
+  uint32_t target; /* an instruction */
+  union {
+    uint32_t worst_case_end; /* of a jump, if all fixups take the most room that they can */
+    int32_t charge;
+  };
   uint16_t opcode;
   uint8_t kind;
   uint8_t fused_size; /* of the comparison just before a jump, which the processor fuses with it */
@@ -59,13 +68,14 @@ struct table_copy {
   const struct bpf_function *function; /* that jumps through it; NULL if there is no copy */
   uint32_t stub;                       /* where its holes lead */
   uint32_t offset;
-  bool was_tried;
+  uint32_t after_dispatch; /* the instruction after the one jump that may use it, or zero */
+  bool are_registers_dead, has_holes; /* as in that jump's struct dispatch */
 };
 
 struct code_buffer {
   VECTOR(uint8_t) bytes;
   VECTOR(struct fixup) fixups;
-  uint32_t bail_count;
+  uint32_t stub_count;       /* that of a FIXUP_CHARGE counts twice */
   struct table_copy *tables; /* by address table */
 
   /* Offsets in the real code. Stubs follow the instructions, and tables the stubs. */
@@ -86,7 +96,12 @@ struct compiler {
   struct fixup *next_fixup;
   uint32_t added; /* the most bytes that the fixups so far can take */
   size_t pc;
-  int32_t debt; /* of the step counter, before the instruction at `pc` */
+  int32_t debt;          /* of the step counter, before the instruction at `pc` */
+  uint32_t copies_left;  /* for copy_way_to_gotox */
+  uint8_t notable_marks; /* that give the next label more to do; in a case, any does */
+  bool has_cases;        /* the pass has come by one in this function */
+  bool is_copy_tested;   /* against the step budget */
+  bool has_failed;
   struct bounds bounds;
   struct liveness liveness;
 };
@@ -118,7 +133,7 @@ static inline void add_fixup(struct compiler *compiler, enum fixup_kind kind,
 static inline void bail_if(struct compiler *compiler, enum x86_condition condition,
                            const uint8_t *compare) {
   add_fixup(compiler, FIXUP_BAIL, condition, compiler->pc, compare);
-  compiler->buffer->bail_count++;
+  compiler->buffer->stub_count++;
 }
 
 /* The instruction `distance` ahead if it can be fused with those before it, or else a zero. Ask for
@@ -166,7 +181,15 @@ size_t compile_dispatch(struct compiler *compiler);
 size_t compile_division(struct compiler *compiler, const struct instruction *in);
 size_t compile_load(struct compiler *compiler, const struct instruction *in);
 size_t compile_store(struct compiler *compiler, const struct instruction *in);
+/* r = ARRAY ll; r += index; r = *(r + offset), where ARRAY + offset fits in 32 bits. */
+size_t compile_indexed_load(struct compiler *compiler, const struct instruction *in);
 void compile_lookup(struct compiler *compiler, const struct bpf_lookup *lookup);
+/* r2 = r10; r2 += KEY; r1 = MAP ll; call. False if these are not that. */
+bool compile_whole_lookup(struct compiler *compiler, const struct instruction *in);
+
+/* In place of going on from `from` to `pc`, compiles the instructions from there to a gotox, if
+ * they are few. The cases of a switch in a loop then jump straight to each other. */
+bool copy_way_to_gotox(struct compiler *compiler, size_t from, size_t pc);
 
 /* Emits the bounds check that an access needs, if any. */
 void check_access(struct compiler *compiler, struct access access);

@@ -35,32 +35,63 @@ static uint8_t *emit_conditional_move(uint8_t *at, enum x86_condition condition,
   return x86_registers(at, WIDE | X_CMOV | condition << 8, machine_register(move->dst), from);
 }
 
-__attribute__((noinline)) static size_t compile_branch(struct compiler *compiler,
-                                                       const struct instruction *in) {
-  uint32_t target = compiler->pc + 1 + in->offset;
-  prepare_jump(compiler, 1, target);
+__attribute__((noinline)) static void branch_to(struct compiler *compiler,
+                                                const struct instruction *in,
+                                                enum x86_condition condition, int32_t steps,
+                                                uint32_t target) {
+  prepare_jump(compiler, steps, target);
   const uint8_t *compare = compiler->at;
   compiler->at = emit_comparison(compiler->at, in);
-  add_fixup(compiler, FIXUP_JUMP, conditions[in->opcode >> 4] & 15, target, compare);
+  add_fixup(compiler, FIXUP_JUMP, condition, target, compare);
+}
+
+__attribute__((cold)) static void branch_far(struct compiler *compiler,
+                                             const struct instruction *in,
+                                             enum x86_condition condition, uint32_t target) {
+  int32_t charge = compiler->debt + 1 - compiler->debts[target];
+  compiler->debt -= charge; /* so that nothing is corrected in line */
+  branch_to(compiler, in, condition, 1, target);
+  compiler->debt += charge;
+  if (charge) {
+    compiler->next_fixup[-1].kind = FIXUP_CHARGE;
+    compiler->next_fixup[-1].charge = charge;
+    compiler->buffer->stub_count += 2;
+  }
+}
+
+static size_t compile_branch(struct compiler *compiler, const struct instruction *in) {
+  enum x86_condition condition = conditions[in->opcode >> 4] & 15;
+  uint32_t target = compiler->pc + 1 + in->offset;
+  if (UNLIKELY(compiler->debts) && is_far_branch(in))
+    branch_far(compiler, in, condition, target);
+  else
+    branch_to(compiler, in, condition, 1, target);
   return 1;
 }
 
-/* A branch over one instruction is how clang writes a select, and often the end of a loop. */
+/* Whether the instruction at `pc` is an exit whose code is only a `ret`. */
+static bool is_bare_exit(const struct compiler *compiler, size_t pc) {
+  return compiler->code[pc].opcode == OP_EXIT &&
+         !(compiler->marks[pc] & (MARK_FUNCTION | MARK_STEP_CHECK)) &&
+         (!compiler->debts || compiler->debts[pc] == EXIT_DEBT);
+}
+
+/* A branch over one instruction is how clang writes a select, and often the end of a loop. A
+ * processor takes only one jump in a cycle, so the way that goes on should need none. */
 __attribute__((noinline)) static size_t compile_skip(struct compiler *compiler,
                                                      const struct instruction *in) {
   const struct instruction *skipped = peek(compiler, 1);
   bool is_goto = skipped->opcode == OP_GOTO || skipped->opcode == OP_GOTOL;
   bool is_move = operation_of(skipped) == ALU_MOV && skipped->offset == 0 &&
                  (class_of(skipped) == CLASS_ALU32 || class_of(skipped) == CLASS_ALU64);
-  if (!is_goto && !is_move)
-    return compile_branch(compiler, in);
   enum x86_condition opposite = conditions[in->opcode >> 4] ^ 1;
   if (is_goto) {
-    uint32_t target = compiler->pc + 1 + distance_of(skipped);
-    prepare_jump(compiler, 2, target);
-    const uint8_t *compare = compiler->at;
-    compiler->at = emit_comparison(compiler->at, in);
-    add_fixup(compiler, FIXUP_JUMP, opposite, target, compare);
+    branch_to(compiler, in, opposite, 2, compiler->pc + 1 + distance_of(skipped));
+  } else if (is_bare_exit(compiler, compiler->pc + 1)) {
+    compiler->native_offsets[compiler->pc + 1] = RETURN_OFFSET;
+    branch_to(compiler, in, opposite, 1, compiler->pc + 1);
+  } else if (!is_move) {
+    return compile_branch(compiler, in);
   } else {
     uint8_t *at = emit_conditional_move(emit_comparison(compiler->at, in), opposite, skipped);
     if (compiler->debts) {
@@ -75,8 +106,24 @@ __attribute__((noinline)) static size_t compile_skip(struct compiler *compiler,
   return 2;
 }
 
+/* clang ends many loops with a branch that leaves and a goto that repeats. They change places. */
+__attribute__((noinline)) static size_t compile_branch_and_goto(struct compiler *compiler,
+                                                                const struct instruction *in) {
+  int32_t back = peek(compiler, 1)->offset + 1;
+  if (back >= 0 || (in->offset < 0 && in->offset >= back))
+    return compile_branch(compiler, in);
+  uint32_t next = compiler->pc + 1;
+  branch_to(compiler, in, conditions[in->opcode >> 4] ^ 1, 2, next + back);
+  prepare_jump(compiler, 1, next + in->offset);
+  add_fixup(compiler, FIXUP_JUMP, ALWAYS, next + in->offset, compiler->at);
+  return 2;
+}
+
 size_t compile_condition(struct compiler *compiler, const struct instruction *in) {
-  return in->offset == 1 ? compile_skip(compiler, in) : compile_branch(compiler, in);
+  if (in->offset == 1)
+    return compile_skip(compiler, in);
+  return in[1].opcode == OP_GOTO ? compile_branch_and_goto(compiler, in)
+                                 : compile_branch(compiler, in);
 }
 
 static void bail_unless_below(struct compiler *compiler, unsigned reg, uint32_t limit) {
@@ -104,8 +151,8 @@ static uint8_t *emit_indirect(uint8_t *at, enum x86_group operation, struct x86_
   return x86_registers(x86_byte(at, PREFIX_NOTRACK), X_INDIRECT, operation, RAX);
 }
 
-__attribute__((noinline)) static void compile_gotox(struct compiler *compiler,
-                                                    const struct instruction *in) {
+__attribute__((cold, noinline)) static void compile_gotox(struct compiler *compiler,
+                                                          const struct instruction *in) {
   const struct bpf_function *function = compiler->function;
   unsigned reg = machine_register(in->dst);
   check_steps(compiler);
@@ -135,7 +182,7 @@ __attribute__((noinline)) static void compile_gotox(struct compiler *compiler,
   compiler->at = emit_indirect(at, DO_JUMP, offset);
 }
 
-size_t compile_dispatch(struct compiler *compiler) {
+__attribute__((cold)) size_t compile_dispatch(struct compiler *compiler) {
   const struct bpf_program *program = compiler->program;
   struct dispatch dispatch;
   if (!match_dispatch(program, compiler->pc, &dispatch))
@@ -145,23 +192,29 @@ size_t compile_dispatch(struct compiler *compiler) {
     return 0;
   uint32_t number = dispatch.table - program->address_tables;
   struct table_copy *copy = &compiler->buffer->tables[number];
-  /* Each table is tried once, which keeps the work and the code linear. */
-  if (copy->was_tried)
+  /* Each table is tried for one place only, which keeps the work and the code linear. */
+  if (!copy->after_dispatch) {
+    copy->after_dispatch = compiler->pc + DISPATCH_LENGTH;
+    if (can_copy_table(program, compiler->function, &compiler->liveness, &dispatch))
+      copy->function = compiler->function;
+    copy->are_registers_dead = dispatch.are_registers_dead;
+    copy->has_holes = dispatch.has_holes;
+  }
+  if (!copy->function || copy->after_dispatch != compiler->pc + DISPATCH_LENGTH)
     return 0;
-  copy->was_tried = true;
-  if (!can_copy_table(program, compiler->function, &compiler->liveness, &dispatch))
-    return 0;
-  copy->function = compiler->function;
 
   unsigned index = machine_register(dispatch.index), entry = machine_register(dispatch.entry);
   check_steps(compiler);
-  bail_unless_below(compiler, index, dispatch.table->count);
-  copy->stub = compiler->buffer->bail_count - 1;
+  if (copy->has_holes ||
+      !bounds_is_below(&compiler->bounds, compiler->pc, dispatch.index, dispatch.table->count)) {
+    copy->stub = compiler->buffer->stub_count;
+    bail_unless_below(compiler, index, dispatch.table->count);
+  }
   compiler->at = x86_immediate(compiler->at, 0x058d48, 3); /* lea rax, [rip + the fixup] */
   add_fixup(compiler, FIXUP_TABLE, ALWAYS, number, compiler->at);
   uint8_t *at = compiler->at;
   struct x86_address native_entry = {RAX, index, 3, 0};
-  if (!dispatch.are_registers_dead) {
+  if (!copy->are_registers_dead) {
     at = x86_memory(at, WIDE | X_LEA, RAX, native_entry);
     native_entry = x86_at(RAX, 0);
     at = x86_shift(at, WIDE, DO_SHL, index, 3);
@@ -222,8 +275,8 @@ __attribute__((noinline)) static void compile_call(struct compiler *compiler,
 }
 
 /* Helpers are left to the interpreter. */
-__attribute__((noinline)) static void compile_callx(struct compiler *compiler,
-                                                    const struct instruction *in) {
+__attribute__((cold, noinline)) static void compile_callx(struct compiler *compiler,
+                                                          const struct instruction *in) {
   unsigned reg = machine_register(in->dst);
   compiler->at = emit_instruction_number(compiler->at, reg, 0);
   bail_unless_below(compiler, RAX, compiler->program->count);
@@ -237,13 +290,20 @@ __attribute__((noinline)) static void compile_callx(struct compiler *compiler,
   leave_frame(compiler, ~0U);
 }
 
+/* Beside a call, one jump more hardly counts. */
+static bool is_goto_worth_a_copy(const struct compiler *compiler) {
+  uint32_t leader = compiler->bounds.leader;
+  return compiler->has_cases && !(leader && compiler->code[leader - 1].opcode == OP_CALL);
+}
+
 size_t compile_control(struct compiler *compiler, const struct instruction *in) {
   uint32_t target = compiler->pc + distance_of(in);
   switch (in->opcode) {
   case OP_GOTO:
   case OP_GOTOL:
     prepare_jump(compiler, 1, target);
-    add_fixup(compiler, FIXUP_JUMP, ALWAYS, target, compiler->at);
+    if (!is_goto_worth_a_copy(compiler) || !copy_way_to_gotox(compiler, compiler->pc, target))
+      add_fixup(compiler, FIXUP_JUMP, ALWAYS, target, compiler->at);
     return 1;
   case OP_MAY_GOTO:
     prepare_jump(compiler, 1, target);

@@ -2,14 +2,38 @@
 #include <cet.h>
 
 /* In struct bpf_run, at which rbp points. */
+#define READABLE_SPAN 0(%rbp)
+#define WRITABLE_SPAN 8(%rbp)
 #define ORIGIN 16(%rbp)
 #define STEPS_LEFT 24(%rbp)
+#define MAY_GOTOS_LEFT 32(%rbp)
 #define HOST_STACK 96(%rbp)
 #define INTERPRET 112(%rbp)
 #define CALL_HELPER 120(%rbp)
 #define R(n) (128 + 8 * n)(%rbp)
 #define PC 216(%rbp)
-#define NEXT_RUN 224(%rbp)
+#define NEEDS_CLEANUP 224(%rbp)
+#define BATCH_PACKET 232(%rbp)
+#define BATCH_LAST 240(%rbp)
+#define BATCH_CODE 248(%rbp)
+#define BATCH_WRITABLE_START 256(%rbp)
+#define BATCH_STEP_BUDGET 264(%rbp)
+#define BATCH_CONTEXT 272(%rbp)
+
+/* In a graft_bpf_packet. */
+#define DATA 0
+#define DATA_SIZE 8
+#define OUTPUT 16
+#define OUTPUT_SIZE 24
+#define REDIRECT 32
+#define RESULT 40
+#define NEXT 48
+
+#define READABLE_START (0x10000000 + 128)
+#define FRAME 512 /* from the context */
+#define IP 14
+#define PART 16
+#define LONGEST_COPIED 256
 
 .macro function name
   .globl \name
@@ -79,6 +103,12 @@
   describe_host_frame
 .endm
 
+/* Copies 16 bytes of the frame at r9 into the run's memory, whose context is at r10. */
+.macro copy_part offset
+  movups \offset(%r9), %xmm0
+  movups %xmm0, FRAME+\offset(%r10)
+.endm
+
   .text
 
 /* The emitter's `enter`. */
@@ -101,29 +131,17 @@ function graft_vm_enter
   mov 16(%rdx), %r9
   mov 24(%rdx), %r10
   mov 32(%rdx), %r11
-.Lrun:
+  mov STEPS_LEFT, %rcx
+  mov ORIGIN, %rdx
   .irp register, esi, ebx, r13d, r14d, r15d
   xor %\register, %\register
   .endr
-  mov STEPS_LEFT, %rcx
-  mov ORIGIN, %rdx
   notrack call *%rax
-  mov %rcx, STEPS_LEFT
-  mov NEXT_RUN, %rax
-  test %rax, %rax
-  jz .Lreturn
-  mov %rsi, %rbx
-  mov %rbp, %rdi
-  call *%rax
-  mov %rbx, %rsi
-  mov %r12, %rdi
-  mov R(2), %r8
-  .irp register, r9d, r10d, r11d
-  xor %\register, %\register
-  .endr
-  test %rax, %rax
-  jnz .Lrun
+  mov BATCH_PACKET, %rbx
+  cmp BATCH_LAST, %rbx
+  jb .Lnext_packet
 .Lreturn:
+  mov %rcx, STEPS_LEFT
   .cfi_remember_state
 .Lleave:
   mov %rsi, %rax
@@ -146,6 +164,72 @@ function graft_vm_enter
   shr $3, %rax
   incsspq %rax
   jmp .Lleave
+
+/* See struct bpf_batch. rbx is the packet whose run has ended, and r12 is also the context. */
+  .p2align 6
+.Lnext_packet:
+  mov NEEDS_CLEANUP, %rax
+  or OUTPUT(%rbx), %rax
+  or REDIRECT(%rbx), %rax
+  jnz .Lreturn
+  mov NEXT+DATA(%rbx), %r9
+  mov NEXT+DATA_SIZE(%rbx), %r8
+  test %r9, %r9
+  jz .Lreturn
+  lea (%rdx,%r12), %r10
+  lea -(IP+2*PART)(%r8), %rax
+  cmp $2*PART, %rax
+  ja .Llonger_frame
+  movups -PART(%r9,%r8), %xmm0
+  movups %xmm0, FRAME-PART(%r10,%r8)
+  cmp $PART, %eax
+  jbe .Lcopy_headers
+.Lcopy_third_part:
+  copy_part (IP+2*PART)
+.Lcopy_headers:
+  copy_part 0
+  copy_part (IP+PART)
+  copy_part IP
+
+  mov DATA_SIZE(%rbx), %rax
+  mov %rax, OUTPUT_SIZE(%rbx)
+  mov %rsi, RESULT(%rbx)
+  add $NEXT, %rbx
+  mov %rbx, BATCH_PACKET
+
+  mov %r12, %rdi
+  movups BATCH_CONTEXT, %xmm0
+  movups %xmm0, 8(%r10)
+  lea FRAME(%r12), %eax
+  mov %eax, (%rdx,%rdi)
+  add %r8, %rax
+  mov %eax, 4(%rdx,%rdi)
+  lea -READABLE_START(%rax), %rcx
+  mov %rcx, READABLE_SPAN
+  sub BATCH_WRITABLE_START, %rax
+  mov %rax, WRITABLE_SPAN
+  movq $1 << 23, MAY_GOTOS_LEFT
+  mov BATCH_STEP_BUDGET, %rcx
+  .irp register, esi, r9d, r10d, r11d, ebx, r13d, r14d, r15d
+  xor %\register, %\register
+  .endr
+  notrack call *BATCH_CODE
+  mov BATCH_PACKET, %rbx
+  cmp BATCH_LAST, %rbx
+  jb .Lnext_packet
+  jmp .Lreturn
+
+.Llonger_frame:
+  cmp $LONGEST_COPIED-(IP+2*PART), %rax
+  ja .Lreturn
+  mov %r8, %rax
+1:
+  movups -PART(%r9,%rax), %xmm0
+  movups %xmm0, FRAME-PART(%r10,%rax)
+  sub $PART, %eax
+  cmp $IP+3*PART, %eax
+  ja 1b
+  jmp .Lcopy_third_part
 end_function graft_vm_enter
 
 /* Jumped to, with the instruction in eax. */
