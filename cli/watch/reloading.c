@@ -36,6 +36,11 @@ static void report_variable(const struct command *command, const graft_reload_ev
            object, name);
   else if (event->kind == GRAFT_RELOAD_RUNNING_FUNCTION)
     report("%s: '%s' changed, but it is running, and goes on in its old code", object, name);
+  else if (event->kind == GRAFT_RELOAD_OLD_CODE_CALLED)
+    report("%s: '%s' changed, but a running function of this object goes on calling its old code\n"
+           "  compile with -O0 -g, or move the caller to an object of its own; then restart the "
+           "program",
+           object, name);
 }
 
 static void note_event(void *context, const graft_reload_event *event) {

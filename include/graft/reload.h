@@ -76,6 +76,9 @@ typedef enum graft_reload_event_kind {
   GRAFT_RELOAD_INITIALISER_NOT_RUN = 7,
 
   GRAFT_RELOAD_RUNNING_FUNCTION = 8, /* `main` has changed, but goes on in its old code */
+  /* The function has changed, but a running function of the same optimised object goes on calling
+   * its old code. */
+  GRAFT_RELOAD_OLD_CODE_CALLED = 9,
 } graft_reload_event_kind;
 
 typedef struct graft_reload_event {

@@ -76,6 +76,7 @@ for name, words in substitutions.items():
 
 # Tests spell their flags for x86-64. On AArch64 each becomes its counterpart.
 if subprocess.getoutput(f"{config.c_compiler} -dumpmachine").startswith("aarch64"):
+    config.available_features.add("aarch64")
     config.substitutions += [
         (r"(clang[^&;|]*)-mtls-dialect=gnu2", SubstituteCaptures(r"\1")),
         ("-mtls-dialect=gnu2", "-mtls-dialect=trad"),
@@ -100,6 +101,8 @@ features = {name: shutil.which(name, path=config.environment["PATH"]) for name i
     "zydis": config.have_zydis,
     "git-checkout": os.path.exists(f"{config.source_root}/.git"),
     "shared": os.path.isdir(shared),
-    "llvm-libunwind": glob.glob("/usr/lib/llvm-*/lib/libunwind.so.1"),
+    # Under emulation, that is the library of the real processor.
+    "llvm-libunwind": "GRAFT_EMULATED" not in os.environ
+    and glob.glob("/usr/lib/llvm-*/lib/libunwind.so.1"),
 }
 config.available_features.update(name for name, present in features.items() if present)

@@ -63,6 +63,8 @@ static void decode_relative(uint32_t word, struct instruction *instruction) {
     set_relative(instruction, USE_ADDRESS, GRAFT_AARCH64_ADR_PREL_LO21, imm19 + (word >> 29 & 3));
   } else if ((word & 0x3b000000) == 0x18000000) { /* ldr of a literal */
     set_relative(instruction, USE_ACCESS, GRAFT_AARCH64_LD_PREL_LO19, imm19);
+    bool is_vector = word >> 26 & 1;
+    instruction->access_bytes = (uint8_t)(4 << (word >> 30 & (is_vector ? 3 : 1)));
   }
 }
 

@@ -36,7 +36,7 @@ static bool presume_running(struct search *search, struct definition *function) 
   return VECTOR_PUSH(search->plan->graph->arena, &search->running, function);
 }
 
-static bool is_main(const struct plan *plan, const struct definition *function) {
+bool is_main(const struct plan *plan, const struct definition *function) {
   return strcmp(function->name, plan->link->entry_name ? plan->link->entry_name : "main") == 0;
 }
 

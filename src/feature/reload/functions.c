@@ -45,7 +45,7 @@ static bool make_stub(struct plan *plan, struct definition *function) {
   return function->redirection != GRAFT_NONE;
 }
 
-static bool may_call_newer_code(const struct plan *plan, const struct definition *caller,
+bool may_call_newer_code(const struct plan *plan, const struct definition *caller,
                                 const struct definition *callee) {
   const struct unit_update *update = callee->update;
   if (!caller || caller->update != update || !update->is_optimised ||

@@ -57,6 +57,7 @@ static bool make_reloadable(graft_graph *graph, void *context) {
          select_initialisers(plan) &&
          check_pieces(plan) &&
          compare_initial_values(plan) &&
+         check_stale_calls(plan) &&
          name_variables(plan) &&
          route_functions(plan) &&
          settle_storage(plan) &&

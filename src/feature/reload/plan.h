@@ -89,6 +89,7 @@ struct definition {
   bool finds_got;     /* from its own address, as the large code model does */
   bool has_namesakes; /* a static whose stem another in this link has */
   bool may_be_running;
+  bool is_called_directly; /* by running code, and not through its stub */
   bool takes_labels; /* a function that takes their addresses in its own code */
   bool has_labels;   /* that, or some table has them */
   bool holds_labels; /* it is a table of them */
@@ -202,6 +203,8 @@ bool select_initialisers(struct plan *plan);
 bool check_pieces(struct plan *plan);
 /* values.c. Finds the variables whose initial values have changed. */
 bool compare_initial_values(struct plan *plan);
+/* stale_calls.c. Finds the changed functions whose old code a running function goes on calling. */
+bool check_stale_calls(struct plan *plan);
 /* variables.c. Points references at the variables and vtables that they mean. */
 bool name_variables(struct plan *plan);
 /* functions.c. Makes stubs, and points references at them. */
@@ -276,6 +279,15 @@ static inline bool is_branch(const struct reference *reference) {
 
 /* Whether the reference only describes code, as unwind records and jump tables do. */
 bool is_about_the_code(const struct plan *plan, const struct reference *reference);
+
+/* Whether a call may go through the callee's stub. `caller` may be NULL. */
+bool may_call_newer_code(const struct plan *plan, const struct definition *caller,
+                         const struct definition *callee);
+
+bool is_main(const struct plan *plan, const struct definition *function);
+
+/* For one that take_fingerprints had no reason to look at. */
+void fingerprint_function(const struct plan *plan, struct definition *function);
 
 /* The name of what it leads to; never NULL. */
 const char *target_name(const struct plan *plan, const struct reference *reference);

@@ -91,6 +91,14 @@ struct unit_archive {
   uint64_t linked_in; /* the serial of the last link that had it as an input */
 };
 
+/* A function of the first generation that running code calls without its stub. */
+struct direct_callee {
+  struct direct_callee *next;
+  const char *name;
+  uint64_t version;        /* a hash of its name and its code */
+  bool may_be_unoptimised; /* so that, with DWARF, the call might have used the stub */
+};
+
 struct unit {
   struct name_node node; /* not in the map if it is an archive's second member of one name */
   struct unit *next_of_name;
@@ -100,6 +108,7 @@ struct unit {
   struct list records;
   struct record_array imports; /* what it uses of other units */
   struct type_table *types;    /* NULL without DWARF */
+  struct direct_callee *direct_callees;
   uint64_t content_hash;
   uint64_t input_flags;
   uint64_t seen_in;   /* the serial of the last link that was given it, changed or not */

@@ -1540,6 +1540,7 @@ pub const GRAFT_RELOAD_INITIALISER_APPLIED: graft_reload_event_kind = 5;
 pub const GRAFT_RELOAD_INITIALISER_OVERWRITTEN: graft_reload_event_kind = 6;
 pub const GRAFT_RELOAD_INITIALISER_NOT_RUN: graft_reload_event_kind = 7;
 pub const GRAFT_RELOAD_RUNNING_FUNCTION: graft_reload_event_kind = 8;
+pub const GRAFT_RELOAD_OLD_CODE_CALLED: graft_reload_event_kind = 9;
 pub type graft_reload_event_kind = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]

@@ -34,6 +34,14 @@ static uint64_t hash_literal(const struct plan *plan, const struct reference *re
     return 0;
   const char *text = (const char *)block->content + start;
   size_t most = min_u64(block->size - start, LONGEST_LITERAL);
+  /* Where an address comes in two parts, only the low one shows how the literal is used: its field
+   * is scaled by the size of a load. */
+  const struct edge_kind *kind =
+      &plan->graph->arch->edge_kinds[edge_at(plan->graph, reference->edge)->kind];
+  if (kind->formula == FORMULA_PAGE_DELTA)
+    return 0;
+  if (kind->formula == FORMULA_ADDRESS && (kind->traits & EDGE_ALIGNED) && kind->shift)
+    return hash_bytes(0, text, min_u64(most, (uint64_t)1 << kind->shift));
   bool is_loaded = reference->use == USE_ACCESS;
   return hash_bytes(0, text, is_loaded ? min_u64(most, access_bytes) : strnlen(text, most));
 }
@@ -208,7 +216,7 @@ static void fingerprint_static_constructors(const struct plan *plan,
   }
 }
 
-static void fingerprint_function(const struct plan *plan, struct definition *function) {
+void fingerprint_function(const struct plan *plan, struct definition *function) {
   const uint8_t *code = plan->graph->blocks.items[function->block].content;
   struct reference *first = plan->references.items + function->first_reference;
   struct walk walk = {first, first + function->reference_count, .first_of_line = first};

@@ -36,7 +36,7 @@ static graft_module *finish(graft_link *link, char *paths) {
 
 static void print_event(void *context, const graft_reload_event *event) {
   static const char *const kinds[] = {"",        "replaced",    "added",   "removed", "ignored",
-                                      "applied", "overwritten", "not run", "running"};
+                                      "applied", "overwritten", "not run", "running", "old code"};
   (void)context;
   printf("%s %s\n", kinds[event->kind], event->symbol ? event->symbol : event->object);
 }
