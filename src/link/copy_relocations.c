@@ -43,7 +43,11 @@ static graft_symbol add_definition(struct entries *entries, graft_symbol import,
   unsigned alignment_log2 = (unsigned)__builtin_ctzll(address | 1 << WIDEST_ALIGNMENT_LOG2);
   graft_block copy = graph_add_block(graph, description->is_constant ? SECTION_RODATA : SECTION_BSS,
                                      NULL, description->size, alignment_log2);
-  return copy == GRAFT_NONE ? GRAFT_NONE : graph_add_anonymous(graph, copy, 0);
+  /* Copies come first, as with ld, so that large variables do not put them out of reach. */
+  if (copy == GRAFT_NONE ||
+      !VECTOR_PUSH(graph->arena, &graph->ranked_blocks, (struct ranked_block){copy, 0}))
+    return GRAFT_NONE;
+  return graph_add_anonymous(graph, copy, 0);
 }
 
 /* Every import, sorted by address. Among the aliases of one address, one that an edge needs comes
