@@ -87,6 +87,8 @@ const struct darwin_shim darwin_compiler_shims[] = {
     {"__sincos_stret", (const void *)darwin_sincos_stret, prepare_sincos},
     {"__sincosf_stret", (const void *)darwin_sincosf_stret, prepare_sincos},
     {"__stack_chk_guard", &stack_guard, prepare_stack_guard},
+    /* The number of underscores depends on the processor. */
     DARWIN_SHIM_AS("___chkstk_darwin", host_probe_darwin_stack),
+    DARWIN_SHIM_AS("__chkstk_darwin", host_probe_darwin_stack),
     {0},
 };

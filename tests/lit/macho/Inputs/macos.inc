@@ -48,9 +48,14 @@ struct stat {
   int st_dev; unsigned short st_mode, st_nlink; unsigned long long st_ino; int ids[3];
   struct timespec st_atimespec, st_mtimespec, others[2]; off_t st_size; char rest[40];
 };
-int stat(const char *, struct stat *) __asm__("_stat$INODE64");
-int fstat(int, struct stat *) __asm__("_fstat$INODE64");
-int fstatat(int, const char *, struct stat *, int) __asm__("_fstatat$INODE64");
+#ifdef __x86_64__
+#define INODE64(name) __asm__("_" #name "$INODE64")
+#else
+#define INODE64(name)
+#endif
+int stat(const char *, struct stat *) INODE64(stat);
+int fstat(int, struct stat *) INODE64(fstat);
+int fstatat(int, const char *, struct stat *, int) INODE64(fstatat);
 int utimes(const char *, const struct timeval *), clock_gettime(int, struct timespec *);
 int select(int, void *, void *, void *, struct timeval *) __asm__("_select$1050");
 enum { CLOCK_REALTIME, CLOCK_MONOTONIC = 6, POLLIN = 1, DT_REG = 8 };
@@ -62,8 +67,8 @@ size_t strftime(char *, size_t, const char *, const struct tm *);
 
 typedef struct DIR DIR;
 struct dirent { unsigned long long d_ino, d_seekoff; short lengths[2]; char d_type, d_name[1024]; };
-DIR *opendir(const char *) __asm__("_opendir$INODE64");
-struct dirent *readdir(DIR *) __asm__("_readdir$INODE64");
+DIR *opendir(const char *) INODE64(opendir);
+struct dirent *readdir(DIR *) INODE64(readdir);
 int closedir(DIR *);
 
 enum { PROT_READ = 1, PROT_WRITE, MAP_SHARED = 1, MAP_PRIVATE, MAP_ANON = 0x1000, MS_SYNC = 0x10 };
@@ -98,7 +103,11 @@ int __fpclassifyd(double);
 #define fpclassify __fpclassifyd
 enum { FP_NAN = 1, FP_INFINITE, FP_ZERO, FP_NORMAL, FP_SUBNORMAL };
 
+#ifdef __x86_64__
 typedef int jmp_buf[37], sigjmp_buf[38];
+#else
+typedef int jmp_buf[48], sigjmp_buf[49];
+#endif
 int setjmp(jmp_buf), sigsetjmp(sigjmp_buf, int);
 void longjmp(jmp_buf, int), siglongjmp(sigjmp_buf, int);
 typedef unsigned sigset_t;
