@@ -235,68 +235,80 @@ bool aarch64_encode(const struct edge_kind *kind, uint8_t *field, uint64_t value
  */
 
 struct recipe {
-  _Alignas(64) uint64_t place_mask; /* the value is S + A - (P & place_mask) */
-  uint64_t bias, forbidden;         /* value + bias must have none of the forbidden bits */
-  uint64_t factor;           /* value * factor >> FACTOR_BITS lines the value up with `field` */
-  uint32_t field, low_field; /* where the value goes; only adrp has the second part */
-  uint32_t kept, set;        /* the other bits of the instruction */
+  uint64_t place_mask; /* the value is S + A - (P & place_mask) + bias */
+  uint64_t bias;       /* makes every value that is in range positive */
+  uint64_t forbidden;  /* bits that the value must not have */
+  uint64_t used;       /* bits of it that go into the instruction */
+  uint64_t factor;     /* used bits * factor >> FACTOR_BITS lines them up with `field` */
+  uint32_t field, kept; /* the instruction's bits that come from the value, and that stay */
+  uint32_t flipped;     /* at the end: the sign that the bias has inverted, or a new opcode */
 };
 
 enum {
   FACTOR_BITS = 14
 };
 
-/* Takes bit `from` of the value to bit `to` of the instruction. */
-#define MOVES(from, to) .factor = 1ULL << (FACTOR_BITS + (to) - (from))
+/* Takes bit `from` of the value to bit `to` of the instruction. The sum of two makes two copies. */
+#define MOVES(from, to) (1ULL << (FACTOR_BITS + (to) - (from)))
 #define SIGNED_IN(bits, alignment)                                                                 \
   .bias = 1ULL << ((bits) - 1), .forbidden = ~0ULL << (bits) | ((alignment) - 1)
 
-enum {
-  NO_RECIPE,
-  FOR_BRANCH,
-  FOR_PAGE,
-  FOR_ADD,
-  FOR_RELAXED_ADD,
-  FOR_LOAD64
+static const struct recipes {
+  uint64_t none; /* so that no recipe is at offset zero */
+  struct recipe branch, page, add, relaxed_add, load64;
+} recipes = {
+    .branch = {~0ULL, SIGNED_IN(28, 4), .used = ~0ULL, .factor = MOVES(2, 0), .field = 0x03ffffff,
+               .kept = 0xfc000000, .flipped = 1 << 25},
+    .page = {~0xfffULL, SIGNED_IN(33, 1), .used = ~0xfffULL, .factor = MOVES(14, 5) + MOVES(12, 29),
+             .field = 0x60ffffe0, .kept = 0x9f00001f, .flipped = 1 << 23},
+    .add = {.used = 0xfff, .factor = MOVES(0, 10), .field = 0x003ffc00, .kept = 0xffc003ff},
+    .relaxed_add = {.used = 0xfff, .factor = MOVES(0, 10), .field = 0x003ffc00, .kept = 0x3ff,
+                    .flipped = ADD_IMMEDIATE},
+    .load64 = {.forbidden = 7, .used = 0xfff, .factor = MOVES(3, 10), .field = 0x003ffc00,
+               .kept = 0xffc003ff},
 };
 
-static const struct recipe recipes[] = {
-    [FOR_BRANCH] = {~0ULL, SIGNED_IN(28, 4), MOVES(2, 0), .field = 0x03ffffff, .kept = 0xfc000000},
-    [FOR_PAGE] = {~0xfffULL, SIGNED_IN(33, 1), MOVES(14, 5), .field = 0x00ffffe0,
-                  .low_field = 0x60000000, .kept = 0x9f00001f},
-    [FOR_ADD] = {MOVES(0, 10), .field = 0x003ffc00, .kept = 0xffc003ff},
-    [FOR_RELAXED_ADD] = {MOVES(0, 10), .field = 0x003ffc00, .kept = 0x3ff, .set = ADD_IMMEDIATE},
-    [FOR_LOAD64] = {.forbidden = 7, MOVES(3, 10), .field = 0x0007fc00, .kept = 0xffc003ff},
+#define FOR(name) offsetof(struct recipes, name)
+
+/* Zero for none. An offset in bytes saves scaling an index. */
+static const uint16_t recipe_of_kind[AARCH64_EDGE_KIND_COUNT] = {
+    [K(CALL26)] = FOR(branch),
+    [K(JUMP26)] = FOR(branch),
+    [K(STUB_CALL26)] = FOR(branch),
+    [K(STUB_JUMP26)] = FOR(branch),
+    [K(ADR_PREL_PG_HI21)] = FOR(page),
+    [K(SLOT_PAGE21)] = FOR(page),
+    [K(ADD_ABS_LO12_NC)] = FOR(add),
+    [K(RELAXED_ADD)] = FOR(relaxed_add),
+    [K(LDST64_ABS_LO12_NC)] = FOR(load64),
 };
 
-static const uint8_t recipe_of_kind[AARCH64_EDGE_KIND_COUNT] = {
-    [K(CALL26)] = FOR_BRANCH,
-    [K(JUMP26)] = FOR_BRANCH,
-    [K(STUB_CALL26)] = FOR_BRANCH,
-    [K(STUB_JUMP26)] = FOR_BRANCH,
-    [K(ADR_PREL_PG_HI21)] = FOR_PAGE,
-    [K(SLOT_PAGE21)] = FOR_PAGE,
-    [K(ADD_ABS_LO12_NC)] = FOR_ADD,
-    [K(RELAXED_ADD)] = FOR_RELAXED_ADD,
-    [K(LDST64_ABS_LO12_NC)] = FOR_LOAD64,
-};
+/* Returns the first edge that has no recipe or does not fit it, or `end`. The loop has a function of
+ * its own so that no register is spent on what the other edges need. */
+__attribute__((noinline)) static const struct edge *
+follow_recipes(const struct edge *edge, const struct edge *end, const uint64_t *addresses,
+               uint8_t *memory, uint64_t start) {
+  for (; edge < end; edge++) {
+    prefetch_ahead(edge);
+    size_t offset = recipe_of_kind[edge->kind];
+    if (UNLIKELY(!offset))
+      break;
+    const struct recipe *recipe = (const void *)((const char *)&recipes + offset);
+    uint64_t value = addresses[edge->target] + (uint64_t)edge->addend + recipe->bias -
+                     ((start + edge->offset) & recipe->place_mask);
+    if (UNLIKELY(value & recipe->forbidden))
+      break;
+    uint32_t bits = (uint32_t)((value & recipe->used) * recipe->factor >> FACTOR_BITS);
+    uint8_t *field = memory + edge->offset;
+    store32(field, ((load32(field) & recipe->kept) | (bits & recipe->field)) ^ recipe->flipped);
+  }
+  return edge;
+}
 
 #define TRY(kind) try_fixup(&aarch64_edge_kinds[kind], aarch64_encode, fixup)
 
-static inline bool follow_recipe(const struct recipe *recipe, struct fixup fixup) {
-  uint64_t value = fixup.symbol + fixup.addend - (fixup.place & recipe->place_mask);
-  if (UNLIKELY((value + recipe->bias) & recipe->forbidden))
-    return false;
-  uint32_t bits = ((uint32_t)(value * recipe->factor >> FACTOR_BITS) & recipe->field) |
-                  ((uint32_t)value << (29 - 12) & recipe->low_field);
-  store32(fixup.field, (load32(fixup.field) & recipe->kept) | recipe->set | bits);
-  return true;
-}
-
-/* The other common kinds come in runs, in data and unwind records. */
-static inline bool try_common(unsigned kind, struct fixup fixup) {
-  if (LIKELY(recipe_of_kind[kind] != NO_RECIPE))
-    return follow_recipe(&recipes[recipe_of_kind[kind]], fixup);
+/* These come in runs, in data and unwind records. */
+static inline bool try_common_data(unsigned kind, struct fixup fixup) {
   if (kind == GRAFT_EDGE_DELTA32)
     return TRY(GRAFT_EDGE_DELTA32);
   if (kind == GRAFT_EDGE_POINTER64)
@@ -304,7 +316,18 @@ static inline bool try_common(unsigned kind, struct fixup fixup) {
   return kind == GRAFT_EDGE_BACK_DELTA32 && TRY(GRAFT_EDGE_BACK_DELTA32);
 }
 
-bool aarch64_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
+bool aarch64_fix_up(graft_graph *graph, graft_block index, uint8_t *memory,
                     const struct tls_runtime *tls) {
-  return fix_up_block(graph, block, memory, tls, try_common);
+  const struct block *block = &graph->blocks.items[index];
+  if (!GRAFT_FAST_PATHS || block_protection(graph, block) != GRAFT_CODE)
+    return fix_up_block(graph, index, memory, tls, try_common_data);
+  const struct edge *first = block_edges(graph, block);
+  const struct edge *end = first + block->edge_count;
+  for (const struct edge *edge = first;; edge++) {
+    edge = follow_recipes(edge, end, graph->addresses, memory, block->address);
+    if (edge == end)
+      return true;
+    if (!fix_up_edge(graph, (struct edge_ref){index, (uint32_t)(edge - first)}, memory, tls))
+      return false;
+  }
 }

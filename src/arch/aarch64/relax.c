@@ -35,77 +35,64 @@ static inline struct edge *load_beside(const struct block *block, struct edge *p
 }
 
 struct pair {
-  struct edge_ref ref;      /* of the adrp's edge */
-  struct edge *page, *load; /* once it is known that the pair can reach its slot's target */
+  struct edge *page, *load;
 };
 
-/* Moves the adrp edges from lowering->relaxable to `pairs`, and returns their number. They are
- * mixed with the branches in no order, so this has no branch on the kind to mispredict. */
-static size_t take_pages(const graft_graph *graph, struct lowering *lowering, struct pair *pairs) {
-  struct edge_ref *branches = lowering->relaxable.items;
-  size_t count = 0;
-  VECTOR_FOR_EACH (next, &lowering->relaxable) {
-    struct edge_ref ref = *next;
-    bool is_page = edge_at(graph, ref)->kind == GRAFT_AARCH64_SLOT_PAGE21;
-    *branches = pairs[count].ref = ref;
-    count += is_page;
-    branches += !is_page;
-  }
-  lowering->relaxable.count -= (uint32_t)count;
-  return count;
-}
-
-/* Keeps the pairs that are in range, and returns their number. Takes its shortcut from each slot
- * that has a lone adrp. */
-static size_t check_pairs(const graft_graph *graph, graft_symbol first_entry, struct pair *pairs,
-                          size_t count, struct shortcut *shortcuts) {
-  const struct block *blocks = graph->blocks.items;
-  struct edge *edges = graph->edges.items;
-  size_t kept = 0;
-  for (size_t i = 0; i < count; i++) {
-    struct edge_ref ref = pairs[i].ref;
-    const struct block *block = &blocks[ref.block];
-    struct edge *page = &edges[block->first_edge + ref.index];
-    if (page->target < first_entry || shortcuts[page->target - first_entry].entry != ENTRY_GOT_SLOT)
-      continue;
-    struct shortcut *shortcut = &shortcuts[page->target - first_entry];
-    struct edge *load = load_beside(block, page, ref.index);
-    if (!load || page->addend || !is_adrp_then_ldr(block->content + page->offset))
-      shortcut->entry = ENTRY_NONE;
-    else if (fits_signed(page_of(shortcut->value) - page_of(block->address + page->offset), 33))
-      pairs[kept++] = (struct pair){ref, page, load};
-  }
-  return kept;
-}
-
-static inline bool bypass_stub(const struct block *block, struct edge *edge,
-                               const struct shortcut *shortcut) {
-  uint64_t distance = shortcut->value - (block->address + edge->offset);
-  if (!fits_signed(distance, 32)) /* no kind reaches further */
-    return false;
+static inline bool bypass_stub(struct edge *edge, const struct shortcut *shortcut,
+                               uint64_t distance) {
   const struct edge_kind *kind = &aarch64_edge_kinds[edge->kind];
-  if (shortcut->entry != ENTRY_STUB || !(kind->traits & EDGE_RELAXABLE) || edge->addend ||
-      !fits_signed(distance, kind->bits) || !is_aligned_for(kind, distance))
+  if (!(kind->traits & EDGE_RELAXABLE) || edge->addend || !fits_signed(distance, kind->bits) ||
+      !is_aligned_for(kind, distance))
     return false;
   take_shortcut(edge, kind->becomes, shortcut);
   return true;
 }
 
+/* Bypasses the stubs, and lists the pairs that are in range. Takes its shortcut from each slot that
+ * has a lone adrp. Returns the end of the list. */
+static struct pair *survey(graft_graph *graph, struct lowering *lowering,
+                           struct shortcut *shortcuts, struct pair *pairs) {
+  const struct block *blocks = graph->blocks.items;
+  struct edge *edges = graph->edges.items;
+  graft_symbol first_entry = lowering->first_entry;
+  uint32_t entry_count = graph->symbols.count - first_entry;
+  VECTOR_FOR_EACH (ref, &lowering->relaxable) {
+    const struct block *block = &blocks[ref->block];
+    struct edge *edge = &edges[block->first_edge + ref->index];
+    uint32_t entry = edge->target - first_entry; /* a pass may have retargeted the edge */
+    if (entry >= entry_count)
+      continue;
+    struct shortcut *shortcut = &shortcuts[entry];
+    uint64_t place = block->address + edge->offset;
+    /* Branches and loads come in no order, so the test that they share goes first. It allows twice
+     * the reach of adrp: one that fails it has no pair in range within 4 GiB to branch to. */
+    if (!fits_signed(shortcut->value - place, 34))
+      continue;
+    if (edge->kind != GRAFT_AARCH64_SLOT_PAGE21) {
+      lowering->bypassed_stubs +=
+          shortcut->entry == ENTRY_STUB && bypass_stub(edge, shortcut, shortcut->value - place);
+    } else if (shortcut->entry == ENTRY_GOT_SLOT) {
+      struct edge *load = load_beside(block, edge, ref->index);
+      if (!load || edge->addend || !is_adrp_then_ldr(block->content + edge->offset))
+        shortcut->entry = ENTRY_NONE;
+      else if (fits_signed(page_of(shortcut->value) - page_of(place), 33))
+        *pairs++ = (struct pair){edge, load};
+    }
+  }
+  return pairs;
+}
+
 bool aarch64_relax(graft_graph *graph, struct lowering *lowering) {
   struct shortcut *shortcuts = find_shortcuts(graph, lowering);
-  struct pair *pairs = arena_alloc(graph->arena, lowering->relaxable.count * sizeof *pairs);
-  if (!shortcuts || !pairs)
+  struct pair *pair = arena_alloc(graph->arena, lowering->relaxable.count * sizeof *pair);
+  if (!shortcuts || !pair)
     return false;
-  size_t count = take_pages(graph, lowering, pairs);
-  relax_edges(graph, lowering, shortcuts, GRAFT_EDGE_KEEP_ALIVE, bypass_stub);
-
-  count = check_pairs(graph, lowering->first_entry, pairs, count, shortcuts);
-  for (size_t i = 0; i < count; i++) {
-    const struct shortcut *shortcut = &shortcuts[pairs[i].page->target - lowering->first_entry];
+  for (const struct pair *end = survey(graph, lowering, shortcuts, pair); pair < end; pair++) {
+    const struct shortcut *shortcut = &shortcuts[pair->page->target - lowering->first_entry];
     if (shortcut->entry != ENTRY_GOT_SLOT)
       continue;
-    take_shortcut(pairs[i].page, GRAFT_AARCH64_ADR_PREL_PG_HI21, shortcut);
-    take_shortcut(pairs[i].load, GRAFT_AARCH64_RELAXED_ADD, shortcut);
+    take_shortcut(pair->page, GRAFT_AARCH64_ADR_PREL_PG_HI21, shortcut);
+    take_shortcut(pair->load, GRAFT_AARCH64_RELAXED_ADD, shortcut);
     lowering->relaxed_loads++;
   }
   return true;
