@@ -10,7 +10,6 @@ after a `//--- NAME` line. The first source has the entry point. The keys are
             host-tls: uses a library's thread-locals, which emulated ones cannot reach
             x86-64: uses its builtins or its symbol versions
 """
-import os
 import re
 import subprocess
 from dataclasses import dataclass, field
@@ -48,9 +47,7 @@ def read_program(path: Path) -> Program:
 
 
 def written_programs(macho: bool) -> list[Program]:
-    """An emulated system has cross compilers only for C and C++."""
     paths = sorted((Path(__file__).parent / "programs").glob("*.txt"))
     return [program for program in map(read_program, paths)
             if (not macho or (program.is_c_family and "elf" not in program.traits))
-            and not (IS_AARCH64 and "x86-64" in program.traits)
-            and (program.is_c_family or not os.environ.get("GRAFT_EMULATED"))]
+            and not (IS_AARCH64 and "x86-64" in program.traits)]

@@ -235,11 +235,11 @@ bool aarch64_encode(const struct edge_kind *kind, uint8_t *field, uint64_t value
  */
 
 struct recipe {
-  uint64_t place_mask; /* the value is S + A - (P & place_mask) + bias */
-  uint64_t bias;       /* makes every value that is in range positive */
-  uint64_t forbidden;  /* bits that the value must not have */
-  uint64_t used;       /* bits of it that go into the instruction */
-  uint64_t factor;     /* used bits * factor >> FACTOR_BITS lines them up with `field` */
+  uint64_t place_mask;  /* the value is S + A - (P & place_mask) + bias */
+  uint64_t bias;        /* makes every value that is in range positive */
+  uint64_t forbidden;   /* bits that the value must not have */
+  uint64_t used;        /* bits of it that go into the instruction */
+  uint64_t factor;      /* used bits * factor >> FACTOR_BITS lines them up with `field` */
   uint32_t field, kept; /* the instruction's bits that come from the value, and that stay */
   uint32_t flipped;     /* at the end: the sign that the bias has inverted, or a new opcode */
 };
@@ -262,9 +262,15 @@ static const struct recipes {
     .page = {~0xfffULL, SIGNED_IN(33, 1), .used = ~0xfffULL, .factor = MOVES(14, 5) + MOVES(12, 29),
              .field = 0x60ffffe0, .kept = 0x9f00001f, .flipped = 1 << 23},
     .add = {.used = 0xfff, .factor = MOVES(0, 10), .field = 0x003ffc00, .kept = 0xffc003ff},
-    .relaxed_add = {.used = 0xfff, .factor = MOVES(0, 10), .field = 0x003ffc00, .kept = 0x3ff,
+    .relaxed_add = {.used = 0xfff,
+                    .factor = MOVES(0, 10),
+                    .field = 0x003ffc00,
+                    .kept = 0x3ff,
                     .flipped = ADD_IMMEDIATE},
-    .load64 = {.forbidden = 7, .used = 0xfff, .factor = MOVES(3, 10), .field = 0x003ffc00,
+    .load64 = {.forbidden = 7,
+               .used = 0xfff,
+               .factor = MOVES(3, 10),
+               .field = 0x003ffc00,
                .kept = 0xffc003ff},
 };
 
@@ -283,8 +289,8 @@ static const uint16_t recipe_of_kind[AARCH64_EDGE_KIND_COUNT] = {
     [K(LDST64_ABS_LO12_NC)] = FOR(load64),
 };
 
-/* Returns the first edge that has no recipe or does not fit it, or `end`. The loop has a function of
- * its own so that no register is spent on what the other edges need. */
+/* Returns the first edge that has no recipe or does not fit it, or `end`. The loop has a function
+ * of its own so that no register is spent on what the other edges need. */
 __attribute__((noinline)) static const struct edge *
 follow_recipes(const struct edge *edge, const struct edge *end, const uint64_t *addresses,
                uint8_t *memory, uint64_t start) {

@@ -46,7 +46,7 @@ static bool make_stub(struct plan *plan, struct definition *function) {
 }
 
 bool may_call_newer_code(const struct plan *plan, const struct definition *caller,
-                                const struct definition *callee) {
+                         const struct definition *callee) {
   const struct unit_update *update = callee->update;
   if (!caller || caller->update != update || !update->is_optimised ||
       (callee->flags & GRAFT_SYMBOL_WEAK))

@@ -90,9 +90,9 @@ struct definition {
   bool has_namesakes; /* a static whose stem another in this link has */
   bool may_be_running;
   bool is_called_directly; /* by running code, and not through its stub */
-  bool takes_labels; /* a function that takes their addresses in its own code */
-  bool has_labels;   /* that, or some table has them */
-  bool holds_labels; /* it is a table of them */
+  bool takes_labels;       /* a function that takes their addresses in its own code */
+  bool has_labels;         /* that, or some table has them */
+  bool holds_labels;       /* it is a table of them */
   bool is_constructed;
   bool applies_initialiser; /* a kept variable, which is to get its new initial value */
 };

@@ -91,8 +91,8 @@ static bool report(struct plan *plan, const struct unit_update *update,
 bool check_stale_calls(struct plan *plan) {
   if (!plan->is_reload)
     return list_direct_callees(plan);
-  uint64_t *versions = arena_array(plan->graph->arena, plan->definitions.count + (size_t)1,
-                                   sizeof *versions, 0);
+  uint64_t *versions =
+      arena_array(plan->graph->arena, plan->definitions.count + (size_t)1, sizeof *versions, 0);
   size_t count = 0;
   if (!versions)
     return false;
