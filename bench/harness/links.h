@@ -42,6 +42,15 @@ extern const struct linker graft_linker, jitlink_linker, rtdyld_linker, tcc_link
 /* RuntimeDyld with one mapping for each object: faster for small objects, slower for large ones. */
 extern const struct linker reserving_rtdyld_linker;
 
+struct link_runner {
+  const struct linker *linker;
+  const struct workload *workload;
+  void *session;
+};
+
+/* One cycle of a struct link_runner, as a trial's `run`. */
+void run_cycle(void *context);
+
 struct contestant {
   const struct linker *linker;
   const struct workload *workload;

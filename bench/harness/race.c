@@ -9,23 +9,17 @@ enum {
   FRESH_PROCESSES = 5,
 };
 
-struct runner {
-  const struct linker *linker;
-  const struct workload *workload;
-  void *session;
-};
-
-static struct runner open_runner(const struct contestant *contestant) {
-  return (struct runner){contestant->linker, contestant->workload, contestant->linker->open()};
+static struct link_runner open_runner(const struct contestant *contestant) {
+  return (struct link_runner){contestant->linker, contestant->workload, contestant->linker->open()};
 }
 
 static void prepare(void *context) {
-  const struct runner *runner = context;
+  const struct link_runner *runner = context;
   if (runner->linker->prepare)
     runner->linker->prepare(runner->session);
 }
 
-static void cycle(const struct runner *runner, const char *symbol, long expected) {
+static void cycle(const struct link_runner *runner, const char *symbol, long expected) {
   const struct linker *linker = runner->linker;
   void *module = linker->load(runner->session, runner->workload);
   entry_function function = (entry_function)linker->lookup(runner->session, module, symbol);
@@ -37,14 +31,14 @@ static void cycle(const struct runner *runner, const char *symbol, long expected
   linker->unload(runner->session, module);
 }
 
-static void timed_cycle(void *context) {
-  const struct runner *runner = context;
+void run_cycle(void *context) {
+  const struct link_runner *runner = context;
   cycle(runner, "entry", runner->workload->entry_result);
 }
 
 /* RuntimeDyld is excused: SQLite, as it links it, crashes on a query. Its time counts all the same.
  */
-static void verify(struct runner *runner) {
+static void verify(struct link_runner *runner) {
   if (!runner->workload->has_verify || runner->linker == &rtdyld_linker)
     return;
   prepare(runner);
@@ -58,10 +52,10 @@ struct first_link {
 static void measure_first_link(void *result, const void *contestant) {
   double resident = process_memory("VmRSS");
   double start = seconds_now();
-  struct runner runner = open_runner(contestant);
+  struct link_runner runner = open_runner(contestant);
   prepare(&runner);
   double opened = seconds_now();
-  timed_cycle(&runner);
+  run_cycle(&runner);
   double finished = seconds_now();
   *(struct first_link *)result =
       (struct first_link){opened - start, finished - opened, process_memory("VmHWM") - resident};
@@ -91,10 +85,10 @@ static void measure_first_links(struct contestant *contestants, size_t count) {
 static void measure_repeated_links(void *result, const void *count_pointer) {
   struct contestant *contestants = result;
   size_t count = *(const size_t *)count_pointer;
-  struct runner runners[MOST_CONTESTANTS];
+  struct link_runner runners[MOST_CONTESTANTS];
   struct trial trials[MOST_CONTESTANTS];
   for (size_t i = 0; i < count; i++) {
-    trials[i] = (struct trial){contestants[i].linker->name, timed_cycle, prepare, &runners[i], 0};
+    trials[i] = (struct trial){contestants[i].linker->name, run_cycle, prepare, &runners[i], 0};
     if (!is_chosen(trials[i].name))
       continue;
     runners[i] = open_runner(&contestants[i]);

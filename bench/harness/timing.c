@@ -31,14 +31,13 @@ double median(double *values, size_t count) {
 static double take_turn(const struct trial *trial) {
   static double times[MOST_RUNS_IN_A_TURN];
   size_t runs = 0;
-  double total = 0;
-  while (runs < FEWEST_RUNS_IN_A_TURN || (total < turn_seconds && runs < MOST_RUNS_IN_A_TURN)) {
+  double end = seconds_now() + turn_seconds;
+  while (runs < FEWEST_RUNS_IN_A_TURN || (seconds_now() < end && runs < MOST_RUNS_IN_A_TURN)) {
     if (trial->prepare)
       trial->prepare(trial->context);
     double start = seconds_now();
     trial->run(trial->context);
-    times[runs] = seconds_now() - start;
-    total += times[runs++];
+    times[runs++] = seconds_now() - start;
   }
   return median(times, runs);
 }
