@@ -149,14 +149,19 @@ static struct gnu_table gnu_table(const uint32_t *header) {
   return (struct gnu_table){header[0], header[1], buckets, buckets + header[0]};
 }
 
-static uint32_t gnu_hash(const char *name) {
+/* Four steps at a time do not wait for each other's results, which matters for C++'s names. */
+uint32_t gnu_hash(const char *name) {
+  const uint8_t *byte = (const uint8_t *)name;
+  const uint8_t *end = byte + strlen(name);
   uint32_t hash = 5381;
-  for (; *name; name++)
-    hash = hash * 33 + (uint8_t)*name;
+  for (; end - byte >= 4; byte += 4)
+    hash = hash * (33 * 33 * 33 * 33) + (((byte[0] * 33 + byte[1]) * 33 + byte[2]) * 33 + byte[3]);
+  for (; byte < end; byte++)
+    hash = hash * 33 + *byte;
   return hash;
 }
 
-uint32_t sysv_hash(const char *name) {
+static uint32_t sysv_hash(const char *name) {
   uint32_t hash = 0;
   for (; *name; name++) {
     hash = (hash << 4) + (uint8_t)*name;

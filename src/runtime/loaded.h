@@ -89,6 +89,7 @@ bool loaded_is_default(const struct loaded *object, const Elf64_Sym *symbol);
 const Elf64_Sym *loaded_find(const struct loaded *object, const char *name,
                              const Elf64_Sym *previous);
 
-uint32_t sysv_hash(const char *name);
+/* The hash of a DT_GNU_HASH table. */
+uint32_t gnu_hash(const char *name);
 
 #endif

@@ -18,14 +18,6 @@ static void note_reference(void *context, const char *name) {
     sharing->is_shared[symbol] = true;
 }
 
-static bool note_definitions(const struct loaded *object, void *context) {
-  uint32_t count = loaded_symbol_count(object);
-  for (const Elf64_Sym *symbol = object->symbols; symbol < object->symbols + count; symbol++)
-    if (symbol->st_shndx != SHN_UNDEF)
-      note_reference(context, loaded_name(object, symbol));
-  return true;
-}
-
 bool graft_graph_hide_unshared(graft_graph *graph, bool (*keeps)(void *context, const char *symbol),
                                void *context) {
   if (graph->stage != GRAFT_PRE_PRUNE)
@@ -39,7 +31,7 @@ bool graft_graph_hide_unshared(graft_graph *graph, bool (*keeps)(void *context, 
   /* A name that a library defines and none refers to matters only to a later lookup. */
   if (sharing.uses_loader || graph_find_global(graph, "dlopen") != GRAFT_NONE ||
       graph_find_global(graph, "dlsym") != GRAFT_NONE)
-    loaded_for_each(note_definitions, &sharing);
+    preempt_for_each_definition(note_reference, &sharing);
   VECTOR_FOR_EACH (entry, &graph->names.entries) {
     if (entry->symbol == GRAFT_NONE || sharing.is_shared[entry->symbol])
       continue;

@@ -11,6 +11,36 @@ const struct executable *process_executable;
 
 /* ---- Libraries that the program opens ---- */
 
+/* The exports that a loaded library defines too. */
+struct shared_names {
+  const struct executable *executable;
+  bool *is_listed; /* by index among the exports */
+  struct program_symbol *symbols;
+  uint32_t count;
+};
+
+static void note_if_exported(void *context, const char *name) {
+  struct shared_names *shared = context;
+  const struct exports *exports = shared->executable->exports;
+  const struct export *entry = exports_find(exports, name_of(name));
+  if (!entry || shared->is_listed[entry - exports->entries])
+    return;
+  shared->is_listed[entry - exports->entries] = true;
+  shared->symbols[shared->count++] = executable_symbol(shared->executable, entry);
+}
+
+static bool plan_for_plugins(graft_module *module, struct arena *scratch) {
+  struct executable *executable = executable_in(module);
+  size_t count = module->exports->count;
+  struct shared_names shared = {executable, arena_array(scratch, count + 1, 1, false),
+                                arena_alloc(scratch, count * sizeof *shared.symbols), 0};
+  if (!shared.is_listed || !shared.symbols)
+    return false;
+  executable->for_plugins = executable_preemption(module);
+  preempt_for_each_definition(note_if_exported, &shared);
+  return preempt_plan_lookups(&executable->for_plugins, shared.symbols, shared.count);
+}
+
 /* Lets libraries that are opened later find the module's exports, by loading a stub library that
  * defines them into the global scope. The stub comes last in that scope, so where an earlier
  * library defines one of the names, its symbol is redirected. Thread-locals have a stub of their
@@ -18,26 +48,20 @@ const struct executable *process_executable;
 static bool publish_exports(graft_module *module, struct arena *scratch) {
   struct executable *executable = executable_in(module);
   const struct exports *exports = module->exports;
-  struct program_symbol *symbols = arena_array(scratch, exports->count + 1, sizeof *symbols, 0);
-  struct stub_symbol *entries = arena_array(
-      scratch, (size_t)exports->count + executable->extra_symbols.count + 1, sizeof *entries, 0);
-  if (!symbols || !entries)
+  struct stub_symbol *entries = arena_alloc(
+      scratch, ((size_t)exports->count + executable->extra_symbols.count) * sizeof *entries);
+  if (!entries || !plan_for_plugins(module, scratch))
     return false;
+  executable->has_plugins = true;
   uint32_t count = 0;
   for (const struct export *entry = exports->entries; entry < exports->entries + exports->count;
        entry++) {
     if (entry->flags & GRAFT_SYMBOL_THREAD_LOCAL)
       continue;
     unsigned type = entry->flags & GRAFT_SYMBOL_FUNCTION ? STT_FUNC : STT_OBJECT;
-    symbols[count] = executable_symbol(executable, entry);
-    entries[count] = (struct stub_symbol){symbols[count].name, entry->address, entry->size,
-                                          ELF64_ST_INFO(STB_GLOBAL, type), .is_defined = true};
-    count++;
+    entries[count++] = (struct stub_symbol){export_name(exports, entry), entry->address, entry->size,
+                                            ELF64_ST_INFO(STB_GLOBAL, type), .is_defined = true};
   }
-  executable->for_plugins = executable_preemption(module);
-  if (!preempt_plan_lookups(&executable->for_plugins, symbols, count))
-    return false;
-  executable->has_plugins = true;
   VECTOR_FOR_EACH (extra, &executable->extra_symbols)
     if (extra->is_section_bound)
       entries[count++] = (struct stub_symbol){extra->name, extra->address, 0,

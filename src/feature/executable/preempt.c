@@ -47,6 +47,19 @@ void preempt_for_each_name(void (*visit)(void *context, const char *name), void 
   loaded_for_each(visit_names, &(struct name_walk){visit, context});
 }
 
+static bool visit_definitions(const struct loaded *object, void *context) {
+  const struct name_walk *walk = context;
+  uint32_t count = loaded_symbol_count(object);
+  for (const Elf64_Sym *symbol = object->symbols; symbol < object->symbols + count; symbol++)
+    if (symbol->st_shndx != SHN_UNDEF)
+      walk->visit(walk->context, loaded_name(object, symbol));
+  return true;
+}
+
+void preempt_for_each_definition(void (*visit)(void *context, const char *name), void *context) {
+  loaded_for_each(visit_definitions, &(struct name_walk){visit, context});
+}
+
 /* ---- Slots ---- */
 
 struct plan {

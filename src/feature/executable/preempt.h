@@ -61,6 +61,9 @@ struct preemption {
  * times. It must not call the loader. */
 void preempt_for_each_name(void (*visit)(void *context, const char *name), void *context);
 
+/* The same for each name that a loaded library defines. */
+void preempt_for_each_definition(void (*visit)(void *context, const char *name), void *context);
+
 /* Adds the patches for the copied imports, and for the definitions that some library refers to. */
 bool preempt_plan_references(struct preemption *preemption);
 
