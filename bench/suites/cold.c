@@ -1,5 +1,6 @@
-/* Links as a JIT makes them: each comes just after LLVM has optimised and compiled a function, which
- * has pushed the linker's code and data out of the processor's caches and branch predictors. */
+/* Links as a JIT makes them: each comes just after LLVM has optimised and compiled a function,
+ * which has pushed the linker's code and data out of the processor's caches and branch predictors.
+ */
 #include "harness/links.h"
 
 #include <llvm-c/Core.h>

@@ -108,11 +108,14 @@ static const char clang_output[] = "int answer = 42;\n";
 /* The first two ways are graft with its default threads, and with one. */
 static void prepare_clang(struct way *ways) {
   const char *graft = getenv("GRAFT");
-  ways[0] = (struct way){.name = "graft", .run = {graft, "run", "@clang.inputs", "--", "-ast-print", "answer.c"}};
-  ways[1] = (struct way){.name = "graft, one thread",
-                         .run = {graft, "run", "--threads=1", "@clang.inputs", "--", "-ast-print", "answer.c"}};
-  make_input("clang-tool.o",
-             "clang++-22 -O1 $(llvm-config-22 --cxxflags) -c \"$WORKLOADS/clang-tool.cpp\" -o $OUT");
+  ways[0] = (struct way){.name = "graft",
+                         .run = {graft, "run", "@clang.inputs", "--", "-ast-print", "answer.c"}};
+  ways[1] = (struct way){
+      .name = "graft, one thread",
+      .run = {graft, "run", "--threads=1", "@clang.inputs", "--", "-ast-print", "answer.c"}};
+  make_input(
+      "clang-tool.o",
+      "clang++-22 -O1 $(llvm-config-22 --cxxflags) -c \"$WORKLOADS/clang-tool.cpp\" -o $OUT");
   make_input("clang.inputs", "{ echo clang-tool.o; \"$WORKLOADS/list-clang-archives\"; "
                              "echo -lz3 -lz -lzstd -lxml2 -lm; } > $OUT");
   make_input("answer.c", "echo 'int answer = 42;' > $OUT");
@@ -124,8 +127,9 @@ static int usable_cores(void) {
 }
 
 SUITE(clang, "Whole process: link and run a tool that holds all of clang") {
-  struct way ways[] = {
-      [2] = {"mold", {mold(), "@clang.args", "-o", "clang-by-mold"}, .run = {"./clang-by-mold", "-ast-print", "answer.c"}}};
+  struct way ways[] = {[2] = {"mold",
+                              {mold(), "@clang.args", "-o", "clang-by-mold"},
+                              .run = {"./clang-by-mold", "-ast-print", "answer.c"}}};
   prepare_clang(ways);
   make_linker_arguments("clang.args", "g++", "$(cat clang.inputs)");
   shell("echo \"  $('%s' --version)\"", mold());

@@ -79,6 +79,8 @@ static bool filter_own(const struct parsed_option *option) {
   }
   if (strcmp(name, "--output") == 0)
     current->output = option->value;
+  else if (ends_with(name, "-threads"))
+    foreign_linker_flag = name;
   else if (strcmp(name, "-pie") == 0)
     current->is_pie = strcmp(option->name, "-pie") == 0;
   else if (strcmp(name, "-rpath") == 0 && !is_regular_file(option->value))

@@ -103,10 +103,13 @@ static size_t apply_foreign(struct command *command, const char *word, struct fo
 }
 
 /* Whether one of graft's options is meant even though the tables of cc's and ld's flags might have
- * the word too. "-eh-frame-hdr" is no entry, but "-lto" is a library. To ld, -h is not for help. */
-static bool is_certain(struct match match, struct word word) {
+ * the word too. "-eh-frame-hdr" is no entry, but "-lto" is a library. To ld, -h is not for help.
+ * To gold and mold, --threads needs no count. */
+static bool is_certain(struct match match, struct word word, const char *next) {
   if (!match.option)
     return false;
+  if (!match.value && strcmp(match.name, "--threads") == 0)
+    return next && *next && !next[strspn(next, "0123456789")];
   if (match.is_letter_with_value)
     return word.text[1] == 'l' || word.text[1] == 'L';
   return !word.is_for_ld || strcmp(match.name, "-h") != 0;
@@ -114,7 +117,7 @@ static bool is_certain(struct match match, struct word word) {
 
 static size_t apply_option(struct command *command, struct word word, const char *next) {
   struct match match = find_option(word.text);
-  if (is_certain(match, word))
+  if (is_certain(match, word, next))
     return apply_match(command, match, next);
   struct foreign_flag flag = find_foreign_flag(word.text, word.is_for_ld, next);
   if (flag.family)

@@ -34,6 +34,7 @@ static void check_format(struct command *command, const char *flag, const char *
 const struct flag_family ld_flags[] = {
     /* ---- Other names for graft's options ---- */
     {.names = "library=", .means = "-l"},
+    {.names = "thread-count=", .means = "--threads"},
     {.names = "library-path=", .means = "-L"},
     {.names = "static dn non_shared", .means = "-Bstatic"},
     {.names = "dy call_shared", .means = "-Bdynamic"},
@@ -118,7 +119,7 @@ const struct flag_family ld_flags[] = {
          "no-accept-unknown-input-arch map-whole-files no-map-whole-files"},
 
     {.names =
-         "icf= keep-unique= threads? no-threads thread-count= gdb-index no-gdb-index "
+         "icf= keep-unique= threads gdb-index no-gdb-index "
          "color-diagnostics? "
          "no-color-diagnostics pack-dyn-relocs= lto-* thinlto-* call-graph-profile-sort? "
          "no-call-graph-profile-sort apply-dynamic-relocs fork no-fork quick-exit no-quick-exit "

@@ -35,7 +35,8 @@ void heap_refund(struct heap *heap, size_t size);
 void *heap_map_huge_pages(size_t size);
 void heap_unmap_huge_pages(void *memory, size_t size);
 
-/* Faults in, with one call, memory that is about to be filled and may be fresh from the system. */
-void heap_prefault(void *memory, size_t size);
+/* Faults in, with few calls, memory that is about to be filled and may be fresh from the system. */
+struct workers;
+void heap_prefault(const struct workers *workers, void *memory, size_t size);
 
 #endif

@@ -151,34 +151,49 @@ static uint64_t read_word(const struct archive *archive, struct cursor *cursor) 
 
 /* GNU: a count, that many member offsets, that many names.
  * BSD: a size in bytes, pairs of a name offset and a member offset, another size, the names. */
-struct archive_symbol *archive_read_index(const struct archive *archive, uint32_t *count) {
+bool archive_count_symbols(const struct archive *archive, uint32_t *count) {
   size_t word = archive->index_word;
   struct cursor words = {.bytes = archive->index};
   uint64_t entries = read_word(archive, &words);
   if (archive->index_is_bsd)
     entries /= 2 * word;
-  if (words.overrun || entries > min_u64(archive->index.size / word, MAX_SYMBOLS)) {
-    fail_index(archive);
-    return NULL;
-  }
-  size_t names_start = archive->index_is_bsd ? (2 * entries + 2) * word : (entries + 1) * word;
+  *count = (uint32_t)entries;
+  return (!words.overrun && entries <= min_u64(archive->index.size / word, MAX_SYMBOLS)) ||
+         fail_index(archive);
+}
+
+bool archive_parse_index(const struct archive *archive, struct archive_symbol *symbols,
+                         uint32_t count) {
+  size_t word = archive->index_word;
+  size_t names_start = (archive->index_is_bsd ? 2 : 1) * (count + (size_t)1) * word;
+  struct cursor words = {archive->index, word, false};
   struct cursor names = {archive->index, names_start, false};
-  struct archive_symbol *symbols = arena_alloc(archive->graph->arena, entries * sizeof *symbols);
   uint64_t budget = name_budget(archive->bytes.size);
-  for (uint64_t i = 0; symbols && i < entries; i++) {
+  for (uint32_t i = 0; i < count; i++) {
     if (archive->index_is_bsd)
       names.offset = names_start + min_u64(read_word(archive, &words), archive->index.size);
     size_t name_start = names.offset;
-    symbols[i] = (struct archive_symbol){cursor_string(&names), read_word(archive, &words)};
-    if (words.overrun || names.overrun || symbols[i].member >= archive->bytes.size) {
-      fail_index(archive);
-      return NULL;
-    }
-    if (!spend(&budget, names.offset - name_start)) {
-      fail(archive, NAMES_OVER_BUDGET ", in the index", MAGIC_SIZE);
-      return NULL;
-    }
+    const char *text = cursor_string(&names);
+    uint64_t member = read_word(archive, &words);
+    if (words.overrun || names.overrun || member >= archive->bytes.size)
+      return fail_index(archive);
+    if (!spend(&budget, names.offset - name_start))
+      return fail(archive, NAMES_OVER_BUDGET ", in the index", MAGIC_SIZE);
+    symbols[i] = (struct archive_symbol){name_sized(text, names.offset - name_start - 1), member};
   }
-  *count = (uint32_t)entries;
-  return symbols;
+  return true;
+}
+
+struct archive_symbol *archive_read_index(const struct archive *archive, uint32_t *count) {
+  if (!archive_count_symbols(archive, count))
+    return NULL;
+  struct archive_symbol *symbols = arena_alloc(archive->graph->arena, *count * sizeof *symbols);
+  return symbols && archive_parse_index(archive, symbols, *count) ? symbols : NULL;
+}
+
+bool archive_has_versions(const struct archive_symbol *symbols, uint32_t count) {
+  for (uint32_t i = 0; i < count; i++)
+    if (memchr(symbols[i].name.text, '@', symbols[i].name.length))
+      return true;
+  return false;
 }

@@ -24,7 +24,7 @@ struct archive_member {
 };
 
 struct archive_symbol {
-  const char *name; /* as its member's format spells it */
+  struct name name; /* as its member's format spells it */
   uint64_t member;  /* an offset for archive_member_at */
 };
 
@@ -39,5 +39,13 @@ bool archive_count_member(const struct archive *archive, const struct archive_me
 
 /* The index, in its own order. NULL on failure. */
 struct archive_symbol *archive_read_index(const struct archive *archive, uint32_t *count);
+
+/* archive_read_index in two steps, for a caller that supplies the array. */
+bool archive_count_symbols(const struct archive *archive, uint32_t *count);
+bool archive_parse_index(const struct archive *archive, struct archive_symbol *symbols,
+                         uint32_t count);
+
+/* Whether any of the names has an @. */
+bool archive_has_versions(const struct archive_symbol *symbols, uint32_t count);
 
 #endif

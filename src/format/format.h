@@ -2,6 +2,7 @@
 #ifndef GRAFT_FORMAT_FORMAT_H
 #define GRAFT_FORMAT_FORMAT_H
 
+#include "base/parallel.h"
 #include "graph/graph.h"
 
 /* What the linker needs from a format of object files. The calls from `global_name` on may be NULL.
@@ -18,6 +19,11 @@ struct object_format {
   /* Adds to `names` the globals that the object defines as data, each of which would override a
    * common symbol. */
   bool (*list_data)(struct bytes bytes, struct arena *arena, struct name_table *names);
+  /* Looks the object's globals up in `table`, for struct object's `names`. It is the body of a
+   * parallel loop, and returns NULL for an object that is in any way unusual. A format that has
+   * this has no `global_name`. */
+  const struct found_name *(*find_names)(struct bytes bytes, const struct name_table *table,
+                                         struct shared_buffer *buffer, uint32_t *count);
 
   /* A universal file holds a slice, which is an object or an archive, for each of several
    * processors. This narrows `bytes` to the slice for `arch`. If that is NULL, the host's slice is
@@ -66,6 +72,9 @@ const char *format_abi_hint(unsigned abi);
 
 /* Adds the object to graph->objects and reads it. */
 bool format_read_object(graft_graph *graph, struct object object);
+
+/* Converts the edges that readers have deferred, and ends the deferring. */
+bool format_read_deferred_edges(graft_graph *graph);
 
 /* Merges equal string literals among the ELF objects that were not pulled from an archive. Call it
  * after reading, and before any pass. */

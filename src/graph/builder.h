@@ -39,11 +39,11 @@ static inline void builder_commit_locals(graft_graph *graph, uint32_t count) {
 }
 
 /* Merges a global into the link, as graph_merge_global describes. The caller has built it, with its
- * name and GRAFT_SYMBOL_GLOBAL, in builder_symbol_room: most are new, and can then stay there. */
+ * name and GRAFT_SYMBOL_GLOBAL, in builder_symbol_room: most are new, and can then stay there.
+ * `index` is what names_enter returned for its name. */
 __attribute__((always_inline)) static inline graft_symbol
-builder_commit_global(graft_graph *graph, struct name name, const struct symbol *symbol,
+builder_commit_global(graft_graph *graph, uint32_t index, const struct symbol *symbol,
                       graft_object object) {
-  uint32_t index = names_enter_inline(&graph->names, graph->arena, name);
   if (UNLIKELY(index == GRAFT_NONE))
     return GRAFT_NONE;
   struct name_entry *entry = &graph->names.entries.items[index];

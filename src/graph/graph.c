@@ -49,6 +49,13 @@ bool graph_init(graft_graph *graph, struct arena *arena) {
   return true;
 }
 
+graft_graph *graph_muted_copy(const graft_graph *graph) {
+  graft_graph *copy = arena_copy(graph->arena, graph, sizeof *graph);
+  if (copy)
+    error_no_memory(&copy->error);
+  return copy;
+}
+
 static graft_section join_protection(graft_graph *graph, graft_section index,
                                      graft_protection wanted) {
   static const char *const words[] = {"code", "constants", "writable data", "thread-locals"};

@@ -44,6 +44,8 @@ struct object {
    */
   graft_block *section_blocks;
   graft_symbol *symbols;
+  const struct found_name *names; /* of its globals, if they were looked up ahead; or NULL */
+  uint32_t symbol_count;
   uint8_t format;
   uint8_t abi;
   bool has_host_abi; /* it was added with GRAFT_INPUT_HOST_ABI */
@@ -172,6 +174,13 @@ struct ranked_block {
   uint32_t rank;
 };
 
+/* A block whose edges are counted, and have yet to be converted from its format's records. */
+struct deferred_edges {
+  const uint8_t *records; /* NULL once they all are */
+  graft_block block;
+  uint32_t done;
+};
+
 enum {
   STAGE_BUILDING = -1
 }; /* before the first graft_pass_point */
@@ -179,8 +188,9 @@ enum {
 struct graft_graph {
   struct arena *arena;
   graft_error *error;
-  const struct arch *arch; /* NULL until the first object or block decides */
-  int stage;               /* the last graft_pass_point that was reached */
+  const struct arch *arch;       /* NULL until the first object or block decides */
+  int stage;                     /* the last graft_pass_point that was reached */
+  const struct workers *workers; /* see base/parallel.h; usually NULL */
 
   VECTOR(struct object) objects;
   VECTOR(struct section) sections;
@@ -206,6 +216,10 @@ struct graft_graph {
   /* The graph will not be linked, so a reader may stop before the relocations. */
   bool reads_only_symbols;
 
+  /* A reader may leave its blocks' edges to format_read_deferred_edges. */
+  bool defers_edges;
+  VECTOR(struct deferred_edges) deferred_edges;
+
   bool allows_duplicates;  /* the first strong definition of a name wins */
   struct renames *renames; /* see renames.h; usually NULL */
 
@@ -226,6 +240,10 @@ struct graft_graph {
 
 /* The graph must be all zeros. */
 bool graph_init(graft_graph *graph, struct arena *arena);
+
+/* A copy that shares the graph's arrays, and has an error already. Failing it again takes no memory
+ * and changes nothing, so the body of a parallel loop can pass it to code that may fail. */
+graft_graph *graph_muted_copy(const graft_graph *graph);
 
 static inline struct edge *block_edges(const graft_graph *graph, const struct block *block) {
   return graph->edges.items + block->first_edge;

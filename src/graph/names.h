@@ -46,6 +46,29 @@ static inline const struct name_entry *names_guess(const struct name_table *tabl
   return &table->entries.items[entry - (entry != 0)];
 }
 
+/* The second miss of a look-up, once names_guess's entry is in the cache. */
+PREFETCHER names_prefetch_text(const struct name_table *table, struct name name) {
+  const struct name *known = &names_guess(table, name)->name;
+  if (table->entries.count && known->hash == name.hash) {
+    size_t size = name.length + CACHE_LINE_BYTES - 1;
+    prefetch_start((struct bytes){(const uint8_t *)known->text, size});
+    prefetch_start((struct bytes){(const uint8_t *)name.text, size});
+  }
+}
+
+enum {
+  NAMES_AHEAD = 24
+};
+
+/* For a loop over names: fetches the slot of one that is NAMES_AHEAD away, the entry of a nearer
+ * one, and the text of the nearest. */
+PREFETCHER names_prefetch_stages(const struct name_table *table, struct name far,
+                                 struct name middle, struct name near) {
+  names_prefetch(table, far);
+  __builtin_prefetch(names_guess(table, middle));
+  names_prefetch_text(table, near);
+}
+
 /* The slot that holds the name, or the empty one where it belongs. */
 static inline struct name_slot *names_slot(const struct name_table *table, struct name name) {
   for (uint32_t at = name.hash;; at++) {
@@ -71,5 +94,26 @@ static inline uint32_t names_enter_inline(struct name_table *table, struct arena
 }
 
 uint32_t names_find(const struct name_table *table, struct name name);
+
+/* A global's name that was looked up ahead of its object's turn; see link/parallel/read_ahead.c. */
+struct found_name {
+  uint32_t entry; /* GRAFT_NONE if the table did not have it then */
+  uint32_t hash;
+  uint32_t length : 31;
+  uint32_t is_wanted : 1; /* the object leaves it undefined, and not weakly */
+};
+
+#define LONGEST_FOUND_NAME INT32_MAX
+
+static inline struct name found_name_of(struct found_name found, const char *text) {
+  return (struct name){text, found.length, found.hash};
+}
+
+/* As names_enter. */
+static inline uint32_t names_enter_found(struct name_table *table, struct arena *arena,
+                                         struct found_name found, const char *text) {
+  return found.entry != GRAFT_NONE ? found.entry
+                                   : names_enter(table, arena, found_name_of(found, text));
+}
 
 #endif

@@ -1,5 +1,6 @@
 /* Copying each block's content to working memory and applying its edges. Both are done for one
  * block before the next, while its bytes are in the cache. */
+#include "base/parallel.h"
 #include "graph/describe.h"
 #include "graph/unwind.h"
 #include "link/steps.h"
@@ -28,10 +29,8 @@ static void clear_used_memory(struct link *link) {
 
 /* Appends an unwind_entry to *entries for each FDE of a block that has been fixed up. Only the
  * first FDE has an edge to the CIE, so this also writes the CIE pointers of the others. */
-static inline bool finish_fdes(struct link *link, graft_block index, uint8_t *memory,
-                               struct unwind_entry **entries) {
-  graft_graph *graph = &link->graph;
-  const struct segment *code = &link->layout.segments[GRAFT_CODE];
+static inline bool finish_fdes(graft_graph *graph, const struct segment *code, graft_block index,
+                               uint8_t *memory, struct unwind_entry **entries) {
   const struct block *block = &graph->blocks.items[index];
   const struct edge *edge = block_edges(graph, block);
   const struct edge *end = edge + block->edge_count;
@@ -67,17 +66,18 @@ static inline void copy_content(uint8_t *to, const uint8_t *from, size_t size) {
   memcpy(to + at, from + at, size - at);
 }
 
-static bool emit_blocks(struct link *link, bool wants_thread_data) {
-  graft_graph *graph = &link->graph;
-  struct unwind_entry *next_entry = link->layout.unwind_entries;
-  for (graft_block i = 0; i < graph->blocks.count; i++) {
+/* Returns the first block that fails, or else blocks.end. */
+static graft_block emit_blocks(graft_graph *graph, const struct layout *layout,
+                               struct portion blocks, bool wants_thread_data,
+                               struct unwind_entry *next_entry) {
+  for (graft_block i = blocks.first; i < blocks.end; i++) {
     struct block *block = &graph->blocks.items[i];
     prefetch_ahead(block);
     graft_protection protection = block_protection(graph, block);
     if ((block->flags & BLOCK_DEAD) || !block->size ||
         (protection == GRAFT_THREAD_DATA) != wants_thread_data)
       continue;
-    const struct segment *segment = &link->layout.segments[protection];
+    const struct segment *segment = &layout->segments[protection];
     uint64_t offset = block->address - segment->address;
     if (!block->content) {
       if (!segment->is_zeroed && offset < segment->content_size)
@@ -85,24 +85,80 @@ static bool emit_blocks(struct link *link, bool wants_thread_data) {
       continue;
     }
     prefetch_ahead(block->content);
-    if (block->size > PREFETCH_DISTANCE && i + 1 < graph->blocks.count && block[1].content)
+    if (block->size > PREFETCH_DISTANCE && i + 1 < blocks.end && block[1].content)
       prefetch_start((struct bytes){block[1].content, block[1].size});
     uint8_t *memory = segment->memory + offset;
     copy_content(memory, block->content, block->size);
-    if (block->edge_count && !graph->arch->fix_up(graph, i, memory, &link->layout.tls_runtime))
-      return false;
-    if ((block->flags & BLOCK_FDE) && !finish_fdes(link, i, memory, &next_entry))
-      return false;
+    if (block->edge_count && !graph->arch->fix_up(graph, i, memory, &layout->tls_runtime))
+      return i;
+    if ((block->flags & BLOCK_FDE) &&
+        !finish_fdes(graph, &layout->segments[GRAFT_CODE], i, memory, &next_entry))
+      return i;
     block->content = memory;
     block->flags |= BLOCK_OWNS_CONTENT;
   }
+  return blocks.end;
+}
+
+static bool emit_all_blocks(struct link *link, bool wants_thread_data) {
+  struct portion all = {.end = link->graph.blocks.count};
+  return emit_blocks(&link->graph, &link->layout, all, wants_thread_data,
+                     link->layout.unwind_entries) == all.end;
+}
+
+/* ---- On many threads ---- */
+
+enum {
+  PORTIONS = 256
+};
+
+struct shared_emit {
+  graft_graph *muted;
+  const struct layout *layout;
+  uint32_t first_fde[PORTIONS + 1];
+  struct portion rest[PORTIONS]; /* from the block that failed on; empty if none did */
+};
+
+static void count_fdes(void *context, struct portion portion) {
+  struct shared_emit *shared = context;
+  const struct block *blocks = shared->muted->blocks.items;
+  uint32_t count = 0;
+  for (const struct block *block = blocks + portion.first; block < blocks + portion.end; block++)
+    if ((block->flags & (BLOCK_FDE | BLOCK_DEAD)) == BLOCK_FDE && block->size)
+      count += 1 + block->further_fdes;
+  shared->first_fde[portion.number + 1] = count;
+}
+
+static void emit_portion(void *context, struct portion portion) {
+  struct shared_emit *shared = context;
+  portion.first = emit_blocks(shared->muted, shared->layout, portion, false,
+                              shared->layout->unwind_entries + shared->first_fde[portion.number]);
+  shared->rest[portion.number] = portion;
+}
+
+static bool emit_in_parallel(struct link *link) {
+  graft_graph *graph = &link->graph;
+  struct shared_emit shared = {graph_muted_copy(graph), &link->layout, {0}, {{0}}};
+  uint32_t step = graph->blocks.count / PORTIONS + 1;
+  if (!shared.muted)
+    return false;
+  parallel_for(graph->workers, graph->blocks.count, step, count_fdes, &shared);
+  for (size_t i = 0; i < PORTIONS; i++)
+    shared.first_fde[i + 1] += shared.first_fde[i];
+  parallel_for(graph->workers, graph->blocks.count, step, emit_portion, &shared);
+  /* The first block that failed fails again, and this time says why. */
+  for (const struct portion *rest = shared.rest; rest < shared.rest + PORTIONS; rest++)
+    if (emit_blocks(graph, &link->layout, *rest, false, link->layout.unwind_entries) != rest->end)
+      return false;
   return true;
 }
+
+/* ---- The whole link ---- */
 
 static bool emit_thread_data(struct link *link) {
   struct target *target = link->target;
   return !link->layout.segments[GRAFT_THREAD_DATA].size || link->layout.has_emitted_thread_data ||
-         (emit_blocks(link, true) &&
+         (emit_all_blocks(link, true) &&
           (!target->place_thread_data || target->place_thread_data(target->context, &link->graph)));
 }
 
@@ -132,5 +188,7 @@ bool emit(struct link *link) {
   layout->unwind_entries =
       arena_alloc(link->graph.arena, layout->fde_count * sizeof(struct unwind_entry));
   clear_used_memory(link);
-  return layout->unwind_entries && emit_thread_data(link) && emit_blocks(link, false);
+  if (!layout->unwind_entries || !emit_thread_data(link))
+    return false;
+  return link->graph.workers ? emit_in_parallel(link) : emit_all_blocks(link, false);
 }

@@ -2,6 +2,7 @@
 #include "format/archive.h"
 #include "format/format.h"
 #include "graph/describe.h"
+#include "link/parallel/read_ahead.h"
 #include "link/slices.h"
 #include "link/steps.h"
 #include "link/stopwatch.h"
@@ -20,26 +21,39 @@ graft_symbol link_add_root(struct link *link, const char *name) {
 
 /* Reserves the graph's arrays from the inputs' size, because growing one copies it. Reserving too
  * much is harmless: pages that are never written take no memory. */
-static bool reserve_for_inputs(struct link *link) {
-  enum {
-    SMALL = 256 << 10,
-    LARGEST_GUESS = 64 << 20
-  };
+static bool reserve_for_inputs(graft_graph *graph, uint64_t bytes) {
   enum {
     BYTES_PER_EDGE = 72,
     BYTES_PER_SYMBOL = 384,
     BYTES_PER_BLOCK = 1024
   };
-  graft_graph *graph = &link->graph;
-  uint64_t bytes = 0;
-  VECTOR_FOR_EACH (input, &link->inputs)
-    bytes += input->open_when_reached ? 0 : input->bytes.size;
-  if (bytes < SMALL || link->has_sparse_inputs || graph->arena->heap->limit)
-    return true;
-  bytes = min_u64(bytes, LARGEST_GUESS);
   return VECTOR_RESERVE(graph->arena, &graph->edges, bytes / BYTES_PER_EDGE) &&
          VECTOR_RESERVE(graph->arena, &graph->symbols, bytes / BYTES_PER_SYMBOL) &&
          VECTOR_RESERVE(graph->arena, &graph->blocks, bytes / BYTES_PER_BLOCK);
+}
+
+/* What a link does about its size never depends on its threads, so neither does its result. */
+static bool prepare_for_size(struct link *link) {
+  enum {
+    SMALL = 256 << 10,
+    LARGE = IS_FUZZING ? 4 << 10 : 24 << 20, /* below which reading ahead gains nothing */
+    LARGEST_GUESS = 1 << 30,
+    LARGEST_GUESS_FOR_HOST = 64 << 20, /* whose allocator may not hand out untouched pages */
+  };
+  graft_graph *graph = &link->graph;
+  const struct heap *heap = graph->arena->heap;
+  uint64_t bytes = 0;
+  VECTOR_FOR_EACH (input, &link->inputs)
+    bytes += input->open_when_reached ? 0 : input->bytes.size;
+  if (bytes < LARGE)
+    graph->workers = NULL;
+  if (LIKELY(bytes < min_u64(SMALL, LARGE)) || link->has_sparse_inputs || heap->limit)
+    return true;
+  uint64_t guess = min_u64(bytes, heap->allocate ? LARGEST_GUESS_FOR_HOST : LARGEST_GUESS);
+  if (link->inputs.count > 1 && !reserve_for_inputs(graph, guess))
+    return false;
+  graph->defers_edges = bytes >= LARGE && !link->divert_object;
+  return !graph->defers_edges || read_ahead(link, guess);
 }
 
 bool link_read_object(struct link *link, struct object object) {
@@ -62,22 +76,30 @@ static bool read_input(struct link *link, uint32_t position) {
                                     .bytes = input->bytes,
                                     .pulled_for = GRAFT_NONE,
                                     .pulled_by = GRAFT_NONE,
+                                    .names = read_ahead_names(input->early, input->bytes),
                                     .has_host_abi = input->flags & GRAFT_INPUT_HOST_ABI,
                                 });
 }
 
 bool link_read(struct link *link) {
+  enum {
+    FEWEST_EDGES_FOR_THREADS = 50000
+  };
   link->graph.allows_coarse_blocks =
       !link->passes.count && !(link->flags & (GRAFT_LINK_GC_SECTIONS | GRAFT_LINK_RELOADABLE));
-  if (link->inputs.count > 1 && !reserve_for_inputs(link))
+  if (!prepare_for_size(link))
     return false;
   for (uint32_t i = 0; i < link->inputs.count; i++) {
     bool ends_group = link->inputs.items[i].flags & GRAFT_INPUT_ENDS_GROUP;
     if (!read_input(link, i) || (ends_group && !search_archives_so_far(link, i + 1)))
       return false;
   }
-  if (!search_archives_again(link))
+  if (!search_archives_again(link) ||
+      (link->graph.defers_edges && !format_read_deferred_edges(&link->graph)))
     return false;
+  /* Large archives may have supplied little. */
+  if (link->graph.edges.count < FEWEST_EDGES_FOR_THREADS)
+    link->graph.workers = NULL;
   link->graph.arch = arch_of(&link->graph);
   return true;
 }

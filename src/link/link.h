@@ -10,8 +10,9 @@ struct link;
 struct input {
   const char *name;
   struct bytes bytes;
-  uint64_t flags; /* graft_input_flag bits */
-  bool is_file;   /* the name is a path */
+  uint64_t flags;                  /* graft_input_flag bits */
+  bool is_file;                    /* the name is a path */
+  const struct early_input *early; /* see parallel/read_ahead.h; usually NULL */
 
   /* A shared library has no bytes. link_read uses it only to avoid pulling members out of later
    * archives for the symbols that it defines. */

@@ -69,4 +69,11 @@ TEMPLATE void relax_edges(graft_graph *graph, struct lowering *lowering,
   lowering->bypassed_stubs = relaxed - loads;
 }
 
+/* parallel/relax.c. Shares an instance of relax_edges between the link's threads. Its `bypass` must
+ * change no other edge than its own. */
+typedef void relax_loop(graft_graph *graph, struct lowering *lowering,
+                        const struct shortcut *shortcuts);
+void relax_in_parallel(graft_graph *graph, struct lowering *lowering,
+                       const struct shortcut *shortcuts, relax_loop *relax);
+
 #endif

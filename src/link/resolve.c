@@ -1,19 +1,37 @@
 /* Binding the symbols that the link's own objects leave undefined. */
+#include "base/parallel.h"
 #include "link/lower.h"
 #include "link/steps.h"
 
-/* For each symbol, whether an edge wants it at a fixed offset from the thread pointer. */
-static const bool *find_static_tls_needs(graft_graph *graph) {
-  bool *needs = arena_array(graph->arena, graph->symbols.count, sizeof(bool), 0);
-  if (!needs)
-    return NULL;
-  VECTOR_FOR_EACH (block, &graph->blocks) {
-    for (uint32_t i = 0; i < block->edge_count; i++) {
-      const struct edge *edge = &block_edges(graph, block)[i];
-      needs[edge->target] |= (graph->arch->edge_kinds[edge->kind].traits & EDGE_STATIC_TLS) != 0;
+struct round {
+  struct link *link;
+  /* For each symbol, whether an edge wants it at a fixed offset from the thread pointer. NULL until
+   * a thread-local is met. */
+  atomic_bool *static_tls_needs;
+};
+
+static void note_static_tls_needs(void *context, struct portion blocks) {
+  const struct round *round = context;
+  const graft_graph *graph = &round->link->graph;
+  const struct edge_kind *kinds = graph->arch->edge_kinds;
+  for (graft_block i = blocks.first; i < blocks.end; i++) {
+    const struct block *block = &graph->blocks.items[i];
+    const struct edge *edge = block_edges(graph, block);
+    for (const struct edge *end = edge + block->edge_count; edge < end; edge++) {
+      prefetch_ahead(edge);
+      if (UNLIKELY(kinds[edge->kind].traits & EDGE_STATIC_TLS))
+        atomic_store_explicit(&round->static_tls_needs[edge->target], true, memory_order_relaxed);
     }
   }
-  return needs;
+}
+
+static bool find_static_tls_needs(struct round *round) {
+  const graft_graph *graph = &round->link->graph;
+  round->static_tls_needs = arena_array(graph->arena, graph->symbols.count, sizeof(atomic_bool), 0);
+  if (round->static_tls_needs)
+    parallel_for(graph->workers, graph->blocks.count, LIGHT_ITEMS_PER_PORTION,
+                 note_static_tls_needs, round);
+  return round->static_tls_needs != NULL;
 }
 
 bool link_bind(struct link *link, const struct import *import) {
@@ -31,11 +49,6 @@ bool link_bind(struct link *link, const struct import *import) {
          VECTOR_PUSH(graph->arena, &graph->tls_areas, import->tls);
 }
 
-struct round {
-  struct link *link;
-  const bool *static_tls_needs; /* NULL until a thread-local is met */
-};
-
 static bool look_up_outside(struct round *round, graft_symbol index, bool is_retry) {
   struct link *link = round->link;
   const struct symbol *symbol = &link->graph.symbols.items[index];
@@ -48,9 +61,7 @@ static bool look_up_outside(struct round *round, graft_symbol index, bool is_ret
       .is_retry = is_retry,
   };
   if (symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) {
-    if (!round->static_tls_needs)
-      round->static_tls_needs = find_static_tls_needs(&link->graph);
-    if (!round->static_tls_needs)
+    if (!round->static_tls_needs && !find_static_tls_needs(round))
       return false;
     import.needs_static_tls = round->static_tls_needs[index];
   }

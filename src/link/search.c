@@ -7,6 +7,7 @@
  * Unlike ld, graft then goes back to earlier archives for whatever is still needed. */
 #include "format/archive.h"
 #include "format/format.h"
+#include "link/parallel/read_ahead.h"
 #include "link/steps.h"
 
 enum {
@@ -16,8 +17,9 @@ enum {
 struct source {
   struct archive archive;
   uint64_t flags;
-  uint8_t *was_read; /* a bit for each MEMBER_SPACING bytes */
-  uint64_t budget;   /* bytes of members that may still be read or inspected */
+  const struct early_input *early; /* may be NULL */
+  uint8_t *was_read;               /* a bit for each MEMBER_SPACING bytes */
+  uint64_t budget;                 /* bytes of members that may still be read or inspected */
   /* data_in's results, indexed by a member's offset / MEMBER_SPACING. NULL until its first call. */
   struct name_table **data;
 };
@@ -130,6 +132,7 @@ static bool read_member(struct link *link, const struct source *source,
                                     .bytes = member->content,
                                     .pulled_for = pulled_for,
                                     .pulled_by = pulled_by,
+                                    .names = read_ahead_names(source->early, member->content),
                                     .has_host_abi = source->flags & GRAFT_INPUT_HOST_ABI,
                                 });
 }
@@ -232,7 +235,7 @@ static bool translate_names(struct link *link, const struct archive *archive,
     if (last_member && !global_name && !archive->index_is_bsd) {
       if (is_fallback)
         break;
-      if (symbols[i].name[0] != '_')
+      if (symbols[i].name.text[0] != '_')
         continue;
     }
     if (symbols[i].member != last_member) {
@@ -244,33 +247,32 @@ static bool translate_names(struct link *link, const struct archive *archive,
       format = format ? format : format_of_universal(member.content);
       global_name = format ? format->global_name : NULL;
     }
-    if (global_name && !(symbols[i].name = global_name(link->graph.arena, symbols[i].name)))
+    if (!global_name)
+      continue;
+    const char *text = global_name(link->graph.arena, symbols[i].name.text);
+    if (!text)
       return false;
+    symbols[i].name = name_of(text);
   }
   return true;
-}
-
-static bool has_versions(const struct archive_symbol *symbols, uint32_t count) {
-  for (uint32_t i = 0; i < count; i++)
-    if (strchr(symbols[i].name, '@'))
-      return true;
-  return false;
 }
 
 /* A member that defines name@@VERSION satisfies both name and name@VERSION. */
 static bool spell_out_default_versions(struct arena *arena, struct archive_symbol **symbols,
                                        uint32_t *count) {
-  if (!has_versions(*symbols, *count))
+  if (!archive_has_versions(*symbols, *count))
     return true;
   VECTOR(struct archive_symbol) all = {0};
   for (struct archive_symbol *symbol = *symbols; symbol < *symbols + *count; symbol++) {
-    const char *version = strstr(symbol->name, "@@");
+    const char *text = symbol->name.text;
+    const char *version = strstr(text, "@@");
     if (version) {
-      const char *plain = arena_string(arena, symbol->name, (size_t)(version - symbol->name));
-      symbol->name = plain ? arena_format(arena, "%s%s", plain, version + 1) : NULL;
-      if (!symbol->name ||
-          !VECTOR_PUSH(arena, &all, (struct archive_symbol){plain, symbol->member}))
+      const char *plain = arena_string(arena, text, (size_t)(version - text));
+      text = plain ? arena_format(arena, "%s%s", plain, version + 1) : NULL;
+      if (!text ||
+          !VECTOR_PUSH(arena, &all, (struct archive_symbol){name_of(plain), symbol->member}))
         return false;
+      symbol->name = name_of(text);
     }
     if (!VECTOR_PUSH(arena, &all, *symbol))
       return false;
@@ -280,21 +282,33 @@ static bool spell_out_default_versions(struct arena *arena, struct archive_symbo
   return true;
 }
 
+/* The archive's index, with the graph's names and room for them in its table. NULL on failure. */
+static const struct archive_symbol *read_index(struct link *link, const struct source *source,
+                                               uint32_t *count) {
+  graft_graph *graph = &link->graph;
+  bool is_fallback = source->flags & GRAFT_INPUT_FALLBACK;
+  struct archive_symbol *symbols = archive_read_index(&source->archive, count);
+  bool is_read = symbols && translate_names(link, &source->archive, symbols, *count, is_fallback) &&
+                 spell_out_default_versions(graph->arena, &symbols, count) &&
+                 names_reserve(&graph->names, graph->arena, *count);
+  return is_read ? symbols : NULL;
+}
+
 /* Adds a lazy symbol for each entry in the index of the last archive in search->sources, and
  * schedules those whose names are already needed. */
-static bool add_lazy_symbols(struct link *link, const struct archive *archive, uint64_t flags) {
+static bool add_lazy_symbols(struct link *link, const struct source *source) {
   graft_graph *graph = &link->graph;
   struct archive_search *search = link->search;
   uint32_t first = search->lazy_symbols.count;
-  uint32_t count;
-  struct archive_symbol *symbols = archive_read_index(archive, &count);
-  if (!symbols || !translate_names(link, archive, symbols, count, flags & GRAFT_INPUT_FALLBACK) ||
-      !spell_out_default_versions(graph->arena, &symbols, &count) ||
-      !names_reserve(&graph->names, graph->arena, count) ||
-      !VECTOR_RESERVE(graph->arena, &search->lazy_symbols, count))
+  const struct early_input *early = source->early && source->early->symbols ? source->early : NULL;
+  uint32_t count = early ? early->symbol_count : 0;
+  const struct archive_symbol *symbols = early ? early->symbols : read_index(link, source, &count);
+  size_t room = early ? early->symbols_from_here : count;
+  if (!symbols || !VECTOR_RESERVE(graph->arena, &search->lazy_symbols, room))
     return false;
   for (uint32_t i = 0; i < count; i++) {
-    uint32_t name = names_enter(&graph->names, graph->arena, name_of(symbols[i].name));
+    uint32_t name =
+        early ? early->names[i] : names_enter(&graph->names, graph->arena, symbols[i].name);
     struct name_entry *entry = &graph->names.entries.items[name];
     uint32_t lazy = search->lazy_symbols.count++;
     search->lazy_symbols.items[lazy] =
@@ -347,7 +361,8 @@ static bool sweep(struct link *link, uint32_t first_lazy) {
 
 bool search_archive(struct link *link, const struct input *input, uint32_t position) {
   graft_graph *graph = &link->graph;
-  struct source source = {.flags = input->flags, .budget = 2 * input->bytes.size};
+  struct source source = {
+      .flags = input->flags, .early = input->early, .budget = 2 * input->bytes.size};
   if (!link->search)
     link->search = arena_array(graph->arena, 1, sizeof *link->search, 0);
   if (!link->search || !archive_open(&source.archive, graph, input->name, input->bytes))
@@ -366,7 +381,7 @@ bool search_archive(struct link *link, const struct input *input, uint32_t posit
       !list_libraries_before(link, position))
     return false;
   uint32_t first_lazy = link->search->lazy_symbols.count;
-  return add_lazy_symbols(link, &source.archive, source.flags) && sweep(link, first_lazy);
+  return add_lazy_symbols(link, &source) && sweep(link, first_lazy);
 }
 
 bool search_archives_again(struct link *link) {

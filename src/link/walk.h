@@ -15,7 +15,7 @@ struct walk {
   /* For each symbol, EDGE_PLAIN if it is in a live block and is not thread-local, or else zero. */
   const uint8_t *plain_symbols;
   VECTOR(struct edge_ref) short_edges; /* that lead outside the link */
-  bool has_fragments[SECTION_FINI + 1];
+  atomic_bool has_fragments[SECTION_FINI + 1];
 };
 
 /* lower.c */
@@ -26,19 +26,35 @@ bool finish_walk(struct walk *walk);
 /* Whether a kind is one of the processor's usual requests for a GOT slot. */
 typedef bool (*load_test)(unsigned kind);
 
-/* The fast path for a call or a load whose stub or GOT slot was made for an earlier edge. It
- * returns false, with nothing changed, for any other edge. */
-TEMPLATE bool reuse_entry(const struct arch *arch, load_test is_load, const struct walk *walk,
-                          const struct block *block, struct edge *edge) {
-  bool is_call = edge->kind == arch->branch_kind;
-  const graft_symbol *made = walk->entries.made[is_call ? ENTRY_STUB : ENTRY_GOT_SLOT];
-  if ((!is_call && !is_load(edge->kind)) || edge->addend != arch->pc_addend || !made ||
-      made[edge->target] == GRAFT_NONE ||
-      (is_call && !arch->is_branch(walk->entries.graph, block, edge)))
+/* parallel/walk.c. Lowers the first `block_count` blocks, or only the first *done of them. */
+bool walk_in_parallel(struct walk *walk, load_test is_load, uint32_t block_count,
+                      graft_block *done);
+
+/* Whether the edge is a plain call or load, which needs only its target's stub or GOT slot. */
+TEMPLATE bool is_usual_request(const struct arch *arch, load_test is_load, const graft_graph *graph,
+                               const struct block *block, const struct edge *edge) {
+  if (edge->addend != arch->pc_addend)
+    return false;
+  return edge->kind == arch->branch_kind ? arch->is_branch(graph, block, edge)
+                                         : is_load(edge->kind);
+}
+
+/* The fast path for such an edge. It returns false, with nothing changed, unless the stub or slot
+ * was made for an earlier one. */
+TEMPLATE bool reuse_entry(const struct arch *arch, const struct walk *walk, struct edge *edge) {
+  const graft_symbol *made =
+      walk->entries.made[edge->kind == arch->branch_kind ? ENTRY_STUB : ENTRY_GOT_SLOT];
+  if (!made || made[edge->target] == GRAFT_NONE)
     return false;
   edge->kind = arch->edge_kinds[edge->kind].becomes;
   edge->target = made[edge->target];
   return true;
+}
+
+TEMPLATE bool note_if_relaxable(const struct arch *arch, struct walk *walk, const struct edge *edge,
+                                struct edge_ref ref) {
+  return !(arch->edge_kinds[edge->kind].traits & EDGE_RELAXABLE) ||
+         VECTOR_PUSH(walk->entries.graph->arena, &walk->entries.lowering->relaxable, ref);
 }
 
 /* The fast path for nearly every edge. An edge needs no lowering if its kind has EDGE_PLAIN and its
@@ -65,9 +81,9 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
     if (edge == end)
       return true;
     struct edge_ref ref = {index, (uint32_t)(edge - first)};
-    if (GRAFT_FAST_PATHS && reuse_entry(arch, is_load, walk, block, edge)) {
-      if ((arch->edge_kinds[edge->kind].traits & EDGE_RELAXABLE) &&
-          !VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref))
+    if (GRAFT_FAST_PATHS && is_usual_request(arch, is_load, graph, block, edge) &&
+        reuse_entry(arch, walk, edge)) {
+      if (!note_if_relaxable(arch, walk, edge, ref))
         return false;
       continue;
     }
@@ -87,7 +103,10 @@ TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_grap
   uint32_t block_count = graph->blocks.count;
   if (!start_walk(&walk, graph, lowering))
     return false;
-  for (graft_block i = 0; i < block_count; i++) {
+  graft_block i = 0;
+  if (GRAFT_FAST_PATHS && graph->workers && !walk_in_parallel(&walk, is_load, block_count, &i))
+    return false;
+  for (; i < block_count; i++) {
     const struct block *block = &graph->blocks.items[i];
     prefetch_ahead(block);
     if (block->flags & BLOCK_DEAD)

@@ -7,9 +7,9 @@
 /* Maps a regular file, or reads any other kind into the arena. Errors go to the arena's. If
  * *is_mapped is set, pass the bytes to file_unmap in the end. */
 bool file_read(struct arena *arena, const char *path, struct bytes *bytes, bool *is_mapped);
-/* Maps all the pages of a file that will mostly be read. Prefetching works only on those that
- * are mapped. */
-void file_populate(struct bytes bytes);
+/* Says that much of a file will be read. `maps_now` maps all its pages too: prefetching works only
+ * on those that are mapped. */
+void file_expect(struct bytes bytes, bool maps_now);
 
 void file_unmap(struct bytes bytes);
 

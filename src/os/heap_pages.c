@@ -11,10 +11,10 @@ void heap_unmap_huge_pages(void *memory, size_t size) {
   pages_unmap(memory, size);
 }
 
-void heap_prefault(void *memory, size_t size) {
+void heap_prefault(const struct workers *workers, void *memory, size_t size) {
   enum {
     SMALLEST_MAPPED_BY_MALLOC = 128 << 10
   };
   if (size >= SMALLEST_MAPPED_BY_MALLOC)
-    pages_advise(memory, size, PAGES_POPULATE);
+    pages_advise_in_parallel(workers, memory, size, PAGES_POPULATE);
 }

@@ -58,4 +58,12 @@ enum page_advice {
 /* Applies to the whole pages inside the range, which need not be aligned. It is only a hint. */
 void pages_advise(void *start, size_t size, enum page_advice advice);
 
+/* Writes a zero at `start`, in fresh memory, and tells whether that brought in a huge page. */
+bool pages_come_huge(void *start);
+
+/* As pages_advise, with a large range shared between threads. */
+struct workers;
+void pages_advise_in_parallel(const struct workers *workers, void *start, size_t size,
+                              enum page_advice advice);
+
 #endif

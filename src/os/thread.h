@@ -18,4 +18,7 @@ bool thread_is_gone(struct thread_id id);
 /* False if there are other threads, or if the system cannot tell. */
 bool thread_is_alone(void);
 
+/* How many processors the calling thread may run on. */
+unsigned usable_processors(void);
+
 #endif

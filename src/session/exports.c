@@ -1,4 +1,8 @@
+/* The table is built in two passes: one picks its symbols and measures their names, and one copies
+ * them. A large link cuts both into parts, for its threads. */
 #include "session/exports.h"
+
+#include "base/parallel.h"
 
 /* A symbol that will get an entry in the table of exports. */
 struct pick {
@@ -6,9 +10,20 @@ struct pick {
   uint32_t length; /* of its name */
 };
 
-struct picks {
-  VECTOR(struct pick) list;
+struct part {
+  uint32_t first, end; /* in graph->names or in graph->symbols, as for a pick */
+  bool is_exported;
+  struct pick *picks; /* with room for all of those */
+  uint32_t count;
   size_t text_bytes;
+  uint32_t first_entry, first_byte; /* its place in the table */
+};
+
+struct builder {
+  const graft_graph *graph;
+  struct part *parts;
+  uint32_t part_count;
+  struct exports *exports;
 };
 
 static uint32_t *slots_of(const struct exports *exports) {
@@ -19,87 +34,104 @@ static char *text_of(const struct exports *exports) {
   return (char *)(slots_of(exports) + exports->mask + 1);
 }
 
-static void add_pick(struct picks *picks, size_t index, size_t length) {
-  picks->list.items[picks->list.count++] = (struct pick){(uint32_t)index, (uint32_t)length};
-  picks->text_bytes += length + 1;
+/* Cuts `count` names or symbols into at most `most` parts. */
+static bool add_parts(struct builder *builder, uint32_t count, uint32_t most, bool is_exported) {
+  struct pick *picks = arena_alloc(builder->graph->arena, count * sizeof *picks);
+  for (uint32_t first = 0, step = count / most + 1; picks && first < count; first += step)
+    builder->parts[builder->part_count++] = (struct part){
+        first, (uint32_t)min_u64(first + step, count), is_exported, .picks = picks + first};
+  return picks != NULL;
 }
 
-static void pick_exports(const graft_graph *graph, struct picks *picks) {
-  VECTOR_FOR_EACH (entry, &graph->names.entries)
+static void add_pick(struct part *part, uint32_t index, size_t length) {
+  part->picks[part->count++] = (struct pick){index, (uint32_t)length};
+  part->text_bytes += length + 1;
+}
+
+static void pick_exports(const graft_graph *graph, struct part *part) {
+  for (uint32_t i = part->first; i < part->end; i++) {
+    const struct name_entry *entry = &graph->names.entries.items[i];
     if (entry->symbol != GRAFT_NONE &&
         symbol_is_exported(graph, &graph->symbols.items[entry->symbol]))
-      add_pick(picks, (size_t)(entry - graph->names.entries.items), entry->name.length);
-}
-
-static void pick_other_functions(const graft_graph *graph, struct picks *picks) {
-  enum {
-    NAMES_AHEAD = 16
-  };
-  const struct symbol *symbols = graph->symbols.items;
-  struct pick *first = picks->list.items + picks->list.count;
-  struct pick *end = first;
-  VECTOR_FOR_EACH (symbol, &graph->symbols)
-    if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && symbol->name &&
-        is_live_definition(graph, symbol) && !flags_allow_export(symbol->flags))
-      end++->index = (uint32_t)(symbol - symbols);
-  /* No earlier step reads local names, so each would miss the cache. */
-  for (const struct pick *pick = first; pick < end; pick++) {
-    if (end - pick > NAMES_AHEAD)
-      __builtin_prefetch(symbols[pick[NAMES_AHEAD].index].name);
-    add_pick(picks, pick->index, strlen(symbols[pick->index].name));
+      add_pick(part, i, entry->name.length);
   }
 }
 
-static void fill(struct exports *exports, const graft_graph *graph, const struct pick *picks) {
-  uint32_t *slots = memset(slots_of(exports), 0, (exports->mask + (size_t)1) * sizeof *slots);
-  char *text = text_of(exports);
-  uint32_t used = 0;
-  for (uint32_t i = 0; i < exports->total_count; i++) {
+static void pick_other_functions(const graft_graph *graph, struct part *part) {
+  const struct symbol *symbols = graph->symbols.items;
+  struct pick *end = part->picks;
+  for (uint32_t i = part->first; i < part->end; i++) {
+    const struct symbol *symbol = &symbols[i];
+    if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && symbol->name &&
+        is_live_definition(graph, symbol) && !flags_allow_export(symbol->flags))
+      end++->index = i;
+  }
+  /* No earlier step reads local names, so each would miss the cache. */
+  for (const struct pick *pick = part->picks; pick < end; pick++) {
+    if (end - pick > NAMES_AHEAD)
+      __builtin_prefetch(symbols[pick[NAMES_AHEAD].index].name);
+    add_pick(part, pick->index, strlen(symbols[pick->index].name));
+  }
+}
+
+static void pick_part(void *context, struct portion portion) {
+  const struct builder *builder = context;
+  struct part part = builder->parts[portion.number]; /* a copy, since its neighbours share a line */
+  if (part.is_exported)
+    pick_exports(builder->graph, &part);
+  else
+    pick_other_functions(builder->graph, &part);
+  builder->parts[portion.number] = part;
+}
+
+static void fill_part(void *context, struct portion portion) {
+  const struct builder *builder = context;
+  const graft_graph *graph = builder->graph;
+  const struct part part = builder->parts[portion.number];
+  struct export *next = builder->exports->entries + part.first_entry;
+  char *text = text_of(builder->exports);
+  uint32_t used = part.first_byte;
+  for (const struct pick *pick = part.picks; pick < part.picks + part.count; pick++) {
     const struct name_entry *entry =
-        i < exports->count ? &graph->names.entries.items[picks[i].index] : NULL;
-    graft_symbol index = entry ? entry->symbol : picks[i].index;
+        part.is_exported ? &graph->names.entries.items[pick->index] : NULL;
+    graft_symbol index = entry ? entry->symbol : pick->index;
     const struct symbol *symbol = &graph->symbols.items[index];
-    struct name name = entry ? entry->name : (struct name){symbol->name, picks[i].length, 0};
+    struct name name = entry ? entry->name : (struct name){symbol->name, pick->length, 0};
     prefetch_ahead(entry);
     prefetch_ahead(symbol);
-    prefetch_ahead(&exports->entries[i]);
-    exports->entries[i] =
-        (struct export){graph->addresses[index], (uint32_t)min_u64(symbol->size, UINT32_MAX), used,
-                        name.hash, symbol->flags};
+    prefetch_ahead(next);
+    *next++ = (struct export){graph->addresses[index], (uint32_t)min_u64(symbol->size, UINT32_MAX),
+                              used, name.hash, symbol->flags};
     memcpy(text + used, name.text, name.length + 1);
     used += name.length + 1;
-    if (!entry)
-      continue;
-    uint32_t at = name.hash;
+  }
+}
+
+static void fill_slots(struct exports *exports) {
+  uint32_t *slots = memset(slots_of(exports), 0, (exports->mask + (size_t)1) * sizeof *slots);
+  for (uint32_t i = 0; i < exports->count; i++) {
+    uint32_t at = exports->entries[i].hash;
     while (slots[at & exports->mask])
       at++;
     slots[at & exports->mask] = i + 1;
   }
 }
 
-struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_local_names) {
+static struct exports *allocate_table(graft_graph *graph, struct heap *heap, uint32_t count,
+                                      uint32_t total_count, size_t text_bytes) {
   enum {
     MOST_WITHOUT_INDEX = 16
   };
-  struct picks picks = {0};
-  if (!VECTOR_RESERVE(graph->arena, &picks.list,
-                      graph->names.entries.count +
-                          (keep_local_names ? (size_t)graph->symbols.count : 0)))
-    return NULL;
-  pick_exports(graph, &picks);
-  struct exports shape = {.count = picks.list.count, .mask = 1};
-  if (keep_local_names)
-    pick_other_functions(graph, &picks);
-  if (picks.text_bytes > UINT32_MAX) {
+  if (text_bytes > UINT32_MAX) {
     error_set(&graph->error, GRAFT_ERROR_UNSUPPORTED,
               "the link's names pass graft's limit of 4 GiB");
     return NULL;
   }
+  struct exports shape = {.count = count, .total_count = total_count, .mask = 1};
   while (shape.mask < 2 * shape.count - 1 && shape.count)
     shape.mask = 2 * shape.mask + 1;
-  shape.total_count = picks.list.count;
   shape.bytes = sizeof shape + shape.total_count * sizeof(struct export) +
-                (shape.mask + (size_t)1) * sizeof(uint32_t) + picks.text_bytes;
+                (shape.mask + (size_t)1) * sizeof(uint32_t) + text_bytes;
   size_t index_offset = align_up(shape.bytes, sizeof(uint64_t));
   bool has_index = shape.total_count > MOST_WITHOUT_INDEX;
   if (has_index)
@@ -107,12 +139,37 @@ struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_l
   struct exports *exports = heap_alloc(heap, shape.bytes, &graph->error);
   if (!exports)
     return NULL;
-  heap_prefault(exports, index_offset);
+  heap_prefault(graph->workers, exports, index_offset);
   *exports = shape;
   if (has_index)
     exports->by_address = (void *)((char *)exports + index_offset);
-  fill(exports, graph, picks.list.items);
   return exports;
+}
+
+struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_local_names) {
+  uint32_t most = graph->workers ? MOST_THREADS : 1;
+  struct builder builder = {graph,
+                            .parts = arena_alloc(graph->arena, sizeof(struct part) * 2 * most)};
+  if (!builder.parts || !add_parts(&builder, graph->names.entries.count, most, true) ||
+      (keep_local_names && !add_parts(&builder, graph->symbols.count, most, false)))
+    return NULL;
+  parallel_for(graph->workers, builder.part_count, 1, pick_part, &builder);
+  uint32_t count = 0;
+  uint32_t total_count = 0;
+  size_t text_bytes = 0;
+  for (struct part *part = builder.parts; part < builder.parts + builder.part_count; part++) {
+    part->first_entry = total_count;
+    part->first_byte = (uint32_t)text_bytes;
+    count += part->is_exported ? part->count : 0;
+    total_count += part->count;
+    text_bytes += part->text_bytes;
+  }
+  builder.exports = allocate_table(graph, heap, count, total_count, text_bytes);
+  if (!builder.exports)
+    return NULL;
+  parallel_for(graph->workers, builder.part_count, 1, fill_part, &builder);
+  fill_slots(builder.exports);
+  return builder.exports;
 }
 
 void exports_free(struct exports *exports, struct heap *heap) {

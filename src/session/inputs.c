@@ -3,6 +3,7 @@
 #include "format/archive.h"
 #include "format/format.h"
 #include "os/files.h"
+#include "os/pages.h"
 #include "runtime/libraries.h"
 #include "session/as_needed.h"
 #include "session/session.h"
@@ -144,8 +145,14 @@ bool graft_link_add_file(graft_link *link, const char *path, uint64_t flags) {
     return false;
   if (format_is_shared_library(input.bytes))
     return add_library_file(link, input);
+  /* Of more than this, a link seldom needs every page, and its threads can map those that it does.
+   */
+  enum {
+    MOST_POPULATED = 32 << 20
+  };
+  link->file_bytes += input.bytes.size;
   if (!link->link.has_sparse_inputs)
-    file_populate(input.bytes);
+    file_expect(input.bytes, link->file_bytes <= MOST_POPULATED);
   return VECTOR_PUSH(&link->arena, &link->link.inputs, input);
 }
 
@@ -195,7 +202,18 @@ bool inputs_keep_libraries(graft_link *link) {
   return true;
 }
 
+static void drop_pages(void *context, struct portion files) {
+  const graft_link *link = context;
+  for (uint32_t i = files.first; i < files.end; i++)
+    pages_advise((void *)link->mapped_files.items[i].data, link->mapped_files.items[i].size,
+                 PAGES_DISCARD);
+}
+
 void inputs_close(graft_link *link) {
+  /* Unlike unmapping, this can run on several threads at once. It leaves unmapping little to do. */
+  if (link->link.graph.workers)
+    parallel_for(link->link.graph.workers, link->mapped_files.count,
+                 link->mapped_files.count / (4 * MOST_THREADS) + 1, drop_pages, link);
   for (uint32_t i = link->libraries.count; i > link->libraries_kept; i--)
     library_close(link->libraries.items[i - 1]);
   VECTOR_FOR_EACH (file, &link->mapped_files)

@@ -1,6 +1,9 @@
 /* The public calls of a link, from graft_link_new to graft_link_finish, which makes the module. */
 #include "base/options.h"
+#include "base/parallel.h"
 #include "link/stopwatch.h"
+#include "os/pages.h"
+#include "os/thread.h"
 #include "session/host_errors.h"
 #include "session/object_map.h"
 #include "session/session.h"
@@ -124,6 +127,25 @@ bool graft_link_record_stats(graft_link *link, graft_link_stats *stats) {
   return link->link.stopwatch != NULL;
 }
 
+bool graft_link_use_threads(graft_link *link, const graft_thread_options *options) {
+  enum {
+    MOST_BY_DEFAULT = 16 /* beyond which the serial steps take nearly all of the time */
+  };
+  graft_thread_options ours;
+  if (!link)
+    return false;
+  graft_graph *graph = &link->link.graph;
+  if (!options_read(&ours, sizeof ours, options, "graft_thread_options", &graph->error))
+    return false;
+  uint64_t threads = ours.threads ? min_u64(ours.threads, MOST_THREADS)
+                                  : min_u64(usable_processors(), MOST_BY_DEFAULT);
+  struct workers workers = {(unsigned)threads, ours.submit, ours.context};
+  /* Their scratch memory could make a link fail that fits the limit on one thread. */
+  bool is_useful = threads > 1 && !link->session->heap.limit;
+  graph->workers = is_useful ? arena_copy(&link->arena, &workers, sizeof workers) : NULL;
+  return !graph->error;
+}
+
 bool graft_link_fail(graft_link *link, graft_error_kind kind, const char *message) {
   if (link)
     fail_with_lines(&link->link.graph.error, kind ? kind : GRAFT_ERROR_UNDEFINED,
@@ -175,6 +197,19 @@ static bool choose_backend(graft_link *link) {
   return error_hint(&graph->error, "link it as an image (graft link --base)");
 }
 
+/* The edges are a large link's biggest array, and it is about to reach its peak of memory. */
+static void discard_edges(graft_link *link) {
+  graft_graph *graph = &link->link.graph;
+  size_t bytes = graph->edges.count * sizeof(struct edge);
+  if (LIKELY(bytes < 4 * (size_t)HUGE_PAGE_BYTES) || link->session->heap.allocate)
+    return;
+  FOR_EACH_FEATURE_WITH (linked, feature, &link->features)
+    return;
+  FOR_EACH_FEATURE_WITH (commit, feature, &link->features)
+    return;
+  pages_advise(graph->edges.items, bytes, PAGES_DISCARD);
+}
+
 /* Copies what must outlive the link into its module. */
 static bool complete_module(graft_link *link) {
   graft_graph *graph = &link->link.graph;
@@ -183,6 +218,7 @@ static bool complete_module(graft_link *link) {
     return false;
   if (link->entry != GRAFT_NONE)
     module->entry = graph->addresses[link->entry];
+  discard_edges(link);
   module->exports = exports_build(graph, &link->session->heap, link->keeps_local_names);
   if (!module->exports)
     return false;

@@ -166,6 +166,7 @@ struct graft_link {
   void *backend_states[MAX_BACKENDS]; /* see link_backend_state */
   struct feature_set features;
   VECTOR(struct bytes) mapped_files;
+  uint64_t file_bytes;      /* of the objects and archives that were added as files */
   VECTOR(void *) libraries; /* dlopen handles in search order, which the module keeps */
   VECTOR(struct fallback) fallbacks;
   uint32_t fallbacks_used;

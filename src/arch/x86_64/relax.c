@@ -58,9 +58,16 @@ static inline bool bypass(const struct block *block, struct edge *edge,
   return true;
 }
 
+__attribute__((noinline)) static void relax(graft_graph *graph, struct lowering *lowering,
+                                            const struct shortcut *shortcuts) {
+  relax_edges(graph, lowering, shortcuts, GRAFT_X86_SLOT_LOAD32, bypass);
+}
+
 bool x86_relax(graft_graph *graph, struct lowering *lowering) {
   const struct shortcut *shortcuts = find_shortcuts(graph, lowering);
-  if (shortcuts)
-    relax_edges(graph, lowering, shortcuts, GRAFT_X86_SLOT_LOAD32, bypass);
+  if (shortcuts && graph->workers)
+    relax_in_parallel(graph, lowering, shortcuts, relax);
+  else if (shortcuts)
+    relax(graph, lowering, shortcuts);
   return shortcuts != NULL;
 }

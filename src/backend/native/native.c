@@ -81,6 +81,7 @@ static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
       .is_contiguous = layout->lowering->needs_adjacent_segments,
       .is_alone = link->link.flags & GRAFT_LINK_AS_EXECUTABLE,
       .owner = link->module,
+      .workers = graph->workers,
   };
   if (memory_allocate(&link->session->memory, &request, &link->module->allocation, &graph->error)) {
     dladdr_shims_place(link);

@@ -59,8 +59,9 @@ static bool publish_exports(graft_module *module, struct arena *scratch) {
     if (entry->flags & GRAFT_SYMBOL_THREAD_LOCAL)
       continue;
     unsigned type = entry->flags & GRAFT_SYMBOL_FUNCTION ? STT_FUNC : STT_OBJECT;
-    entries[count++] = (struct stub_symbol){export_name(exports, entry), entry->address, entry->size,
-                                            ELF64_ST_INFO(STB_GLOBAL, type), .is_defined = true};
+    entries[count++] =
+        (struct stub_symbol){export_name(exports, entry), entry->address, entry->size,
+                             ELF64_ST_INFO(STB_GLOBAL, type), .is_defined = true};
   }
   VECTOR_FOR_EACH (extra, &executable->extra_symbols)
     if (extra->is_section_bound)

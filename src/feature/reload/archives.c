@@ -93,9 +93,8 @@ static bool identify_by_symbols(struct archive_review *review) {
     struct member *member =
         bsearch(&(struct member){.offset = symbols[i].member}, review->members.items,
                 review->members.count, sizeof *member, compare_offsets);
-    const struct record *record = member && !member->unit
-                                      ? program_find_record(plan->program, name_of(symbols[i].name))
-                                      : NULL;
+    const struct record *record =
+        member && !member->unit ? program_find_record(plan->program, symbols[i].name) : NULL;
     if (record && record->unit && !record->is_removed && !(record->flags & GRAFT_SYMBOL_WEAK) &&
         is_unclaimed(plan, record->unit) && strcmp(record->unit->name, member->name) == 0)
       claim(plan, member, record->unit);

@@ -194,12 +194,11 @@ bool elf_find_tables(struct elf_reader *reader) {
   return true;
 }
 
-static bool check_names(struct elf_reader *reader) {
+bool elf_check_names(struct elf_reader *reader) {
   struct named_records sections = {reader->section_headers, reader->section_count,
                                    sizeof(Elf64_Shdr), reader->section_names};
   struct named_records symbols = {reader->symbol_table, reader->symbol_count, sizeof(Elf64_Sym),
                                   reader->symbol_names};
-  reader->signature_budget = name_budget(reader->bytes.size);
   return (names_fit_size_budget(sections, reader->bytes.size) &&
           names_fit_size_budget(symbols, reader->bytes.size)) ||
          elf_malformed(reader, NAMES_OVER_BUDGET);
@@ -234,6 +233,17 @@ static bool finish_special_sections(struct elf_reader *reader) {
   return elf_split_eh_frames(reader);
 }
 
+/* The groups and then the globals are about to look at the symbols and at their names' entries, in
+ * no particular order. */
+PREFETCHER prefetch_found_names(const struct elf_reader *reader) {
+  prefetch_all((struct bytes){reader->symbol_table, reader->symbol_count * sizeof(Elf64_Sym)});
+  for (uint32_t i = 0; i < reader->symbol_count - reader->first_global; i++) {
+    uint32_t entry = reader->found_names[i].entry;
+    if (entry != GRAFT_NONE)
+      __builtin_prefetch(&reader->graph->names.entries.items[entry].symbol);
+  }
+}
+
 static bool read_object(graft_graph *graph, graft_object object) {
   struct elf_reader reader = {graph, object, .bytes = graph->objects.items[object].bytes,
                               .first_eh_frame = GRAFT_NONE};
@@ -242,8 +252,13 @@ static bool read_object(graft_graph *graph, graft_object object) {
   VECTOR_START_IN(&reader.relocation_sections, relocation_sections);
   VECTOR_START_IN(&reader.eh_frames, eh_frames);
   graph->objects.items[object].format = FORMAT_ELF;
-  if (!choose_machine(&reader) || !elf_find_tables(&reader) || !check_names(&reader))
+  reader.signature_budget = name_budget(reader.bytes.size);
+  reader.found_names = graph->objects.items[object].names;
+  if (!choose_machine(&reader) || !elf_find_tables(&reader) ||
+      (!reader.found_names && !elf_check_names(&reader)))
     return false;
+  if (reader.found_names)
+    prefetch_found_names(&reader);
   reader.blocks = arena_array(graph->arena, reader.section_count, sizeof(graft_block), 0xff);
   if (!reader.blocks || !elf_read_sections(&reader))
     return false;
@@ -255,6 +270,7 @@ static bool read_object(graft_graph *graph, graft_object object) {
     return true;
   graph->objects.items[object].section_blocks = reader.blocks;
   graph->objects.items[object].symbols = reader.symbols;
+  graph->objects.items[object].symbol_count = reader.symbol_count;
   return elf_read_relocations(&reader) && finish_special_sections(&reader);
 }
 
@@ -262,7 +278,7 @@ static bool read_object(graft_graph *graph, graft_object object) {
  * arena does. */
 static bool list_data(struct bytes bytes, struct arena *arena, struct name_table *names) {
   struct elf_reader reader = {.bytes = bytes};
-  if (!elf_find_tables(&reader) || !check_names(&reader))
+  if (!elf_find_tables(&reader) || !elf_check_names(&reader))
     return true;
   for (uint32_t i = reader.first_global; i < reader.symbol_count; i++) {
     Elf64_Sym symbol = elf_symbol(&reader, i);
@@ -281,4 +297,5 @@ const struct object_format format_elf = {
     .read = read_object,
     .processor_of = processor_of,
     .list_data = list_data,
+    .find_names = elf_find_names,
 };

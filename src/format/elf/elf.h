@@ -2,6 +2,7 @@
 #ifndef GRAFT_FORMAT_ELF_ELF_H
 #define GRAFT_FORMAT_ELF_ELF_H
 
+#include "base/parallel.h"
 #include "format/elf/layout.h"
 #include "format/elf/machine.h"
 
@@ -21,6 +22,7 @@ struct elf_reader {
   bool has_versions; /* some name has an @ */
   struct bytes symbol_names;
   struct bytes extended_indices;
+  const struct found_name *found_names; /* the object's `names` */
 
   graft_block *blocks;   /* by section index; ELF_NO_BLOCK or ELF_DISCARDED if it has none */
   graft_symbol *symbols; /* by symbol index; GRAFT_NONE until elf_missing_symbol makes one */
@@ -31,6 +33,7 @@ struct elf_reader {
   VECTOR(graft_block) eh_frames;
   graft_block first_eh_frame;          /* or GRAFT_NONE */
   bool has_unwind_labels;              /* a symbol may be in one of them */
+  bool has_unwind_section_symbol;      /* which a relocation would turn into such a symbol */
   VECTOR(graft_block) reversed_tables; /* .ctors and .dtors */
 };
 
@@ -75,6 +78,11 @@ bool elf_section_bytes(struct elf_reader *reader, const Elf64_Shdr *header, stru
 PRINTF_LIKE(2) bool elf_malformed(struct elf_reader *reader, const char *format, ...);
 
 bool elf_find_tables(struct elf_reader *reader);
+bool elf_check_names(struct elf_reader *reader);
+
+/* deferred.c. See struct object_format. */
+const struct found_name *elf_find_names(struct bytes bytes, const struct name_table *table,
+                                        struct shared_buffer *buffer, uint32_t *count);
 
 /* groups.c. The first discards the members of a group that an earlier object has. */
 bool elf_choose_group(struct elf_reader *reader, const Elf64_Shdr *header);
@@ -86,6 +94,10 @@ void elf_discard_section(struct elf_reader *reader, uint32_t index);
 bool elf_read_sections(struct elf_reader *reader);
 bool elf_read_symbols(struct elf_reader *reader);
 bool elf_read_relocations(struct elf_reader *reader);
+
+/* Fills in the block's edges from index `done` on. It has a record for each in `records`. */
+bool elf_convert_rela(struct elf_reader *reader, graft_block block, const uint8_t *records,
+                      size_t done);
 
 /* Replaces the block of each .eh_frame section by a block for each CIE and each run of FDEs. */
 bool elf_split_eh_frames(struct elf_reader *reader);

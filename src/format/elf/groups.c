@@ -5,13 +5,15 @@
 
 #include "format/size_budget.h"
 
-/* Sets *is_ours unless an earlier object has the group of that name. */
-static bool claim_group(struct elf_reader *reader, const char *signature, bool *is_ours) {
+/* Sets *is_ours unless an earlier object has the group of that name. `found` may be NULL. */
+static bool claim_group(struct elf_reader *reader, const char *signature,
+                        const struct found_name *found, bool *is_ours) {
   graft_graph *graph = reader->graph;
-  struct name measured = name_of(signature);
+  struct name measured = found ? found_name_of(*found, signature) : name_of(signature);
   if (!spend(&reader->signature_budget, measured.length))
     return elf_malformed(reader, NAMES_OVER_BUDGET);
-  uint32_t name = names_enter(&graph->names, graph->arena, measured);
+  uint32_t name = found ? names_enter_found(&graph->names, graph->arena, *found, signature)
+                        : names_enter(&graph->names, graph->arena, measured);
   if (name == GRAFT_NONE)
     return false;
   graft_object *winner = &graph->names.entries.items[name].group;
@@ -33,6 +35,12 @@ static const char *group_signature(const struct elf_reader *reader, uint32_t sym
              : NULL;
 }
 
+static const struct found_name *found_signature(const struct elf_reader *reader, uint32_t index) {
+  bool is_found = reader->found_names && index >= reader->first_global &&
+                  ELF64_ST_TYPE(elf_symbol(reader, index).st_info) != STT_SECTION;
+  return is_found ? &reader->found_names[index - reader->first_global] : NULL;
+}
+
 /* The section may have its block already. */
 void elf_discard_section(struct elf_reader *reader, uint32_t index) {
   if (reader->blocks[index] < ELF_DISCARDED)
@@ -48,7 +56,8 @@ bool elf_choose_group(struct elf_reader *reader, const Elf64_Shdr *header) {
     return false;
   if (!signature || words.size < 4 || words.size % 4)
     return elf_malformed(reader, "a section group has no signature or no flags");
-  if ((load32(words.data) & GRP_COMDAT) && !claim_group(reader, signature, &is_ours))
+  if ((load32(words.data) & GRP_COMDAT) &&
+      !claim_group(reader, signature, found_signature(reader, header->sh_info), &is_ours))
     return false;
   for (size_t at = 4; !is_ours && at < words.size; at += 4) {
     uint32_t member = load32(words.data + at);
@@ -61,7 +70,7 @@ bool elf_choose_group(struct elf_reader *reader, const Elf64_Shdr *header) {
 
 bool elf_choose_linkonce(struct elf_reader *reader, const char *name, bool *is_ours) {
   reader->graph->has_linkonce = true;
-  return claim_group(reader, name, is_ours);
+  return claim_group(reader, name, NULL, is_ours);
 }
 
 /* ---- A linkonce section beside a COMDAT group ----

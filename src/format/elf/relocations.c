@@ -67,15 +67,15 @@ __attribute__((noinline)) static bool convert_rela(struct elf_reader *reader, gr
   return target != GRAFT_NONE;
 }
 
-static bool read_rela(struct elf_reader *reader, struct bytes records, graft_block index) {
-  graft_graph *graph = reader->graph;
-  size_t count = records.size / sizeof(Elf64_Rela);
-  struct edge *edges = builder_edge_room(graph, count);
-  if (!edges)
-    return false;
-  struct block *block = &graph->blocks.items[index];
-  struct elf_rela_batch rest = {records.data, edges,           count,
-                                block->size,  reader->symbols, reader->symbol_count};
+static inline bool convert_section(struct elf_reader *reader, graft_block index,
+                                   const uint8_t *records, size_t first) {
+  const struct block *block = &reader->graph->blocks.items[index];
+  struct elf_rela_batch rest = {records + first * sizeof(Elf64_Rela),
+                                block_edges(reader->graph, block) + first,
+                                block->edge_count - first,
+                                block->size,
+                                reader->symbols,
+                                reader->symbol_count};
   prefetch_ahead(rest.edges);
   while (rest.count) {
     size_t done = GRAFT_FAST_PATHS ? reader->machine->convert_plain_rela(&rest) : 0;
@@ -87,8 +87,31 @@ static bool read_rela(struct elf_reader *reader, struct bytes records, graft_blo
     rest.edges += done + 1;
     rest.count -= done + 1;
   }
-  builder_commit_edges(graph, block, (uint32_t)count);
   return true;
+}
+
+bool elf_convert_rela(struct elf_reader *reader, graft_block block, const uint8_t *records,
+                      size_t done) {
+  return convert_section(reader, block, records, done);
+}
+
+/* The reader itself goes on to rewrite the edges of unwind records and of .ctors. */
+static bool may_defer(const struct elf_reader *reader, const struct block *block) {
+  return block->section != SECTION_EH_FRAME && !reader->reversed_tables.count &&
+         !reader->has_unwind_section_symbol;
+}
+
+static bool read_rela(struct elf_reader *reader, struct bytes records, graft_block index) {
+  graft_graph *graph = reader->graph;
+  size_t count = records.size / sizeof(Elf64_Rela);
+  if (!builder_edge_room(graph, count))
+    return false;
+  struct block *block = &graph->blocks.items[index];
+  builder_commit_edges(graph, block, (uint32_t)count);
+  if (graph->defers_edges && may_defer(reader, block))
+    return VECTOR_PUSH(graph->arena, &graph->deferred_edges,
+                       (struct deferred_edges){records.data, index, 0});
+  return convert_section(reader, index, records.data, 0);
 }
 
 static bool refuse_implicit_addends(struct elf_reader *reader, const Elf64_Shdr *header) {

@@ -290,6 +290,8 @@ bool elf_read_sections(struct elf_reader *reader) {
   for (uint32_t i = 1; i < reader->section_count; i++) {
     const Elf64_Shdr *header = elf_section_at(reader, i);
     prefetch_ahead(header);
+    if (reader->section_count - i > NAMES_AHEAD / 2)
+      __builtin_prefetch(elf_string(reader->section_names, header[NAMES_AHEAD / 2].sh_name));
     if (!count_content(reader, header, &budget))
       return false;
     if (reader->blocks[i] == ELF_DISCARDED)
@@ -297,7 +299,6 @@ bool elf_read_sections(struct elf_reader *reader) {
     const char *name = elf_string(reader->section_names, header->sh_name);
     if (!name)
       return elf_malformed(reader, "the name of section %u is out of range", i);
-    prefetch_ahead(name);
     all_flags |= header->sh_flags;
     bool is_loaded = (header->sh_flags & SHF_ALLOC) ||
                      (header->sh_type == SHT_PROGBITS && is_loaded_by_name(name));

@@ -70,6 +70,7 @@ static bool read_local(struct elf_reader *reader, uint32_t index) {
     symbol.name = NULL;
   /* `ld -r` gives .eh_frame a symbol, which is a label only if a relocation turns out to use it. */
   bool is_deferred = type == STT_SECTION && is_in_first_eh_frame(reader, index, &raw);
+  reader->has_unwind_section_symbol |= is_deferred;
   if (type != STT_FILE && !is_deferred && !locate(reader, index, &raw, &symbol))
     return false;
   bool is_linked = symbol.kind != GRAFT_SYMBOL_UNDEFINED;
@@ -165,11 +166,11 @@ static bool wants_one_copy(const struct elf_reader *reader, uint32_t index,
                            const struct symbol *symbol) {
   Elf64_Sym raw = elf_symbol(reader, index);
   unsigned type = ELF64_ST_TYPE(raw.st_info);
-  if (symbol->kind != GRAFT_SYMBOL_DEFINED || after_prefix(symbol->name, "_ZT"))
+  bool is_unique = ELF64_ST_BIND(raw.st_info) == STB_GNU_UNIQUE;
+  if (symbol->kind != GRAFT_SYMBOL_DEFINED ||
+      !(is_unique || type == STT_OBJECT || type == STT_TLS) || after_prefix(symbol->name, "_ZT"))
     return false;
-  if (ELF64_ST_BIND(raw.st_info) == STB_GNU_UNIQUE)
-    return true;
-  return (type == STT_OBJECT || type == STT_TLS) &&
+  return is_unique ||
          (elf_section(reader, elf_symbol_section(reader, index, &raw)).sh_flags & SHF_GROUP);
 }
 
@@ -198,21 +199,26 @@ static void rename_references(const struct elf_reader *reader, uint32_t first, u
 /* A fast path. Most globals of a large link are plain references to a symbol that is defined or
  * strongly needed already, and so change nothing. Returns that symbol if this is one of them. */
 static inline graft_symbol find_known_symbol(const struct elf_reader *reader, uint32_t index,
-                                             const struct name *name) {
+                                             uint32_t name) {
   const graft_graph *graph = reader->graph;
   Elf64_Sym raw = elf_symbol(reader, index);
   if (raw.st_shndx != SHN_UNDEF || raw.st_info != ELF64_ST_INFO(STB_GLOBAL, STT_NOTYPE) ||
       raw.st_other != STV_DEFAULT || graph->foreign_abis)
     return GRAFT_NONE;
-  uint32_t entry = names_slot(&graph->names, *name)->entry;
-  graft_symbol known = entry ? graph->names.entries.items[entry - 1].symbol : GRAFT_NONE;
+  graft_symbol known = graph->names.entries.items[name].symbol;
   return known != GRAFT_NONE && !(graph->symbols.items[known].flags & GRAFT_SYMBOL_WEAK)
              ? known
              : GRAFT_NONE;
 }
 
-static inline bool read_global(struct elf_reader *reader, uint32_t index, const struct name *name) {
+/* `name` is what names_enter returned. */
+static inline bool read_global(struct elf_reader *reader, uint32_t index, uint32_t name) {
   graft_graph *graph = reader->graph;
+  if (UNLIKELY(name == GRAFT_NONE))
+    return false;
+  if (GRAFT_FAST_PATHS &&
+      (reader->symbols[index] = find_known_symbol(reader, index, name)) != GRAFT_NONE)
+    return true;
   Elf64_Sym raw = elf_symbol(reader, index);
   unsigned binding = ELF64_ST_BIND(raw.st_info);
   unsigned visibility = ELF64_ST_VISIBILITY(raw.st_other);
@@ -221,7 +227,8 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, const 
     return false;
   prefetch_ahead(symbol);
   prefetch_ahead(graph->names.entries.items + graph->names.entries.count);
-  *symbol = (struct symbol){.name = name->text, .flags = GRAFT_SYMBOL_GLOBAL};
+  *symbol = (struct symbol){.name = graph->names.entries.items[name].name.text,
+                            .flags = GRAFT_SYMBOL_GLOBAL};
   if (UNLIKELY(binding != STB_GLOBAL && binding != STB_WEAK && binding != STB_GNU_UNIQUE))
     return fail_symbol(reader, symbol, "is among the globals, with a binding that is not global");
   bool is_common =
@@ -240,8 +247,41 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, const 
     symbol->flags |=
         GRAFT_SYMBOL_WEAK | (wants_one_copy(reader, index, symbol) ? SYMBOL_ONE_COPY : 0);
 
-  reader->symbols[index] = builder_commit_global(graph, *name, symbol, reader->object);
+  reader->symbols[index] = builder_commit_global(graph, name, symbol, reader->object);
   return reader->symbols[index] != GRAFT_NONE;
+}
+
+static inline bool measure_batch(struct elf_reader *reader, uint32_t first, uint32_t count,
+                                 struct name *names) {
+  for (uint32_t i = 0; i < count; i++) {
+    prefetch_ahead(reader->symbol_table + (first + i) * sizeof(Elf64_Sym));
+    if (!measure_name(reader, first + i, &names[i]))
+      return false;
+    names_prefetch(&reader->graph->names, names[i]);
+  }
+  if (UNLIKELY(reader->graph->renames))
+    rename_references(reader, first, count, names);
+  if (reader->object > 0) /* the first object's names are new */
+    graph_prefetch_globals(reader->graph, names, count);
+  return true;
+}
+
+/* As measure_batch, for names that were read ahead. It sets only those that were not found. */
+static void take_batch(const struct elf_reader *reader, uint32_t first, uint32_t count,
+                       struct name *names) {
+  const graft_graph *graph = reader->graph;
+  const struct found_name *found = reader->found_names + (first - reader->first_global);
+  for (uint32_t i = 0; i < count; i++) {
+    prefetch_ahead(reader->symbol_table + (first + i) * sizeof(Elf64_Sym));
+    if (found[i].entry != GRAFT_NONE) {
+      graft_symbol known = graph->names.entries.items[found[i].entry].symbol;
+      __builtin_prefetch(&graph->symbols.items[min_u64(known, graph->symbols.count)]);
+    } else {
+      uint32_t offset = elf_symbol(reader, first + i).st_name;
+      names[i] = found_name_of(found[i], elf_string(reader->symbol_names, offset));
+      names_prefetch(&graph->names, names[i]);
+    }
+  }
 }
 
 /* Each name lands in a random slot of a table that may not be in the cache. Hashing a batch first
@@ -250,28 +290,24 @@ static bool read_globals(struct elf_reader *reader) {
   enum {
     BATCH = 16
   };
+  graft_graph *graph = reader->graph;
   bool (*is_private)(const struct elf_reader *, uint32_t) = reader->machine->is_private;
+  const struct found_name *found = reader->found_names;
   for (uint32_t first = reader->first_global; first < reader->symbol_count; first += BATCH) {
     struct name names[BATCH];
     uint32_t count = (uint32_t)min_u64(reader->symbol_count - first, BATCH);
+    if (found)
+      take_batch(reader, first, count, names);
+    else if (!measure_batch(reader, first, count, names))
+      return false;
     for (uint32_t i = 0; i < count; i++) {
-      prefetch_ahead(reader->symbol_table + (first + i) * sizeof(Elf64_Sym));
-      if (!measure_name(reader, first + i, &names[i]))
-        return false;
-      names_prefetch(&reader->graph->names, names[i]);
-    }
-    if (UNLIKELY(reader->graph->renames))
-      rename_references(reader, first, count, names);
-    if (reader->object > 0) /* the first object's names are new */
-      graph_prefetch_globals(reader->graph, names, count);
-    for (uint32_t i = 0; i < count; i++) {
-      graft_symbol *symbol = &reader->symbols[first + i];
-      *symbol = GRAFT_NONE;
+      reader->symbols[first + i] = GRAFT_NONE;
       if (UNLIKELY(is_private) && is_private(reader, first + i))
         continue;
-      if (GRAFT_FAST_PATHS)
-        *symbol = find_known_symbol(reader, first + i, &names[i]);
-      if (*symbol == GRAFT_NONE && !read_global(reader, first + i, &names[i]))
+      uint32_t name = found ? found[first + i - reader->first_global].entry : GRAFT_NONE;
+      if (name == GRAFT_NONE)
+        name = names_enter_inline(&graph->names, graph->arena, names[i]);
+      if (!read_global(reader, first + i, name))
         return false;
     }
   }
@@ -306,8 +342,10 @@ bool elf_read_symbols(struct elf_reader *reader) {
   if (!reader->symbols || !graph_reserve_symbols(graph, count + min_u64(globals / 2 + 16, 4096)) ||
       !names_reserve(&graph->names, graph->arena, globals))
     return false;
-  prefetch_all(reader->symbol_names);
-  reader->has_versions = count && memchr(reader->symbol_names.data, '@', reader->symbol_names.size);
+  if (count && !reader->found_names) {
+    prefetch_all(reader->symbol_names);
+    reader->has_versions = memchr(reader->symbol_names.data, '@', reader->symbol_names.size);
+  }
   reader->symbols[0] = GRAFT_NONE;
   return read_locals(reader) && read_globals(reader) &&
          (!reader->has_versions || alias_default_versions(reader));

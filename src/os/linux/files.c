@@ -68,18 +68,17 @@ bool file_read(struct arena *arena, const char *path, struct bytes *bytes, bool 
   return is_read;
 }
 
-void file_populate(struct bytes bytes) {
+void file_expect(struct bytes bytes, bool maps_now) {
   enum {
-    LARGEST_POPULATED = 32 << 20, /* a link seldom needs much of a larger archive */
     MAPPED_BY_A_FAULT = 64 << 10
   };
-  if (bytes.size < SMALLEST_MAPPED || bytes.size > LARGEST_POPULATED)
+  if (bytes.size < SMALLEST_MAPPED)
     return;
   /* What must come from disk then comes in large pieces, which are the quickest to map. */
   if (bytes.size >= huge_page_size())
     madvise((void *)bytes.data, bytes.size, MADV_HUGEPAGE);
   /* One fault maps the neighbouring pages too, which is faster than MADV_POPULATE_READ. */
-  for (size_t at = 0; at < bytes.size; at += MAPPED_BY_A_FAULT)
+  for (size_t at = 0; maps_now && at < bytes.size; at += MAPPED_BY_A_FAULT)
     (void)*(const volatile uint8_t *)(bytes.data + at);
 }
 

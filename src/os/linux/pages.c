@@ -1,6 +1,6 @@
 #include "os/pages.h"
 
-#include "base/bytes.h"
+#include "base/parallel.h"
 
 #include <errno.h>
 #include <stdatomic.h>
@@ -106,4 +106,34 @@ void pages_advise(void *start, size_t size, enum page_advice advice) {
   uintptr_t end = align_down((uintptr_t)start + size, page_size());
   if (first < end)
     madvise((void *)first, end - first, numbers[advice]);
+}
+
+bool pages_come_huge(void *start) {
+  unsigned char last_page = 0;
+  *(volatile char *)start = 0;
+  return mincore((char *)start + huge_page_size() - page_size(), 1, &last_page) == 0 &&
+         (last_page & 1);
+}
+
+struct advising {
+  uintptr_t start, end;
+  enum page_advice advice;
+};
+
+/* A portion is of whole huge pages, so that no two threads clear the same one. */
+static void advise_portion(void *context, struct portion portion) {
+  const struct advising *advising = context;
+  size_t huge = huge_page_size();
+  uintptr_t base = align_down(advising->start, huge);
+  uintptr_t first = max_u64(base + portion.first * huge, advising->start);
+  pages_advise((void *)first, min_u64(base + portion.end * huge, advising->end) - first,
+               advising->advice);
+}
+
+void pages_advise_in_parallel(const struct workers *workers, void *start, size_t size,
+                              enum page_advice advice) {
+  struct advising advising = {(uintptr_t)start, (uintptr_t)start + size, advice};
+  size_t huge = huge_page_size();
+  uint32_t count = (align_up(advising.end, huge) - align_down(advising.start, huge)) / huge;
+  parallel_for(workers, count, workers ? 1 : UINT32_MAX, advise_portion, &advising);
 }

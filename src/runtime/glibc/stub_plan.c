@@ -4,7 +4,7 @@
 
 enum {
   FIXED_DYNAMIC_ENTRIES = 12, /* with the final DT_NULL */
-  HASH_HEADER_WORDS = 6, /* with its Bloom filter */
+  HASH_HEADER_WORDS = 6,      /* with its Bloom filter */
 };
 
 /* The file is one writable segment, so an offset in it is also an address. */
@@ -40,7 +40,8 @@ static struct file_layout measure(const struct stub_plan *plan) {
   file.relocations = reserve(&file, plan->relocation_count * sizeof(Elf64_Rela), 8);
   file.results = reserve(&file, plan->relocation_count * sizeof(struct stub_result), 16);
   file.constructor = reserve(&file, sizeof plan->first_constructor, 8);
-  file.hash = reserve(&file, (HASH_HEADER_WORDS + file.bucket_count + symbols) * sizeof(uint32_t), 8);
+  file.hash =
+      reserve(&file, (HASH_HEADER_WORDS + file.bucket_count + symbols) * sizeof(uint32_t), 8);
   file.strings = reserve(&file, file.strings_size, 1);
   /* The loader keeps the image's address modulo its alignment, so that must be zero. */
   file.tls = reserve(&file, max_u64(plan->tls.content.size, plan->tls_content_room),

@@ -3,6 +3,7 @@
 
 enum {
   MOST_WARM_BYTES = 16 << 20, /* freed regions beyond this go back to the system */
+  LARGER_THAN_CACHE = 32 << 20,
 };
 
 /* The offsets of the parts from a start that is aligned to `alignment`. */
@@ -61,12 +62,15 @@ static struct region *take_warm_region(struct memory *memory, const struct memor
   return found;
 }
 
-/* Content is about to be written all over, and one fault for each small page is the slowest way. */
-static void prefault(uint8_t *start, const struct plan *plan) {
+/* Content is about to be written all over, and one fault for each small page is the slowest way.
+ * But if there are more huge pages than the cache holds, each is best cleared just before its turn.
+ */
+static void prefault(const struct workers *workers, uint8_t *start, const struct plan *plan) {
   if (plan->wants_huge_pages)
     pages_advise(start, align_down(plan->filled + huge_page_size() / 2, huge_page_size()),
                  PAGES_PREFER_HUGE);
-  pages_advise(start, align_up(plan->filled, page_size()), PAGES_POPULATE);
+  if (plan->filled < LARGER_THAN_CACHE || !pages_come_huge(start))
+    pages_advise_in_parallel(workers, start, align_up(plan->filled, page_size()), PAGES_POPULATE);
 }
 
 /* Raises plan->alignment if the region is to have huge pages. */
@@ -129,7 +133,7 @@ bool dedicated_allocate(struct memory *memory, const struct memory_request *requ
   allocation->region = region;
 
   if (is_new && plan.filled > LARGEST_SMALL_MODULE)
-    prefault(region->module_start, &plan);
+    prefault(request->workers, region->module_start, &plan);
   for (size_t i = 0; i < POOL_COUNT; i++) {
     struct segment *segment = &request->segments[i];
     segment->address = (uintptr_t)region->parts[i];

@@ -1668,3 +1668,24 @@ extern "C" {
         context: *mut ::std::os::raw::c_void,
     ) -> bool;
 }
+pub type graft_submit = ::std::option::Option<
+    unsafe extern "C" fn(
+        context: *mut ::std::os::raw::c_void,
+        task: ::std::option::Option<unsafe extern "C" fn(argument: *mut ::std::os::raw::c_void)>,
+        argument: *mut ::std::os::raw::c_void,
+    ) -> bool,
+>;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct graft_thread_options {
+    pub size: usize,
+    pub threads: usize,
+    pub submit: graft_submit,
+    pub context: *mut ::std::os::raw::c_void,
+}
+extern "C" {
+    pub fn graft_link_use_threads(
+        link: *mut graft_link,
+        options: *const graft_thread_options,
+    ) -> bool;
+}
