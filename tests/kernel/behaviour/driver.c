@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
   CHOICES = 16,
@@ -82,21 +83,30 @@ static void show_context(const struct test_run *run, bool is_xdp) {
            skb.ifindex);
 }
 
-static void run_round(const char *name, bool is_xdp, unsigned round) {
+static void run_round(const char *name, enum program_kind kind, unsigned round) {
   static struct test_run run;
   uint32_t choices[CHOICES];
   for (size_t i = 0; i < CHOICES; i++)
     choices[i] = below(INT32_MAX) * 3;
   update("choices", &(uint32_t){0}, choices, BPF_ANY);
-  make_packet(&run);
-  make_context(&run, is_xdp);
+  if (kind == TRACES) {
+    run.data_size = 0;
+    run.context_size = sizeof(uint64_t);
+    memcpy(run.context, &(uint64_t){getpid()}, sizeof(uint64_t));
+  } else {
+    make_packet(&run);
+    make_context(&run, kind == TAKES_XDP);
+  }
+  if (strcmp(name, "lru_eviction") == 0)
+    look_up("lru", &(uint32_t){1}, &(uint64_t){0});
   int error = run_program(name, &run);
   printf("%s %u: error %d result %u", name, round, error, run.result);
-  show_context(&run, is_xdp);
+  if (kind != TRACES)
+    show_context(&run, kind == TAKES_XDP);
   for (int64_t note[2]; take("notes", NULL, note) == 0;)
     printf(" %d:%lld", (int)note[0], (long long)note[1]);
   show_bytes(NULL, run.data, run.data_size);
-  drain("ring", show_bytes);
+  drain(show_bytes);
   putchar('\n');
 }
 
@@ -127,6 +137,17 @@ static void show_map(const struct map_shape *map) {
     printf("%s holds %s\n", map->name, lines[i]);
 }
 
+/* A kernel takes only descriptors as the values of these, so they stay empty. */
+static bool holds_sockets(const struct map_shape *map) {
+  return map->type == BPF_MAP_TYPE_SOCKMAP || map->type == BPF_MAP_TYPE_SOCKHASH ||
+         map->type == BPF_MAP_TYPE_REUSEPORT_SOCKARRAY;
+}
+
+/* Nor does it let a host read these. */
+static bool is_write_only(const struct map_shape *map) {
+  return map->type == BPF_MAP_TYPE_XSKMAP || map->type == BPF_MAP_TYPE_CGROUP_ARRAY;
+}
+
 static void use_map(const struct map_shape *map, unsigned round) {
   uint8_t bytes[LONGEST_ITEM] = {0}, value[LONGEST_ITEM] = {0};
   const uint8_t *key = map->key_size ? bytes : NULL;
@@ -138,8 +159,12 @@ static void use_map(const struct map_shape *map, unsigned round) {
   /* The guest's only interface is number 1. */
   for (size_t i = 0; i < (has_devices ? 1 : value_bytes(map)); i++)
     value[i] = below(has_devices ? 2 : 256);
+  if (map->type == BPF_MAP_TYPE_CPUMAP)
+    memcpy(value, &(uint32_t){below(3) * 8192 + below(2)}, sizeof(uint32_t));
   unsigned operation = below(6), mode = below(2) ? BPF_ANY : below(4);
   int result = 0;
+  if (holds_sockets(map) || is_write_only(map))
+    operation = is_write_only(map) ? 4 : 3 + operation % 2;
   if (operation < 3)
     result = update(map->name, key, value, mode);
   else if (operation == 3)
@@ -165,7 +190,11 @@ static bool next_tested_map(size_t *index, struct map_shape *map) {
 int main(int argc, char **argv) {
   if (argc != 3)
     return 2;
-  load_object(argv[1]);
+  /* Strings, the last of which has no end. */
+  static uint8_t memory[TASK_BYTES];
+  for (size_t i = 0; i < TASK_BYTES; i++)
+    memory[i] = i % 19 == 10 && i < TASK_BYTES - 10 ? 0 : 'a' + i % 26;
+  load_object(argv[1], memory);
   unsigned rounds = strtoul(argv[2], NULL, 10);
   struct map_shape map;
   for (size_t i = 0; next_tested_map(&i, &map);) {
@@ -174,12 +203,12 @@ int main(int argc, char **argv) {
       use_map(&map, round);
     show_map(&map);
   }
-  bool is_xdp = false;
+  enum program_kind kind = TRACES;
   const char *name = NULL;
-  for (size_t i = 0; (name = program_name(i, &is_xdp)); i++) {
+  for (size_t i = 0; (name = program_name(i, &kind)); i++) {
     start_sequence(name);
     for (unsigned round = 0; round < rounds; round++)
-      run_round(name, is_xdp, round);
+      run_round(name, kind, round);
   }
   for (size_t i = 0; next_tested_map(&i, &map);)
     show_map(&map);

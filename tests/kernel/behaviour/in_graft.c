@@ -1,10 +1,26 @@
 #include "machine.h"
 
-#include <graft/bpf.h>
+#include <graft/bpf_test.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 static graft_module *module;
+static const uint64_t frames[] = {0xffffffff81000010, 0xffffffff81000020, 0xffffffff81000030,
+                                  0xffffffff81000040};
+static graft_bpf_region pages[2];
+static graft_bpf_task task = {.size = sizeof task,
+                              .uid = TASK_UID,
+                              .gid = TASK_GID,
+                              .comm = TASK_NAME,
+                              .address = 0xffff888000001000,
+                              .kernel_stack = frames,
+                              .kernel_stack_depth = 4,
+                              .user_stack = frames,
+                              .user_stack_depth = 1,
+                              .regions = pages,
+                              .region_count = 2};
 
 static void exit_on(const graft_error *error) {
   if (error) {
@@ -13,7 +29,11 @@ static void exit_on(const graft_error *error) {
   }
 }
 
-void load_object(const char *path) {
+void load_object(const char *path, const uint8_t memory[TASK_BYTES]) {
+  task.pid = task.tgid = getpid();
+  for (size_t i = 0; i < 2; i++)
+    pages[i] =
+        (graft_bpf_region){TASK_MEMORY + i * PAGE_BYTES, memory + i * PAGE_BYTES, PAGE_BYTES};
   graft_error *error = NULL;
   graft_link *link = graft_link_new(graft_session_new(NULL, NULL), NULL, NULL);
   const char *flags = getenv("BPF_FLAGS");
@@ -25,12 +45,14 @@ void load_object(const char *path) {
   exit_on(error);
 }
 
-const char *program_name(size_t index, bool *is_xdp) {
+const char *program_name(size_t index, enum program_kind *kind) {
   const graft_bpf_program *program = graft_bpf_program_at(module, index);
   graft_bpf_program_info info = {.size = sizeof info};
   if (program)
     graft_bpf_program_get_info(program, &info);
-  *is_xdp = info.type == GRAFT_BPF_PROGRAM_XDP;
+  *kind = program && strcmp(info.type_name, "raw_tracepoint") == 0 ? TRACES : TAKES_SKB;
+  if (info.type == GRAFT_BPF_PROGRAM_XDP)
+    *kind = TAKES_XDP;
   return info.name;
 }
 
@@ -46,14 +68,15 @@ bool map_shape(size_t index, struct map_shape *shape) {
 int run_program(const char *name, struct test_run *run) {
   size_t data_size = sizeof run->data, context_size = sizeof run->context;
   graft_bpf_run_options options = {sizeof options,
-                                   .data = run->data,
+                                   .data = run->data_size ? run->data : NULL,
                                    .data_size = run->data_size,
                                    .output = run->data,
                                    .output_size = &data_size,
                                    .context = run->context,
                                    .context_size = run->context_size,
                                    .context_output = run->context,
-                                   .context_output_size = &context_size};
+                                   .context_output_size = &context_size,
+                                   .task = &task};
   graft_error *error = NULL;
   uint64_t result = 0;
   graft_bpf_run(graft_bpf_find_program(module, name, NULL), &options, &result, &error);
@@ -83,10 +106,12 @@ int next_key(const char *map, const void *key, void *next) {
   return graft_bpf_map_next_key(graft_bpf_find_map(module, map), key, next);
 }
 
-void drain(const char *map, int (*show)(void *context, void *record, size_t size)) {
+void drain(int (*show)(void *context, void *record, size_t size)) {
   uint8_t record[4096];
-  size_t size = sizeof record;
-  for (; graft_bpf_map_take_record(graft_bpf_find_map(module, map), record, &size) == 0;
-       size = sizeof record)
-    show(NULL, record, size);
+  for (int i = 0; i < 2; i++) {
+    graft_bpf_map *map = graft_bpf_find_map(module, i ? "events" : "ring");
+    size_t size = sizeof record;
+    for (; graft_bpf_map_take_record(map, record, &size) == 0; size = sizeof record)
+      show(NULL, record, size);
+  }
 }

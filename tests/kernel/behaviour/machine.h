@@ -3,6 +3,8 @@
 #ifndef GRAFT_TESTS_KERNEL_BEHAVIOUR_MACHINE_H
 #define GRAFT_TESTS_KERNEL_BEHAVIOUR_MACHINE_H
 
+#include "task.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -23,11 +25,17 @@ struct test_run {
   uint32_t result;
 };
 
-/* Exits on failure. */
-void load_object(const char *path);
+enum program_kind {
+  TAKES_SKB,
+  TAKES_XDP,
+  TRACES, /* its context is some arguments, and it has no data */
+};
+
+/* Also sets up the task, with a copy of `memory`. Exits on failure. */
+void load_object(const char *path, const uint8_t memory[TASK_BYTES]);
 
 /* In the object's order, from zero until they return NULL or false. */
-const char *program_name(size_t index, bool *is_xdp);
+const char *program_name(size_t index, enum program_kind *kind);
 bool map_shape(size_t index, struct map_shape *shape);
 
 int run_program(const char *name, struct test_run *run);
@@ -38,7 +46,7 @@ int erase(const char *map, const void *key);
 int take(const char *map, const void *key, void *value);
 int next_key(const char *map, const void *key, void *next);
 
-/* Takes every record out of a ring buffer. */
-void drain(const char *map, int (*show)(void *context, void *record, size_t size));
+/* Takes every record out of the maps `ring` and `events`. */
+void drain(int (*show)(void *context, void *record, size_t size));
 
 #endif

@@ -1,29 +1,17 @@
 /* Programs that call each helper with arguments that the driver's choices pick, good and bad, and
  * note what comes of it. All of them pass the verifier. */
-#include <linux/bpf.h>
-
-#include <bpf/bpf_endian.h>
-#include <bpf/bpf_helpers.h>
+#include "notes.h"
 
 /* clang-format off */
-#define MAP(name, kind, entries, ...) \
-  struct { __uint(type, BPF_MAP_TYPE_##kind); __uint(max_entries, entries); __VA_ARGS__ } name SEC(".maps")
-#define PAIRS(key_type, value_type) __type(key, key_type); __type(value, value_type);
-
-struct choices { __u32 at[16]; };
-struct note { __s64 line, value; };
 struct prefix { __u32 length; __u8 data[4]; };
 struct wide_key { __u8 bytes[13]; };
 
-MAP(choices, ARRAY, 1, PAIRS(__u32, struct choices));
-MAP(notes, QUEUE, 256, __type(value, struct note););
-MAP(ring, RINGBUF, 3000, );
 MAP(t_array, ARRAY, 8, PAIRS(__u32, __u64));
 MAP(t_cpu_array, PERCPU_ARRAY, 8, PAIRS(__u32, __u64));
 MAP(t_hash, HASH, 6, PAIRS(__u32, __u64));
 MAP(t_wide_hash, HASH, 6, PAIRS(struct wide_key, __u64));
 MAP(t_cpu_hash, PERCPU_HASH, 6, PAIRS(__u16, __u64));
-/* Large enough to evict nothing. */
+/* Large enough to evict nothing; state.bpf.c has smaller ones. */
 MAP(t_lru, LRU_HASH, 1024, PAIRS(__u32, __u64));
 MAP(t_cpu_lru, LRU_PERCPU_HASH, 1024, PAIRS(__u32, __u64));
 MAP(t_trie, LPM_TRIE, 24, PAIRS(struct prefix, __u64) __uint(map_flags, BPF_F_NO_PREALLOC););
@@ -42,22 +30,6 @@ MAP(outer_hash, HASH_OF_MAPS, 3, __type(key, __u32); __array(values, struct inne
 int tail(struct __sk_buff *skb);
 MAP(tails, PROG_ARRAY, 2, __type(key, __u32); __array(values, int(struct __sk_buff *));) =
   {.values = {[1] = tail}};
-
-/* Global, so that the verifier knows nothing of their results and looks at each only once. */
-__noinline __u32 choice(__u32 index) {
-  struct choices *all = bpf_map_lookup_elem(&choices, &(__u32){0});
-  return all ? all->at[index & 15] : 0;
-}
-
-__noinline int note(long line, long value) {
-  return bpf_map_push_elem(&notes, &(struct note){line, value}, 0);
-}
-
-#define NOTE(value) note(__LINE__, (long)(value))
-#define NOTE_VALUE(pointer) ({ __u64 *at = (pointer); NOTE(at ? (*at)++ : -1); })
-/* One of up to eight values; the rest are zero. */
-#define PICK(index, ...) ({ static const volatile __s64 all[8] = {__VA_ARGS__}; all[choice(index) >> 8 & 7]; })
-#define BELOW(index, limit) ((choice(index) >> 4) % (limit))
 /* clang-format on */
 
 #define USE_MAP(map, key)                                                                          \
@@ -358,5 +330,3 @@ SEC("tc") int strings(struct __sk_buff *skb) {
   NOTE(value);
   return 0;
 }
-
-char licence[] SEC("license") = "Dual MIT/GPL";

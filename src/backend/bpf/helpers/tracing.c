@@ -93,7 +93,8 @@ int64_t probe_read_string(const graft_bpf_call *run, uint64_t address, char *to,
     size_t length = strnlen((const char *)found.data, min_u64(found.size, size - 1 - done));
     memmove(to + done, found.data, length);
     done += length;
-    if (length < found.size || done == size - 1) {
+    /* The kernel also reads the byte in whose place it puts the end. */
+    if (length < found.size) {
       to[done] = '\0';
       return (int64_t)done + 1;
     }
@@ -157,10 +158,7 @@ static HELPER(get_stack_id) {
   if (!frames.size)
     return -EFAULT;
   memcpy(value, frames.data, frames.size);
-  uint32_t id_count = 1;
-  while (id_count < map->shape.max_entries)
-    id_count *= 2;
-  uint32_t id = name_hash((const char *)value, frames.size, 0) & (id_count - 1);
+  uint32_t id = name_hash((const char *)value, frames.size, 0) & (map_stack_id_count(map) - 1);
   uint64_t present = map_lookup(map, &id, false);
   if (present && !memcmp(run_memory(run, present), value, map->shape.value_size))
     return id;

@@ -4,6 +4,10 @@
 #include <errno.h>
 #include <sys/sysinfo.h>
 
+enum {
+  LONGEST_CPU_QUEUE = 16384
+};
+
 uint32_t vm_cpu_count(const struct vm *vm) {
   if (vm->cpu_limit)
     return vm->cpu_limit;
@@ -180,6 +184,8 @@ static int update_sparse_array(graft_bpf_map *map, const void *key, const void *
     return hash_update(map, key, value, mode, 0);
   if (mode == GRAFT_BPF_NOEXIST)
     return -EEXIST;
+  if (map->shape.type == GRAFT_BPF_MAP_CPUMAP && load32(value) > LONGEST_CPU_QUEUE)
+    return -EOVERFLOW;
   /* No interface, or no room in the CPU's queue, empties the entry. */
   return load32(value) ? hash_update(map, key, value, GRAFT_BPF_ANY, 0) : map_delete(map, key);
 }
@@ -204,11 +210,20 @@ int map_update(graft_bpf_map *map, const void *key, const void *value, uint64_t 
   return 0;
 }
 
+uint32_t map_stack_id_count(const graft_bpf_map *map) {
+  uint32_t count = 1;
+  while (count < map->shape.max_entries)
+    count *= 2;
+  return count;
+}
+
 int map_delete(graft_bpf_map *map, const void *key) {
   if (map->family == FAMILY_TRIE)
     return trie_delete(map, key);
   if (map->family != FAMILY_HASH)
     return -EINVAL;
+  if (map->shape.type == GRAFT_BPF_MAP_STACK_TRACE && load32(key) >= map_stack_id_count(map))
+    return -E2BIG;
   int result = hash_delete(map, key, NULL);
   if (result == 0 || !(map->traits & MAP_SPARSE))
     return result;

@@ -146,6 +146,9 @@ bool map_lookup_number(graft_bpf_map *map, const void *key, uint32_t *number);
 void map_write_value(graft_bpf_map *map, uint32_t slot, const uint8_t *value, int cpu, bool is_new);
 void map_read_values(const graft_bpf_map *map, uint64_t address, uint8_t *values);
 
+/* The ids of a STACK_TRACE map are below this power of two. */
+uint32_t map_stack_id_count(const graft_bpf_map *map);
+
 /* ---- The families. NAME_table_bytes is the memory that NAME_init is then given. ---- */
 
 uint64_t hash_table_bytes(const graft_bpf_map *map);
