@@ -6,6 +6,8 @@
 #include "os/lock.h"
 #include "runtime/decompress.h"
 
+#include <elf.h>
+
 enum action {
   NO_ACTION,
   REGISTER,
@@ -68,9 +70,22 @@ struct gdb_entry *gdb_register(graft_graph *graph, struct heap *heap) {
   return entry;
 }
 
+/* GDB leaves a file's breakpoints in place until another file comes. It would then put back the
+ * bytes under them, over whatever code has the memory by then. So an empty file comes at once. */
+static void make_gdb_remove_breakpoints(const void *old_file) {
+  Elf64_Ehdr header;
+  memcpy(&header, old_file, sizeof header);
+  header.e_phoff = header.e_shoff = 0;
+  header.e_phnum = header.e_shnum = header.e_shstrndx = 0;
+  struct gdb_entry empty = {.file = &header, .file_size = sizeof header};
+  announce(&empty, REGISTER);
+  announce(&empty, UNREGISTER);
+}
+
 void gdb_unregister(struct gdb_entry *entry, struct heap *heap) {
   if (!entry)
     return;
   announce(entry, UNREGISTER);
+  make_gdb_remove_breakpoints(entry->file);
   heap_free(heap, entry, sizeof *entry + entry->file_size);
 }
