@@ -99,9 +99,10 @@ static json_t *numbers_to_json(uint8_t *bytes, size_t size, size_t count) {
 static json_t *context_to_json(const struct run_setup *setup, uint8_t *context, size_t size) {
   graft_bpf_type_info type = {.size = sizeof type};
   if (!setup->info.takes_packet) {
-    if (graft_bpf_type_get_info(setup->info.context_type, 0, &type) &&
+    if (graft_bpf_type_get_info(setup->context_type, setup->context_id, &type) &&
         type.kind >= GRAFT_BPF_TYPE_STRUCT && type.value_size <= size)
-      return to_json((struct typed_bytes){setup->info.context_type, 0, context, type.value_size});
+      return to_json(
+          (struct typed_bytes){setup->context_type, setup->context_id, context, type.value_size});
     return numbers_to_json(context, sizeof(uint64_t), size / sizeof(uint64_t));
   }
   json_t *fields = json.json_object();

@@ -168,11 +168,16 @@ static void report_unsupported(const graft_module *module) {
 static void list_programs(const graft_module *module) {
   const graft_bpf_program *program = NULL;
   graft_bpf_program_info info = {.size = sizeof info};
-  printf("%-32s %-16s %12s  %s\n", "PROGRAM", "TYPE", "INSTRUCTIONS", "SECTION");
+  int width = 32;
+  for (size_t i = 0; (program = graft_bpf_program_at(module, i)); i++) {
+    int length = (int)strnlen(printable(graft_bpf_program_name(program)), 80);
+    width = length > width ? length : width;
+  }
+  printf("%-*s %-16s %12s  %s\n", width, "PROGRAM", "TYPE", "INSTRUCTIONS", "SECTION");
   for (size_t i = 0; (program = graft_bpf_program_at(module, i)); i++) {
     graft_bpf_program_get_info(program, &info);
-    printf("%-32s %-16s %12zu  %s\n", printable(info.name), info.type_name, info.instruction_count,
-           printable(info.section));
+    printf("%-*s %-16s %12zu  %s\n", width, printable(info.name), info.type_name,
+           info.instruction_count, printable(info.section));
   }
 }
 

@@ -114,6 +114,9 @@ static void fill_map(const graft_module *module, struct task task, task_list *ta
   struct json_place entries = task.entries;
   graft_bpf_map_info info = {.size = sizeof info};
   graft_bpf_map_get_info(task.map, &info);
+  /* Only a program can add a stack, so those of a dump are not put back. */
+  if (info.type == GRAFT_BPF_MAP_STACK_TRACE)
+    return;
   if (!info.is_supported || !info.value_size || info.type == GRAFT_BPF_MAP_PERF_EVENT_ARRAY)
     fail_at(entries, "a %s has no entries that can be set", info.type_name);
   if (!json_is_array(entries.value) && !json_is_object(entries.value))
@@ -202,6 +205,57 @@ static void set_packet_context(struct run_setup *setup, struct json_place contex
   check_keys(context, names);
 }
 
+/* A C string, or "hex:" and any number of bytes. */
+static graft_bpf_region bytes_of_text(struct json_place place) {
+  const char *text = json.json_string_value(place.value);
+  if (!starts_with(text, "hex:"))
+    return (graft_bpf_region){0, text, strlen(text) + 1};
+  size_t digits = 0;
+  for (const char *digit = text + strlen("hex:"); *digit; digit++)
+    digits += !strchr(" :", *digit);
+  struct typed_bytes bytes = {NULL, 0, allocate(digits / 2 + 1, 1), digits / 2};
+  from_json(place, bytes);
+  return (graft_bpf_region){0, bytes.bytes, bytes.size};
+}
+
+/* Fills an array of no length that starts at `offset`. */
+static void extend_context(struct run_setup *setup, struct json_place tail, size_t offset,
+                           uint64_t element_id) {
+  graft_bpf_type_info element = {.size = sizeof element};
+  if (json_is_string(tail.value)) {
+    graft_bpf_region text = bytes_of_text(tail);
+    grow_context(setup, offset + text.size);
+    memcpy(setup->context + offset, text.bytes, text.size);
+    return;
+  }
+  if (!json_is_array(tail.value) ||
+      !graft_bpf_type_get_info(setup->context_type, element_id, &element))
+    fail_expecting(tail, "an array or a string");
+  size_t count = json.json_array_size(tail.value), size = element.value_size;
+  grow_context(setup, offset + count * size);
+  for (size_t i = 0; i < count; i++)
+    from_json(json_element(tail, i),
+              (struct typed_bytes){setup->context_type, element_id,
+                                   setup->context + offset + i * size, size});
+}
+
+/* A tracepoint keeps its strings, or a system call's arguments, in a last member of no length. */
+static void set_struct_context(struct run_setup *setup, struct json_place context,
+                               const graft_bpf_type_info *type) {
+  graft_bpf_member last = {.size = sizeof last, .name = ""};
+  graft_bpf_type_info tail = {.size = sizeof tail};
+  grow_context(setup, type->value_size);
+  if (graft_bpf_type_get_member(setup->context_type, setup->context_id, type->count - 1, &last) &&
+      graft_bpf_type_get_info(setup->context_type, last.id, &tail) &&
+      tail.kind == GRAFT_BPF_TYPE_ARRAY && !tail.count && last.bit_offset / 8 <= type->value_size &&
+      json_member(context, last.name).value) {
+    extend_context(setup, json_member(context, last.name), last.bit_offset / 8, tail.element_id);
+    json.json_object_set_new_nocheck(context.value, last.name, json.json_array());
+  }
+  from_json(context, (struct typed_bytes){setup->context_type, setup->context_id, setup->context,
+                                          type->value_size});
+}
+
 /* Raw tracepoints, fentry and their kin take an array of 64-bit arguments. */
 static void set_context(struct run_setup *setup, struct json_place context) {
   graft_bpf_type_info type = {.size = sizeof type};
@@ -211,11 +265,9 @@ static void set_context(struct run_setup *setup, struct json_place context) {
   } else if (json_is_array(context.value)) {
     grow_context(setup, count * sizeof(uint64_t));
     fill_numbers(context, setup->context, sizeof(uint64_t), count);
-  } else if (graft_bpf_type_get_info(setup->info.context_type, 0, &type) &&
+  } else if (graft_bpf_type_get_info(setup->context_type, setup->context_id, &type) &&
              type.kind >= GRAFT_BPF_TYPE_STRUCT) {
-    grow_context(setup, type.value_size);
-    from_json(context,
-              (struct typed_bytes){setup->info.context_type, 0, setup->context, type.value_size});
+    set_struct_context(setup, context, &type);
   } else {
     fail_expecting(context, "an array of 64-bit integers, since no BTF says what struct the "
                             "program's parameter points at");
@@ -257,42 +309,38 @@ static void set_task(graft_bpf_task *task, struct json_place place) {
   set_stack(json_member(place, "user_stack"), &task->user_stack, &task->user_stack_depth);
 }
 
-/* Types are looked up through one that the module shows. */
+/* The program reads memory in the layout of --btf. Its own types are looked up through one that the
+ * module shows. */
 static struct typed_bytes find_type(const struct run_setup *setup, struct json_place name) {
+  const char *text = json.json_string_value(name.value);
+  const graft_bpf_type *type = graft_bpf_target_types(setup->module);
+  uint64_t id = find_target_type(setup->module, text);
   graft_bpf_variable variable = {.size = sizeof variable, .type = setup->info.context_type};
+  for (size_t next = 0; !id; next++) {
+    id = graft_bpf_type_find(type = variable.type, text);
+    if (!id && !graft_bpf_get_variable(setup->module, next, &variable))
+      break;
+  }
   graft_bpf_type_info info = {.size = sizeof info};
-  size_t next = 0;
-  do {
-    uint64_t id = graft_bpf_type_find(variable.type, json.json_string_value(name.value));
-    if (id && graft_bpf_type_get_info(variable.type, id, &info))
-      return (struct typed_bytes){variable.type, id, allocate(info.value_size + 1, 1),
-                                  info.value_size};
-  } while (graft_bpf_get_variable(setup->module, next++, &variable));
-  fail_expecting(name, "the name of a type in the program's BTF, such as \"struct task_struct\"");
+  if (!id || !graft_bpf_type_get_info(type, id, &info))
+    fail_expecting(name, "the name of a type in the program's BTF, such as \"struct task_struct\"");
+  return (struct typed_bytes){type, id, allocate(info.value_size + 1, 1), info.value_size};
 }
 
 static void add_region(struct run_setup *setup, struct json_place place) {
   check_keys(place, "address, type, value");
   struct json_place type = json_member(place, "type"), value = json_member(place, "value");
-  const char *text = json.json_string_value(value.value);
-  graft_bpf_region region = {unsigned_from_json(json_member(place, "address"), sizeof(uint64_t)),
-                             text, text ? strlen(text) + 1 : 0};
-  if (!type.value && !text)
-    fail_expecting(value, "a string, unless there is a \"type\"");
-  if (type.value || starts_with(text, "hex:")) {
-    struct typed_bytes bytes = {0};
-    if (type.value) {
-      bytes = find_type(setup, type);
-    } else {
-      for (const char *digit = text + strlen("hex:"); *digit; digit++)
-        bytes.size += !strchr(" :", *digit);
-      bytes.size /= 2;
-      bytes.bytes = allocate(bytes.size + 1, 1);
-    }
+  graft_bpf_region region = {0};
+  if (type.value) {
+    struct typed_bytes bytes = find_type(setup, type);
     from_json(value, bytes);
-    region.bytes = bytes.bytes;
-    region.size = bytes.size;
+    region = (graft_bpf_region){0, bytes.bytes, bytes.size};
+  } else if (json_is_string(value.value)) {
+    region = bytes_of_text(value);
+  } else {
+    fail_expecting(value, "a string, unless there is a \"type\"");
   }
+  region.address = unsigned_from_json(json_member(place, "address"), sizeof(uint64_t));
   LIST_ADD(&setup->regions, region);
 }
 

@@ -4,6 +4,7 @@
 #include "bpf/results.h"
 #include "bpf/state.h"
 
+#include <graft/bpf_types.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,6 +43,20 @@ static void choose_context(struct runner *runner) {
   }
 }
 
+uint64_t find_target_type(const graft_module *module, const char *name) {
+  const char *flavour = name ? strstr(name, "___") : NULL;
+  return graft_bpf_type_find(graft_bpf_target_types(module),
+                             flavour ? copy_text(name, flavour - name) : name);
+}
+
+static void find_context_type(struct run_setup *setup) {
+  char name[256];
+  graft_bpf_type_spell(setup->info.context_type, 0, name, sizeof name);
+  setup->context_id = setup->info.context_type ? find_target_type(setup->module, name) : 0;
+  setup->context_type =
+      setup->context_id ? graft_bpf_target_types(setup->module) : setup->info.context_type;
+}
+
 static void set_up(struct runner *runner, graft_module *module) {
   const struct bpf_request *request = runner->request;
   struct run_setup *setup = &runner->setup;
@@ -51,6 +66,7 @@ static void set_up(struct runner *runner, graft_module *module) {
   if (!setup->program)
     fail_with(error);
   graft_bpf_program_get_info(setup->program, &setup->info);
+  find_context_type(setup);
   if (request->coverage_path)
     check_line_records(module);
   if (request->expected)

@@ -12,11 +12,16 @@ struct run_setup {
   graft_module *module;
   const graft_bpf_program *program;
   graft_bpf_program_info info;
+  const graft_bpf_type *context_type; /* with context_id, in the layout that the program reads */
+  uint64_t context_id;
   uint8_t *context; /* NULL until something sets it */
   size_t context_size;
   graft_bpf_task task;
   LIST(graft_bpf_region) regions;
 };
+
+/* The id of the type of that name among those of --btf, whatever its ___flavour; or zero. */
+uint64_t find_target_type(const graft_module *module, const char *name);
 
 /* --preset */
 void apply_preset(struct run_setup *setup, const char *path);

@@ -57,7 +57,7 @@ static json_t *as_float(struct typed_bytes value) {
 /* NULL unless it is an array of char that holds plain text, and then only zeros. */
 static json_t *as_text(struct typed_bytes value, const graft_bpf_type_info *array) {
   graft_bpf_type_info element = {.size = sizeof element};
-  if (!graft_bpf_type_get_info(value.type, array->element_id, &element) ||
+  if (!value.size || !graft_bpf_type_get_info(value.type, array->element_id, &element) ||
       element.kind != GRAFT_BPF_TYPE_CHARACTER)
     return NULL;
   size_t length = strnlen((const char *)value.bytes, value.size);

@@ -22,6 +22,10 @@ extern "C" {
 GRAFT_API bool graft_bpf_set_target_btf(graft_link *link, const char *name, const void *bytes,
                                         size_t size);
 
+/* The types that graft_bpf_set_target_btf gave the module's link, for graft_bpf_type_find; or NULL.
+ * Memory and contexts that a program reads through CO-RE must have their layout. */
+GRAFT_API const graft_bpf_type *graft_bpf_target_types(const graft_module *module);
+
 /* ---- Describing types ----
  *
  * A type is named by a graft_bpf_type and an id. Id zero is that type itself, and the calls give

@@ -171,3 +171,26 @@ def test_a_relocatable_object_runs_as_its_inputs_do(bpf_cc):
     merged = bpf.link_relocatable(bpf_cc("long g(long); long f(long n) { return g(n) + 1; }"),
                                   bpf_cc("long g(long n) { return 2 * n; }"))
     assert bpf.load(merged).program("f").run(arguments=[20]).result == 41
+
+
+def test_memory_and_contexts_have_the_layout_of_the_target(bpf_cc):
+    target = bpf_cc("struct file { long first, flags; } file;"
+                    "struct event { long first; struct file *file; } event;")
+    module = bpf.load(bpf_cc("""
+        struct __attribute__((preserve_access_index)) file { long flags; };
+        struct __attribute__((preserve_access_index)) event { struct file *file; };
+        SEC("tp/a/b") int flags(struct event *event) { return event->file->flags; }
+        """), btf=target)
+    task = bpf.Task(memory={1 << 40: module.encode("struct file", {"flags": 7})})
+    assert module.program().run(context={"file": 1 << 40}, task=task).result == 7
+
+
+def test_a_context_can_end_with_an_array_of_no_length(bpf_cc):
+    program = bpf.load(bpf_cc("""
+        struct entry { int number; long args[]; };
+        SEC("tp/a/b") int sum(struct entry *entry) { return entry->number++ + entry->args[2]; }
+        """)).program()
+    run = program.run(context={"number": 1, "args": [10, 20, 30]})
+    assert (run.result, run.context["number"]) == (31, 2)
+    with pytest.raises(graft.UsageError, match=r"args\[0\]: expected long"):
+        program.run(context={"args": ["text"]})

@@ -91,7 +91,8 @@ static bool open_target(graft_graph *graph, const char *name, struct bytes bytes
                     "name a copy of /sys/kernel/btf/vmlinux, or an ELF file with a .BTF section");
 }
 
-bool bpf_relocate_core(graft_graph *graph, const char *target_name, struct bytes target_bytes) {
+bool bpf_relocate_core(graft_graph *graph, const char *target_name, struct bytes target_bytes,
+                       struct btf *target_btf) {
   struct core_target target = {0};
   struct bpf_types types;
   if (!open_target(graph, target_name, target_bytes, &target) || !bpf_read_types(&types, graph) ||
@@ -100,5 +101,6 @@ bool bpf_relocate_core(graft_graph *graph, const char *target_name, struct bytes
   for (graft_object i = 0; i < types.object_count; i++)
     if (!relocate_object(&types, i, target_name, &target))
       return false;
+  *target_btf = target.btf;
   return true;
 }

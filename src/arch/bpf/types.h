@@ -45,8 +45,10 @@ static inline bool bpf_check_declarations(graft_graph *graph) {
   return graph->objects.count < 2 || bpf_read_types(&types, graph);
 }
 
-/* Applies the objects' CO-RE relocations. The target is raw BTF, or an ELF file that has some. */
-bool bpf_relocate_core(graft_graph *graph, const char *target_name, struct bytes target_bytes);
+/* Applies the objects' CO-RE relocations. The target is raw BTF, or an ELF file that has some.
+ * *target_btf lasts as long as those bytes and the graph. */
+bool bpf_relocate_core(graft_graph *graph, const char *target_name, struct bytes target_bytes,
+                       struct btf *target_btf);
 
 bool bpf_index_origins(struct bpf_types *types);
 

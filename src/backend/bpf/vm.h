@@ -103,8 +103,9 @@ struct vm {
   uint64_t static_end;      /* of the declared maps' values, where the cpus start */
   uint64_t map_table_bytes; /* what the maps need beside their values */
 
-  struct source *sources; /* by object, and then one for the host's blocks */
-  uint32_t source_count;  /* of objects */
+  struct source *sources;      /* by object, and then one for the host's blocks */
+  uint32_t source_count;       /* of objects */
+  graft_bpf_type target_types; /* of CO-RE; its `btf` is NULL if there are none */
   VECTOR(graft_bpf_program) functions;
   VECTOR(const graft_bpf_program *) programs; /* the functions that a host is likely to run */
   VECTOR(struct variable) variables;          /* in address order */

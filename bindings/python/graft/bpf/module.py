@@ -91,7 +91,13 @@ class BpfModule:
         return [text(item.description) for item in
                 numbered(lib.graft_bpf_get_unsupported, self.handle, "graft_bpf_unsupported")]
 
+    def target_type(self, name: str) -> Type | None:
+        """The type of that name, whatever its ___flavour, among those that load() got as `btf`."""
+        return Type(lib.graft_bpf_target_types(self.handle), 0).find(name.partition("___")[0])
+
     def _find_type(self, name: str) -> Type:
+        if found := self.target_type(name):
+            return found
         known = list(self.globals.types.values())
         for item in self.maps.values():
             known += [item.key_type, item.value_type]
@@ -102,7 +108,8 @@ class BpfModule:
                          "declare a global of that type or of a pointer to it")
 
     def encode(self, type_name: str, value: object) -> bytes:
-        """The bytes of a value of one of the module's types, such as "struct task_struct"."""
+        """The bytes of a value of one of the module's types, such as "struct task_struct". A
+        type that `btf` also has gets the layout from there, in which the program reads it."""
         return self._find_type(type_name).encode(value, type_name)
 
     def decode(self, type_name: str, data: bytes) -> Any:

@@ -117,9 +117,10 @@ class Program:
         self.takes_packet = bool(info.takes_packet)
         self._handle = handle
         self._needs_context = info.type != lib.GRAFT_BPF_PROGRAM_FUNCTION
+        own_type = Type(info.context_type, info.context_size)
         self._context: _PacketContext | Type = (
             _PacketContext(handle, info.context_size) if self.takes_packet
-            else Type(info.context_type, info.context_size))
+            else module.target_type(str(own_type)) or own_type)
 
     @property
     def handle(self) -> Any:
@@ -140,8 +141,7 @@ class Program:
         if data is not None:
             fields |= _in_and_out("data", "output", data, len(data) + _ROOM_TO_GROW)
         if context is not None:
-            encoded = (context if isinstance(context, bytes)
-                       else self._context.encode(context, "the context"))
+            encoded = context if isinstance(context, bytes) else self._encode_context(context)
             fields |= _in_and_out("context", "context_output", encoded,
                                   max(len(encoded), self._context.size))
         kept: list[object] = []
@@ -153,10 +153,17 @@ class Program:
         call_with_callbacks(lib.graft_bpf_run, handle, options, result)
         return Run(result[0], text(lib.graft_bpf_verdict_name(handle, result[0])) or None,
                    _output(fields, "output") or b"",
-                   self._decode_context(_output(fields, "context_output")),
+                   self._decode_context(_output(fields, "context_output"), context),
                    self._describe_redirect(fields["redirect"]))
 
-    def _decode_context(self, data: bytes | None) -> Any:
+    def _encode_context(self, context: object) -> bytes:
+        if isinstance(self._context, Type):
+            return self._context.encode_with_tail(context, "the context")
+        return self._context.encode(context, "the context")
+
+    def _decode_context(self, data: bytes | None, given: object) -> Any:
+        if data and isinstance(given, Mapping):
+            data = data[:self._context.size]
         return self._context.decode(data) if data and len(data) == self._context.size else data
 
     def _describe_redirect(self, redirect: Any) -> Redirect | None:

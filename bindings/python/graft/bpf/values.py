@@ -174,6 +174,23 @@ class Type:
             raise self._misfit(value, place)
         return data.ljust(self.size, b"\0")
 
+    def encode_with_tail(self, value: object, place: str) -> bytes:
+        """As encode, but a last member of no length, such as a tracepoint's `args`, can be set."""
+        last = next(reversed(self._members.values()), None) if self._is_record else None
+        if (not isinstance(value, Mapping) or last is None or last.name not in value
+                or last.type.size or last.type._kind != lib.GRAFT_BPF_TYPE_ARRAY):
+            return self.encode(value, place)
+        rest, tail_place = dict(value), f"{place}.{last.name}"
+        tail = rest.pop(last.name)
+        if isinstance(tail, str):
+            tail = tail.encode(errors="surrogateescape") + b"\0"
+        elif isinstance(tail, (list, tuple)):
+            tail = b"".join(last.type._element.encode(item, f"{tail_place}[{index}]")
+                            for index, item in enumerate(tail))
+        if not isinstance(tail, bytes):
+            raise last.type._misfit(tail, tail_place)
+        return (self.encode(rest, place)[:last.bit_offset // 8] + tail).ljust(self.size, b"\0")
+
 
 def _decode_member(member: Member, data: bytes) -> Any:
     start, shift = divmod(member.bit_offset, 8)

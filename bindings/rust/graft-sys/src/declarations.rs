@@ -1249,6 +1249,9 @@ extern "C" {
         size: usize,
     ) -> bool;
 }
+extern "C" {
+    pub fn graft_bpf_target_types(module: *const graft_module) -> *const graft_bpf_type;
+}
 pub const GRAFT_BPF_TYPE_INTEGER: graft_bpf_type_kind = 1;
 pub const GRAFT_BPF_TYPE_BOOLEAN: graft_bpf_type_kind = 2;
 pub const GRAFT_BPF_TYPE_CHARACTER: graft_bpf_type_kind = 3;
