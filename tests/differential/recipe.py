@@ -108,10 +108,12 @@ def driver(family: str, language: str) -> list[str]:
 
 
 def rust_command(rng: Random) -> list[str]:
+    # For AArch64, LLVM has no medium model, and no thread-locals in the large one.
+    models = ["small", "tiny"] if IS_AARCH64 else ["small", "small", "medium", "large"]
     return ["rustc", "--edition=2021", "--emit=obj", "-Ccodegen-units=1",
             f"-Copt-level={rng.choice('0123s')}", f"-Cdebuginfo={rng.choice('02')}",
             f"-Crelocation-model={rng.choice(['pic', 'pie', 'static'])}",
-            f"-Ccode-model={rng.choice(['small', 'small', 'medium', 'large'])}"]
+            f"-Ccode-model={rng.choice(models)}"]
 
 
 def choose_variant(rng: Random, program: Program) -> tuple[str, list[str]]:
