@@ -35,6 +35,8 @@ static const char source[] =
     "SEC(\"xdp\") int spin(struct xdp_md *xdp) { u32 turns = 0;\n"
     "  for (;; turns++) asm volatile goto(\"may_goto %l0\" :::: out); out: return turns; }\n"
     "SEC(\"kprobe/f\") int probe(u64 *registers) { return registers[1]++ + registers[20]; }\n"
+    "int trim(struct xdp_md *xdp) { volatile char *data = (void *)(long)xdp->data;\n"
+    "  data[63]; bpf_xdp_adjust_tail(xdp, -data[0]); return data[63]; }\n"
     "static long inner(u64 i, u64 *sum) { *sum += i; return 0; }\n"
     "static long outer(u64 i, u64 *sum) { bpf_loop(i, inner, sum, 0); return i == 50; }\n"
     "u64 nested(u32 count) { u64 sum = 0; return bpf_loop(count, outer, &sum, 0) * 100000 + sum; "
@@ -233,6 +235,15 @@ static void each_run_of_a_batch_has_its_own_bounds_and_budgets(void **state) {
   assert_int_equal(packets[2].result, 1 << 23);
 }
 
+static void a_shorter_packet_has_shorter_bounds(void **state) {
+  (void)state;
+  uint8_t frame[FRAME_BYTES] = {[63] = 5};
+  graft_bpf_run_options options = {.data = frame, .data_size = FRAME_BYTES};
+  assert_int_equal(must_run_with(module, "trim", options), 5);
+  frame[0] = 1;
+  assert_error(try_run_with(module, "trim", options, NULL), GRAFT_ERROR_TRAP, "past the end");
+}
+
 static void a_perf_event_ends_with_the_packet(void **state) {
   (void)state;
   graft_bpf_run_options options = {.data = "abcdefghijklmn", .data_size = 14};
@@ -282,6 +293,7 @@ int main(void) {
       TEST(a_batch_stops_at_a_trap),
       TEST(every_run_sees_only_its_own_packet),
       TEST(each_run_of_a_batch_has_its_own_bounds_and_budgets),
+      TEST(a_shorter_packet_has_shorter_bounds),
       TEST(a_perf_event_ends_with_the_packet),
       TEST(callbacks_are_confined),
       TEST(a_budget_counts_callbacks_exactly),

@@ -107,7 +107,7 @@ static void emit_idiom(int class, int dst) {
     emit(class | PICK(RSH, ARSH), dst, 0, 0, usually(32, 31));
     return;
   case 3:
-    emit(class | LSH, dst, 0, 0, below(5));
+    emit(class | (below(2) ? LSH : MUL), dst, 0, 0, below(2) ? below(5) : below(10));
     emit_binary(class | ADD, dst, 0);
     return;
   default:

@@ -26,6 +26,7 @@ static bool add_cpu(struct vm *vm, graft_bpf_call **added, graft_error **error) 
                                 .native_offsets = vm->native_offsets,
                                 .marks = vm->marks,
                                 .cpu = count,
+                                .step_budget = vm->step_budget,
                                 .interpret = vm_interpret_for_compiled_code,
                                 .call_helper = call_helper_for_compiled_code};
   if (vm->native)

@@ -31,7 +31,6 @@ static bool start_xdp(graft_bpf_call *run, const graft_bpf_run_options *options,
     run->state.batch = (struct bpf_batch){
         .code = run->state.native + run->state.native_offsets[program->code.start],
         .writable_start = run_end(run) - run->state.writable_span,
-        .step_budget = run->vm->step_budget,
     };
     memcpy(run->state.batch.context, &xdp_of(run)->data_meta, sizeof run->state.batch.context);
   }

@@ -88,8 +88,7 @@ struct bpf_batch {
   const struct graft_bpf_packet *last; /* NULL outside a batch */
   uint64_t code;
   uint64_t writable_start; /* of the writable span */
-  int64_t step_budget;
-  uint32_t context[4]; /* the fields of a fresh struct xdp_md after data_end */
+  uint32_t context[4];     /* the fields of a fresh struct xdp_md after data_end */
 };
 
 struct bpf_run {
@@ -119,6 +118,7 @@ struct bpf_run {
 
   /* Nonzero once a helper or a trap has left something to undo before the next run. */
   uint64_t needs_cleanup;
+  int64_t step_budget; /* of each run; zero if there is none */
   struct bpf_batch batch;
 };
 

@@ -26,15 +26,26 @@ static bool continues(const struct instruction *in, const struct instruction *ne
   return next->opcode == (class_of(in) | operation) && next->dst == in->dst;
 }
 
-/* Of BPF registers. */
+/* Whether a lea can multiply by it. */
+static inline bool is_scale(int32_t factor) {
+  return factor == 2 || factor == 3 || factor == 5 || factor == 9;
+}
+
+/* These two take BPF registers. */
+__attribute__((noinline)) static uint8_t *emit_scaled(uint8_t *at, unsigned width, unsigned to,
+                                                      unsigned from, int32_t factor,
+                                                      int32_t addend) {
+  struct x86_address sum = {machine_register(from), machine_register(from),
+                            __builtin_ctz(factor - 1), addend};
+  return x86_memory(at, width | X_LEA, machine_register(to), sum);
+}
+
 static inline uint8_t *emit_multiply(uint8_t *at, unsigned width, unsigned to, unsigned from,
                                      int32_t factor) {
-  if (factor != 2 && factor != 3 && factor != 5 && factor != 9)
-    return x86_immediate(
-        emit_encoding(at, ENCODING(width | X_IMUL_IMM, 0) | pair_encoding(to, from)), factor, 4);
-  struct x86_address sum = {machine_register(from), machine_register(from),
-                            __builtin_ctz(factor - 1), 0};
-  return x86_memory(at, width | X_LEA, machine_register(to), sum);
+  if (is_scale(factor))
+    return emit_scaled(at, width, to, from, factor, 0);
+  return x86_immediate(emit_encoding(at, ENCODING(width | X_IMUL_IMM, 0) | pair_encoding(to, from)),
+                       factor, 4);
 }
 
 /* a = b; one of them <<= n; the other >>= bits - n; either |= the other. */
@@ -197,6 +208,9 @@ static size_t compile_constant_move(struct compiler *compiler, const struct inst
 }
 
 static size_t compile_scaling(struct compiler *compiler, const struct instruction *in) {
+  if (is_scale(in->imm) && continues(in, peek(compiler, 1), ALU_ADD))
+    return 1 + finish(compiler, emit_scaled(compiler->at, width_of(in), in->dst, in->dst, in->imm,
+                                            in[1].imm));
   return finish(compiler, emit_multiply(compiler->at, width_of(in), in->dst, in->dst, in->imm));
 }
 
@@ -215,7 +229,8 @@ static size_t compile_variable_shift(struct compiler *compiler, const struct ins
     at = x86_move(at, WIDE, RAX, COUNTER);
   at = x86_move(at, 0, RCX, machine_register(in->src));
   at = x86_registers(at, width_of(in) | X_SHIFT_CL, group_of(in), machine_register(in->dst));
-  return finish(compiler, compiler->debts ? x86_move(at, WIDE, COUNTER, RAX) : at);
+  return finish(compiler,
+                compiler->debts ? x86_move(at, WIDE, COUNTER, RAX) : restore_rcx(compiler, at));
 }
 
 static size_t compile_negation(struct compiler *compiler, const struct instruction *in) {

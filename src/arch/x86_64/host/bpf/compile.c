@@ -206,7 +206,9 @@ KNOWN_OFFSET(registers, 128);
 KNOWN_OFFSET(pc, 216);
 KNOWN_OFFSET(may_gotos_left, 32);
 KNOWN_OFFSET(needs_cleanup, 224);
-KNOWN_OFFSET(batch, 232);
+KNOWN_OFFSET(step_budget, 232);
+KNOWN_OFFSET(batch, 240);
+KNOWN_OFFSET(batch.context, 272);
 
 uint64_t graft_vm_enter(struct bpf_run *run, uint64_t code, const uint64_t arguments[5],
                         uint64_t frame);

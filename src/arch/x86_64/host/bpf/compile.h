@@ -160,12 +160,13 @@ static inline void prepare_jump(struct compiler *compiler, int32_t steps, uint32
 void check_steps(struct compiler *compiler);
 
 /* Around code that uses rcx as scratch, and does not bail. */
-static inline uint8_t *save_counter(const struct compiler *compiler, uint8_t *at) {
+static inline uint8_t *save_rcx(const struct compiler *compiler, uint8_t *at) {
   return compiler->debts ? x86_memory(at, WIDE | X_STORE, COUNTER, RUN_FIELD(steps_left)) : at;
 }
 
-static inline uint8_t *restore_counter(const struct compiler *compiler, uint8_t *at) {
-  return compiler->debts ? x86_memory(at, WIDE | X_LOAD, COUNTER, RUN_FIELD(steps_left)) : at;
+static inline uint8_t *restore_rcx(const struct compiler *compiler, uint8_t *at) {
+  return x86_memory(at, WIDE | X_LOAD, RCX,
+                    compiler->debts ? RUN_FIELD(steps_left) : RUN_FIELD(readable_span));
 }
 
 /* ---- Instructions ---- */

@@ -90,9 +90,8 @@ static uint8_t *divide_by_anything(uint8_t *at, const struct instruction *in) {
 
 size_t compile_division(struct compiler *compiler, const struct instruction *in) {
   bool is_constant = !(in->opcode & SOURCE_REGISTER) && in->imm >= 2;
-  uint8_t *at = save_counter(compiler, compiler->at);
+  uint8_t *at = save_rcx(compiler, compiler->at);
   at = is_constant ? divide_by_constant(at, in) : divide_by_anything(at, in);
-  compiler->at =
-      x86_memory(restore_counter(compiler, at), WIDE | X_LOAD, ORIGIN, RUN_FIELD(origin));
+  compiler->at = x86_memory(restore_rcx(compiler, at), WIDE | X_LOAD, ORIGIN, RUN_FIELD(origin));
   return 1;
 }

@@ -9,7 +9,8 @@
 #include "arch/bpf/bpf.h"
 #include "arch/x86_64/host/bpf/instructions.h"
 
-/* Where r0 to r10 live. trampolines.S has the same assignment. rax and rcx are scratch. */
+/* Where r0 to r10 live. trampolines.S has the same assignment. rax is scratch, and so is rcx
+ * between save_rcx and restore_rcx. */
 #define FOR_MACHINE_REGISTERS(apply, argument)                                                     \
   apply(RSI, argument), apply(RDI, argument), apply(R8, argument), apply(R9, argument),            \
       apply(R10, argument), apply(R11, argument), apply(RBX, argument), apply(R13, argument),      \
@@ -18,16 +19,20 @@
 enum {
   ORIGIN = RDX, /* run->origin; multiplying and dividing load it again */
   RUN = RBP,
-  COUNTER = RCX, /* of steps, under a budget; it is saved while rcx serves as scratch */
+  COUNTER = RCX, /* of steps, under a budget */
+  READABLE_SPAN =
+      RCX, /* without one; the trampolines load it again, since a helper may change it */
 };
 
 /* Of a one-byte x86_opcode, with an x86_group or zero. */
 #define ENCODING(opcode, group) ((opcode) >> 16 | ((opcode) & 0xff) << 8 | (group) << 19)
 
 struct encodings {
-  uint32_t operations[256];  /* by opcode: of moves, comparisons and plain arithmetic */
-  uint32_t pairs[256];       /* by registers_of: src is the register field, and dst the operand */
-  uint32_t accesses[16][16]; /* by the register field, and then what is added to ORIGIN */
+  uint32_t operations[256];            /* by opcode: of moves, comparisons and plain arithmetic */
+  uint32_t pairs[REGISTER_COUNT << 4]; /* by registers_of: src is the register field, and dst the
+                                          operand */
+  uint32_t accesses[REGISTER_COUNT]
+                   [16]; /* by the register field, and then what is added to ORIGIN */
   uint32_t operands[16];
   uint8_t registers[16];
 };

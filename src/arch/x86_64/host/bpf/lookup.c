@@ -72,7 +72,7 @@ static uint8_t *emit_hash_lookup(const struct compiler *compiler, uint8_t *at,
                                  const struct site *site) {
   const struct bpf_lookup *lookup = site->lookup;
   struct x86_address removals = x86_at(TABLE, offsetof(struct hash_table, removals));
-  at = x86_constant(save_counter(compiler, at), TABLE, (uintptr_t)lookup->table);
+  at = x86_constant(save_rcx(compiler, at), TABLE, (uintptr_t)lookup->table);
   uint8_t *loop = emit_bucket(x86_memory(at, X_LOAD, RAX, removals), site);
   at = x86_memory(loop, X_LOAD, RESULT, in_entry(offsetof(struct hash_entry, next)));
   uint8_t *if_absent = at = x86_near_jump(x86_registers(at, X_TEST, RESULT, RESULT), IF_EQUAL);
@@ -89,7 +89,7 @@ static uint8_t *emit_hash_lookup(const struct compiler *compiler, uint8_t *at,
   at = x86_memory(at, X_LOAD, RESULT, in_entry(offsetof(struct hash_entry, value)));
   at = add_cpu_offset(at, lookup, WORD);
   x86_aim_near(if_absent, at);
-  return restore_counter(compiler, x86_memory(at, x86_into_register(DO_CMP), RAX, removals));
+  return restore_rcx(compiler, x86_memory(at, x86_into_register(DO_CMP), RAX, removals));
 }
 
 /* The helper takes the call if r1 is another map, or the lookup was disturbed. */

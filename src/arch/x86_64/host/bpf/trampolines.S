@@ -13,11 +13,11 @@
 #define R(n) (128 + 8 * n)(%rbp)
 #define PC 216(%rbp)
 #define NEEDS_CLEANUP 224(%rbp)
-#define BATCH_PACKET 232(%rbp)
-#define BATCH_LAST 240(%rbp)
-#define BATCH_CODE 248(%rbp)
-#define BATCH_WRITABLE_START 256(%rbp)
-#define BATCH_STEP_BUDGET 264(%rbp)
+#define STEP_BUDGET 232(%rbp)
+#define BATCH_PACKET 240(%rbp)
+#define BATCH_LAST 248(%rbp)
+#define BATCH_CODE 256(%rbp)
+#define BATCH_WRITABLE_START 264(%rbp)
 #define BATCH_CONTEXT 272(%rbp)
 
 /* In a graft_bpf_packet. */
@@ -77,6 +77,12 @@
   mov %rcx, STEPS_LEFT
 .endm
 
+.macro load_rcx
+  mov READABLE_SPAN, %rcx
+  cmpq $0, STEP_BUDGET
+  cmovne STEPS_LEFT, %rcx
+.endm
+
 .macro load_scratch_registers
   mov R(0), %rsi
   mov R(1), %rdi
@@ -84,7 +90,7 @@
   mov R(3), %r9
   mov R(4), %r10
   mov R(5), %r11
-  mov STEPS_LEFT, %rcx
+  load_rcx
   mov ORIGIN, %rdx
 .endm
 
@@ -131,7 +137,7 @@ function graft_vm_enter
   mov 16(%rdx), %r9
   mov 24(%rdx), %r10
   mov 32(%rdx), %r11
-  mov STEPS_LEFT, %rcx
+  load_rcx
   mov ORIGIN, %rdx
   .irp register, esi, ebx, r13d, r14d, r15d
   xor %\register, %\register
@@ -209,7 +215,8 @@ function graft_vm_enter
   sub BATCH_WRITABLE_START, %rax
   mov %rax, WRITABLE_SPAN
   movq $1 << 23, MAY_GOTOS_LEFT
-  mov BATCH_STEP_BUDGET, %rcx
+  cmpq $0, STEP_BUDGET
+  cmovne STEP_BUDGET, %rcx
   .irp register, esi, r9d, r10d, r11d, ebx, r13d, r14d, r15d
   xor %\register, %\register
   .endr
