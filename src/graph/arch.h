@@ -174,6 +174,7 @@ struct arch {
   /* Visits every live edge once: makes the GOT and stubs, and fills in `lowering`. It is an
    * instance of the loop in link/walk.h, unless the processor has no GOT. */
   bool (*lower)(graft_graph *graph, struct lowering *lowering);
+  bool has_many_requests; /* as when each use of the GOT takes two edges; only for speed */
 
   /* May be NULL. Bypasses the slots and stubs whose targets turned out to be in range. It is an
    * instance of the loop in link/relax.h. */

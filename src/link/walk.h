@@ -97,6 +97,43 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
   }
 }
 
+/* The same, where so many edges need lowering that leaving the loop for each would often be
+ * mispredicted. It lists them first, a batch at a time, with no branch. */
+TEMPLATE bool lower_block_in_batches(const struct arch *arch, load_test is_load, struct walk *walk,
+                                     graft_block index) {
+  enum {
+    BATCH = 512
+  };
+  graft_graph *graph = walk->entries.graph;
+  const uint8_t *plain_symbols = walk->plain_symbols;
+  const struct block *block = &graph->blocks.items[index];
+  struct edge *edges = block_edges(graph, block);
+  uint32_t listed[BATCH];
+  for (size_t next = 0; next < block->edge_count;) {
+    size_t count = 0;
+    for (size_t stop = min_u64(next + BATCH, block->edge_count); next < stop; next++) {
+      const struct edge *edge = &edges[next];
+      prefetch_ahead(edge);
+      listed[count] = (uint32_t)next;
+      count += !(plain_symbols[edge->target] & arch->edge_kinds[edge->kind].traits);
+    }
+    for (size_t i = 0; i < count; i++) {
+      struct edge_ref ref = {index, listed[i]};
+      struct edge *edge = &edges[ref.index];
+      if (is_usual_request(arch, is_load, graph, block, edge) && reuse_entry(arch, walk, edge)) {
+        if (!note_if_relaxable(arch, walk, edge, ref))
+          return false;
+        continue;
+      }
+      if (!lower_edge(walk, ref))
+        return false;
+      block = &graph->blocks.items[index];
+      edges = block_edges(graph, block);
+    }
+  }
+  return true;
+}
+
 TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_graph *graph,
                           struct lowering *lowering) {
   struct walk walk;
@@ -113,7 +150,9 @@ TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_grap
       continue;
     if (UNLIKELY(block->section <= SECTION_FINI))
       walk.has_fragments[block->section] = true;
-    if (!lower_block(arch, is_load, &walk, i))
+    if (GRAFT_FAST_PATHS && arch->has_many_requests
+            ? !lower_block_in_batches(arch, is_load, &walk, i)
+            : !lower_block(arch, is_load, &walk, i))
       return false;
   }
   return finish_walk(&walk);
