@@ -17,7 +17,8 @@ enum encoding {
   IN_SIGNED_IMM16, /* the same, but a movz or movn becomes whichever suits the value's sign */
 };
 
-#define ADD_IMMEDIATE 0x91000000U /* add x0, x0, #0 */
+/* Clearing all other bits turns `ldr xT, [xN, #i]` into `add xT, xN, #0`. */
+#define LDR_TO_ADD 0x910003ffU
 
 #define K(name) GRAFT_AARCH64_##name
 #define ELF(name, ...) [K(name)] = {#name, "R_AARCH64_" #name, __VA_ARGS__}
@@ -213,8 +214,8 @@ static uint32_t encoded(const struct edge_kind *kind, uint32_t instruction, uint
     return with_bits(instruction, 10, 12, bits);
   case IN_LOW12:
     return with_bits(instruction, 10, 12, (value & 0xfff) >> kind->shift);
-  case IN_LDR_AS_ADD: /* both keep their two registers in the low ten bits */
-    return with_bits(with_bits(ADD_IMMEDIATE, 0, 10, instruction), 10, 12, value);
+  case IN_LDR_AS_ADD:
+    return with_bits(instruction & LDR_TO_ADD, 10, 12, value);
   case IN_IMM16:
     return with_bits(instruction, 5, 16, bits);
   default:
@@ -235,13 +236,11 @@ bool aarch64_encode(const struct edge_kind *kind, uint8_t *field, uint64_t value
  */
 
 struct recipe {
-  uint64_t place_mask;  /* the value is S + A - (P & place_mask) + bias */
-  uint64_t bias;        /* makes every value that is in range positive */
-  uint64_t forbidden;   /* bits that the value must not have */
-  uint64_t used;        /* bits of it that go into the instruction */
+  uint64_t place_mask;  /* the value is S + A - (P & place_mask) */
+  uint64_t forbidden;   /* each of these bits must equal the one below it, or zero for bit 0 */
+  uint64_t used;        /* the bits that go into the instruction */
   uint64_t factor;      /* used bits * factor >> FACTOR_BITS lines them up with `field` */
   uint32_t field, kept; /* the instruction's bits that come from the value, and that stay */
-  uint32_t flipped;     /* at the end: the sign that the bias has inverted, or a new opcode */
 };
 
 enum {
@@ -250,23 +249,18 @@ enum {
 
 /* Takes bit `from` of the value to bit `to` of the instruction. The sum of two makes two copies. */
 #define MOVES(from, to) (1ULL << (FACTOR_BITS + (to) - (from)))
-#define SIGNED_IN(bits, alignment)                                                                 \
-  .bias = 1ULL << ((bits) - 1), .forbidden = ~0ULL << (bits) | ((alignment) - 1)
+#define SIGNED_IN(bits, alignment) .forbidden = (~0ULL << (bits) | ((alignment) - 1))
 
 static const struct recipes {
   uint64_t none; /* so that no recipe is at offset zero */
   struct recipe branch, page, add, relaxed_add, load64;
 } recipes = {
     .branch = {~0ULL, SIGNED_IN(28, 4), .used = ~0ULL, .factor = MOVES(2, 0), .field = 0x03ffffff,
-               .kept = 0xfc000000, .flipped = 1 << 25},
-    .page = {~0xfffULL, SIGNED_IN(33, 1), .used = ~0xfffULL, .factor = MOVES(14, 5) + MOVES(12, 29),
-             .field = 0x60ffffe0, .kept = 0x9f00001f, .flipped = 1 << 23},
+               .kept = 0xfc000000},
+    .page = {~0xfffULL, SIGNED_IN(33, 1), .used = 0x1fffff000,
+             .factor = MOVES(14, 5) + MOVES(12, 29), .field = 0x60ffffe0, .kept = 0x9f00001f},
     .add = {.used = 0xfff, .factor = MOVES(0, 10), .field = 0x003ffc00, .kept = 0xffc003ff},
-    .relaxed_add = {.used = 0xfff,
-                    .factor = MOVES(0, 10),
-                    .field = 0x003ffc00,
-                    .kept = 0x3ff,
-                    .flipped = ADD_IMMEDIATE},
+    .relaxed_add = {.used = 0xfff, .factor = MOVES(0, 10), .field = 0x003ffc00, .kept = LDR_TO_ADD},
     .load64 = {.forbidden = 7,
                .used = 0xfff,
                .factor = MOVES(3, 10),
@@ -300,13 +294,13 @@ follow_recipes(const struct edge *edge, const struct edge *end, const uint64_t *
     if (UNLIKELY(!offset))
       break;
     const struct recipe *recipe = (const void *)((const char *)&recipes + offset);
-    uint64_t value = addresses[edge->target] + (uint64_t)edge->addend + recipe->bias -
+    uint64_t value = addresses[edge->target] + (uint64_t)edge->addend -
                      ((start + edge->offset) & recipe->place_mask);
-    if (UNLIKELY(value & recipe->forbidden))
+    if (UNLIKELY((value ^ value << 1) & recipe->forbidden))
       break;
     uint32_t bits = (uint32_t)((value & recipe->used) * recipe->factor >> FACTOR_BITS);
     uint8_t *field = memory + edge->offset;
-    store32(field, ((load32(field) & recipe->kept) | (bits & recipe->field)) ^ recipe->flipped);
+    store32(field, (load32(field) & recipe->kept) | (bits & recipe->field));
   }
   return edge;
 }
