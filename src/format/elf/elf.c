@@ -253,9 +253,11 @@ static bool read_object(graft_graph *graph, graft_object object) {
   VECTOR_START_IN(&reader.eh_frames, eh_frames);
   graph->objects.items[object].format = FORMAT_ELF;
   reader.signature_budget = name_budget(reader.bytes.size);
-  reader.found_names = graph->objects.items[object].names;
-  if (!choose_machine(&reader) || !elf_find_tables(&reader) ||
-      (!reader.found_names && !elf_check_names(&reader)))
+  if (!choose_machine(&reader))
+    return false;
+  /* A machine that reads its own symbols may rearrange them. */
+  reader.found_names = reader.machine->read_contents ? NULL : graph->objects.items[object].names;
+  if (!elf_find_tables(&reader) || (!reader.found_names && !elf_check_names(&reader)))
     return false;
   if (reader.found_names)
     prefetch_found_names(&reader);
