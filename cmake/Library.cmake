@@ -16,12 +16,26 @@ target_compile_definitions(graft_objects PUBLIC GRAFT_FAST_PATHS=$<BOOL:${GRAFT_
 target_compile_options(graft_objects PRIVATE -fno-lto -fno-semantic-interposition)
 
 include(cmake/Tuning.cmake)
+include(cmake/HotCode.cmake)
+
+# Hidden visibility means nothing in an archive: a host with an arena_alloc of its own would meet
+# ours. So the libraries are made from one object, in which every internal name is local.
+set(merged_object ${PROJECT_BINARY_DIR}/graft.o)
+add_custom_command(OUTPUT ${merged_object}
+  COMMAND ${CMAKE_LINKER} -r -z noexecstack -T ${hot_code_script} -o ${merged_object}
+          $<TARGET_OBJECTS:graft_objects>
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${merged_object}
+  DEPENDS ${hot_code_script} graft_objects $<TARGET_OBJECTS:graft_objects>
+  COMMAND_EXPAND_LISTS VERBATIM)
+add_library(graft_static STATIC ${merged_object})
 
 set(version_script ${PROJECT_SOURCE_DIR}/src/libgraft.map)
 if(GRAFT_MINIMAL)
   include(cmake/Minimal.cmake)
 else()
-  add_library(graft_shared SHARED $<TARGET_OBJECTS:graft_objects>)
+  add_library(graft_shared SHARED ${merged_object})
+  add_dependencies(graft_shared graft_static) # so that only one of them makes the object
+  target_link_options(graft_shared PRIVATE LINKER:--gc-sections)
 endif()
 set_target_properties(graft_shared PROPERTIES
   VERSION ${PROJECT_VERSION}
@@ -39,16 +53,6 @@ check_symbol_exists(DT_RELR elf.h GRAFT_HAVE_RELR)
 if(GRAFT_HAVE_RELR)
   target_link_options(graft_shared PRIVATE LINKER:-z,pack-relative-relocs)
 endif()
-
-# Hidden visibility means nothing in an archive: a host with an arena_alloc of its own would meet
-# ours. So the archive holds one object, in which every internal name is local.
-set(merged_object ${PROJECT_BINARY_DIR}/graft.o)
-add_custom_command(OUTPUT ${merged_object}
-  COMMAND ${CMAKE_LINKER} -r -z noexecstack -o ${merged_object} $<TARGET_OBJECTS:graft_objects>
-  COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${merged_object}
-  DEPENDS graft_objects $<TARGET_OBJECTS:graft_objects>
-  COMMAND_EXPAND_LISTS VERBATIM)
-add_library(graft_static STATIC ${merged_object})
 
 foreach(library graft_shared graft_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME graft LINKER_LANGUAGE C)

@@ -52,6 +52,8 @@ add_source_options(seldom_run $<${is_optimised}:$<IF:$<BOOL:${GRAFT_HAVE_OZ}>,-O
 
 select_sources(often_run ".")
 list(REMOVE_ITEM often_run ${seldom_run})
+# Padding costs a cold link more than it gains a hot one. Loops keep theirs.
+add_source_options(often_run -falign-functions=1 $<$<C_COMPILER_ID:GNU>:-falign-jumps=1>)
 if(NOT GRAFT_MINIMAL)
   add_source_options(often_run ${host_tuning_options})
 endif()

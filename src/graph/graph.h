@@ -220,6 +220,8 @@ struct graft_graph {
   bool defers_edges;
   VECTOR(struct deferred_edges) deferred_edges;
 
+  bool is_cold; /* the inputs are unlikely to be in the cache; see session/prefetch.c */
+
   bool allows_duplicates;  /* the first strong definition of a name wins */
   struct renames *renames; /* see renames.h; usually NULL */
 

@@ -65,7 +65,8 @@ static inline void place_section(struct section *section, struct layout *layout)
 static const uint8_t named_sections_precede[PROTECTION_COUNT] = {SECTION_TEXT, SECTION_RODATA,
                                                                  SECTION_DATA, SECTION_TDATA};
 
-static void place_named_sections(graft_graph *graph, struct layout *layout, unsigned protection) {
+__attribute__((noinline)) static void
+place_named_sections(graft_graph *graph, struct layout *layout, unsigned protection) {
   for (graft_section i = STANDARD_SECTION_COUNT; i < graph->sections.count; i++)
     if (graph->sections.items[i].protection == protection)
       place_section(&graph->sections.items[i], layout);

@@ -58,11 +58,15 @@ TEMPLATE bool note_if_relaxable(const struct arch *arch, struct walk *walk, cons
 }
 
 /* The fast path for nearly every edge. An edge needs no lowering if its kind has EDGE_PLAIN and its
- * target is marked in `plain_symbols`. Returns the first edge that may need some, or `end`. */
+ * target is marked in `plain_symbols`. Returns the first edge that may need some, or `end`. Given
+ * the block's `cold_content`, it fetches that on the way, for is_branch and then for the copy. */
 TEMPLATE struct edge *skip_plain_edges(const struct arch *arch, const uint8_t *plain_symbols,
-                                       struct edge *edge, const struct edge *end) {
+                                       struct edge *edge, const struct edge *end,
+                                       const uint8_t *cold_content) {
   for (; edge < end; edge++) {
     prefetch_ahead(edge);
+    if (cold_content)
+      prefetch_ahead(cold_content + edge->offset);
     if (UNLIKELY(!(plain_symbols[edge->target] & arch->edge_kinds[edge->kind].traits)))
       break;
   }
@@ -77,7 +81,8 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
   struct edge *end = first + block->edge_count;
   for (struct edge *edge = first;; edge++) {
     if (GRAFT_FAST_PATHS)
-      edge = skip_plain_edges(arch, walk->plain_symbols, edge, end);
+      edge = skip_plain_edges(arch, walk->plain_symbols, edge, end,
+                              graph->is_cold ? block->content : NULL);
     if (edge == end)
       return true;
     struct edge_ref ref = {index, (uint32_t)(edge - first)};

@@ -50,6 +50,10 @@ extern const struct host_processor host_processor;
 
 void *host_thread_pointer(void);
 
+/* A count that grows by a few billion each second, and takes no memory access to read. It is always
+ * zero on a processor where prefetching for a cold link has not been shown to pay. */
+uint64_t host_cycles(void);
+
 /* Calls an ifunc's resolver with the arguments that the dynamic loader would give it. */
 uint64_t host_call_ifunc_resolver(uint64_t resolver);
 

@@ -59,6 +59,8 @@ bool graft_link_add(graft_link *link, const char *name, const void *bytes, size_
   if ((!bytes && size) || (flags & GRAFT_INPUT_FALLBACK))
     return error_set(error_of(link), GRAFT_ERROR_USAGE,
                      "%s: bytes in memory can be neither NULL nor a fallback", name);
+  if (link->link.graph.is_cold && !link->link.inputs.count)
+    prefetch_start((struct bytes){bytes, size});
   return VECTOR_PUSH(&link->arena, &link->link.inputs,
                      (struct input){name, {bytes, size}, .flags = flags});
 }

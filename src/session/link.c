@@ -2,10 +2,12 @@
 #include "base/options.h"
 #include "base/parallel.h"
 #include "link/stopwatch.h"
+#include "os/host.h"
 #include "os/pages.h"
 #include "os/thread.h"
 #include "session/host_errors.h"
 #include "session/object_map.h"
+#include "session/prefetch.h"
 #include "session/session.h"
 
 /* Scratch memory beyond this goes back to the system after each link. */
@@ -13,8 +15,9 @@ enum {
   MOST_SPARE_BYTES = 32 << 20
 };
 
-static struct arena take_arena(graft_session *session) {
+static struct arena take_arena(graft_session *session, bool *is_cold) {
   session_lock(session);
+  *is_cold = prefetch_session_if_cold(session);
   struct arena arena = session->spare_arena;
   session->spare_arena = (struct arena){0};
   session_unlock(session);
@@ -27,6 +30,7 @@ static void return_arena(graft_session *session, struct arena arena) {
   session_lock(session);
   struct arena surplus = session->spare_arena;
   session->spare_arena = arena;
+  session->last_link_cycles = host_cycles();
   session_unlock(session);
   if (surplus.heap)
     arena_free(&surplus);
@@ -77,7 +81,10 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
     return NULL;
   if (ours.flags & GRAFT_LINK_OVERRIDE)
     ours.flags |= GRAFT_LINK_PUBLISH;
-  struct arena arena = take_arena(session);
+  bool is_cold;
+  struct arena arena = take_arena(session, &is_cold);
+  if (is_cold)
+    prefetch_linker(&arena);
   arena.error = error;
   graft_link *link = arena_alloc(&arena, sizeof *link);
   if (!link) {
@@ -85,6 +92,7 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
     return NULL;
   }
   *link = (graft_link){.arena = arena, .session = session, .entry = GRAFT_NONE};
+  link->link.graph.is_cold = is_cold;
   if (set_up(link, &ours))
     return link;
   graft_link_finish(link, error);
@@ -266,6 +274,8 @@ graft_module *graft_link_finish(graft_link *link, graft_error **error) {
   if (!graph->error && TIMED(&link->link, finish_ns, make_module(link))) {
     if (link->link.stopwatch)
       stopwatch_report(&link->link);
+    if (graph->is_cold)
+      prefetch_remember(link->module);
     module = link->module;
     link->module = NULL;
   } else {

@@ -135,7 +135,7 @@ bool scope_find(graft_module *module, struct import *import, graft_module **prov
   return is_recorded;
 }
 
-static bool call_resolver(graft_link *link, struct import *import) {
+__attribute__((noinline)) static bool call_resolver(graft_link *link, struct import *import) {
   graft_session *session = link->session;
   const graft_session_options *options = &session->options;
   graft_error **error = &link->link.graph.error;

@@ -26,8 +26,10 @@ struct graft_session {
 
   /* Guards the rest, and the fields of modules that say so. memory.lock may be taken inside it. */
   struct lock lock;
-  struct list modules; /* oldest first */
-  struct list zombies; /* the handles of the modules that were destroyed while closing */
+  struct list modules;       /* oldest first */
+  struct list zombies;       /* the handles of the modules that were destroyed while closing */
+  uint64_t last_link_cycles; /* host_cycles as the last link ended */
+  const void *hints[MEMORY_HINT_COUNT + 1]; /* see prefetch.c */
   size_t module_count;
   size_t link_count;
   size_t last_module_id;

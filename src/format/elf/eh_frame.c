@@ -127,8 +127,8 @@ static inline bool add_fde(struct splitter *splitter, struct unwind_record recor
 /* The fast path. Most FDEs differ from the one before only in where their function is within its
  * section. This adds such records to the block of `last`, an FDE with one edge. It takes their
  * edges from the start of `rest`, and returns the offset of the first record that is left. */
-static uint32_t extend_run(struct splitter *splitter, struct unwind_record last,
-                           struct record_edges *rest) {
+__attribute__((noinline)) static uint32_t
+extend_run(struct splitter *splitter, struct unwind_record last, struct record_edges *rest) {
   graft_graph *graph = splitter->graph;
   const struct block *run = &graph->blocks.items[splitter->builder.block];
   uint32_t first = last.input_offset + last.size;

@@ -121,7 +121,8 @@ static bool refuse_implicit_addends(struct elf_reader *reader, const Elf64_Shdr 
 }
 
 /* CREL stores each field as its difference from the last record's, and only if it changed. */
-static bool expand_crel(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes) {
+__attribute__((noinline)) static bool expand_crel(struct elf_reader *reader,
+                                                  const Elf64_Shdr *header, struct bytes *bytes) {
   enum {
     NEW_SYMBOL = 1,
     NEW_TYPE = 2,

@@ -36,6 +36,19 @@ static graft_section code_section_by_name(const char *name) {
   return strcmp(name, ".fini") ? GRAFT_NONE : SECTION_FINI;
 }
 
+__attribute__((noinline)) static graft_section rarer_standard_section(const char *name,
+                                                                      bool is_zero_fill) {
+  if (is_in_family(name, ".gcc_except_table") || is_in_family(name, ".ldata.rel.ro"))
+    return SECTION_RODATA;
+  if (is_in_family(name, ".ldata") || is_in_family(name, ".lbss"))
+    return is_zero_fill ? SECTION_LARGE_BSS : SECTION_DATA;
+  if (is_in_family(name, ".init_array") || is_in_family(name, ".ctors"))
+    return SECTION_INIT_ARRAY;
+  if (is_in_family(name, ".fini_array") || is_in_family(name, ".dtors"))
+    return SECTION_FINI_ARRAY;
+  return is_in_family(name, ".preinit_array") ? SECTION_PREINIT_ARRAY : GRAFT_NONE;
+}
+
 /* The standard section for one of the names that compilers use, or GRAFT_NONE. */
 static graft_section standard_section(const char *name, const Elf64_Shdr *header) {
   bool is_zero_fill = header->sh_type == SHT_NOBITS;
@@ -54,22 +67,11 @@ static graft_section standard_section(const char *name, const Elf64_Shdr *header
     return SECTION_BSS;
   if (!strcmp(name, ".eh_frame"))
     return SECTION_EH_FRAME;
-  if (is_in_family(name, ".gcc_except_table") || is_in_family(name, ".ldata.rel.ro"))
-    return SECTION_RODATA;
-  if (is_in_family(name, ".ldata") || is_in_family(name, ".lbss"))
-    return is_zero_fill ? SECTION_LARGE_BSS : SECTION_DATA;
-  if (is_in_family(name, ".init_array") || is_in_family(name, ".ctors"))
-    return SECTION_INIT_ARRAY;
-  if (is_in_family(name, ".fini_array") || is_in_family(name, ".dtors"))
-    return SECTION_FINI_ARRAY;
-  return is_in_family(name, ".preinit_array") ? SECTION_PREINIT_ARRAY : GRAFT_NONE;
+  return rarer_standard_section(name, is_zero_fill);
 }
 
-static graft_section choose_section(struct elf_reader *reader, const char *name,
-                                    const Elf64_Shdr *header) {
-  graft_section section = standard_section(name, header);
-  if (section != GRAFT_NONE)
-    return section;
+__attribute__((noinline)) static graft_section
+other_section(struct elf_reader *reader, const char *name, const Elf64_Shdr *header) {
   graft_protection protection = GRAFT_CONSTANTS;
   if (header->sh_flags & SHF_EXECINSTR) {
     protection = GRAFT_CODE;
@@ -80,7 +82,7 @@ static graft_section choose_section(struct elf_reader *reader, const char *name,
   } else if (after_prefix(name, ".gnu.linkonce.d.") || after_prefix(name, ".gnu.linkonce.b.")) {
     return SECTION_DATA; /* likewise writable by name */
   }
-  section = graph_section(reader->graph, name, protection);
+  graft_section section = graph_section(reader->graph, name, protection);
   if (section == GRAFT_NONE)
     error_append(&reader->graph->error, " (met in %s)",
                  graph_object_name(reader->graph, reader->object));
@@ -90,7 +92,8 @@ static graft_section choose_section(struct elf_reader *reader, const char *name,
 /* A table named .init_array.N or .fini_array.N has priority N, and .ctors.N or .dtors.N has
  * 65535 - N. At equal priorities the names decide: .ctors and .dtors come first, then GCC's
  * numbers, which have leading zeros, and then clang's. */
-static bool add_constructor_table(struct elf_reader *reader, graft_block index) {
+__attribute__((noinline)) static bool add_constructor_table(struct elf_reader *reader,
+                                                            graft_block index) {
   graft_graph *graph = reader->graph;
   struct block *block = &graph->blocks.items[index];
   const char *name = block->input_name;
@@ -174,7 +177,9 @@ static bool add_block(struct elf_reader *reader, uint32_t index, const Elf64_Shd
   if (!check_loadable(reader, header) ||
       (header->sh_type != SHT_NOBITS && !elf_section_bytes(reader, header, &content)))
     return false;
-  graft_section section = choose_section(reader, name, header);
+  graft_section section = standard_section(name, header);
+  if (section == GRAFT_NONE)
+    section = other_section(reader, name, header);
   if (section == GRAFT_NONE)
     return false;
   reader->blocks[index] = graph->blocks.count;
@@ -252,7 +257,7 @@ static bool read_unloaded_section(struct elf_reader *reader, uint32_t index,
 }
 
 /* A section with SHF_LINK_ORDER describes another, and goes wherever that one goes. */
-static bool tie_to_linked_sections(struct elf_reader *reader) {
+__attribute__((noinline)) static bool tie_to_linked_sections(struct elf_reader *reader) {
   for (uint32_t i = 1; i < reader->section_count; i++) {
     Elf64_Shdr header = elf_section(reader, i);
     if (!(header.sh_flags & SHF_LINK_ORDER) || reader->blocks[i] >= ELF_DISCARDED)

@@ -110,7 +110,8 @@ static uint32_t read_plain_locals(const struct elf_reader *reader, uint32_t firs
 
 /* Left with its name, a mapping symbol would stand for the code around it in messages, maps and
  * profiles. */
-static void unname_mapping_symbols(graft_graph *graph, graft_symbol first) {
+__attribute__((noinline)) static void unname_mapping_symbols(graft_graph *graph,
+                                                             graft_symbol first) {
   for (graft_symbol i = first; i < graph->symbols.count; i++) {
     struct symbol *symbol = &graph->symbols.items[i];
     const char *name = symbol->name;
@@ -138,7 +139,8 @@ static bool read_locals(struct elf_reader *reader) {
   return true;
 }
 
-static bool make_common(struct elf_reader *reader, uint32_t index, struct symbol *symbol) {
+__attribute__((noinline)) static bool make_common(struct elf_reader *reader, uint32_t index,
+                                                  struct symbol *symbol) {
   Elf64_Sym raw = elf_symbol(reader, index);
   if (!strcmp(symbol->name, "__gnu_lto_slim")) {
     graph_fail_in(reader->graph, GRAFT_ERROR_UNSUPPORTED, reader->object,
@@ -189,8 +191,9 @@ static bool measure_name(struct elf_reader *reader, uint32_t index, struct name 
   return text != NULL;
 }
 
-static void rename_references(const struct elf_reader *reader, uint32_t first, uint32_t count,
-                              struct name *names) {
+__attribute__((noinline)) static void rename_references(const struct elf_reader *reader,
+                                                        uint32_t first, uint32_t count,
+                                                        struct name *names) {
   for (uint32_t i = 0; i < count; i++)
     if (elf_symbol(reader, first + i).st_shndx == SHN_UNDEF)
       names[i] = graph_rename_reference(reader->graph, names[i]);
@@ -267,8 +270,8 @@ static inline bool measure_batch(struct elf_reader *reader, uint32_t first, uint
 }
 
 /* As measure_batch, for names that were read ahead. It sets only those that were not found. */
-static void take_batch(const struct elf_reader *reader, uint32_t first, uint32_t count,
-                       struct name *names) {
+__attribute__((noinline)) static void take_batch(const struct elf_reader *reader, uint32_t first,
+                                                 uint32_t count, struct name *names) {
   const graft_graph *graph = reader->graph;
   const struct found_name *found = reader->found_names + (first - reader->first_global);
   for (uint32_t i = 0; i < count; i++) {
@@ -315,7 +318,7 @@ static bool read_globals(struct elf_reader *reader) {
 }
 
 /* A definition of name@@VERSION also satisfies references to name@VERSION. */
-static bool alias_default_versions(struct elf_reader *reader) {
+__attribute__((noinline)) static bool alias_default_versions(struct elf_reader *reader) {
   graft_graph *graph = reader->graph;
   for (uint32_t i = reader->first_global; i < reader->symbol_count; i++) {
     const char *version =

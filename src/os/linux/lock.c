@@ -78,6 +78,18 @@ static void after_fork_in_child(void) {
   release_locks();
 }
 
+/* glibc's pthread_atfork is this call, made from code that is linked far from graft's own. Mapping
+ * its page would be a thirtieth of a first link. The Linux Standard Base specifies the call. */
+#ifdef __GLIBC__
+// NOLINTBEGIN(*-reserved-identifier, cert-dcl*)
+extern void *__dso_handle __attribute__((visibility("hidden")));
+int __register_atfork(void (*before)(void), void (*parent)(void), void (*child)(void), void *dso);
+// NOLINTEND(*-reserved-identifier, cert-dcl*)
+#define REGISTER_AT_FORK(...) __register_atfork(__VA_ARGS__, __dso_handle)
+#else
+#define REGISTER_AT_FORK pthread_atfork
+#endif
+
 bool lock_init(struct lock *lock, graft_error **error) {
   return lock_init_watching_forks(lock, NULL, error);
 }
@@ -87,7 +99,7 @@ bool lock_init_watching_forks(struct lock *lock, fork_watcher *watcher, graft_er
   pthread_mutex_lock(&process.mutex);
   if (!process.has_handlers)
     process.has_handlers =
-        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child) == 0;
+        REGISTER_AT_FORK(before_fork, after_fork_in_parent, after_fork_in_child) == 0;
   bool is_ready = process.has_handlers;
   if (is_ready)
     list_insert_before(&process.locks, &lock->all);

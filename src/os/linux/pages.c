@@ -20,9 +20,10 @@ _Static_assert(PAGES_READ == PROT_READ && PAGES_WRITE == PROT_WRITE && PAGES_EXE
                "enum page_access is passed to the kernel as it is");
 
 size_t page_size(void) {
-  static atomic_size_t known;
+  /* Not zero, which would put it on a page that a first link has no other need to touch. */
+  static atomic_size_t known = 1;
   size_t size = atomic_load_explicit(&known, memory_order_relaxed);
-  if (UNLIKELY(!size)) {
+  if (UNLIKELY(size == 1)) {
     size = getauxval(AT_PAGESZ);
     atomic_store_explicit(&known, size, memory_order_relaxed);
   }

@@ -29,7 +29,7 @@ static void append_unique_name(char *end, const char *file) {
     PAGE_BITS = 12,
     NUMBER_BITS = 45
   };
-  static atomic_uint_least64_t serial;
+  static atomic_uint_least64_t serial = 1;
   /* The extra bit gives the first number a fixed count of digits. */
   end = spell_in_slashes(end, (uintptr_t)&serial >> PAGE_BITS | (uint64_t)1 << NUMBER_BITS);
   end = spell_in_slashes(end, serial++);

@@ -92,6 +92,14 @@ bool memory_add_unwind(const struct allocation *allocation, struct unwind_entry 
 bool memory_patch(struct memory *memory, const struct allocation *allocation, uint64_t address,
                   const void *bytes, size_t size, graft_error **error);
 
+enum {
+  MEMORY_HINT_COUNT = 9
+};
+
+/* Addresses on the pages that the next small allocation is likely to touch, if it follows this one.
+ * They are only for prefetching, and may not be mapped by then. */
+void memory_hint_at_next(const struct allocation *allocation, const void *hints[MEMORY_HINT_COUNT]);
+
 /* The ELF header and dynamic section of the stub library that holds the allocation. */
 struct library_addresses {
   uint64_t header, dynamic;

@@ -67,9 +67,9 @@ void packed_destroy(struct memory *memory, struct region *region) {
 /* Called with the lock held, which it lets go of while it calls the dynamic loader. The first
  * region is small, which saves the first link some page tables. Later ones grow fast, so that there
  * are few. */
-static struct region *add_region(struct memory *memory, struct shard *shard,
-                                 const struct memory_request *request, enum region_kind kind,
-                                 graft_error **error) {
+__attribute__((noinline)) static struct region *
+add_region(struct memory *memory, struct shard *shard, const struct memory_request *request,
+           enum region_kind kind, graft_error **error) {
   const struct geometry *geometry = geometry_of(kind);
   size_t pool_bytes = geometry->smallest_pool;
   while (pool_bytes < geometry->largest_pool && pool_bytes < 4 * shard->module_bytes)
@@ -172,7 +172,7 @@ static void blank_entries(struct region *region, uint32_t first_granule, uint32_
 }
 
 /* Does what is needed when a pool reaches granules that were never used. */
-static void note_growth(struct region *region, graft_protection part) {
+__attribute__((noinline)) static void note_growth(struct region *region, graft_protection part) {
   uint32_t before = region->used_granules[part];
   uint32_t now = region->used_granules[part] = region->pools[part].top;
   if (part == GRAFT_CODE) {
@@ -199,8 +199,8 @@ static void describe_spans(struct region *region, const uint32_t spans[POOL_COUN
 }
 
 /* Free pages stay sealed until now, so that they share a mapping with their neighbours. */
-static bool open_private(const struct allocation *allocation, struct segment *segments,
-                         graft_error **error) {
+__attribute__((noinline)) static bool open_private(const struct allocation *allocation,
+                                                   struct segment *segments, graft_error **error) {
   for (size_t i = GRAFT_CODE; i <= GRAFT_CONSTANTS; i++) {
     struct pages pages = allocation_part(allocation, i);
     if (!pages_protect(pages.start, pages.size, PAGES_READ_WRITE))
@@ -260,6 +260,26 @@ void packed_add_unwind(const struct allocation *allocation, const struct unwind_
   first +=
       entries[0].function != (uintptr_t)region->parts[GRAFT_CODE] + granule_bytes(region, span);
   unwind_table_fill(region->table, first, end << region->entries_shift, entries, count);
+}
+
+void memory_hint_at_next(const struct allocation *allocation,
+                         const void *hints[MEMORY_HINT_COUNT]) {
+  const struct region *region = allocation->region;
+  if (!region || region->kind == REGION_DEDICATED)
+    return;
+  lock_take(&region->shard->lock);
+  *hints++ = region;
+  *hints++ = region->parts[GRAFT_CODE] + granule_bytes(region, allocation->spans[GRAFT_CODE]);
+  *hints++ = &region->table->entries[allocation->spans[GRAFT_CODE] << region->entries_shift];
+  for (size_t i = 0; i < POOL_COUNT; i++) {
+    uint32_t span = allocation->spans[i];
+    if (span == NO_SPAN)
+      continue;
+    uint8_t *start = region->parts[i] + granule_bytes(region, span);
+    *hints++ = &region->pools[i].tags[span];
+    *hints++ = i == GRAFT_DATA ? start : region_writable(region, start);
+  }
+  lock_release(&region->shard->lock);
 }
 
 /* ---- Freeing ---- */

@@ -42,8 +42,8 @@ struct view {
   uint8_t *bytes;
   size_t size;
   uint32_t users; /* the region while this is its view, and each link that writes through it */
-  /* Unused copy-on-write mappings of the code and the constants. NULL after a fork. */
-  uint8_t *private_parts[GRAFT_CONSTANTS + 1];
+  /* An unused copy-on-write mapping of the same file. NULL after a fork. */
+  uint8_t *private_copy;
 };
 
 struct region {

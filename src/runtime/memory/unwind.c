@@ -20,8 +20,8 @@ static uint64_t *sorted_keys(const struct unwind_entry *entries, uint32_t count,
 /* Entries mostly come in order, except for cold parts and inline functions. So this moves those
  * that are out of order to `spare`, sorts only them, and merges them back. The first `kept` are
  * known to be in order. */
-static bool sort_entries(struct unwind_entry *entries, uint32_t count, uint32_t kept,
-                         struct arena *scratch) {
+__attribute__((noinline)) static bool sort_entries(struct unwind_entry *entries, uint32_t count,
+                                                   uint32_t kept, struct arena *scratch) {
   struct unwind_entry *spare = arena_alloc(scratch, count * sizeof *spare);
   if (!spare)
     return false;

@@ -6,7 +6,7 @@
  *   that moment carries on in the old view, in bytes that the other process has no use for, and
  *   copies them over as it ends.
  * - A host may also write to its code, after an mprotect. So just before a fork the shared mappings
- *   give way to copy-on-write ones. Those are made in advance, so that no descriptor stays open. */
+ *   give way to a copy-on-write one. It is made in advance, so that no descriptor stays open. */
 #include "os/code.h"
 #include "os/scratch_file.h"
 #include "runtime/memory/region.h"
@@ -18,9 +18,8 @@ void view_release(struct view *view, struct heap *heap) {
     return;
   if (view->bytes)
     pages_unmap(view->bytes, view->size);
-  for (size_t i = 0; i < COUNT_OF(view->private_parts); i++)
-    if (view->private_parts[i])
-      pages_unmap(view->private_parts[i], view->size / COUNT_OF(view->private_parts));
+  if (view->private_copy)
+    pages_unmap(view->private_copy, view->size);
   heap_free(heap, view, sizeof *view);
 }
 
@@ -40,11 +39,10 @@ static void copy_spans_in_use(const struct region *region, uint8_t *to, const ui
   }
 }
 
-static uint8_t *map_part(const struct region *region, graft_protection part, int file,
-                         bool is_in_place) {
-  return pages_map_file(is_in_place ? region->parts[part] : NULL, region->part_sizes[part],
+static bool map_part(const struct region *region, graft_protection part, int file) {
+  return pages_map_file(region->parts[part], region->part_sizes[part],
                         part == GRAFT_CODE ? PAGES_READ_EXECUTE : PAGES_READ, file,
-                        offset_of(region, part), is_in_place);
+                        offset_of(region, part), true);
 }
 
 static bool move_to_file(const struct region *region, struct view *view, int file) {
@@ -53,16 +51,14 @@ static bool move_to_file(const struct region *region, struct view *view, int fil
   view->bytes = pages_map_file(NULL, view->size, PAGES_READ_WRITE, file, 0, true);
   if (!view->bytes)
     return false;
-  for (size_t part = GRAFT_CODE; part <= GRAFT_CONSTANTS; part++) {
-    view->private_parts[part] = map_part(region, part, file, false);
-    if (!view->private_parts[part])
-      return false;
-  }
+  view->private_copy = pages_map_file(NULL, view->size, PAGES_READ_EXECUTE, file, 0, false);
+  if (!view->private_copy)
+    return false;
   copy_spans_in_use(region, view->bytes, region->parts[GRAFT_CODE]);
   /* Other threads may run the copy as soon as it is in place. */
-  return code_publish(view->private_parts[GRAFT_CODE],
-                      granule_bytes(region, region->pools[GRAFT_CODE].top), NULL) &&
-         map_part(region, GRAFT_CODE, file, true) && map_part(region, GRAFT_CONSTANTS, file, true);
+  return code_publish(view->private_copy, granule_bytes(region, region->pools[GRAFT_CODE].top),
+                      NULL) &&
+         map_part(region, GRAFT_CODE, file) && map_part(region, GRAFT_CONSTANTS, file);
 }
 
 /* A sandbox may forbid memfd_create or limit its size, and a system may forbid running code from
@@ -144,8 +140,8 @@ void view_at_fork(struct region *region, enum fork_moment moment) {
       detach_view(region);
     return;
   }
-  for (size_t i = 0; i < COUNT_OF(view->private_parts); i++)
-    if (view->private_parts[i] &&
-        pages_move(view->private_parts[i], region->parts[i], region->part_sizes[i]))
-      view->private_parts[i] = NULL;
+  if (view->private_copy && pages_move(view->private_copy, region->parts[GRAFT_CODE], view->size)) {
+    view->private_copy = NULL;
+    pages_protect(region->parts[GRAFT_CONSTANTS], region->part_sizes[GRAFT_CONSTANTS], PAGES_READ);
+  }
 }

@@ -38,6 +38,10 @@ void *host_thread_pointer(void) {
   return pointer;
 }
 
+uint64_t host_cycles(void) {
+  return __builtin_ia32_rdtsc();
+}
+
 uint64_t host_call_ifunc_resolver(uint64_t resolver) {
   return ((uint64_t (*)(void))(uintptr_t)resolver)();
 }

@@ -1,0 +1,59 @@
+/* A JIT compiles before it links, and so each link finds that its own code and data have left the
+ * processor's caches. Met one at a time, those thousand misses take ten times as long as the link's
+ * instructions. Asked for together, they overlap. */
+#include "session/prefetch.h"
+
+#include "os/host.h"
+
+#include <stdlib.h>
+
+/* The linker script of cmake/HotCode.cmake defines these. Without it they are NULL. */
+extern const uint8_t hot_code_start[] __attribute__((weak, visibility("hidden")));
+extern const uint8_t hot_code_end[] __attribute__((weak, visibility("hidden")));
+extern const uint8_t hot_constants_start[] __attribute__((weak, visibility("hidden")));
+extern const uint8_t hot_constants_end[] __attribute__((weak, visibility("hidden")));
+extern const uint8_t hot_tables_start[] __attribute__((weak, visibility("hidden")));
+extern const uint8_t hot_tables_end[] __attribute__((weak, visibility("hidden")));
+
+/* These are real loads, because a processor drops most of a long row of prefetch instructions. */
+__attribute__((no_sanitize_address)) static void touch(const void *start, const void *end) {
+  for (uintptr_t at = (uintptr_t)start; at < (uintptr_t)end; at += CACHE_LINE_BYTES)
+    (void)*(const volatile uint8_t *)at;
+}
+
+/* Each of these is on a page of its own, and finding a page costs more than reading from it. */
+bool prefetch_session_if_cold(const graft_session *session) {
+  enum {
+    STILL_CACHED_CYCLES = 500000 /* a fifth of a millisecond or so */
+  };
+  uint64_t last = session->last_link_cycles;
+  if (host_cycles() - last < STILL_CACHED_CYCLES)
+    return false;
+  for (size_t i = 0; i < COUNT_OF(session->hints); i++)
+    __builtin_prefetch(session->hints[i]);
+  return true;
+}
+
+void prefetch_linker(const struct arena *arena) {
+  enum {
+    ARENA_BYTES = 7 << 10
+  };
+  const uintptr_t in_libc[] = {(uintptr_t)malloc, (uintptr_t)free,   (uintptr_t)memcpy,
+                               (uintptr_t)memset, (uintptr_t)strlen, (uintptr_t)memchr,
+                               (uintptr_t)memcmp, (uintptr_t)strcmp};
+  touch(hot_tables_start, hot_tables_end);
+  for (size_t i = 0; i < COUNT_OF(in_libc); i++)
+    prefetch_up_to((struct bytes){(const uint8_t *)in_libc[i], SIZE_MAX}, 2 * CACHE_LINE_BYTES);
+  if (arena->spare && !IS_FUZZING)
+    touch(arena->spare, (const uint8_t *)arena->spare + ARENA_BYTES);
+  touch(hot_constants_start, hot_constants_end);
+  touch(hot_code_start, hot_code_end);
+}
+
+void prefetch_remember(graft_module *module) {
+  graft_session *session = module->session;
+  session_lock(session);
+  session->hints[MEMORY_HINT_COUNT] = module;
+  memory_hint_at_next(&module->allocation, session->hints);
+  session_unlock(session);
+}
