@@ -29,14 +29,14 @@ endfunction()
 
 select_sources(seldom_run
   "base/error"
-  "os/linux/(steering|stub_file|wait)"
+  "os/linux/(files|parallel|scratch_file|steering|stub_file|wait)"
   "graph/(arch|describe|renames)"
   "format/btf/(btf|compare|core|merge|print|spell)"
-  "format/elf/(dwarf|symbol_file|writer)"
+  "format/elf/(dwarf|shared_library|symbol_file|writer)"
   "link/(abis|copy_relocations|host_frames|stopwatch|thunks|undefined)"
   "arch/[^/]*/(decode|redirect|host/bpf/lookup)"
   "arch/bpf/(types|core|elf_dialect|elf_symbols|elf_table_checks|emit/steps)"
-  "runtime/(musl/|glibc/|memory/(patch|trim)|stub_library|versions)"
+  "runtime/(musl/|glibc/|memory/(dedicated|index|patch|range|trim)|stub_library|versions)"
   "session/(address_index|as_needed|graph_|host_errors|object_map|patch)"
   "backend/(bpf|bpf_types|image|relocatable)/"
   "backend/native/(dladdr_shims|libgcc|thread_destructors|thread_locals)"
@@ -67,8 +67,9 @@ add_source_options(bpf_run -fno-tree-vectorize)
 # seventh of the library. A debugger still has .debug_frame.
 select_sources(never_unwound
   "(base|graph|format|link|arch)/"
-  "runtime/memory/"
-  "session/(address_index|as_needed|dependencies|exports|graph_edit|graph_frames|graph_read|object_map)"
+  "os/linux/(clock|files|pages|scratch_file|steering|stub_file|thread|wait)"
+  "runtime/(memory/|decompress|loaded|versions)"
+  "session/(address_index|as_needed|dependencies|exports|graph_edit|graph_frames|graph_read|object_map|prefetch)"
   "backend/(bpf_types|relocatable)/"
   "backend/bpf/(check|compile|externs|kconfig|load_|maps/|request|strict)"
   "backend/bpf/(context|coverage|cpu|input|program_types|space)"

@@ -11,14 +11,6 @@ enum {
   DIGITS = 7
 };
 
-struct chain {
-  graft_session *session;
-  struct file end; /* the object that defines f0000000 */
-  char *archives;  /* one after another; number N defines fN, which calls fN-1 */
-  size_t size;     /* of each */
-  int count;
-};
-
 static void renumber(char *bytes, size_t size, const char *placeholder, int number) {
   char digits[16];
   snprintf(digits, sizeof digits, "%0*d", DIGITS, number);
@@ -26,48 +18,43 @@ static void renumber(char *bytes, size_t size, const char *placeholder, int numb
     memcpy(found, digits, DIGITS);
 }
 
-static void link_chain(void *context) {
-  const struct chain *chain = context;
-  graft_error *error;
-  graft_link *link = graft_link_new(chain->session, NULL, &error);
-  check(error);
-  char last[16];
-  snprintf(last, sizeof last, "f%0*d", DIGITS, chain->count);
-  graft_link_add_root(link, last);
-  graft_link_add(link, chain->end.path, chain->end.bytes, chain->end.size, 0);
-  for (int i = 0; i < chain->count; i++)
-    graft_link_add(link, "chain.a", chain->archives + (size_t)i * chain->size, chain->size, 0);
-  graft_module *module = graft_link_finish(link, &error);
-  check(error);
-  graft_unload(module, &error);
-  check(error);
-}
-
-/* Each archive is needed only by a later one, so the search must go back for every one of them. */
-SUITE(archives, "32,000 archives of one member against 4,000") {
+/* Archive N defines fN, which calls fN-1. The files FEW.inputs and MANY.inputs list them. */
+static void write_archives(void) {
   struct file pattern = make_input(
       "pattern.a", "echo 'int fBBBBBBB(void); int fAAAAAAA(void) { return fBBBBBBB(); }' | "
                    "gcc -O1 -x c -c - -o pattern.o && rm -f $OUT && ar rcs $OUT pattern.o");
-  graft_error *error;
-  struct chain few = {
-      graft_session_new(NULL, &error),
-      make_input("chain-end.o", "echo 'int f0000000(void) { return 0; }' | gcc -x c -c - -o $OUT"),
-      malloc(MANY * pattern.size), pattern.size, FEW};
-  check(error);
-  if (!few.archives)
-    fail("out of memory");
-  for (int i = 0; i < MANY; i++) {
-    char *archive = memcpy(few.archives + (size_t)i * few.size, pattern.bytes, few.size);
-    renumber(archive, few.size, "AAAAAAA", i + 1);
-    renumber(archive, few.size, "BBBBBBB", i);
+  make_input("chain-end.o", "echo 'int f0000000(void) { return 0; }' | gcc -x c -c - -o $OUT");
+  shell("mkdir -p chain; for count in %d %d; do seq -f chain/%%g.a $count > $count.inputs; done",
+        FEW, MANY);
+  char *archive = malloc(pattern.size);
+  for (int i = 1; i <= MANY; i++) {
+    FILE *stream = fopen(text("chain/%d.a", i), "wb");
+    if (!archive || !stream)
+      fail("cannot write the archives");
+    memcpy(archive, pattern.bytes, pattern.size);
+    renumber(archive, pattern.size, "AAAAAAA", i);
+    renumber(archive, pattern.size, "BBBBBBB", i - 1);
+    if (fwrite(archive, pattern.size, 1, stream) != 1 || fclose(stream) != 0)
+      fail("cannot write the archives");
   }
-  struct chain many = few;
-  many.count = MANY;
-  struct trial trials[] = {{"4,000", link_chain, .context = &few},
-                           {"32,000", link_chain, .context = &many}};
+  free(archive);
+}
+
+static void link_chain(void *context) {
+  int count = *(const int *)context;
+  run_program((const char *[]){getenv("GRAFT"), "link", "-u", text("f%0*d", DIGITS, count),
+                               "chain-end.o", text("@%d.inputs", count), NULL},
+              "");
+}
+
+/* Each archive is needed only by a later one, so the search must go back for every one of them. */
+SUITE(archives, "Whole process: link 32,000 archives of one member, against 4,000") {
+  write_archives();
+  struct trial trials[] = {{"4,000", link_chain, .context = &(int){FEW}},
+                           {"32,000", link_chain, .context = &(int){MANY}}};
   time_trials(trials, COUNT(trials));
   for (size_t i = 0; i < COUNT(trials); i++)
     printf("  %-24s %14s\n", trials[i].name, show_seconds(trials[i].seconds));
   expect_at_most("time of 32,000 against 4,000", trials[1].seconds / trials[0].seconds, 10, "x");
-  free(few.archives);
+  shell("rm -r chain");
 }

@@ -118,6 +118,7 @@ bool search_open_member(struct link *link, const struct archive *archive, uint64
 static bool read_member(struct link *link, const struct source *source,
                         const struct archive_member *member, graft_symbol pulled_for,
                         graft_object pulled_by) {
+  prefetch_start(member->content);
   size_t archive_length = strlen(source->archive.name);
   char *name = arena_alloc(link->graph.arena, archive_length + member->name.size + sizeof "()");
   if (!name)
