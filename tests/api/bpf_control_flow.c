@@ -110,7 +110,11 @@ static bool run_programs(const graft_module *module) {
          !graft_bpf_run(graft_bpf_find_program(module, "trap_in_callback", NULL), &one, NULL,
                         NULL) &&
          graft_bpf_run_batch(graft_bpf_find_program(module, "pass", NULL), NULL, packets, 3,
-                             NULL) == 3;
+                             NULL) == 3 &&
+         graft_bpf_run(
+             graft_bpf_find_program(module, "pass", NULL),
+             &(graft_bpf_run_options){sizeof one, .data = frame, .data_size = sizeof frame},
+             &result, NULL);
 }
 
 static void returns_and_indirect_branches_are_legal(void **state) {

@@ -27,7 +27,9 @@ static bool start_xdp(graft_bpf_call *run, const graft_bpf_run_options *options,
   *xdp_of(run) = (struct xdp_context){run->packet, run_end(run), run->packet, LOOPBACK_INDEX, 0, 0};
   const graft_bpf_program *program = run->program;
   if (run->state.native && !run->task && data.size <= XDP_LONGEST_FRAME) {
-    run->short_cut = (struct short_cut){program, {run->context}, xdp_of(run)};
+    packet_entry *enter = host_bpf_emitter->enter_with_packet;
+    run->short_cut =
+        (struct short_cut){program, {run->context}, xdp_of(run), enter ? enter : run_plain_xdp};
     run->state.batch = (struct bpf_batch){
         .code = run->state.native + run->state.native_offsets[program->code.start],
         .writable_start = run_end(run) - run->state.writable_span,

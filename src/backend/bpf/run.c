@@ -2,7 +2,7 @@
  *
  * A short program takes less time than all of this would. So whatever few runs need is undone only
  * by those runs (see needs_cleanup), and a CPU whose last run left it laid out for XDP takes the
- * next XDP packet by a short cut, run_plain_xdp, in half the time. */
+ * next XDP packet by a short cut, in half the time: the emitter's, or else run_plain_xdp. */
 #include "backend/bpf/cpu.h"
 #include "backend/bpf/input.h"
 #include "backend/bpf/maps/maps.h"
@@ -136,16 +136,12 @@ ALWAYS_INLINE void start_plain_xdp(graft_bpf_call *run, const struct vm *vm, str
   start_budgets(run, vm);
 }
 
-ALWAYS_INLINE uint64_t run_plain_xdp(graft_bpf_call *run, const struct vm *vm, struct bytes data) {
-  struct short_cut *cut = &run->short_cut;
-  cut->arguments[1] = data.size;
-  start_plain_xdp(run, vm, data);
-  return vm->enter(&run->state, run->state.batch.code, cut->arguments, cut->arguments[0]);
-}
-
-__attribute__((noinline)) static uint64_t run_any_plain_xdp(graft_bpf_call *run,
-                                                            struct bytes data) {
-  return run_plain_xdp(run, run->vm, data);
+__attribute__((noinline)) uint64_t run_plain_xdp(struct bpf_run *state, const void *data,
+                                                 size_t size, uint64_t context) {
+  graft_bpf_call *run = (graft_bpf_call *)state;
+  run->short_cut.arguments[1] = size;
+  start_plain_xdp(run, run->vm, (struct bytes){data, size});
+  return run->vm->enter(state, state->batch.code, run->short_cut.arguments, context);
 }
 
 /* Whether the options ask for nothing that the short cut lacks, and have no fault. */
@@ -233,7 +229,7 @@ __attribute__((noinline)) static bool run_with(const graft_bpf_program *program,
       release_cpu(run);
     return run_generally(program, options, result, error);
   }
-  uint64_t r0 = run_any_plain_xdp(run, (struct bytes){options->data, options->data_size});
+  uint64_t r0 = run_plain_xdp(&run->state, options->data, options->data_size, run->context);
   return report(run, options, r0, result, error);
 }
 
@@ -255,11 +251,12 @@ bool graft_bpf_run(const graft_bpf_program *program, const graft_bpf_run_options
   error_reset(error);
   if (UNLIKELY(!options || options->size != sizeof *options))
     return run_with_other_size(program, options, result, error);
-  /* The shortest runs are limited by their stores, saved registers included. So they have a path
-   * with no call but the program's, which keeps little across that. */
+  /* The shortest runs are limited by their instructions, saved registers included. So they have a
+   * path with no call but the program's, which keeps little across that. */
   graft_bpf_call *run = program ? program->vm->first_cpu : NULL;
   struct bytes data = {options->data, options->data_size};
-  if (UNLIKELY(!run || !result || !data.data || !is_short_frame(data.size) || !are_plain(options) ||
+  if (UNLIKELY(!run || !result || !data.data || data.size < SHORTEST_QUICK_FRAME ||
+               data.size > LONGEST_QUICK_FRAME || !are_plain(options) ||
                ((uintptr_t)options->output | (uintptr_t)options->output_size |
                 (uintptr_t)options->redirect) ||
                !try_to_take(run)))
@@ -268,7 +265,7 @@ bool graft_bpf_run(const graft_bpf_program *program, const graft_bpf_run_options
     release_cpu(run);
     return run_with(program, options, result, error);
   }
-  uint64_t r0 = run_plain_xdp(run, run->vm, data);
+  uint64_t r0 = run->short_cut.enter(&run->state, data.data, data.size, run->context);
   if (UNLIKELY(run->state.needs_cleanup))
     return report(run, &no_outputs, r0, result, error);
   *result = r0;
@@ -296,7 +293,7 @@ static graft_bpf_packet *run_packets(graft_bpf_call *run, graft_bpf_run_options 
     if (is_plain && run->short_cut.program == run->program && data.size <= XDP_LONGEST_FRAME) {
       run->state.batch.packet = packet;
       run->state.batch.last = end - 1;
-      r0 = run_any_plain_xdp(run, data);
+      r0 = run_plain_xdp(&run->state, data.data, data.size, run->context);
       run->state.batch.last = NULL;
       packet = run->state.batch.packet;
     } else if (!run_once(run, options, data, options->arguments, &r0, error)) {

@@ -158,6 +158,7 @@ struct short_cut {
   const graft_bpf_program *program; /* NULL if the CPU must be laid out again */
   uint64_t arguments[5];
   void *context;
+  packet_entry *enter; /* the emitter's, or else run_plain_xdp */
 };
 
 /* A virtual CPU, and the run that has it. Its share of memory is scratch memory, a stack, the
@@ -264,6 +265,9 @@ uint64_t vm_interpret(graft_bpf_call *run, uint32_t pc, const uint64_t arguments
 
 /* What bpf_run.interpret points at. */
 uint64_t vm_interpret_for_compiled_code(struct bpf_run *state);
+
+/* Runs run->short_cut.program on a packet of at most XDP_LONGEST_FRAME bytes. */
+packet_entry run_plain_xdp;
 
 /* Runs a function of the module from inside a helper, in a frame of its own. False after a trap. */
 bool run_callback(graft_bpf_call *run, uint64_t address, const uint64_t arguments[5],

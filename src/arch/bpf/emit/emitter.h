@@ -27,6 +27,13 @@ struct bpf_translation {
   void *state; /* the emitter's own */
 };
 
+enum {
+  SHORTEST_QUICK_FRAME = 46,
+  LONGEST_QUICK_FRAME = 256,
+};
+
+typedef uint64_t packet_entry(struct bpf_run *run, const void *data, size_t size, uint64_t context);
+
 struct bpf_emitter {
   /* Also fills in program->native_offsets. Fails with the arena's error. */
   bool (*translate)(const struct bpf_program *program, struct arena *scratch,
@@ -43,6 +50,10 @@ struct bpf_emitter {
    * and zero in the rest, and returns r0. A helper may call it again, for a callback. */
   uint64_t (*enter)(struct bpf_run *run, uint64_t code, const uint64_t arguments[5],
                     uint64_t frame);
+
+  /* Optional. Runs run->batch.code on an XDP packet, which it lays out as struct bpf_batch says.
+   * `size` is from SHORTEST_QUICK_FRAME to LONGEST_QUICK_FRAME. */
+  packet_entry *enter_with_packet;
 
   bool corrects_out_of_line; /* the step counter, where steps.h allows it */
 };

@@ -10,20 +10,20 @@
 #define ACQUIRE(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define RELEASE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 
-enum {
-  MOST_ROOMY_ENTRIES = 1 << 16, /* up to here, a table has two buckets for each entry */
-};
-
 /* A copy, since another thread can change a key that lies in the program's memory. */
 struct key {
   uint32_t count;
   uint32_t words[MAX_KEY_BYTES / 4];
 };
 
+/* A key that is not first in its chain costs a mispredicted branch, so a small table has spare
+ * buckets. */
 static uint32_t bucket_bits(const graft_bpf_map *map) {
-  uint64_t entries = map->shape.max_entries;
+  uint64_t entries = map->shape.max_entries, for_each = entries <= 1 << 16 ? 2 : 1;
+  if (entries <= 1 << 12)
+    for_each = 4;
   uint32_t bits = 1;
-  while ((uint64_t)1 << bits < (entries <= MOST_ROOMY_ENTRIES ? 2 * entries : entries))
+  while ((uint64_t)1 << bits < for_each * entries)
     bits++;
   return bits;
 }

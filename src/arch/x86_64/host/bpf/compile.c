@@ -212,6 +212,7 @@ KNOWN_OFFSET(batch.context, 272);
 
 uint64_t graft_vm_enter(struct bpf_run *run, uint64_t code, const uint64_t arguments[5],
                         uint64_t frame);
+packet_entry graft_vm_enter_with_packet;
 void graft_vm_interpreter_trampoline(void);
 void graft_vm_helper_trampoline(void);
 
@@ -225,5 +226,6 @@ const struct bpf_emitter x86_64_bpf_emitter = {
     .write = buffer_assemble,
     .prepare = prepare,
     .enter = graft_vm_enter,
+    .enter_with_packet = graft_vm_enter_with_packet,
     .corrects_out_of_line = true,
 };

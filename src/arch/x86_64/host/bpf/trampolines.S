@@ -33,7 +33,8 @@
 #define FRAME 512 /* from the context */
 #define IP 14
 #define PART 16
-#define LONGEST_COPIED 256
+#define SHORTEST_FRAME 46
+#define LONGEST_FRAME 256
 
 .macro function name
   .globl \name
@@ -109,16 +110,8 @@
   describe_host_frame
 .endm
 
-/* Copies 16 bytes of the frame at r9 into the run's memory, whose context is at r10. */
-.macro copy_part offset
-  movups \offset(%r9), %xmm0
-  movups %xmm0, FRAME+\offset(%r10)
-.endm
-
-  .text
-
-/* The emitter's `enter`. */
-function graft_vm_enter
+/* With the run in rdi and its frame in rcx. */
+.macro begin_run
   .irp register, rbp, rbx, r12, r13, r14, r15
   push %\register
   .cfi_adjust_cfa_offset 8
@@ -130,8 +123,30 @@ function graft_vm_enter
   .cfi_adjust_cfa_offset 8
   mov %rdi, %rbp
   mov %rsp, HOST_STACK
-  mov %rsi, %rax
   mov %rcx, %r12
+.endm
+
+.macro return_r0
+  mov %rsi, %rax
+  .irp register, rcx, r15, r14, r13, r12, rbx, rbp
+  pop %\register
+  .cfi_adjust_cfa_offset -8
+  .endr
+  ret
+.endm
+
+/* Copies 16 bytes of the frame at r9 into the run's memory, whose context is at r10. */
+.macro copy_part offset
+  movups \offset(%r9), %xmm0
+  movups %xmm0, FRAME+\offset(%r10)
+.endm
+
+  .text
+
+/* The emitter's `enter`. */
+function graft_vm_enter
+  begin_run
+  mov %rsi, %rax
   mov (%rdx), %rdi
   mov 8(%rdx), %r8
   mov 16(%rdx), %r9
@@ -150,12 +165,7 @@ function graft_vm_enter
   mov %rcx, STEPS_LEFT
   .cfi_remember_state
 .Lleave:
-  mov %rsi, %rax
-  .irp register, rcx, r15, r14, r13, r12, rbx, rbp
-  pop %\register
-  .cfi_adjust_cfa_offset -8
-  .endr
-  ret
+  return_r0
 
 /* The run ends inside a trampoline. Its frames are dropped from the shadow stack too; there are
  * fewer than the 256 that incssp can count. */
@@ -182,26 +192,30 @@ function graft_vm_enter
   mov NEXT+DATA_SIZE(%rbx), %r8
   test %r9, %r9
   jz .Lreturn
+  lea -SHORTEST_FRAME(%r8), %rax
+  cmp $LONGEST_FRAME-SHORTEST_FRAME, %rax
+  ja .Lreturn
+  mov DATA_SIZE(%rbx), %rax
+  mov %rax, OUTPUT_SIZE(%rbx)
+  mov %rsi, RESULT(%rbx)
+  add $NEXT, %rbx
+  mov %rbx, BATCH_PACKET
+
+/* The frame is at r9, and has r8 bytes. It is copied as copy_frame does it. */
+.Lrun_packet:
   lea (%rdx,%r12), %r10
-  lea -(IP+2*PART)(%r8), %rax
-  cmp $2*PART, %rax
-  ja .Llonger_frame
   movups -PART(%r9,%r8), %xmm0
   movups %xmm0, FRAME-PART(%r10,%r8)
-  cmp $PART, %eax
+  cmp $IP+3*PART, %r8d
   jbe .Lcopy_headers
+  cmp $IP+4*PART, %r8d
+  ja .Llonger_frame
 .Lcopy_third_part:
   copy_part (IP+2*PART)
 .Lcopy_headers:
   copy_part 0
   copy_part (IP+PART)
   copy_part IP
-
-  mov DATA_SIZE(%rbx), %rax
-  mov %rax, OUTPUT_SIZE(%rbx)
-  mov %rsi, RESULT(%rbx)
-  add $NEXT, %rbx
-  mov %rbx, BATCH_PACKET
 
   mov %r12, %rdi
   movups BATCH_CONTEXT, %xmm0
@@ -224,12 +238,12 @@ function graft_vm_enter
   mov BATCH_PACKET, %rbx
   cmp BATCH_LAST, %rbx
   jb .Lnext_packet
-  jmp .Lreturn
+  .cfi_remember_state
+  return_r0
+  .cfi_restore_state
 
 .Llonger_frame:
-  cmp $LONGEST_COPIED-(IP+2*PART), %rax
-  ja .Lreturn
-  mov %r8, %rax
+  lea -PART(%r8), %eax
 1:
   movups -PART(%r9,%rax), %xmm0
   movups %xmm0, FRAME-PART(%r10,%rax)
@@ -238,6 +252,15 @@ function graft_vm_enter
   ja 1b
   jmp .Lcopy_third_part
 end_function graft_vm_enter
+
+/* The emitter's `enter_with_packet`. */
+function graft_vm_enter_with_packet
+  begin_run
+  mov %rsi, %r9
+  mov %rdx, %r8
+  mov ORIGIN, %rdx
+  jmp .Lrun_packet
+end_function graft_vm_enter_with_packet
 
 /* Jumped to, with the instruction in eax. */
 function graft_vm_interpreter_trampoline
