@@ -50,9 +50,20 @@ const char *elf_section_label(const struct elf_reader *reader, const Elf64_Shdr 
   return name ? name : "<unnamed>";
 }
 
+/* A cold link waits longer to find each page of a section than to read it, and prefetching does not
+ * look far enough ahead for that. Asked for together, the processor finds several at once. */
+static void find_pages(const graft_graph *graph, struct bytes bytes) {
+  if (graph && graph->is_cold && !graph->defers_edges)
+    for (size_t at = 0; at < bytes.size; at += PAGE_BYTES)
+      (void)*(const volatile uint8_t *)(bytes.data + at);
+}
+
 bool elf_section_bytes(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes) {
-  return bytes_slice(reader->bytes, header->sh_offset, header->sh_size, bytes) ||
-         elf_malformed(reader, "section '%s' is truncated", elf_section_label(reader, header));
+  if (!bytes_slice(reader->bytes, header->sh_offset, header->sh_size, bytes))
+    return elf_malformed(reader, "section '%s' is truncated", elf_section_label(reader, header));
+  if (UNLIKELY(bytes->size > 2 * (size_t)PAGE_BYTES))
+    find_pages(reader->graph, *bytes);
+  return true;
 }
 
 static bool refuse(struct elf_reader *reader, const char *what, const char *remedy) {
