@@ -58,15 +58,11 @@ TEMPLATE bool note_if_relaxable(const struct arch *arch, struct walk *walk, cons
 }
 
 /* The fast path for nearly every edge. An edge needs no lowering if its kind has EDGE_PLAIN and its
- * target is marked in `plain_symbols`. Returns the first edge that may need some, or `end`. Given
- * the block's `cold_content`, it fetches that on the way, for is_branch and then for the copy. */
+ * target is marked in `plain_symbols`. Returns the first edge that may need some, or `end`. */
 TEMPLATE struct edge *skip_plain_edges(const struct arch *arch, const uint8_t *plain_symbols,
-                                       struct edge *edge, const struct edge *end,
-                                       const uint8_t *cold_content) {
+                                       struct edge *edge, const struct edge *end) {
   for (; edge < end; edge++) {
     prefetch_ahead(edge);
-    if (cold_content)
-      prefetch_ahead(cold_content + edge->offset);
     if (UNLIKELY(!(plain_symbols[edge->target] & arch->edge_kinds[edge->kind].traits)))
       break;
   }
@@ -81,8 +77,7 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
   struct edge *end = first + block->edge_count;
   for (struct edge *edge = first;; edge++) {
     if (GRAFT_FAST_PATHS)
-      edge = skip_plain_edges(arch, walk->plain_symbols, edge, end,
-                              graph->is_cold ? block->content : NULL);
+      edge = skip_plain_edges(arch, walk->plain_symbols, edge, end);
     if (edge == end)
       return true;
     struct edge_ref ref = {index, (uint32_t)(edge - first)};
@@ -141,12 +136,16 @@ TEMPLATE bool lower_block_in_batches(const struct arch *arch, load_test is_load,
 
 TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_graph *graph,
                           struct lowering *lowering) {
+  enum {
+    MANY_EDGES = 4096
+  };
   struct walk walk;
   uint32_t block_count = graph->blocks.count;
   if (!start_walk(&walk, graph, lowering))
     return false;
   graft_block i = 0;
-  if (GRAFT_FAST_PATHS && graph->workers && !walk_in_parallel(&walk, is_load, block_count, &i))
+  bool has_many_cold_edges = graph->is_cold && graph->edges.count > MANY_EDGES;
+  if (GRAFT_FAST_PATHS && (graph->workers || has_many_cold_edges) && !walk_in_parallel(&walk, is_load, block_count, &i))
     return false;
   for (; i < block_count; i++) {
     const struct block *block = &graph->blocks.items[i];

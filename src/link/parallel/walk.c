@@ -1,8 +1,9 @@
-/* Lowering on many threads.
+/* Lowering on many threads, or where the instructions are not in the cache.
  *
  * GOT slots and stubs are laid out in the order of their first use, so one thread makes them. But
  * nine edges in ten need nothing, and most of the time goes to finding the others and to reading
- * their instructions. The threads do that, and list those edges in order. */
+ * their instructions. The threads do that, and list those edges in order. Listing them first lets
+ * the instructions be prefetched, so it pays on one thread too if the link is cold. */
 #include "link/walk.h"
 
 #include "base/parallel.h"
@@ -76,13 +77,13 @@ static void list_edges(void *context, struct portion blocks) {
     struct edge *first = block_edges(graph, block);
     struct edge *end = first + block->edge_count;
     for (struct edge *edge = first;
-         (edge = skip_plain_edges(arch, plain_symbols, edge, end, NULL)) != end; edge++) {
+         (edge = skip_plain_edges(arch, plain_symbols, edge, end)) != end; edge++) {
       if ((!run || run->count == RUN_LENGTH) && !(run = add_run(scan, list, run)))
         return;
       uint32_t index = (uint32_t)(edge - first);
       run->items[run->count++] = (struct listed_edge){{i, index}, block->first_edge + index, false};
       if (edge->kind == arch->branch_kind)
-        __builtin_prefetch(block->content + edge->offset);
+        __builtin_prefetch(block->content + edge->offset - (edge->offset > 0));
     }
   }
   classify(scan, run);
@@ -108,14 +109,15 @@ bool walk_in_parallel(struct walk *walk, load_test is_load, uint32_t block_count
                       graft_block *done) {
   graft_graph *graph = walk->entries.graph;
   struct scan *scan = arena_array(graph->arena, 1, sizeof *scan, 0);
-  size_t room = (graph->edges.count / 3 / RUN_LENGTH + PORTIONS) * sizeof(struct run);
+  uint32_t portions = graph->workers ? PORTIONS : 1;
+  size_t room = (graph->edges.count / 3 / RUN_LENGTH + portions) * sizeof(struct run);
   uint8_t *buffer = arena_alloc(graph->arena, room);
   if (!scan || !buffer)
     return false;
   scan->walk = walk;
   scan->is_load = is_load;
   scan->buffer = (struct shared_buffer){buffer, room, 0};
-  parallel_for(graph->workers, block_count, block_count / PORTIONS + 1, list_edges, scan);
+  parallel_for(graph->workers, block_count, block_count / portions + 1, list_edges, scan);
   for (const struct edge_list *list = scan->lists; *done < block_count && list->end; list++) {
     for (const struct run *run = list->first; run; run = run->next)
       if (!lower_run(walk, run))
