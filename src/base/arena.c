@@ -103,6 +103,10 @@ char *arena_format(struct arena *arena, const char *format, ...) {
   return text;
 }
 
+bool arena_has_grown(const struct arena *arena) {
+  return arena->chunks && arena->chunks->next;
+}
+
 void arena_reset(struct arena *arena, size_t keep) {
   while (arena->chunks) {
     struct arena_chunk *chunk = arena->chunks;

@@ -46,6 +46,9 @@ char *arena_string(struct arena *arena, const char *text, size_t length);
 __attribute__((format(printf, 2, 3))) char *arena_format(struct arena *arena, const char *format,
                                                          ...);
 
+/* Whether it has needed more than one chunk since it was reset. */
+bool arena_has_grown(const struct arena *arena);
+
 /* Forgets every allocation, and keeps up to `keep` bytes of warm memory for the next use. */
 void arena_reset(struct arena *arena, size_t keep);
 

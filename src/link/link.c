@@ -10,6 +10,7 @@
 bool link_init(struct link *link, struct arena *arena, uint64_t flags) {
   link->flags = flags;
   link->dso_handle = GRAFT_NONE;
+  VECTOR_START_IN(&link->inputs, link->first_input);
   link->lowering.reach.highest = UINT64_MAX;
   return graph_init(&link->graph, arena);
 }

@@ -37,6 +37,7 @@ struct link {
    * no reason to map them or to reserve memory ahead. */
   bool has_sparse_inputs;
   VECTOR(struct input) inputs;
+  struct input first_input[1];
   VECTOR(struct pass) passes;
 
   void *context; /* of whoever owns the link, for the calls below */

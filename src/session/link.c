@@ -26,11 +26,13 @@ static struct arena take_arena(graft_session *session, bool *is_cold) {
 }
 
 static void return_arena(graft_session *session, struct arena arena) {
+  bool has_taken_long = arena_has_grown(&arena);
   arena_reset(&arena, session->heap.limit ? 0 : MOST_SPARE_BYTES);
   session_lock(session);
   struct arena surplus = session->spare_arena;
   session->spare_arena = arena;
-  session->last_link_cycles = host_cycles();
+  if (has_taken_long)
+    session->last_link_cycles = host_cycles();
   session_unlock(session);
   if (surplus.heap)
     arena_free(&surplus);

@@ -22,12 +22,13 @@ __attribute__((no_sanitize_address)) static void touch(const void *start, const 
 }
 
 /* Each of these is on a page of its own, and finding a page costs more than reading from it. */
-bool prefetch_session_if_cold(const graft_session *session) {
+bool prefetch_session_if_cold(graft_session *session) {
   enum {
     STILL_CACHED_CYCLES = 500000 /* a fifth of a millisecond or so */
   };
   uint64_t last = session->last_link_cycles;
-  if (host_cycles() - last < STILL_CACHED_CYCLES)
+  session->last_link_cycles = host_cycles();
+  if (session->last_link_cycles - last < STILL_CACHED_CYCLES)
     return false;
   for (size_t i = 0; i < COUNT_OF(session->hints); i++)
     __builtin_prefetch(session->hints[i]);

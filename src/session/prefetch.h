@@ -7,7 +7,7 @@
 /* Call it as a link begins, with the session's lock held. Returns whether the link is cold: it is
  * the first, or the last one ended so long ago that other work has filled the caches. If so, call
  * the next two as well. */
-bool prefetch_session_if_cold(const graft_session *session);
+bool prefetch_session_if_cold(graft_session *session);
 
 /* With no lock held, and the arena that the link will use. */
 void prefetch_linker(const struct arena *arena);

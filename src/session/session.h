@@ -28,7 +28,7 @@ struct graft_session {
   struct lock lock;
   struct list modules;       /* oldest first */
   struct list zombies;       /* the handles of the modules that were destroyed while closing */
-  uint64_t last_link_cycles; /* host_cycles as the last link ended */
+  uint64_t last_link_cycles; /* host_cycles as the last link began or, if it was long, ended */
   const void *hints[MEMORY_HINT_COUNT + 1]; /* see prefetch.c */
   size_t module_count;
   size_t link_count;
