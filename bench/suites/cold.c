@@ -9,6 +9,8 @@
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 static struct file source;
 static LLVMTargetMachineRef machine;
@@ -48,15 +50,27 @@ static void compile_a_function(void *unused) {
   LLVMContextDispose(context);
 }
 
+/* The least that any linker must do, as a measure of how fast the machine's memory is. */
+static void copy_object(void *context) {
+  static char *copy;
+  const struct file *object = context;
+  if (!copy && !(copy = malloc(object->size)))
+    fail("out of memory");
+  memcpy(copy, object->bytes, object->size);
+  __asm__ volatile("" : : "r"(copy) : "memory");
+}
+
 static void race_cold(struct workload workload, const struct linker *rtdyld, double target) {
   const struct linker *linkers[] = {&graft_linker, &jitlink_linker, rtdyld};
   struct link_runner runners[COUNT(linkers)];
-  struct trial trials[COUNT(linkers)];
+  struct trial trials[COUNT(linkers) + 1];
   open_compiler();
   for (size_t i = 0; i < COUNT(linkers); i++) {
     runners[i] = (struct link_runner){linkers[i], &workload, linkers[i]->open()};
     trials[i] = (struct trial){linkers[i]->name, run_cycle, compile_a_function, &runners[i], 0};
   }
+  trials[COUNT(linkers)] =
+      (struct trial){"copying the object", copy_object, compile_a_function, &workload.object, 0};
   time_trials(trials, COUNT(trials));
   for (size_t i = 0; i < COUNT(trials); i++)
     printf("  %-24s %14s\n", trials[i].name, show_seconds(trials[i].seconds));

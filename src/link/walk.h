@@ -145,7 +145,8 @@ TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_grap
     return false;
   graft_block i = 0;
   bool has_many_cold_edges = graph->is_cold && graph->edges.count > MANY_EDGES;
-  if (GRAFT_FAST_PATHS && (graph->workers || has_many_cold_edges) && !walk_in_parallel(&walk, is_load, block_count, &i))
+  if (GRAFT_FAST_PATHS && (graph->workers || has_many_cold_edges) &&
+      !walk_in_parallel(&walk, is_load, block_count, &i))
     return false;
   for (; i < block_count; i++) {
     const struct block *block = &graph->blocks.items[i];

@@ -86,7 +86,7 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
   bool is_cold;
   struct arena arena = take_arena(session, &is_cold);
   if (is_cold)
-    prefetch_linker(&arena);
+    prefetch_linker();
   arena.error = error;
   graft_link *link = arena_alloc(&arena, sizeof *link);
   if (!link) {

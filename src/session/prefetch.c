@@ -5,8 +5,6 @@
 
 #include "os/host.h"
 
-#include <stdlib.h>
-
 /* The linker script of cmake/HotCode.cmake defines these. Without it they are NULL. */
 extern const uint8_t hot_code_start[] __attribute__((weak, visibility("hidden")));
 extern const uint8_t hot_code_end[] __attribute__((weak, visibility("hidden")));
@@ -35,18 +33,8 @@ bool prefetch_session_if_cold(graft_session *session) {
   return true;
 }
 
-void prefetch_linker(const struct arena *arena) {
-  enum {
-    ARENA_BYTES = 7 << 10
-  };
-  const uintptr_t in_libc[] = {(uintptr_t)malloc, (uintptr_t)free,   (uintptr_t)memcpy,
-                               (uintptr_t)memset, (uintptr_t)strlen, (uintptr_t)memchr,
-                               (uintptr_t)memcmp, (uintptr_t)strcmp};
+void prefetch_linker(void) {
   touch(hot_tables_start, hot_tables_end);
-  for (size_t i = 0; i < COUNT_OF(in_libc); i++)
-    prefetch_up_to((struct bytes){(const uint8_t *)in_libc[i], SIZE_MAX}, 2 * CACHE_LINE_BYTES);
-  if (arena->spare && !IS_FUZZING)
-    touch(arena->spare, (const uint8_t *)arena->spare + ARENA_BYTES);
   touch(hot_constants_start, hot_constants_end);
   touch(hot_code_start, hot_code_end);
 }

@@ -9,8 +9,8 @@
  * the next two as well. */
 bool prefetch_session_if_cold(graft_session *session);
 
-/* With no lock held, and the arena that the link will use. */
-void prefetch_linker(const struct arena *arena);
+/* Reads the code and the tables of a small link. Call it with no lock held. */
+void prefetch_linker(void);
 
 /* Notes where the link's module went, since the next will go nearby. */
 void prefetch_remember(graft_module *module);
