@@ -48,7 +48,6 @@ bool pages_protect(void *start, size_t size, enum page_access access);
 bool pages_are_free(uint64_t address, size_t size);
 
 enum page_advice {
-  PAGES_PREFER_HUGE,
   PAGES_AVOID_HUGE,
   PAGES_POPULATE,     /* they are about to be written */
   PAGES_DISCARD,      /* private pages become zeros, and a file's leave only this mapping */
@@ -58,8 +57,11 @@ enum page_advice {
 /* Applies to the whole pages inside the range, which need not be aligned. It is only a hint. */
 void pages_advise(void *start, size_t size, enum page_advice advice);
 
-/* Writes a zero at `start`, in fresh memory, and tells whether that brought in a huge page. */
-bool pages_come_huge(void *start);
+/* Asks for huge pages for fresh memory that starts at one's boundary, and faults the first in by
+ * writing a zero at its end. If
+ * that is slow, it asks for small pages, here and for a while after, unless the range is very large. Returns whether they are huge.
+ */
+bool pages_try_huge(void *start, size_t size);
 
 /* As pages_advise, with a large range shared between threads. */
 struct workers;

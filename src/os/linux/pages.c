@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <time.h>
 
 /* Old headers lack these. A kernel before 4.17 takes the address as a hint instead, and one before
  * 5.14 refuses the advice. */
@@ -45,6 +46,41 @@ void *pages_map(size_t size) {
   return map(NULL, size, PAGES_READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
+static uint64_t nanoseconds_of(clockid_t clock) {
+  struct timespec now = {0};
+  clock_gettime(clock, &now);
+  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/* A huge page usually takes a sixth of the time of as many small ones. But it takes several times
+ * as long if the kernel must compact memory for it, or if a virtual machine has handed its idle
+ * huge pages back to its host, which then faults them in a small page at a time. Small pages come
+ * from the scraps that stayed. Nothing but the time tells these cases apart.
+ *
+ * A very large range takes huge pages even so. That brings them back from the host for the runs
+ * that follow, which would otherwise stay on small pages for good. */
+bool pages_try_huge(void *start, size_t size) {
+  enum {
+    SLOW_NANOSECONDS_PER_KIB = 700,
+    PAUSE_NANOSECONDS = 1000000000,
+    VERY_LARGE = 16 << 20,
+  };
+  static _Atomic uint64_t pause_end;
+  size_t huge = huge_page_size();
+  if (size >= huge && (size >= VERY_LARGE || nanoseconds_of(CLOCK_MONOTONIC) >= pause_end)) {
+    madvise(start, size, MADV_HUGEPAGE);
+    uint64_t before = nanoseconds_of(CLOCK_THREAD_CPUTIME_ID);
+    ((volatile char *)start)[huge - 1] = 0;
+    uint64_t taken = nanoseconds_of(CLOCK_THREAD_CPUTIME_ID) - before;
+    unsigned char middle = 0;
+    if (size >= VERY_LARGE || taken < huge / 1024 * SLOW_NANOSECONDS_PER_KIB)
+      return mincore((char *)start + huge / 2, 1, &middle) == 0 && (middle & 1);
+    pause_end = nanoseconds_of(CLOCK_MONOTONIC) + PAUSE_NANOSECONDS;
+  }
+  madvise(start, size, MADV_NOHUGEPAGE);
+  return false;
+}
+
 void *pages_map_huge(size_t size) {
   size_t huge = huge_page_size();
   size = align_up(size, page_size());
@@ -55,7 +91,7 @@ void *pages_map_huge(size_t size) {
   if (skipped)
     munmap(start, skipped);
   munmap(start + skipped + size, huge - skipped);
-  madvise(start + skipped, size, MADV_HUGEPAGE);
+  pages_try_huge(start + skipped, size);
   return start + skipped;
 }
 
@@ -99,7 +135,7 @@ bool pages_are_free(uint64_t address, size_t size) {
 
 void pages_advise(void *start, size_t size, enum page_advice advice) {
   static const uint8_t numbers[] = {
-      [PAGES_PREFER_HUGE] = MADV_HUGEPAGE,    [PAGES_AVOID_HUGE] = MADV_NOHUGEPAGE,
+      [PAGES_AVOID_HUGE] = MADV_NOHUGEPAGE,
       [PAGES_POPULATE] = MADV_POPULATE_WRITE, [PAGES_DISCARD] = MADV_DONTNEED,
       [PAGES_DISCARD_FILE] = MADV_REMOVE,
   };
@@ -107,13 +143,6 @@ void pages_advise(void *start, size_t size, enum page_advice advice) {
   uintptr_t end = align_down((uintptr_t)start + size, page_size());
   if (first < end)
     madvise((void *)first, end - first, numbers[advice]);
-}
-
-bool pages_come_huge(void *start) {
-  unsigned char last_page = 0;
-  *(volatile char *)start = 0;
-  return mincore((char *)start + huge_page_size() - page_size(), 1, &last_page) == 0 &&
-         (last_page & 1);
 }
 
 struct advising {

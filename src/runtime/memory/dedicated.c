@@ -66,10 +66,9 @@ static struct region *take_warm_region(struct memory *memory, const struct memor
  * But if there are more huge pages than the cache holds, each is best cleared just before its turn.
  */
 static void prefault(const struct workers *workers, uint8_t *start, const struct plan *plan) {
-  if (plan->wants_huge_pages)
-    pages_advise(start, align_down(plan->filled + huge_page_size() / 2, huge_page_size()),
-                 PAGES_PREFER_HUGE);
-  if (plan->filled < LARGER_THAN_CACHE || !pages_come_huge(start))
+  size_t rounded = align_down(plan->filled + huge_page_size() / 2, huge_page_size());
+  bool are_huge = plan->wants_huge_pages && pages_try_huge(start, rounded);
+  if (plan->filled < LARGER_THAN_CACHE || !are_huge)
     pages_advise_in_parallel(workers, start, align_up(plan->filled, page_size()), PAGES_POPULATE);
 }
 
