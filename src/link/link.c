@@ -26,7 +26,7 @@ static bool reserve_for_inputs(graft_graph *graph, uint64_t bytes) {
   enum {
     BYTES_PER_EDGE = 72,
     BYTES_PER_SYMBOL = 384,
-    BYTES_PER_BLOCK = 1024
+    BYTES_PER_BLOCK = 1100
   };
   return VECTOR_RESERVE(graph->arena, &graph->edges, bytes / BYTES_PER_EDGE) &&
          VECTOR_RESERVE(graph->arena, &graph->symbols, bytes / BYTES_PER_SYMBOL) &&

@@ -136,16 +136,19 @@ TEMPLATE bool lower_block_in_batches(const struct arch *arch, load_test is_load,
 
 TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_graph *graph,
                           struct lowering *lowering) {
+  /* For one thread, listing the edges first was measured to pay only between these sizes. */
   enum {
-    MANY_EDGES = 4096
+    FEWEST_LISTED = 1 << 12,
+    MOST_LISTED = 1 << 16
   };
   struct walk walk;
   uint32_t block_count = graph->blocks.count;
   if (!start_walk(&walk, graph, lowering))
     return false;
   graft_block i = 0;
-  bool has_many_cold_edges = graph->is_cold && graph->edges.count > MANY_EDGES;
-  if (GRAFT_FAST_PATHS && (graph->workers || has_many_cold_edges) &&
+  bool lists_anyway =
+      graph->is_cold && graph->edges.count > FEWEST_LISTED && graph->edges.count < MOST_LISTED;
+  if (GRAFT_FAST_PATHS && (graph->workers || lists_anyway) &&
       !walk_in_parallel(&walk, is_load, block_count, &i))
     return false;
   for (; i < block_count; i++) {

@@ -59,7 +59,8 @@ void pages_advise(void *start, size_t size, enum page_advice advice);
 
 /* Asks for huge pages for fresh memory that starts at one's boundary, and faults the first in by
  * writing a zero at its end. If
- * that is slow, it asks for small pages, here and for a while after, unless the range is very large. Returns whether they are huge.
+ * that is slow, it asks for small pages, here and for a while after, unless the range is very
+ * large. Returns whether they are huge.
  */
 bool pages_try_huge(void *start, size_t size);
 

@@ -199,7 +199,7 @@ static bool keep_bounds_for_plugins(struct executable *executable, graft_graph *
   if (!may_open_libraries(executable, graph))
     return true;
   for (graft_symbol i = 0; i < graph->symbols.count; i++)
-    if (!keep_bound(executable, graph, i))
+    if (graph->symbols.items[i].kind == GRAFT_SYMBOL_BOUNDARY && !keep_bound(executable, graph, i))
       return false;
   return true;
 }

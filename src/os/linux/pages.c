@@ -136,7 +136,8 @@ bool pages_are_free(uint64_t address, size_t size) {
 void pages_advise(void *start, size_t size, enum page_advice advice) {
   static const uint8_t numbers[] = {
       [PAGES_AVOID_HUGE] = MADV_NOHUGEPAGE,
-      [PAGES_POPULATE] = MADV_POPULATE_WRITE, [PAGES_DISCARD] = MADV_DONTNEED,
+      [PAGES_POPULATE] = MADV_POPULATE_WRITE,
+      [PAGES_DISCARD] = MADV_DONTNEED,
       [PAGES_DISCARD_FILE] = MADV_REMOVE,
   };
   uintptr_t first = align_up((uintptr_t)start, page_size());
