@@ -144,6 +144,10 @@ __attribute__((noinline)) uint64_t run_plain_xdp(struct bpf_run *state, const vo
   return run->vm->enter(state, state->batch.code, run->short_cut.arguments, context);
 }
 
+static inline bool is_quick_frame(size_t size) {
+  return size >= SHORTEST_QUICK_FRAME && size <= LONGEST_QUICK_FRAME;
+}
+
 /* Whether the options ask for nothing that the short cut lacks, and have no fault. */
 ALWAYS_INLINE bool are_plain(const graft_bpf_run_options *options) {
   return !(options->arguments[2] | options->arguments[3] | options->arguments[4] |
@@ -255,8 +259,7 @@ bool graft_bpf_run(const graft_bpf_program *program, const graft_bpf_run_options
    * path with no call but the program's, which keeps little across that. */
   graft_bpf_call *run = program ? program->vm->first_cpu : NULL;
   struct bytes data = {options->data, options->data_size};
-  if (UNLIKELY(!run || !result || !data.data || data.size < SHORTEST_QUICK_FRAME ||
-               data.size > LONGEST_QUICK_FRAME || !are_plain(options) ||
+  if (UNLIKELY(!run || !result || !data.data || !is_quick_frame(data.size) || !are_plain(options) ||
                ((uintptr_t)options->output | (uintptr_t)options->output_size |
                 (uintptr_t)options->redirect) ||
                !try_to_take(run)))
@@ -293,7 +296,8 @@ static graft_bpf_packet *run_packets(graft_bpf_call *run, graft_bpf_run_options 
     if (is_plain && run->short_cut.program == run->program && data.size <= XDP_LONGEST_FRAME) {
       run->state.batch.packet = packet;
       run->state.batch.last = end - 1;
-      r0 = run_plain_xdp(&run->state, data.data, data.size, run->context);
+      packet_entry *enter = is_quick_frame(data.size) ? run->short_cut.enter : run_plain_xdp;
+      r0 = enter(&run->state, data.data, data.size, run->context);
       run->state.batch.last = NULL;
       packet = run->state.batch.packet;
     } else if (!run_once(run, options, data, options->arguments, &r0, error)) {
@@ -309,10 +313,11 @@ static graft_bpf_packet *run_packets(graft_bpf_call *run, graft_bpf_run_options 
 
 size_t graft_bpf_run_batch(const graft_bpf_program *program, const graft_bpf_run_options *options,
                            graft_bpf_packet *packets, size_t count, graft_error **error) {
-  graft_bpf_run_options ours;
+  graft_bpf_run_options ours = {0};
   error_reset(error);
-  if (!options_read(&ours, sizeof ours, options, "graft_bpf_run_options", error) ||
-      !check_options(program, &ours, error))
+  if (options && !options_read(&ours, sizeof ours, options, "graft_bpf_run_options", error))
+    return 0;
+  if ((options || !program) && !check_options(program, &ours, error))
     return 0;
   if (ours.data || ours.output_size || ours.context_output_size || ours.redirect)
     return error_set(error, GRAFT_ERROR_USAGE, "a batch has its data and outputs in its packets");

@@ -12,12 +12,12 @@ enum {
   WORD = MAP,
   KEY = R8,    /* r2 */
   FRAME = R12, /* r10 */
-  TABLE = RCX,
 };
 
 struct site {
   const struct bpf_lookup *lookup;
   struct x86_address key;
+  unsigned table; /* a register for its address */
 };
 
 static uint8_t *load_key_word(uint8_t *at, unsigned to, const struct site *site, uint32_t index) {
@@ -56,13 +56,13 @@ static uint8_t *emit_bucket(uint8_t *at, const struct site *site) {
     at = x86_immediate(x86_registers(at, WIDE | X_IMUL_IMM, RESULT, RESULT), WORD_MULTIPLIER, 4);
     at = x86_arithmetic(load_key_word(at, WORD, site, i), WIDE, DO_ADD, RESULT, WORD);
   }
-  at =
-      x86_memory(at, WIDE | X_IMUL, RESULT, x86_at(TABLE, offsetof(struct hash_table, multiplier)));
+  at = x86_memory(at, WIDE | X_IMUL, RESULT,
+                  x86_at(site->table, offsetof(struct hash_table, multiplier)));
   return x86_shift(at, WIDE, DO_SHR, RESULT, site->lookup->bucket_shift);
 }
 
-static struct x86_address in_entry(size_t offset) {
-  return (struct x86_address){TABLE, RESULT, 2,
+static struct x86_address in_entry(const struct site *site, size_t offset) {
+  return (struct x86_address){site->table, RESULT, 2,
                               (int32_t)(offsetof(struct hash_table, buckets) + offset)};
 }
 
@@ -71,25 +71,27 @@ static struct x86_address in_entry(size_t offset) {
 static uint8_t *emit_hash_lookup(const struct compiler *compiler, uint8_t *at,
                                  const struct site *site) {
   const struct bpf_lookup *lookup = site->lookup;
-  struct x86_address removals = x86_at(TABLE, offsetof(struct hash_table, removals));
-  at = x86_constant(save_rcx(compiler, at), TABLE, (uintptr_t)lookup->table);
+  struct x86_address removals = x86_at(site->table, offsetof(struct hash_table, removals));
+  at = x86_constant(site->table == RCX ? save_rcx(compiler, at) : at, site->table,
+                    (uintptr_t)lookup->table);
   uint8_t *loop = emit_bucket(x86_memory(at, X_LOAD, RAX, removals), site);
-  at = x86_memory(loop, X_LOAD, RESULT, in_entry(offsetof(struct hash_entry, next)));
+  at = x86_memory(loop, X_LOAD, RESULT, in_entry(site, offsetof(struct hash_entry, next)));
   uint8_t *if_absent = at = x86_near_jump(x86_registers(at, X_TEST, RESULT, RESULT), IF_EQUAL);
   uint32_t count = key_word_count(lookup->key_size);
   for (uint32_t i = 0; i < count; i++) {
     at = count == 1 ? at : load_key_word(at, WORD, site, i);
     at = x86_memory(at, x86_into_register(DO_CMP), WORD,
-                    in_entry(offsetof(struct hash_entry, words) + i * sizeof(uint32_t)));
+                    in_entry(site, offsetof(struct hash_entry, words) + i * sizeof(uint32_t)));
     at = x86_near_jump(at, IF_NOT_EQUAL);
     x86_aim_near(at, loop);
   }
   if (lookup->use_offset)
-    at = x86_byte(x86_memory(at, X_STORE8_IMM, 0, in_entry(lookup->use_offset)), 1);
-  at = x86_memory(at, X_LOAD, RESULT, in_entry(offsetof(struct hash_entry, value)));
+    at = x86_byte(x86_memory(at, X_STORE8_IMM, 0, in_entry(site, lookup->use_offset)), 1);
+  at = x86_memory(at, X_LOAD, RESULT, in_entry(site, offsetof(struct hash_entry, value)));
   at = add_cpu_offset(at, lookup, WORD);
   x86_aim_near(if_absent, at);
-  return restore_rcx(compiler, x86_memory(at, x86_into_register(DO_CMP), RAX, removals));
+  at = x86_memory(at, x86_into_register(DO_CMP), RAX, removals);
+  return site->table == RCX ? restore_rcx(compiler, at) : at;
 }
 
 /* The helper takes the call if r1 is another map, or the lookup was disturbed. */
@@ -108,7 +110,7 @@ static void compile_guarded_lookup(struct compiler *compiler, const struct site 
 }
 
 void compile_lookup(struct compiler *compiler, const struct bpf_lookup *lookup) {
-  struct site site = {lookup, {ORIGIN, KEY, 0, 0}};
+  struct site site = {lookup, {ORIGIN, KEY, 0, 0}, RCX};
   check_access(compiler, (struct access){2, 0, (int32_t)lookup->key_size, READABLE});
   if (!lookup->is_certain) {
     compile_guarded_lookup(compiler, &site);
@@ -133,9 +135,9 @@ bool compile_whole_lookup(struct compiler *compiler, const struct instruction *i
   const struct bpf_lookup *lookup = &compiler->program->lookups[call->offset - 1];
   if (!lookup->is_certain || !bounds_is_in_frame(compiler->program, in[1].imm, lookup->key_size))
     return false;
-  struct site site = {lookup, {ORIGIN, FRAME, 0, in[1].imm}};
+  struct site site = {lookup, {ORIGIN, FRAME, 0, in[1].imm}, KEY};
   if (lookup->table) {
-    /* Only r0 and r1 change, and these instructions set both. */
+    /* Only r0 to r2 change, and these instructions set all three. */
     compiler->at = emit_hash_lookup(compiler, compiler->at, &site);
     bail_if(compiler, IF_NOT_EQUAL, compiler->at);
   } else {

@@ -141,6 +141,18 @@
   movups %xmm0, FRAME+\offset(%r10)
 .endm
 
+/* What lies between the third part after IP and the last part, of a frame that has some. */
+.macro copy_middle
+  lea (%rdx,%r12), %r10
+  lea -PART(%r8), %eax
+1:
+  movups -PART(%r9,%rax), %xmm0
+  movups %xmm0, FRAME-PART(%r10,%rax)
+  sub $PART, %eax
+  cmp $IP+3*PART, %eax
+  ja 1b
+.endm
+
   .text
 
 /* The emitter's `enter`. */
@@ -193,24 +205,23 @@ function graft_vm_enter
   test %r9, %r9
   jz .Lreturn
   lea -SHORTEST_FRAME(%r8), %rax
-  cmp $LONGEST_FRAME-SHORTEST_FRAME, %rax
-  ja .Lreturn
+  cmp $2*PART, %rax
+  ja .Lother_size
+.Lend_packet:
   mov DATA_SIZE(%rbx), %rax
   mov %rax, OUTPUT_SIZE(%rbx)
   mov %rsi, RESULT(%rbx)
   add $NEXT, %rbx
   mov %rbx, BATCH_PACKET
 
-/* The frame is at r9, and has r8 bytes. It is copied as copy_frame does it. */
+/* The frame is at r9, and has r8 bytes. It is copied as copy_frame does it, but for the middle of a
+ * long one, which is in place. */
 .Lrun_packet:
   lea (%rdx,%r12), %r10
   movups -PART(%r9,%r8), %xmm0
   movups %xmm0, FRAME-PART(%r10,%r8)
   cmp $IP+3*PART, %r8d
   jbe .Lcopy_headers
-  cmp $IP+4*PART, %r8d
-  ja .Llonger_frame
-.Lcopy_third_part:
   copy_part (IP+2*PART)
 .Lcopy_headers:
   copy_part 0
@@ -229,11 +240,12 @@ function graft_vm_enter
   sub BATCH_WRITABLE_START, %rax
   mov %rax, WRITABLE_SPAN
   movq $1 << 23, MAY_GOTOS_LEFT
-  cmpq $0, STEP_BUDGET
-  cmovne STEP_BUDGET, %rcx
   .irp register, esi, r9d, r10d, r11d, ebx, r13d, r14d, r15d
   xor %\register, %\register
   .endr
+  cmp %rsi, STEP_BUDGET
+  jne .Lstart_budget
+.Lcall:
   notrack call *BATCH_CODE
   mov BATCH_PACKET, %rbx
   cmp BATCH_LAST, %rbx
@@ -242,15 +254,15 @@ function graft_vm_enter
   return_r0
   .cfi_restore_state
 
-.Llonger_frame:
-  lea -PART(%r8), %eax
-1:
-  movups -PART(%r9,%rax), %xmm0
-  movups %xmm0, FRAME-PART(%r10,%rax)
-  sub $PART, %eax
-  cmp $IP+3*PART, %eax
-  ja 1b
-  jmp .Lcopy_third_part
+.Lstart_budget:
+  mov STEP_BUDGET, %rcx
+  jmp .Lcall
+
+.Lother_size:
+  cmp $LONGEST_FRAME-SHORTEST_FRAME, %rax
+  ja .Lreturn
+  copy_middle
+  jmp .Lend_packet
 end_function graft_vm_enter
 
 /* The emitter's `enter_with_packet`. */
@@ -259,6 +271,9 @@ function graft_vm_enter_with_packet
   mov %rsi, %r9
   mov %rdx, %r8
   mov ORIGIN, %rdx
+  cmp $IP+4*PART, %r8d
+  jbe .Lrun_packet
+  copy_middle
   jmp .Lrun_packet
 end_function graft_vm_enter_with_packet
 
