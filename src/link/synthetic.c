@@ -86,18 +86,19 @@ bool define_if_synthetic(struct link *link, graft_symbol symbol, bool last_resor
   return true;
 }
 
+/* In the order of their first mention in an object. The order of graph->names would not do, because
+ * a large link enters the names of every archive's index first. */
 bool allocate_commons(graft_graph *graph) {
-  VECTOR_FOR_EACH (entry, &graph->names.entries) {
-    struct symbol *symbol =
-        entry->symbol == GRAFT_NONE ? NULL : &graph->symbols.items[entry->symbol];
-    if (!symbol || symbol->kind != SYMBOL_COMMON)
+  VECTOR_FOR_EACH (symbol, &graph->symbols) {
+    if (symbol->kind != SYMBOL_COMMON)
       continue;
+    uint32_t name = names_find(&graph->names, name_of(symbol->name));
     unsigned alignment_log2 =
         symbol->value > 1 ? 64 - (unsigned)__builtin_clzll(symbol->value - 1) : 0;
     graft_block block = graph_add_block(graph, symbol->place, NULL, symbol->size, alignment_log2);
     if (block == GRAFT_NONE)
       return false;
-    graph->blocks.items[block].object = entry->object;
+    graph->blocks.items[block].object = graph->names.entries.items[name].object;
     graph->blocks.items[block].input_name = "COMMON";
     symbol->kind = GRAFT_SYMBOL_DEFINED;
     symbol->place = block;
