@@ -14,7 +14,8 @@ extern "C" {
 #endif
 
 /* Has another thread call task(argument) once, and returns false if it cannot. It is called on the
- * thread that links, a few dozen times in a link.
+ * thread that links, at most once for each further thread in each step that is shared. A link has
+ * dozens of such steps, and more if its archives' members need each other in a long chain.
  *
  * A link never waits for a task to start, so a busy pool cannot make it hang. A task that starts
  * too late returns at once, even after its session is gone, and may as well be dropped. A task
@@ -33,7 +34,8 @@ typedef struct graft_thread_options {
   void *context;
 } graft_thread_options;
 
-/* Lets the link use more threads than the caller's. Returns false as graft_link_add does. */
+/* Lets the link use more threads than the caller's. Call it before the link is read. Returns false
+ * as graft_link_add does. */
 GRAFT_API bool graft_link_use_threads(graft_link *link, const graft_thread_options *options);
 
 #ifdef __cplusplus

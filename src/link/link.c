@@ -46,8 +46,7 @@ static bool prepare_for_size(struct link *link) {
   uint64_t bytes = 0;
   VECTOR_FOR_EACH (input, &link->inputs)
     bytes += input->open_when_reached ? 0 : input->bytes.size;
-  if (bytes < LARGE)
-    graph->workers = NULL;
+  graph->workers = bytes >= LARGE ? link->allowed_workers : NULL;
   if (LIKELY(bytes < min_u64(SMALL, LARGE)) || link->has_sparse_inputs || heap->limit)
     return true;
   uint64_t guess = min_u64(bytes, heap->allocate ? LARGEST_GUESS_FOR_HOST : LARGEST_GUESS);

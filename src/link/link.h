@@ -36,6 +36,8 @@ struct link {
   /* Most of the inputs' bytes are expected to be DWARF that the link never reads, so their size is
    * no reason to map them or to reserve memory ahead. */
   bool has_sparse_inputs;
+  /* What the host allows, or NULL. link_read gives them to the graph if the link is large. */
+  const struct workers *allowed_workers;
   VECTOR(struct input) inputs;
   struct input first_input[1];
   VECTOR(struct pass) passes;

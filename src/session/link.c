@@ -145,6 +145,9 @@ bool graft_link_use_threads(graft_link *link, const graft_thread_options *option
   if (!link)
     return false;
   graft_graph *graph = &link->link.graph;
+  if (link->module)
+    return error_set(&graph->error, GRAFT_ERROR_USAGE,
+                     "threads must be allowed before the link is read");
   if (!options_read(&ours, sizeof ours, options, "graft_thread_options", &graph->error))
     return false;
   uint64_t threads = ours.threads ? min_u64(ours.threads, MOST_THREADS)
@@ -152,7 +155,8 @@ bool graft_link_use_threads(graft_link *link, const graft_thread_options *option
   struct workers workers = {(unsigned)threads, ours.submit, ours.context};
   /* Their scratch memory could make a link fail that fits the limit on one thread. */
   bool is_useful = threads > 1 && !link->session->heap.limit;
-  graph->workers = is_useful ? arena_copy(&link->arena, &workers, sizeof workers) : NULL;
+  link->link.allowed_workers =
+      is_useful ? arena_copy(&link->arena, &workers, sizeof workers) : NULL;
   return !graph->error;
 }
 

@@ -4,11 +4,13 @@
 #include <elf.h>
 #include <graft/graph.h>
 #include <graft/image.h>
+#include <graft/staged.h>
 #include <graft/threads.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
   OBJECTS = 40,
@@ -243,6 +245,30 @@ static void small_links_and_limited_sessions_use_no_threads(void **state) {
   assert_int_equal(pool.count, 0);
 }
 
+/* Each of these files is mapped, and a large link would share their unmapping. */
+static void a_small_link_that_is_cancelled_uses_no_threads(void **state) {
+  graft_thread_options options = {.threads = 4, .submit = only_queue, .context = &pool};
+  char path[] = "/tmp/graft-test-XXXXXX";
+  int file = mkstemp(path);
+  assert_int_equal(write(file, ballast.bytes, 1 << 20), 1 << 20);
+  close(file);
+  graft_link *link = new_link(*state, options, false);
+  for (int i = 0; i < 8; i++)
+    assert_true(graft_link_add_file(link, path, 0));
+  unlink(path);
+  graft_link_cancel(link);
+  assert_int_equal(pool.count, 0);
+}
+
+static void threads_cannot_be_allowed_once_a_link_is_read(void **state) {
+  graft_link *link = new_link(*state, setups[0], false);
+  assert_true(graft_link_read(link));
+  assert_false(graft_link_use_threads(link, NULL));
+  graft_error *error;
+  assert_null(graft_link_finish(link, &error));
+  assert_error(error, GRAFT_ERROR_USAGE, "before the link is read");
+}
+
 static pthread_t linking_thread;
 static atomic_int calls_from_other_threads;
 
@@ -323,6 +349,8 @@ int main(void) {
       IN_SESSION(the_first_error_is_reported),
       cmocka_unit_test(a_link_does_not_wait_for_a_busy_pool),
       IN_SESSION(small_links_and_limited_sessions_use_no_threads),
+      IN_SESSION(a_small_link_that_is_cancelled_uses_no_threads),
+      IN_SESSION(threads_cannot_be_allowed_once_a_link_is_read),
       cmocka_unit_test(the_host_is_called_only_on_its_own_thread),
       cmocka_unit_test(any_allocation_may_fail),
       IN_SESSION(several_links_can_use_threads_at_once),
