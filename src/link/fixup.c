@@ -32,6 +32,9 @@ static bool put(graft_graph *graph, struct edge_ref ref, const struct edge_kind 
                 uint8_t *field, uint64_t value) {
   if (store_value(kind, graph->arch->encode, field, value))
     return true;
+  /* A helper thread has a muted graph, and must not call snprintf, which uses per-thread state. */
+  if (graph->error)
+    return false;
   if (is_in_range(kind, value) && !is_aligned_for(kind, value))
     return fail_alignment(graph, ref, kind, value);
   if (kind->formula >= FORMULA_DELTA && kind->formula <= FORMULA_FROM_GOT_PAGE)
@@ -61,7 +64,7 @@ static bool fix_up_thread_local(graft_graph *graph, struct edge_ref ref,
     return put(graph, ref, kind, fixup.field, area->key);
   case FORMULA_TLS_DESCRIPTOR:
     if (offset > UINT32_MAX)
-      return fail_value(graph, ref, offset);
+      return !graph->error && fail_value(graph, ref, offset);
     store64(fixup.field, area->is_static ? tls->static_descriptor : tls->dynamic_descriptor);
     store64(fixup.field + 8, area->is_static ? from_tp : area->key << 32 | offset);
     return true;
