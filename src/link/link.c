@@ -53,7 +53,9 @@ static bool prepare_for_size(struct link *link) {
   if (link->inputs.count > 1 && !reserve_for_inputs(graph, guess))
     return false;
   graph->defers_edges = bytes >= LARGE && !link->divert_object;
-  return !graph->defers_edges || read_ahead(link, guess);
+  /* The names of one object are all new, so there is nothing to look up. */
+  bool has_many = link->inputs.count > 1 || archive_has_magic(link->inputs.items[0].bytes);
+  return !graph->defers_edges || !has_many || read_ahead(link, guess);
 }
 
 bool link_read_object(struct link *link, struct object object) {
