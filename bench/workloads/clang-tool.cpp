@@ -1,4 +1,4 @@
-// A small tool that holds all of clang and every LLVM target: it runs `clang -cc1` on its arguments.
+// A small tool that holds all of clang and every LLVM target. It acts as `clang -cc1`.
 #include <clang/Frontend/CompilerInstance.h>
 #include <clang/Frontend/CompilerInvocation.h>
 #include <clang/Frontend/TextDiagnosticBuffer.h>
