@@ -71,15 +71,19 @@ static bool submit(void *unused, void (*task)(void *argument), void *argument) {
   return helper->id > 0;
 }
 
+#ifdef __GLIBC__
+#define IS_GLIBC true
+#else
+#define IS_GLIBC false
+#endif
+
 /* Every sanitizer's runtime defines this. */
 extern void __sanitizer_set_report_path(const char *path) __attribute__((weak)); // NOLINT
 
 /* The library's own threads must do under a sanitizer, whose wrappers of memcpy and strlen need to
  * know each thread, and on musl, whose clone refuses to make one. */
 static void use_threads(struct command *command, graft_link *link) {
-#ifdef __GLIBC__
-  settings.submit = __sanitizer_set_report_path ? NULL : submit;
-#endif
+  settings.submit = IS_GLIBC && !__sanitizer_set_report_path ? submit : NULL;
   graft_link_use_threads(link, &settings);
 }
 
