@@ -51,8 +51,12 @@ TEMPLATE bool reuse_entry(const struct arch *arch, const struct walk *walk, stru
   return true;
 }
 
-TEMPLATE bool note_if_relaxable(const struct arch *arch, struct walk *walk, const struct edge *edge,
-                                struct edge_ref ref) {
+/* Lowers the edge at `ref`, by the fast path if it can. `is_usual` is is_usual_request's answer.
+ * Adding a GOT slot or a stub may reallocate the arrays of blocks and edges. */
+TEMPLATE bool lower_or_reuse(const struct arch *arch, struct walk *walk, struct edge *edge,
+                             struct edge_ref ref, bool is_usual) {
+  if (!is_usual || !reuse_entry(arch, walk, edge))
+    return lower_edge(walk, ref);
   return !(arch->edge_kinds[edge->kind].traits & EDGE_RELAXABLE) ||
          VECTOR_PUSH(walk->entries.graph->arena, &walk->entries.lowering->relaxable, ref);
 }
@@ -81,15 +85,9 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
     if (edge == end)
       return true;
     struct edge_ref ref = {index, (uint32_t)(edge - first)};
-    if (GRAFT_FAST_PATHS && is_usual_request(arch, is_load, graph, block, edge) &&
-        reuse_entry(arch, walk, edge)) {
-      if (!note_if_relaxable(arch, walk, edge, ref))
-        return false;
-      continue;
-    }
-    if (!lower_edge(walk, ref))
+    bool is_usual = GRAFT_FAST_PATHS && is_usual_request(arch, is_load, graph, block, edge);
+    if (!lower_or_reuse(arch, walk, edge, ref, is_usual))
       return false;
-    /* Adding a GOT slot or a stub may have reallocated the arrays of blocks and edges. */
     block = &graph->blocks.items[index];
     first = block_edges(graph, block);
     end = first + block->edge_count;
@@ -97,8 +95,8 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
   }
 }
 
-/* The same, where so many edges need lowering that leaving the loop for each would often be
- * mispredicted. It lists them first, a batch at a time, with no branch. */
+/* As lower_block, where so many edges need lowering that leaving the loop for each would often be
+ * mispredicted. It lists those edges first, a batch at a time, with no branch. */
 TEMPLATE bool lower_block_in_batches(const struct arch *arch, load_test is_load, struct walk *walk,
                                      graft_block index) {
   enum {
@@ -120,12 +118,8 @@ TEMPLATE bool lower_block_in_batches(const struct arch *arch, load_test is_load,
     for (size_t i = 0; i < count; i++) {
       struct edge_ref ref = {index, listed[i]};
       struct edge *edge = &edges[ref.index];
-      if (is_usual_request(arch, is_load, graph, block, edge) && reuse_entry(arch, walk, edge)) {
-        if (!note_if_relaxable(arch, walk, edge, ref))
-          return false;
-        continue;
-      }
-      if (!lower_edge(walk, ref))
+      if (!lower_or_reuse(arch, walk, edge, ref,
+                          is_usual_request(arch, is_load, graph, block, edge)))
         return false;
       block = &graph->blocks.items[index];
       edges = block_edges(graph, block);

@@ -97,9 +97,7 @@ static bool lower_run(struct walk *walk, const struct run *run) {
     if (run->count - i > AHEAD)
       __builtin_prefetch(&graph->edges.items[item[AHEAD].index]);
     struct edge *edge = &graph->edges.items[item->index];
-    bool is_reused = item->is_usual && reuse_entry(graph->arch, walk, edge);
-    if (is_reused ? !note_if_relaxable(graph->arch, walk, edge, item->ref)
-                  : !lower_edge(walk, item->ref))
+    if (!lower_or_reuse(graph->arch, walk, edge, item->ref, item->is_usual))
       return false;
   }
   return true;
