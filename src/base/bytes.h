@@ -111,6 +111,13 @@ PREFETCHER prefetch_all(struct bytes bytes) {
   prefetch_up_to(bytes, 64 << 10);
 }
 
+/* Reads one byte in every `stride`. Unlike a prefetch, a read is never dropped, and maps its page.
+ */
+static inline void touch_bytes(struct bytes bytes, size_t stride) {
+  for (size_t at = 0; at < bytes.size; at += stride)
+    (void)*(const volatile uint8_t *)(bytes.data + at);
+}
+
 static inline bool is_power_of_two(uint64_t value) {
   return value && !(value & (value - 1));
 }

@@ -46,8 +46,8 @@ const struct found_name *elf_find_names(struct bytes bytes, const struct name_ta
   for (uint32_t i = 0; i < globals; i++)
     names[i].entry = names_slot(table, name_at(&reader, names, i))->entry - 1;
   /* Maps the section headers' pages, which the calling thread would otherwise have to. */
-  for (size_t at = 0; at < reader.section_count * sizeof(Elf64_Shdr); at += PAGE_BYTES)
-    (void)*(const volatile uint8_t *)(reader.section_headers + at);
+  touch_bytes((struct bytes){reader.section_headers, reader.section_count * sizeof(Elf64_Shdr)},
+              PAGE_BYTES);
   return names;
 }
 

@@ -50,20 +50,9 @@ const char *elf_section_label(const struct elf_reader *reader, const Elf64_Shdr 
   return name ? name : "<unnamed>";
 }
 
-/* A cold link waits longer to find each page of a section than to read it, and prefetching does not
- * look far enough ahead for that. Asked for together, the processor finds several at once. */
-static void find_pages(const graft_graph *graph, struct bytes bytes) {
-  if (graph && graph->is_cold && !graph->defers_edges)
-    for (size_t at = 0; at < bytes.size; at += PAGE_BYTES)
-      (void)*(const volatile uint8_t *)(bytes.data + at);
-}
-
 bool elf_section_bytes(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes) {
-  if (!bytes_slice(reader->bytes, header->sh_offset, header->sh_size, bytes))
-    return elf_malformed(reader, "section '%s' is truncated", elf_section_label(reader, header));
-  if (UNLIKELY(bytes->size > 2 * (size_t)PAGE_BYTES))
-    find_pages(reader->graph, *bytes);
-  return true;
+  return bytes_slice(reader->bytes, header->sh_offset, header->sh_size, bytes) ||
+         elf_malformed(reader, "section '%s' is truncated", elf_section_label(reader, header));
 }
 
 static bool refuse(struct elf_reader *reader, const char *what, const char *remedy) {
@@ -146,6 +135,7 @@ static bool read_string_table(struct elf_reader *reader, uint32_t index, struct 
     return false;
   if (header.sh_type != SHT_STRTAB || !bytes.size || bytes.data[bytes.size - 1])
     return elf_malformed(reader, "section %u is not a string table", index);
+  elf_prefetch_pages(reader, bytes);
   *table = bytes;
   return true;
 }
@@ -174,6 +164,7 @@ static bool read_symbol_table(struct elf_reader *reader, const Elf64_Shdr *heade
     return elf_malformed(reader, "it has two symbol tables");
   if (!elf_section_bytes(reader, header, &table))
     return false;
+  elf_prefetch_pages(reader, table);
   uint64_t count = table.size / sizeof(Elf64_Sym);
   /* A machine that reads its own symbols may accept a table that does not count its locals. */
   bool must_count_locals = reader->machine && !reader->machine->read_contents;

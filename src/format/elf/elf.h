@@ -77,6 +77,16 @@ const char *elf_section_label(const struct elf_reader *reader, const Elf64_Shdr 
 bool elf_section_bytes(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes);
 PRINTF_LIKE(2) bool elf_malformed(struct elf_reader *reader, const char *format, ...);
 
+/* A cold link waits longer for the address translation of each page of a section than for its
+ * bytes. Reading one byte of each page first lets the processor translate several addresses at
+ * once. */
+static inline void elf_prefetch_pages(const struct elf_reader *reader, struct bytes section) {
+  const graft_graph *graph = reader->graph;
+  if (UNLIKELY(section.size > 2 * (size_t)PAGE_BYTES) && graph && graph->is_cold &&
+      !graph->defers_edges)
+    touch_bytes(section, PAGE_BYTES);
+}
+
 bool elf_find_tables(struct elf_reader *reader);
 bool elf_check_names(struct elf_reader *reader);
 

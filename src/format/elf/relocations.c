@@ -162,6 +162,7 @@ __attribute__((noinline)) static bool expand_crel(struct elf_reader *reader,
 bool elf_rela_records(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *records) {
   if (!elf_section_bytes(reader, header, records))
     return false;
+  elf_prefetch_pages(reader, *records);
   if (header->sh_type == SHT_CREL)
     return expand_crel(reader, header, records);
   if (header->sh_type == SHT_REL)

@@ -177,6 +177,7 @@ static bool add_block(struct elf_reader *reader, uint32_t index, const Elf64_Shd
   if (!check_loadable(reader, header) ||
       (header->sh_type != SHT_NOBITS && !elf_section_bytes(reader, header, &content)))
     return false;
+  elf_prefetch_pages(reader, content);
   graft_section section = standard_section(name, header);
   if (section == GRAFT_NONE)
     section = other_section(reader, name, header);

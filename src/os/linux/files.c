@@ -78,8 +78,8 @@ void file_expect(struct bytes bytes, bool maps_now) {
   if (bytes.size >= huge_page_size())
     madvise((void *)bytes.data, bytes.size, MADV_HUGEPAGE);
   /* One fault maps the neighbouring pages too, which is faster than MADV_POPULATE_READ. */
-  for (size_t at = 0; maps_now && at < bytes.size; at += MAPPED_BY_A_FAULT)
-    (void)*(const volatile uint8_t *)(bytes.data + at);
+  if (maps_now)
+    touch_bytes(bytes, MAPPED_BY_A_FAULT);
 }
 
 void file_unmap(struct bytes bytes) {
