@@ -86,10 +86,10 @@ add_definition(struct macho_reader *reader, struct nlist entry, struct symbol *s
       symbol->flags |= SYMBOL_ONE_COPY;
   }
   symbol->name = LIKELY(name[0] == '_') ? name + 1 : macho_global_name(graph->arena, name);
-  uint32_t entered = symbol->name
-                         ? names_enter_inline(&graph->names, graph->arena, name_of(symbol->name))
-                         : GRAFT_NONE;
-  return symbol->name ? builder_commit_global(graph, entered, symbol, reader->object) : GRAFT_NONE;
+  if (!symbol->name)
+    return GRAFT_NONE;
+  uint32_t entered = names_enter_inline(&graph->names, graph->arena, name_of(symbol->name));
+  return builder_commit_global(graph, entered, symbol, reader->object);
 }
 
 /* ---- Symbols that are in no section ---- */
