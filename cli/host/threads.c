@@ -80,8 +80,8 @@ static bool submit(void *unused, void (*task)(void *argument), void *argument) {
 /* Every sanitizer's runtime defines this. */
 extern void __sanitizer_set_report_path(const char *path) __attribute__((weak)); // NOLINT
 
-/* The library's own threads must do under a sanitizer, whose wrappers of memcpy and strlen need to
- * know each thread, and on musl, whose clone refuses to make one. */
+/* The library starts pthreads instead in two cases: under a sanitizer, whose wrappers of memcpy and
+ * strlen need to know each thread, and on musl, whose clone refuses to make a thread. */
 static void use_threads(struct command *command, graft_link *link) {
   settings.submit = IS_GLIBC && !__sanitizer_set_report_path ? submit : NULL;
   graft_link_use_threads(link, &settings);

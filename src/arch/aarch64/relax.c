@@ -65,7 +65,8 @@ static struct pair *survey(graft_graph *graph, struct lowering *lowering,
     struct shortcut *shortcut = &shortcuts[entry];
     uint64_t place = block->address + edge->offset;
     /* Branches and loads come in no order, so the test that they share goes first. It allows twice
-     * the reach of adrp: one that fails it has no pair in range within 4 GiB to branch to. */
+     * the reach of adrp. A lone adrp that is further still from the target is over 4 GiB from every
+     * pair that can be relaxed, and so shares no ldr with one. */
     if (!fits_signed(shortcut->value - place, 34))
       continue;
     if (edge->kind != GRAFT_AARCH64_SLOT_PAGE21) {

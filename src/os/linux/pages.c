@@ -55,7 +55,7 @@ static uint64_t nanoseconds_of(clockid_t clock) {
 /* A huge page usually takes a sixth of the time of as many small ones. But it takes several times
  * as long if the kernel must compact memory for it, or if a virtual machine has handed its idle
  * huge pages back to its host, which then faults them in a small page at a time. Small pages come
- * from the scraps that stayed. Nothing but the time tells these cases apart.
+ * from free ranges too short to be handed back. Only the time tells these cases apart.
  *
  * A very large range takes huge pages even so. That brings them back from the host for the runs
  * that follow, which would otherwise stay on small pages for good. */

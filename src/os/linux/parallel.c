@@ -1,8 +1,10 @@
 /* The caller of a parallel loop offers it to helper threads, and then takes portions itself like
  * any of them. So the loop ends even if no helper ever comes.
  *
- * A helper may come after the loop and its link are gone. So it is not given the loop's address,
- * but a ticket for one of a few static doors, which it enters only if that ticket is still good. */
+ * A helper may come after the loop and its link are gone, so it is not given the loop's address.
+ * The loop is put in a door, which is a slot of a static table with a serial number. The helper
+ * gets a ticket, which is the door's index and serial number, and works only if the number still
+ * matches. */
 #include "base/parallel.h"
 
 #include "os/cancellation.h"

@@ -40,11 +40,11 @@ void *host_thread_pointer(void) {
   return pointer;
 }
 
-/* The System V ABI for AArch64 gives the arguments, in its section on indirect functions. */
 uint64_t host_cycles(void) {
   return 0;
 }
 
+/* The System V ABI for AArch64 gives the arguments, in its section on indirect functions. */
 uint64_t host_call_ifunc_resolver(uint64_t resolver) {
   enum {
     AUXILIARY_HWCAP2 = 26,

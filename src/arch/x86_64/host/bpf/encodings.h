@@ -19,20 +19,21 @@
 enum {
   ORIGIN = RDX, /* run->origin; multiplying and dividing load it again */
   RUN = RBP,
-  COUNTER = RCX, /* of steps, under a budget */
-  READABLE_SPAN =
-      RCX, /* without one; the trampolines load it again, since a helper may change it */
+  COUNTER = RCX, /* of steps, under a step budget */
+  /* Only without a step budget. The trampolines load it again, since a helper may change the span.
+   */
+  READABLE_SPAN = RCX,
 };
 
 /* Of a one-byte x86_opcode, with an x86_group or zero. */
 #define ENCODING(opcode, group) ((opcode) >> 16 | ((opcode) & 0xff) << 8 | (group) << 19)
 
 struct encodings {
-  uint32_t operations[256];            /* by opcode: of moves, comparisons and plain arithmetic */
-  uint32_t pairs[REGISTER_COUNT << 4]; /* by registers_of: src is the register field, and dst the
-                                          operand */
-  uint32_t accesses[REGISTER_COUNT]
-                   [16]; /* by the register field, and then what is added to ORIGIN */
+  uint32_t operations[256]; /* by opcode: of moves, comparisons and plain arithmetic */
+  /* By registers_of: src is the register field, and dst the operand. */
+  uint32_t pairs[REGISTER_COUNT << 4];
+  /* By the register field, and then what is added to ORIGIN. */
+  uint32_t accesses[REGISTER_COUNT][16];
   uint32_t operands[16];
   uint8_t registers[16];
 };
