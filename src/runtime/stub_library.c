@@ -44,7 +44,8 @@ void stub_header_add(struct stub_header *header, Elf64_Phdr segment) {
                                                             .segment_count = count + 1});
 }
 
-static void *load(const char *path, int mode, graft_error **error) {
+void *stub_library_load(const struct stub_file *file, int mode, graft_error **error) {
+  const char *path = file->path;
   fork_block();
   void *library = dlopen(path, mode);
   fork_unblock();
@@ -58,6 +59,8 @@ static void *load(const char *path, int mode, graft_error **error) {
   if (!strncmp(cause, path, length) && cause[length] == ':')
     cause += length + 2;
   error_set(error, GRAFT_ERROR_SYSTEM, STUB_REFUSAL "%s", cause);
+  /* glibc abandons a library's first mapping if a later one fails. */
+  scratch_file_unmap_all(file->descriptor);
   return NULL;
 }
 
@@ -65,10 +68,7 @@ void *stub_library_open(struct bytes content, int mode, graft_error **error) {
   struct stub_file file;
   if (!stub_file_write(content, &file, error))
     return NULL;
-  void *library = load(file.path, mode, error);
-  /* glibc abandons a library's first mapping if a later one fails. */
-  if (!library)
-    scratch_file_unmap_all(file.descriptor);
+  void *library = stub_library_load(&file, mode, error);
   stub_file_close(&file);
   return library;
 }

@@ -37,6 +37,9 @@ void stub_header_add(struct stub_header *header, Elf64_Phdr segment);
  * Close it with library_close. */
 void *stub_library_open(struct bytes content, int mode, graft_error **error);
 
+/* The same for a file that the caller has written, and closes. */
+void *stub_library_load(const struct stub_file *file, int mode, graft_error **error);
+
 /* What was added to the addresses in the library's file. */
 uint64_t stub_library_bias(void *library);
 

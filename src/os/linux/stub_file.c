@@ -24,7 +24,7 @@ static char *spell_in_slashes(char *end, uint64_t number) {
 
 /* Descriptor numbers repeat, so each path also spells a serial number. The address of the counter
  * tells apart several copies of graft in one process, which are at least a page apart. */
-static void append_unique_name(char *end, const char *file) {
+static char *append_unique_path(char *end, const char *file) {
   enum {
     PAGE_BITS = 12,
     NUMBER_BITS = 45
@@ -34,7 +34,7 @@ static void append_unique_name(char *end, const char *file) {
   end = spell_in_slashes(end, (uintptr_t)&serial >> PAGE_BITS | (uint64_t)1 << NUMBER_BITS);
   end = spell_in_slashes(end, serial++);
   *end++ = '/';
-  memcpy(end, file, strlen(file) + 1);
+  return stpcpy(end, file);
 }
 
 /* Writes backwards from `end`. A process's first call of snprintf would cost several page faults.
@@ -70,8 +70,9 @@ static int open_in_memory(char *path, struct failure *failure) {
   int file = scratch_file_create("graft-stub");
   if (file < 0)
     return note_failure(failure, "memfd_create");
-  append_unique_name(stpcpy(stpcpy(stpcpy(path, "/proc/"), process), "/fd"),
-                     spell_in_decimal(number + sizeof number, (unsigned)file));
+  /* The kernel passes over the dots faster in the root folder than under /proc. */
+  char *end = stpcpy(stpcpy(append_unique_path(path, "proc/"), process), "/fd/");
+  stpcpy(end, spell_in_decimal(number + sizeof number, (unsigned)file));
   /* The folder is empty once the main thread has exited. */
   struct thread_id self = thread_own_id();
   if (self.thread == self.process || access(path, R_OK) == 0)
@@ -85,7 +86,7 @@ static int open_on_disk(char *path, struct failure in_memory, graft_error **erro
   const char *folder = secure_getenv("TMPDIR");
   if (!folder || !*folder || strlen(folder) >= FOLDER_BYTES)
     folder = "/tmp";
-  append_unique_name(stpcpy(path, folder), "graft-XXXXXX");
+  append_unique_path(stpcpy(path, folder), "graft-XXXXXX");
   int cancellation = cancellation_disable();
   int file = mkostemp(path, O_CLOEXEC);
   cancellation_restore(cancellation);

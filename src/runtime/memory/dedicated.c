@@ -87,7 +87,7 @@ static struct region *open_region(struct memory *memory, const struct memory_req
   if (heap_charge(memory->heap, plan->offsets[POOL_COUNT], error)) {
     region->charged = plan->offsets[POOL_COUNT];
     if (region_open(region, size + plan->alignment - page_size(), request->far_size,
-                    request->lowest, request->highest, error) &&
+                    request->lowest, request->highest, NULL, error) &&
         index_add(memory, region, error))
       return region;
   }

@@ -28,33 +28,46 @@ static unsigned granule_shift_of(const struct geometry *geometry) {
 
 static const size_t region_bytes = sizeof(struct region) + POOL_COUNT * sizeof(struct pool);
 
+/* What one module needs of a region. */
+struct need {
+  enum region_kind kind;
+  uint32_t lengths[POOL_COUNT]; /* in granules */
+  size_t bytes;                 /* that count as the module's memory */
+};
+
 /* ---- Regions ---- */
 
-static bool open_packed(struct region *region, enum region_kind kind, size_t pool_bytes,
-                        const struct memory_request *request, graft_error **error) {
+static bool open_packed(struct memory *memory, struct region *region, enum region_kind kind,
+                        size_t pool_bytes, const struct memory_request *request,
+                        graft_error **error) {
   const struct geometry *geometry = geometry_of(kind);
   region->kind = kind;
   region->granule_shift = (uint8_t)granule_shift_of(geometry);
   region->entries_shift = region->granule_shift - geometry->entry_shift;
   size_t granules = pool_bytes >> region->granule_shift;
-  size_t table_bytes = align_up(unwind_table_size(granules << region->entries_shift), page_size());
-  size_t tag_bytes = align_up(POOL_COUNT * granules * sizeof(struct span_tag), page_size());
-  if (!region_open(region, table_bytes + tag_bytes + POOL_COUNT * pool_bytes, 0, request->lowest,
-                   request->highest, error))
+  size_t table_bytes =
+      align_up(unwind_table_size(granules << region->entries_shift), sizeof(struct span_tag));
+  size_t before_pools =
+      align_up(table_bytes + POOL_COUNT * granules * sizeof(struct span_tag), page_size());
+  /* Sharing the stub library's memfd saves making one. But the library keeps all of that file in
+   * memory after a fork has moved the code to another, so only the smallest region does it. */
+  int memfd = -1;
+  if (!region_open(region, before_pools + POOL_COUNT * pool_bytes, 0, request->lowest,
+                   request->highest, pool_bytes == page_size() ? &memfd : NULL, error))
     return false;
   /* One small module must not make a whole huge page resident. */
   if (region->range.size >= huge_page_size())
     pages_advise(region->range.start, region->range.size, PAGES_AVOID_HUGE);
   unwind_table_init(region->table);
   struct span_tag *tags = (struct span_tag *)(void *)(region->range.start + table_bytes);
-  region->parts[GRAFT_DATA] = region->range.start + table_bytes + tag_bytes;
+  region->parts[GRAFT_DATA] = region->range.start + before_pools;
   region->parts[GRAFT_CODE] = region->parts[GRAFT_DATA] + pool_bytes;
   region->parts[GRAFT_CONSTANTS] = region->parts[GRAFT_CODE] + pool_bytes;
   for (size_t i = 0; i < POOL_COUNT; i++) {
     region->part_sizes[i] = pool_bytes;
     region->pools[i] = (struct pool){.tags = tags + i * granules, .capacity = (uint32_t)granules};
   }
-  return true;
+  return kind != REGION_SMALL_MEMFD || view_map(memory, region, memfd, error);
 }
 
 void packed_destroy(struct memory *memory, struct region *region) {
@@ -64,23 +77,32 @@ void packed_destroy(struct memory *memory, struct region *region) {
   heap_free(memory->heap, region, region_bytes);
 }
 
-/* Called with the lock held, which it lets go of while it calls the dynamic loader. The first
- * region is small, which saves the first link some page tables. Later ones grow fast, so that there
- * are few. */
-__attribute__((noinline)) static struct region *
-add_region(struct memory *memory, struct shard *shard, const struct memory_request *request,
-           enum region_kind kind, graft_error **error) {
-  const struct geometry *geometry = geometry_of(kind);
+/* A first link spends most of its time on page faults and new mappings. So if its module allows,
+ * a session starts with pools of one page, whose tags share a page with the unwind table. Later
+ * regions grow fast, so that there are few. */
+static size_t choose_pool_bytes(const struct memory *memory, const struct shard *shard,
+                                const struct need *need) {
+  const struct geometry *geometry = geometry_of(need->kind);
+  if (shard == &memory->first_shard && list_is_empty(&shard->regions) &&
+      need->bytes <= page_size() && need->kind == REGION_SMALL_MEMFD)
+    return page_size();
   size_t pool_bytes = geometry->smallest_pool;
   while (pool_bytes < geometry->largest_pool && pool_bytes < 4 * shard->module_bytes)
     pool_bytes *= 2;
+  return pool_bytes;
+}
+
+/* Called with the lock held, which it lets go of while it calls the dynamic loader. */
+__attribute__((noinline)) static struct region *
+add_region(struct memory *memory, struct shard *shard, const struct memory_request *request,
+           const struct need *need, graft_error **error) {
+  size_t pool_bytes = choose_pool_bytes(memory, shard, need);
   uint64_t forks_seen = fork_count();
   lock_release(&shard->lock);
   struct region *region = heap_alloc_zeroed(memory->heap, region_bytes, error);
   if (region)
     region->shard = shard;
-  if (region && !(open_packed(region, kind, pool_bytes, request, error) &&
-                  (kind != REGION_SMALL_MEMFD || view_map(memory, region, error)) &&
+  if (region && !(open_packed(memory, region, need->kind, pool_bytes, request, error) &&
                   index_add(memory, region, error))) {
     packed_destroy(memory, region);
     region = NULL;
@@ -95,13 +117,6 @@ add_region(struct memory *memory, struct shard *shard, const struct memory_reque
 }
 
 /* ---- Spans ---- */
-
-/* What one module needs of a region. */
-struct need {
-  enum region_kind kind;
-  uint32_t lengths[POOL_COUNT]; /* in granules */
-  size_t bytes;                 /* that count as the module's memory */
-};
 
 /* A span has room to align its segment in. The code's also owns an unwind entry for each function
  * and one for what precedes them, and so may be longer than the code. */
@@ -160,7 +175,7 @@ static struct region *find_room(struct memory *memory, struct shard *shard,
     }
     return region;
   }
-  struct region *region = add_region(memory, shard, request, need->kind, error);
+  struct region *region = add_region(memory, shard, request, need, error);
   return region && take_spans(region, request, need, spans) ? region : NULL;
 }
 

@@ -16,7 +16,8 @@ struct region_library {
 };
 
 /* The loader takes the first segment's address as a hint; zero leaves the choice to the kernel. */
-static void *open_library(uint64_t address, size_t size, graft_error **error) {
+static bool write_library(uint64_t address, size_t size, struct stub_file *saved,
+                          graft_error **error) {
   struct region_library file = {.empty_hash = {1, 1}};
   size_t page = page_size();
   uint64_t symbols = address + offsetof(struct region_library, null_symbol);
@@ -41,7 +42,7 @@ static void *open_library(uint64_t address, size_t size, graft_error **error) {
   file.dynamic[2] = (Elf64_Dyn){DT_STRTAB, {symbols}};
   file.dynamic[3] = (Elf64_Dyn){DT_STRSZ, {1}};
   file.dynamic[4] = (Elf64_Dyn){DT_HASH, {address + offsetof(struct region_library, empty_hash)}};
-  return stub_library_open((struct bytes){(const uint8_t *)&file, sizeof file}, RTLD_NOW, error);
+  return stub_file_write((struct bytes){(const uint8_t *)&file, sizeof file}, saved, error);
 }
 
 /* ---- Placing ---- */
@@ -51,6 +52,7 @@ struct search {
   size_t near_size; /* this much of its start must lie within the bounds */
   uint64_t lowest, highest;
   struct stub_range *range;
+  int *memfd; /* see region_open */
   graft_error **error;
 };
 
@@ -60,8 +62,9 @@ enum outcome {
   REFUSED, /* the error is set */
 };
 
-static enum outcome try_hint(const struct search *search, uint64_t address) {
-  void *library = open_library(address, search->size, search->error);
+static enum outcome try_library(const struct search *search, const struct stub_file *file,
+                                uint64_t address) {
+  void *library = stub_library_load(file, RTLD_NOW, search->error);
   if (!library)
     return REFUSED;
   uint64_t bias = stub_library_bias(library);
@@ -76,6 +79,18 @@ static enum outcome try_hint(const struct search *search, uint64_t address) {
     pages_protect(range.start - page_size(), page_size(), PAGES_READ);
   *search->range = range;
   return PLACED;
+}
+
+static enum outcome try_hint(const struct search *search, uint64_t address) {
+  struct stub_file file;
+  if (!write_library(address, search->size, &file, search->error))
+    return REFUSED;
+  enum outcome outcome = try_library(search, &file, address);
+  if (outcome == PLACED && search->memfd && !file.is_on_disk)
+    *search->memfd = file.descriptor;
+  else
+    stub_file_close(&file);
+  return outcome;
 }
 
 static enum outcome try_steering(const struct search *search, uint64_t address) {
@@ -145,9 +160,10 @@ static bool place(const struct search *search) {
 }
 
 bool region_open(struct region *region, size_t size, size_t far_size, uint64_t lowest,
-                 uint64_t highest, graft_error **error) {
+                 uint64_t highest, int *memfd, graft_error **error) {
   if (!libc_reuse_range(size, lowest, highest, &region->range) &&
-      !place(&(struct search){size, size - far_size, lowest, highest, &region->range, error}))
+      !place(
+          &(struct search){size, size - far_size, lowest, highest, &region->range, memfd, error}))
     return explain_failure(size, error);
   region->table = (struct unwind_table *)(void *)region->range.start;
   return true;

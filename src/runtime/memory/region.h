@@ -119,9 +119,10 @@ static inline struct region *region_pop(struct list *regions) {
 /* ---- range.c ---- */
 
 /* Reserves at least `size` bytes of readable and writable zeros, with the unwind table at their
- * start. All but the last `far_size` lie within the bounds. */
+ * start. All but the last `far_size` lie within the bounds. If `memfd` is not NULL and the stub
+ * library is in a new memfd, the caller gets that there, and may use all but its first page. */
 bool region_open(struct region *region, size_t size, size_t far_size, uint64_t lowest,
-                 uint64_t highest, graft_error **error);
+                 uint64_t highest, int *memfd, graft_error **error);
 void region_close(struct region *region);
 
 /* ---- index.c: call these with no lock held ---- */
@@ -176,9 +177,10 @@ bool seal_private_code(const struct memory *memory, struct pages code, bool *is_
 
 /* ---- views.c: call these with the lock held, once other threads know the region ---- */
 
-/* Backs code and constants with a new memfd that has the same content. Code that is running there
- * notices nothing. Sets memory->lacks_memfd if the process is not allowed to. */
-bool view_map(struct memory *memory, struct region *region, graft_error **error);
+/* Backs code and constants with a memfd that has the same content: `file`, which this closes, or a
+ * new one if that is -1. Code that is running there notices nothing. Sets memory->lacks_memfd if
+ * the process is not allowed to. */
+bool view_map(struct memory *memory, struct region *region, int file, graft_error **error);
 
 static inline bool view_is_shared(const struct region *region) {
   return region->view && region->forks_seen != fork_count();

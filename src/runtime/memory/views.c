@@ -39,60 +39,65 @@ static void copy_spans_in_use(const struct region *region, uint8_t *to, const ui
   }
 }
 
-static bool map_part(const struct region *region, graft_protection part, int file) {
+static bool map_part(const struct region *region, graft_protection part, int file, size_t start) {
   return pages_map_file(region->parts[part], region->part_sizes[part],
                         part == GRAFT_CODE ? PAGES_READ_EXECUTE : PAGES_READ, file,
-                        offset_of(region, part), true);
+                        start + offset_of(region, part), true);
 }
 
 static bool move_to_file(const struct region *region, struct view *view, int file) {
-  if (!scratch_file_resize(file, view->size))
+  size_t start = page_size(); /* after the stub library, if this is its file */
+  if (!scratch_file_resize(file, start + view->size))
     return false;
-  view->bytes = pages_map_file(NULL, view->size, PAGES_READ_WRITE, file, 0, true);
+  view->bytes = pages_map_file(NULL, view->size, PAGES_READ_WRITE, file, start, true);
   if (!view->bytes)
     return false;
-  view->private_copy = pages_map_file(NULL, view->size, PAGES_READ_EXECUTE, file, 0, false);
+  view->private_copy = pages_map_file(NULL, view->size, PAGES_READ_EXECUTE, file, start, false);
   if (!view->private_copy)
     return false;
   copy_spans_in_use(region, view->bytes, region->parts[GRAFT_CODE]);
   /* Other threads may run the copy as soon as it is in place. */
   return code_publish(view->private_copy, granule_bytes(region, region->pools[GRAFT_CODE].top),
                       NULL) &&
-         map_part(region, GRAFT_CODE, file) && map_part(region, GRAFT_CONSTANTS, file);
+         map_part(region, GRAFT_CODE, file, start) &&
+         map_part(region, GRAFT_CONSTANTS, file, start);
 }
 
 /* A sandbox may forbid memfd_create or limit its size, and a system may forbid running code from
  * it. Unlike a shortage, that is for good. */
-static bool is_forbidden(int cause) {
-  return cause == ENOSYS || cause == EPERM || cause == EACCES || cause == EFBIG;
+static bool fail(struct memory *memory, const char *step, graft_error **error) {
+  if (errno == ENOSYS || errno == EPERM || errno == EACCES || errno == EFBIG)
+    memory->lacks_memfd = true;
+  return error_from_errno(error, "cannot make memory for code: %s", step);
 }
 
-bool view_map(struct memory *memory, struct region *region, graft_error **error) {
+static bool map_view(struct memory *memory, struct region *region, int file, graft_error **error) {
   struct view *view = heap_alloc(memory->heap, sizeof *view, error);
   if (!view)
     return false;
   *view = (struct view){
       .size = region->part_sizes[GRAFT_CODE] + region->part_sizes[GRAFT_CONSTANTS], .users = 1};
-  int file = scratch_file_create("graft");
-  bool is_mapped = file >= 0 && move_to_file(region, view, file);
-  if (!is_mapped) {
-    if (is_forbidden(errno))
-      memory->lacks_memfd = true;
-    error_from_errno(error, "cannot make memory for code: %s",
-                     file < 0 ? "memfd_create" : "mapping a memfd");
-  }
+  bool is_mapped = move_to_file(region, view, file) || fail(memory, "mapping a memfd", error);
   view_release(is_mapped ? region->view : view, memory->heap);
   if (is_mapped)
     region->view = view;
-  if (file >= 0)
-    scratch_file_close(file);
+  return is_mapped;
+}
+
+bool view_map(struct memory *memory, struct region *region, int file, graft_error **error) {
+  if (file < 0)
+    file = scratch_file_create("graft");
+  if (file < 0)
+    return fail(memory, "memfd_create", error);
+  bool is_mapped = map_view(memory, region, file, error);
+  scratch_file_close(file);
   return is_mapped;
 }
 
 bool view_unshare(struct memory *memory, struct region *region, graft_error **error) {
   if (LIKELY(!view_is_shared(region)))
     return true;
-  if (!view_map(memory, region, error))
+  if (!view_map(memory, region, -1, error))
     return false;
   region->forks_seen = fork_count();
   return true;
