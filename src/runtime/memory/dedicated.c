@@ -57,6 +57,7 @@ static struct region *take_warm_region(struct memory *memory, const struct memor
   if (found) {
     list_remove(&found->in_memory);
     memory->warm_bytes -= found->range.size;
+    memory->warm_reuses++;
   }
   lock_release(&memory->lock);
   return found;

@@ -55,8 +55,7 @@ void index_remove(struct memory *memory, const struct region *region) {
 static void *owner_in(const struct region *region, uint64_t address) {
   if (region->kind == REGION_DEDICATED && !region->owner)
     return NULL;
-  uint32_t longest =
-      region->kind == REGION_LARGE_PRIVATE ? LARGEST_PACKED_MODULE : LARGEST_SMALL_MODULE;
+  uint32_t longest = kind_is_small(region->kind) ? LARGEST_SMALL_MODULE : LARGEST_PACKED_MODULE;
   for (size_t i = 0; i < POOL_COUNT; i++) {
     uint64_t offset = address - (uintptr_t)region->parts[i];
     if (offset >= region->part_sizes[i])

@@ -4,7 +4,10 @@
 enum {
   /* The dynamic loader walks all its libraries to open or close one, so beyond this many dedicated
    * regions, large modules are packed too. */
-  MOST_DEDICATED_REGIONS = 32
+  MOST_DEDICATED_REGIONS = 32,
+  /* Sealing a dedicated region and opening it again take a sixth of a link. A memfd needs neither,
+   * but is slow to fill the first time, so it is only for a host that keeps replacing modules. */
+  REUSES_BEFORE_MEMFD = 4,
 };
 
 bool memory_init(struct memory *memory, struct heap *heap, bool anonymous_only,
@@ -32,9 +35,13 @@ void memory_destroy(struct memory *memory) {
   lock_destroy(&memory->lock);
 }
 
+static bool may_use_memfd(const struct memory *memory) {
+  return !memory->anonymous_only && !memory->lacks_memfd;
+}
+
 static enum packing pack_small(struct memory *memory, const struct memory_request *request,
                                struct allocation *allocation, graft_error **error) {
-  if (!memory->anonymous_only && !memory->lacks_memfd) {
+  if (may_use_memfd(memory)) {
     enum packing result = packed_allocate(memory, request, REGION_SMALL_MEMFD, allocation, error);
     if (result != PACKING_FAILED || !memory->lacks_memfd)
       return result;
@@ -42,6 +49,15 @@ static enum packing pack_small(struct memory *memory, const struct memory_reques
     *error = NULL;
   }
   return packed_allocate(memory, request, REGION_SMALL_PRIVATE, allocation, error);
+}
+
+static bool pack_large(struct memory *memory, const struct memory_request *request,
+                       struct allocation *allocation, graft_error **error) {
+  if (memory->warm_reuses >= REUSES_BEFORE_MEMFD && may_use_memfd(memory) &&
+      packed_allocate(memory, request, REGION_LARGE_MEMFD, allocation, NULL) == PACKED)
+    return true;
+  return memory->dedicated_count >= MOST_DEDICATED_REGIONS &&
+         packed_allocate(memory, request, REGION_LARGE_PRIVATE, allocation, error) == PACKED;
 }
 
 bool memory_allocate(struct memory *memory, const struct memory_request *request,
@@ -53,8 +69,7 @@ bool memory_allocate(struct memory *memory, const struct memory_request *request
   if (LIKELY(result == PACKED))
     return true;
   bool is_small = result != TOO_LARGE;
-  if (!is_small && memory->dedicated_count >= MOST_DEDICATED_REGIONS &&
-      packed_allocate(memory, request, REGION_LARGE_PRIVATE, allocation, &failure) == PACKED)
+  if (!is_small && pack_large(memory, request, allocation, &failure))
     return true;
   /* A dedicated region takes fewer addresses, so it may fit where a packed one does not. */
   if (allocation->region || (is_small && graft_error_kind_of(failure) != GRAFT_ERROR_OUT_OF_REACH))

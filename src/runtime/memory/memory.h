@@ -45,6 +45,8 @@ struct memory {
   size_t warm_bytes;
   size_t dedicated_bytes;
   atomic_size_t dedicated_count; /* of those in use */
+  atomic_size_t warm_reuses;     /* how often a module has got a warm one */
+  atomic_bool has_large_memfd;   /* a region of that kind exists, or is being made */
 };
 
 /* One module's memory in a region. All zeros means that it has none. */

@@ -19,7 +19,10 @@ static const struct geometry *geometry_of(enum region_kind kind) {
   static const struct geometry small = {
       6, 5, LARGEST_SMALL_MODULE, LARGEST_SMALL_MODULE, 16 << 20, 2 << 20};
   static const struct geometry large = {0, 7, LARGEST_PACKED_MODULE, 32 << 20, 256 << 20, 16 << 20};
-  return kind == REGION_LARGE_PRIVATE ? &large : &small;
+  static const struct geometry replaced = {0, 8, 8 << 20, 8 << 20, 8 << 20, 8 << 20};
+  if (kind_is_small(kind))
+    return &small;
+  return kind == REGION_LARGE_MEMFD ? &replaced : &large;
 }
 
 static unsigned granule_shift_of(const struct geometry *geometry) {
@@ -67,10 +70,12 @@ static bool open_packed(struct memory *memory, struct region *region, enum regio
     region->part_sizes[i] = pool_bytes;
     region->pools[i] = (struct pool){.tags = tags + i * granules, .capacity = (uint32_t)granules};
   }
-  return kind != REGION_SMALL_MEMFD || view_map(memory, region, memfd, error);
+  return !kind_has_view(kind) || view_map(memory, region, memfd, error);
 }
 
 void packed_destroy(struct memory *memory, struct region *region) {
+  if (region->kind == REGION_LARGE_MEMFD)
+    memory->has_large_memfd = false;
   index_remove(memory, region);
   view_release(region->view, memory->heap);
   region_close(region);
@@ -136,7 +141,7 @@ static bool measure(const struct memory_request *request, struct need *need) {
     total += bytes;
     need->lengths[i] = (uint32_t)(bytes >> shift);
     /* The pages that a large module never touches take no memory. */
-    need->bytes += need->kind == REGION_LARGE_PRIVATE ? align_up(segment->size, unit) : bytes;
+    need->bytes += kind_is_small(need->kind) ? bytes : align_up(segment->size, unit);
   }
   return total <= geometry->largest_module;
 }
@@ -175,6 +180,8 @@ static struct region *find_room(struct memory *memory, struct shard *shard,
     }
     return region;
   }
+  if (need->kind == REGION_LARGE_MEMFD && atomic_exchange(&memory->has_large_memfd, true))
+    return NULL;
   struct region *region = add_region(memory, shard, request, need, error);
   return region && take_spans(region, request, need, spans) ? region : NULL;
 }
@@ -259,9 +266,8 @@ enum packing packed_allocate(struct memory *memory, const struct memory_request 
   }
   allocation->region = region;
   allocation->packed_bytes = (uint32_t)need.bytes;
-  return kind == REGION_SMALL_MEMFD || open_private(allocation, request->segments, error)
-             ? PACKED
-             : PACKING_FAILED;
+  return kind_has_view(kind) || open_private(allocation, request->segments, error) ? PACKED
+                                                                                   : PACKING_FAILED;
 }
 
 void packed_add_unwind(const struct allocation *allocation, const struct unwind_entry *entries,

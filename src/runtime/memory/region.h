@@ -33,6 +33,7 @@ enum {
 enum region_kind {
   REGION_SMALL_MEMFD,   /* packed with small modules, which are written through a view */
   REGION_SMALL_PRIVATE, /* the same where there is no memfd */
+  REGION_LARGE_MEMFD,   /* the one for large modules of a host that keeps replacing them */
   REGION_LARGE_PRIVATE, /* packed with large modules, when too many have a region each */
   REGION_DEDICATED,
 };
@@ -77,6 +78,14 @@ struct pages {
   uint8_t *start;
   size_t size;
 };
+
+static inline bool kind_is_small(enum region_kind kind) {
+  return kind == REGION_SMALL_MEMFD || kind == REGION_SMALL_PRIVATE;
+}
+
+static inline bool kind_has_view(enum region_kind kind) {
+  return kind == REGION_SMALL_MEMFD || kind == REGION_LARGE_MEMFD;
+}
 
 static inline bool region_lies_within(const struct region *region, uint64_t lowest,
                                       uint64_t highest) {

@@ -36,7 +36,7 @@ void unwind_table_init(struct unwind_table *table) {
   table->frames = TERMINATOR - (int32_t)offsetof(struct unwind_table, frames);
 }
 
-static void set_entry(struct unwind_table *table, uint32_t index, uint64_t function, uint64_t fde) {
+static void set_entry(struct unwind_table *table, size_t index, uint64_t function, uint64_t fde) {
   atomic_store_explicit(&table->entries[index].fde, offset_in(table, fde), memory_order_relaxed);
   atomic_store_explicit(&table->entries[index].function, offset_in(table, function),
                         memory_order_relaxed);
@@ -44,14 +44,18 @@ static void set_entry(struct unwind_table *table, uint32_t index, uint64_t funct
 
 void unwind_table_fill(struct unwind_table *table, uint32_t first, uint32_t end,
                        const struct unwind_entry *entries, uint32_t count) {
-  for (uint32_t i = 0; first + i < end; i++) {
-    const struct unwind_entry *entry = &entries[i < count ? i : count - 1];
-    set_entry(table, first + i, entry->function, entry->fde);
+  struct unwind_entry entry = {0};
+  size_t at = first;
+  for (const struct unwind_entry *next = entries; next < entries + count && at < end; at++) {
+    entry = *next++;
+    set_entry(table, at, entry.function, entry.fde);
   }
+  for (; at < end; at++)
+    set_entry(table, at, entry.function, entry.fde);
 }
 
 void unwind_table_blank(struct unwind_table *table, uint32_t first, uint32_t end, uint64_t address,
                         uint32_t step) {
-  for (uint32_t i = first; i < end; i++, address += step)
+  for (size_t i = first; i < end; i++, address += step)
     set_entry(table, i, address, (uintptr_t)&table->blank_records[BLANK_FDE]);
 }
