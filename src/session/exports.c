@@ -117,8 +117,39 @@ static void fill_slots(struct exports *exports) {
   }
 }
 
-static struct exports *allocate_table(graft_graph *graph, struct heap *heap, uint32_t count,
-                                      uint32_t total_count, size_t text_bytes) {
+static bool is_worth_keeping(size_t bytes) {
+  return bytes >= 1024 && bytes <= 256 << 10;
+}
+
+static void release(struct exports *exports, struct heap *heap) {
+  if (exports)
+    heap_free(heap, exports, exports->bytes);
+}
+
+void exports_free(struct exports *exports, struct exports_heap *memory) {
+  if (exports && is_worth_keeping(exports->bytes) && !memory->heap->limit)
+    exports = atomic_exchange(&memory->spare, exports);
+  release(exports, memory->heap);
+}
+
+void exports_free_spare(struct exports_heap *memory) {
+  release(atomic_exchange(&memory->spare, NULL), memory->heap);
+}
+
+/* May raise *bytes to the size of the spare table. */
+static struct exports *take_memory(struct exports_heap *memory, size_t *bytes,
+                                   graft_error **error) {
+  struct exports *spare = is_worth_keeping(*bytes) ? atomic_exchange(&memory->spare, NULL) : NULL;
+  if (spare && spare->bytes >= *bytes && spare->bytes / 2 <= *bytes) {
+    *bytes = spare->bytes;
+    return spare;
+  }
+  release(spare, memory->heap);
+  return heap_alloc(memory->heap, *bytes, error);
+}
+
+static struct exports *allocate_table(graft_graph *graph, struct exports_heap *memory,
+                                      uint32_t count, uint32_t total_count, size_t text_bytes) {
   enum {
     MOST_WITHOUT_INDEX = 16
   };
@@ -136,7 +167,7 @@ static struct exports *allocate_table(graft_graph *graph, struct heap *heap, uin
   bool has_index = shape.total_count > MOST_WITHOUT_INDEX;
   if (has_index)
     shape.bytes = index_offset + shape.total_count * sizeof(struct address_item);
-  struct exports *exports = heap_alloc(heap, shape.bytes, &graph->error);
+  struct exports *exports = take_memory(memory, &shape.bytes, &graph->error);
   if (!exports)
     return NULL;
   heap_prefault(graph->workers, exports, index_offset);
@@ -146,7 +177,8 @@ static struct exports *allocate_table(graft_graph *graph, struct heap *heap, uin
   return exports;
 }
 
-struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_local_names) {
+struct exports *exports_build(graft_graph *graph, struct exports_heap *memory,
+                              bool keep_local_names) {
   uint32_t most = graph->workers ? MOST_THREADS : 1;
   struct builder builder = {graph,
                             .parts = arena_alloc(graph->arena, sizeof(struct part) * 2 * most)};
@@ -164,17 +196,12 @@ struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_l
     total_count += part->count;
     text_bytes += part->text_bytes;
   }
-  builder.exports = allocate_table(graph, heap, count, total_count, text_bytes);
+  builder.exports = allocate_table(graph, memory, count, total_count, text_bytes);
   if (!builder.exports)
     return NULL;
   parallel_for(graph->workers, builder.part_count, 1, fill_part, &builder);
   fill_slots(builder.exports);
   return builder.exports;
-}
-
-void exports_free(struct exports *exports, struct heap *heap) {
-  if (exports)
-    heap_free(heap, exports, exports->bytes);
 }
 
 const char *export_name(const struct exports *exports, const struct export *entry) {

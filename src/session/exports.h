@@ -20,7 +20,7 @@ struct address_item {
 
 /* One allocation: this header, the entries, the hash slots, the text, and room for the index. */
 struct exports {
-  size_t bytes;
+  size_t bytes;         /* of the allocation */
   uint32_t count;       /* of exported entries, which come first */
   uint32_t total_count; /* including unexported functions, which only exports_at finds */
   uint32_t mask;
@@ -46,9 +46,19 @@ static inline bool symbol_is_exported(const graft_graph *graph, const struct sym
   return symbol->kind == GRAFT_SYMBOL_ABSOLUTE || is_live_definition(graph, symbol);
 }
 
+/* Where a session's tables get their memory. The last one that was freed is kept for the next link:
+ * glibc's malloc first merges all the small blocks that the host has freed whenever it handles a
+ * large one, and after a compile those are many. */
+struct exports_heap {
+  struct heap *heap;
+  struct exports *_Atomic spare;
+};
+
 /* Collects the graph's exported symbols and, if asked, its other functions. */
-struct exports *exports_build(graft_graph *graph, struct heap *heap, bool keep_local_names);
-void exports_free(struct exports *exports, struct heap *heap);
+struct exports *exports_build(graft_graph *graph, struct exports_heap *memory,
+                              bool keep_local_names);
+void exports_free(struct exports *exports, struct exports_heap *memory);
+void exports_free_spare(struct exports_heap *memory);
 
 const char *export_name(const struct exports *exports, const struct export *entry);
 const struct export *exports_find(const struct exports *exports, struct name name);

@@ -233,7 +233,7 @@ static bool complete_module(graft_link *link) {
   if (link->entry != GRAFT_NONE)
     module->entry = graph->addresses[link->entry];
   discard_edges(link);
-  module->exports = exports_build(graph, &link->session->heap, link->keeps_local_names);
+  module->exports = exports_build(graph, &link->session->exports_heap, link->keeps_local_names);
   if (!module->exports)
     return false;
   if (link->keeps_local_names) {

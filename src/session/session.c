@@ -70,6 +70,7 @@ graft_session *graft_session_new(const graft_session_options *options, graft_err
   if (!session)
     return NULL;
   *session = (graft_session){.options = ours, .heap = heap, .holds = 1};
+  session->exports_heap.heap = &session->heap;
   features_select(ours.flags, 0, &session->feature_members, NULL);
   list_init(&session->modules);
   list_init(&session->zombies);
@@ -113,6 +114,7 @@ void session_release(graft_session *session) {
     return;
   module_free_zombies(session);
   scope_free(session);
+  exports_free_spare(&session->exports_heap);
   if (session->spare_arena.heap)
     arena_free(&session->spare_arena);
   for (size_t i = 0; backends[i]; i++)

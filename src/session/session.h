@@ -9,6 +9,7 @@
 #include "base/name_map.h"
 #include "runtime/memory/memory.h"
 #include "session/backend.h"
+#include "session/exports.h"
 #include "session/feature.h"
 
 struct graft_session {
@@ -18,11 +19,12 @@ struct graft_session {
   struct heap heap;
   struct memory memory;
   void *backend_states[MAX_BACKENDS]; /* see session_backend_state */
-  atomic_size_t holds;                /* the host's, and one for each module not yet destroyed */
-  _Atomic uint64_t later_flags;       /* from graft_session_enable */
-  uint64_t fork_depth;                /* one more in a forked child than in its parent */
-  atomic_bool has_dso_handle;         /* graft_define has defined __dso_handle */
-  atomic_bool is_closing;             /* graft_session_free has begun */
+  struct exports_heap exports_heap;
+  atomic_size_t holds;          /* the host's, and one for each module not yet destroyed */
+  _Atomic uint64_t later_flags; /* from graft_session_enable */
+  uint64_t fork_depth;          /* one more in a forked child than in its parent */
+  atomic_bool has_dso_handle;   /* graft_define has defined __dso_handle */
+  atomic_bool is_closing;       /* graft_session_free has begun */
 
   /* Guards the rest, and the fields of modules that say so. memory.lock may be taken inside it. */
   struct lock lock;

@@ -58,7 +58,7 @@ static void destroy(graft_module *module, struct remains *remains) {
     feature->destroy(module);
   memory_free(&session->memory, &module->allocation);
   object_map_free(module->object_map, &session->heap);
-  exports_free(module->exports, &session->heap);
+  exports_free(module->exports, &session->exports_heap);
   struct dependency **end = &module->dependencies;
   while (*end)
     end = &(*end)->next;
