@@ -147,11 +147,14 @@ struct import_description {
   uint64_t size;
 };
 
-/* Lowering's one input, `describe_import`, and its results for the later steps. */
+/* Lowering's two inputs, and its results for the later steps. */
 struct lowering {
   /* Set if imports may be preempted. It fails the link for one whose library forbids that. */
   bool (*describe_import)(graft_graph *graph, graft_symbol symbol,
                           struct import_description *description);
+  /* Makes every stub an ENTRY_CALLABLE_STUB. A large link then need not read each call's
+   * instruction, which would miss the cache, to see whether it really is a call. */
+  bool has_only_callable_stubs;
 
   bool has_bad_target; /* a live edge leads to an undefined, discarded or pruned symbol */
   bool has_tls_edges;
@@ -174,7 +177,6 @@ struct arch {
   /* Visits every live edge once: makes the GOT and stubs, and fills in `lowering`. It is an
    * instance of the loop in link/walk.h, unless the processor has no GOT. */
   bool (*lower)(graft_graph *graph, struct lowering *lowering);
-  bool has_many_requests; /* as when each use of the GOT takes two edges; only for speed */
 
   /* May be NULL. Bypasses the slots and stubs whose targets turned out to be in range. It is an
    * instance of the loop in link/relax.h. */

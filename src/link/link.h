@@ -66,7 +66,8 @@ struct link {
   VECTOR(graft_symbol) unresolved;
   VECTOR(graft_symbol) unbound; /* see link_leave_unbound */
   struct need *needs_of_unbound;
-  graft_symbol dso_handle; /* GRAFT_NONE unless something refers to it */
+  graft_symbol dso_handle;   /* GRAFT_NONE unless something refers to it */
+  bool is_dso_handle_shared; /* some code that gets it may pass it on to the C library */
   struct lowering lowering;
   struct layout layout;
 };

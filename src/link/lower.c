@@ -65,7 +65,8 @@ static bool lead_to_stub(struct walk *walk, struct edge_ref ref, unsigned become
   /* `call f+8` must land 8 bytes into f, not 8 bytes into f's stub. */
   int64_t addend = (int64_t)((uint64_t)edge->addend - (uint64_t)graph->arch->pc_addend);
   edge->addend = (int64_t)graph->arch->pc_addend;
-  return retarget(walk, ref, becomes, entry_for(&walk->entries, ENTRY_STUB, edge->target, addend));
+  return retarget(walk, ref, becomes,
+                  entry_for(&walk->entries, walk->branch_entry, edge->target, addend));
 }
 
 /* The only pointer in a CIE is to the personality routine, and the byte before it gives its
@@ -201,7 +202,9 @@ static const uint8_t *find_plain_symbols(graft_graph *graph) {
 
 bool start_walk(struct walk *walk, graft_graph *graph, struct lowering *lowering) {
   *walk = (struct walk){{graph, lowering, graph->symbols.count, .tls_module = GRAFT_NONE},
-                        .kinds = graph->arch->edge_kinds};
+                        .kinds = graph->arch->edge_kinds,
+                        .branch_entry =
+                            lowering->has_only_callable_stubs ? ENTRY_CALLABLE_STUB : ENTRY_STUB};
   lowering->first_entry = graph->symbols.count;
   if (graph->has_ifuncs && !lower_ifuncs(&walk->entries))
     return false;

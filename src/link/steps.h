@@ -32,7 +32,7 @@ bool separate_foreign_imports(graft_graph *graph);
  * underscore, such as `end`, may mean something else to a program. They are defined only with
  * `last_resort`, which is passed once the search outside the link has failed. */
 bool define_if_synthetic(struct link *link, graft_symbol symbol, bool last_resort);
-graft_symbol define_dso_handle(struct link *link);
+graft_symbol define_dso_handle(struct link *link, bool is_shared);
 bool allocate_commons(graft_graph *graph);
 
 /* host_frames.c. Processes the unwind records that the host has added to the graph since the last

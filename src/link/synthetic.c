@@ -54,8 +54,9 @@ static void define_if_section_bound(graft_graph *graph, graft_symbol symbol, con
 
 /* Linked code passes the address of __dso_handle to __cxa_atexit. The word there holds the target's
  * handle_value, from which graft's own __cxa_atexit finds the module. */
-graft_symbol define_dso_handle(struct link *link) {
+graft_symbol define_dso_handle(struct link *link, bool is_shared) {
   graft_graph *graph = &link->graph;
+  link->is_dso_handle_shared |= is_shared;
   if (link->dso_handle != GRAFT_NONE)
     return link->dso_handle;
   const uint8_t *content = (const uint8_t *)&link->target->handle_value;
@@ -72,7 +73,7 @@ bool define_if_synthetic(struct link *link, graft_symbol symbol, bool last_resor
   if ((name[0] == '_') == last_resort || after_prefix(name, "_Z"))
     return true;
   if (!strcmp(name, "__dso_handle")) {
-    graft_symbol handle = define_dso_handle(link);
+    graft_symbol handle = define_dso_handle(link, true);
     if (handle == GRAFT_NONE)
       return false;
     graph_define_at(graph, symbol, handle);

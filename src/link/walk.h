@@ -12,6 +12,7 @@
 struct walk {
   struct entries entries;
   const struct edge_kind *kinds;
+  enum entry_kind branch_entry; /* the kind of stub that a direct call or jump gets */
   /* For each symbol, EDGE_PLAIN if it is in a live block and is not thread-local, or else zero. */
   const uint8_t *plain_symbols;
   VECTOR(struct edge_ref) short_edges; /* that lead outside the link */
@@ -31,19 +32,21 @@ bool walk_in_parallel(struct walk *walk, load_test is_load, uint32_t block_count
                       graft_block *done);
 
 /* Whether the edge is a plain call or load, which needs only its target's stub or GOT slot. */
-TEMPLATE bool is_usual_request(const struct arch *arch, load_test is_load, const graft_graph *graph,
+TEMPLATE bool is_usual_request(const struct arch *arch, load_test is_load, const struct walk *walk,
                                const struct block *block, const struct edge *edge) {
   if (edge->addend != arch->pc_addend)
     return false;
-  return edge->kind == arch->branch_kind ? arch->is_branch(graph, block, edge)
-                                         : is_load(edge->kind);
+  if (edge->kind != arch->branch_kind)
+    return is_load(edge->kind);
+  return walk->branch_entry == ENTRY_CALLABLE_STUB ||
+         arch->is_branch(walk->entries.graph, block, edge);
 }
 
 /* The fast path for such an edge. It returns false, with nothing changed, unless the stub or slot
  * was made for an earlier one. */
 TEMPLATE bool reuse_entry(const struct arch *arch, const struct walk *walk, struct edge *edge) {
   const graft_symbol *made =
-      walk->entries.made[edge->kind == arch->branch_kind ? ENTRY_STUB : ENTRY_GOT_SLOT];
+      walk->entries.made[edge->kind == arch->branch_kind ? walk->branch_entry : ENTRY_GOT_SLOT];
   if (!made || made[edge->target] == GRAFT_NONE)
     return false;
   edge->kind = arch->edge_kinds[edge->kind].becomes;
@@ -85,7 +88,7 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
     if (edge == end)
       return true;
     struct edge_ref ref = {index, (uint32_t)(edge - first)};
-    bool is_usual = GRAFT_FAST_PATHS && is_usual_request(arch, is_load, graph, block, edge);
+    bool is_usual = GRAFT_FAST_PATHS && is_usual_request(arch, is_load, walk, block, edge);
     if (!lower_or_reuse(arch, walk, edge, ref, is_usual))
       return false;
     block = &graph->blocks.items[index];
@@ -95,31 +98,31 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
   }
 }
 
-/* As lower_block, where so many edges need lowering that leaving the loop for each would often be
- * mispredicted. It lists those edges first, a batch at a time, with no branch. */
+/* As lower_block, for a long block. Leaving the loop for each edge that needs lowering would be
+ * mispredicted, so this lists those edges first, a batch at a time, with no branch. */
 TEMPLATE bool lower_block_in_batches(const struct arch *arch, load_test is_load, struct walk *walk,
                                      graft_block index) {
   enum {
-    BATCH = 512
+    BATCH = 1024
   };
   graft_graph *graph = walk->entries.graph;
   const uint8_t *plain_symbols = walk->plain_symbols;
   const struct block *block = &graph->blocks.items[index];
   struct edge *edges = block_edges(graph, block);
-  uint32_t listed[BATCH];
-  for (size_t next = 0; next < block->edge_count;) {
+  uint16_t listed[BATCH];
+  for (size_t first = 0; first < block->edge_count; first += BATCH) {
     size_t count = 0;
-    for (size_t stop = min_u64(next + BATCH, block->edge_count); next < stop; next++) {
-      const struct edge *edge = &edges[next];
-      prefetch_ahead(edge);
-      listed[count] = (uint32_t)next;
+#pragma GCC unroll 4
+    for (size_t i = 0, size = min_u64(block->edge_count - first, BATCH); i < size; i++) {
+      const struct edge *edge = &edges[first + i];
+      listed[count] = (uint16_t)i;
       count += !(plain_symbols[edge->target] & arch->edge_kinds[edge->kind].traits);
     }
     for (size_t i = 0; i < count; i++) {
-      struct edge_ref ref = {index, listed[i]};
+      struct edge_ref ref = {index, (uint32_t)(first + listed[i])};
       struct edge *edge = &edges[ref.index];
       if (!lower_or_reuse(arch, walk, edge, ref,
-                          is_usual_request(arch, is_load, graph, block, edge)))
+                          is_usual_request(arch, is_load, walk, block, edge)))
         return false;
       block = &graph->blocks.items[index];
       edges = block_edges(graph, block);
@@ -130,20 +133,15 @@ TEMPLATE bool lower_block_in_batches(const struct arch *arch, load_test is_load,
 
 TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_graph *graph,
                           struct lowering *lowering) {
-  /* For one thread, listing the edges first was measured to pay only between these sizes. */
   enum {
-    FEWEST_LISTED = 1 << 12,
-    MOST_LISTED = 1 << 16
+    FEWEST_BATCHED = 64
   };
   struct walk walk;
   uint32_t block_count = graph->blocks.count;
   if (!start_walk(&walk, graph, lowering))
     return false;
   graft_block i = 0;
-  bool lists_anyway =
-      graph->is_cold && graph->edges.count > FEWEST_LISTED && graph->edges.count < MOST_LISTED;
-  if (GRAFT_FAST_PATHS && (graph->workers || lists_anyway) &&
-      !walk_in_parallel(&walk, is_load, block_count, &i))
+  if (GRAFT_FAST_PATHS && graph->workers && !walk_in_parallel(&walk, is_load, block_count, &i))
     return false;
   for (; i < block_count; i++) {
     const struct block *block = &graph->blocks.items[i];
@@ -152,7 +150,7 @@ TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_grap
       continue;
     if (UNLIKELY(block->section <= SECTION_FINI))
       walk.has_fragments[block->section] = true;
-    if (GRAFT_FAST_PATHS && arch->has_many_requests
+    if (GRAFT_FAST_PATHS && block->edge_count >= FEWEST_BATCHED
             ? !lower_block_in_batches(arch, is_load, &walk, i)
             : !lower_block(arch, is_load, &walk, i))
       return false;

@@ -160,7 +160,6 @@ const struct arch arch_aarch64 = {
     .edge_kinds = aarch64_edge_kinds,
     .edge_kind_count = AARCH64_EDGE_KIND_COUNT,
     .lower = lower,
-    .has_many_requests = true,
     .relax = aarch64_relax,
     .fix_up = aarch64_fix_up,
     .remedy = remedy,

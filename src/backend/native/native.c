@@ -101,7 +101,8 @@ static bool keep_startup(graft_link *link) {
   if (!state)
     return false;
   startup_describe(&state->startup, graph);
-  if (dso_handle != GRAFT_NONE)
+  /* Otherwise unloading can spare itself __cxa_finalize, which searches every exit handler. */
+  if (dso_handle != GRAFT_NONE && link->link.is_dso_handle_shared)
     state->startup.dso_handle = (void *)(uintptr_t)graph->addresses[dso_handle];
   return true;
 }

@@ -24,7 +24,7 @@ static bool share_dso_handle(struct plan *plan) {
   struct link *link = &plan->link->link;
   graft_symbol own = link->dso_handle;
   if (!plan->is_reload)
-    return define_dso_handle(link) != GRAFT_NONE;
+    return define_dso_handle(link, true) != GRAFT_NONE;
   if (own == GRAFT_NONE)
     return true;
   const struct record handle = {.address = plan->program->dso_handle};

@@ -21,8 +21,8 @@ static bool is_mapping_name(const char *name) {
 }
 
 /* Fills in where the symbol is. One whose section is not linked is left undefined. */
-static inline bool locate(struct elf_reader *reader, uint32_t index, const Elf64_Sym *raw,
-                          struct symbol *symbol) {
+__attribute__((always_inline)) static inline bool
+locate(struct elf_reader *reader, uint32_t index, const Elf64_Sym *raw, struct symbol *symbol) {
   graft_graph *graph = reader->graph;
   uint32_t section = elf_symbol_section(reader, index, raw);
   if (UNLIKELY(section >= reader->section_count)) {

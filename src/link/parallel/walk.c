@@ -1,9 +1,8 @@
-/* Lowering on many threads, or where the instructions are not in the cache.
+/* Lowering on many threads.
  *
  * GOT slots and stubs are laid out in the order of their first use, so one thread makes them. But
- * nine edges in ten need nothing, and most of the time goes to finding the others and to reading
- * their instructions. The threads do that, and list those edges in order. Listing them first lets
- * the instructions be prefetched, so it pays on one thread too if the link is cold. */
+ * nine edges in ten need nothing, and most of the time goes to finding the others.
+ * The threads do that, and list those edges in order. */
 #include "link/walk.h"
 
 #include "base/parallel.h"
@@ -39,19 +38,7 @@ struct scan {
   struct edge_list lists[PORTIONS];
 };
 
-static void classify(const struct scan *scan, struct run *run) {
-  const graft_graph *graph = scan->walk->entries.graph;
-  for (uint32_t i = 0; run && i < run->count; i++) {
-    struct listed_edge *item = &run->items[i];
-    item->is_usual =
-        is_usual_request(graph->arch, scan->is_load, graph, &graph->blocks.items[item->ref.block],
-                         &graph->edges.items[item->index]);
-  }
-}
-
-/* A run is classified once it is full, when its instructions have had time to reach the cache. */
 static struct run *add_run(struct scan *scan, struct edge_list *list, struct run *last) {
-  classify(scan, last);
   struct run *run = shared_buffer_take(&scan->buffer, sizeof *run);
   if (run) {
     run->next = NULL;
@@ -81,12 +68,11 @@ static void list_edges(void *context, struct portion blocks) {
       if ((!run || run->count == RUN_LENGTH) && !(run = add_run(scan, list, run)))
         return;
       uint32_t index = (uint32_t)(edge - first);
-      run->items[run->count++] = (struct listed_edge){{i, index}, block->first_edge + index, false};
-      if (edge->kind == arch->branch_kind)
-        __builtin_prefetch(block->content + edge->offset - (edge->offset > 0));
+      bool is_usual = is_usual_request(arch, scan->is_load, scan->walk, block, edge);
+      run->items[run->count++] =
+          (struct listed_edge){{i, index}, block->first_edge + index, is_usual};
     }
   }
-  classify(scan, run);
   list->end = blocks.end;
 }
 
@@ -107,15 +93,14 @@ bool walk_in_parallel(struct walk *walk, load_test is_load, uint32_t block_count
                       graft_block *done) {
   graft_graph *graph = walk->entries.graph;
   struct scan *scan = arena_array(graph->arena, 1, sizeof *scan, 0);
-  uint32_t portions = graph->workers ? PORTIONS : 1;
-  size_t room = (graph->edges.count / 3 / RUN_LENGTH + portions) * sizeof(struct run);
+  size_t room = (graph->edges.count / 3 / RUN_LENGTH + PORTIONS) * sizeof(struct run);
   uint8_t *buffer = arena_alloc(graph->arena, room);
   if (!scan || !buffer)
     return false;
   scan->walk = walk;
   scan->is_load = is_load;
   scan->buffer = (struct shared_buffer){buffer, room, 0};
-  parallel_for(graph->workers, block_count, block_count / portions + 1, list_edges, scan);
+  parallel_for(graph->workers, block_count, block_count / PORTIONS + 1, list_edges, scan);
   for (const struct edge_list *list = scan->lists; *done < block_count && list->end; list++) {
     for (const struct run *run = list->first; run; run = run->next)
       if (!lower_run(walk, run))
