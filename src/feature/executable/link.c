@@ -159,8 +159,13 @@ static bool add_extra(struct executable *executable, struct program_symbol symbo
   return VECTOR_PUSH(&executable->arena, &executable->extra_symbols, symbol);
 }
 
+static bool add_loader_call(struct executable *executable, const char *name, uint64_t address) {
+  return add_extra(executable, (struct program_symbol){
+                                   .name = name, .address = address, .is_for_slots_only = true});
+}
+
 /* Keeps the definitions of the named libraries that must come ahead of libc's, and graft's own
- * dlsym if those libraries call it. */
+ * dlopen and dlsym if those libraries call either. */
 static bool keep_overrides(struct executable *executable, graft_graph *graph) {
   struct overrides overrides = {.arena = graph->arena};
   if (!precedence_find_overrides(&executable->deferred, &overrides))
@@ -175,10 +180,8 @@ static bool keep_overrides(struct executable *executable, graft_graph *graph) {
       return false;
   }
   return !executable->deferred.uses_loader ||
-         add_extra(executable,
-                   (struct program_symbol){.name = "dlsym",
-                                           .address = (uintptr_t)executable_library_dlsym,
-                                           .is_for_slots_only = true});
+         (add_loader_call(executable, "dlopen", (uintptr_t)executable_library_dlopen) &&
+          add_loader_call(executable, "dlsym", (uintptr_t)executable_library_dlsym));
 }
 
 /* Keeps a section's bound, such as __start_X. A module does not export those. */

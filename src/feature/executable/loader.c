@@ -4,10 +4,11 @@
 #include "os/host.h"
 #include "runtime/glibc/stub_plan.h"
 #include "runtime/libc.h"
+#include "runtime/loader_calls.h"
 
 #include <dlfcn.h>
 
-const struct executable *process_executable;
+graft_module *process_program;
 
 /* ---- Libraries that the program opens ---- */
 
@@ -88,16 +89,37 @@ static void publish_once(graft_module *module) {
   fork_unblock();
 }
 
-void executable_construct_libraries(graft_module *module, int argc, char **argv) {
-  if (executable_in(module)->deferred.uses_loader)
-    publish_once(module);
-  deferred_init_construct(&executable_in(module)->deferred, argc, argv);
+/* Whether the libraries' calls of that name reach graft, and not a definition of the program's. */
+static bool is_intercepted(const struct executable *executable, const char *text) {
+  struct name name = name_of(text);
+  const struct program_symbol *extra = executable_extra(executable, name);
+  return extra && extra->is_for_slots_only && !exports_find(executable->exports, name);
 }
 
+/* Publishing takes a tenth of a large program's link, and most libraries that could call dlopen
+ * never do. So it waits for the first call, if graft will see that. */
+void executable_construct_libraries(graft_module *module, int argc, char **argv) {
+  struct executable *executable = executable_in(module);
+  if (executable->deferred.uses_loader &&
+      !(is_intercepted(executable, "dlopen") && is_intercepted(executable, "dlsym")))
+    publish_once(module);
+  deferred_init_construct(&executable->deferred, argc, argv);
+}
+
+/* The program may pass dlopen(NULL)'s handle to a library, whose dlsym searches the loader's own
+ * tables. */
 void *executable_dlopen(const char *name, int mode, graft_module **handle) {
-  if (name)
+  if (name || executable_in(*handle)->deferred.uses_loader)
     publish_once(*handle);
   return dlopen(name, mode);
+}
+
+/* Called by executable_library_dlopen, which then goes on to glibc's dlopen. */
+void executable_before_dlopen(void);
+
+void executable_before_dlopen(void) {
+  if (process_program)
+    publish_once(process_program);
 }
 
 /* ---- Definitions that the program has interposed ---- */
@@ -159,22 +181,47 @@ void *executable_adjust_dlsym(const graft_module *module, void *library, const c
   return old && old->replacement == (uintptr_t)address ? address_of(old) : address;
 }
 
-/* Called by executable_library_dlsym, which goes on to glibc's dlsym if this returns NULL. It
- * handles RTLD_NEXT, for which glibc would return the program's own definition again. */
-void *executable_answer_library(void *library, const char *name, void *caller);
-
-void *executable_answer_library(void *library, const char *name, void *caller) {
-  const struct link_map *owner =
-      library == RTLD_NEXT && process_executable ? libc_library_at(caller) : NULL;
+/* For RTLD_NEXT, glibc would return the program's own definition again. */
+static void *find_next(const struct executable *executable, const char *name, void *caller) {
+  const struct link_map *owner = libc_library_at(caller);
   if (!owner)
     return NULL;
-  const struct deferred_init *deferred = &process_executable->deferred;
+  const struct deferred_init *deferred = &executable->deferred;
   const Elf64_Dyn *dynamic = owner->l_ld;
   const struct interposed *old = find_interposed((struct query){
-      .executable = process_executable,
+      .executable = executable,
       .name = name,
       .after_rank = min_u64(precedence_rank(deferred, dynamic), deferred->named.count),
       .excluded = dynamic,
   });
   return old ? address_of(old) : NULL;
+}
+
+/* What publish_exports would let glibc find. This does not publish, because a library's malloc may
+ * be the caller. */
+static void *find_unpublished(const struct executable *executable, struct name name) {
+  const struct export *entry = exports_find(executable->exports, name);
+  if (entry)
+    return entry->flags & GRAFT_SYMBOL_THREAD_LOCAL ? NULL : pointer_at(entry->address);
+  const struct program_symbol *extra = executable_extra(executable, name);
+  return extra && extra->is_section_bound ? pointer_at(extra->address) : NULL;
+}
+
+/* Called by executable_library_dlsym, which goes on to glibc's dlsym if this returns NULL. */
+void *executable_answer_library(void *library, const char *name, void *caller);
+
+void *executable_answer_library(void *library, const char *name, void *caller) {
+  if (!process_program)
+    return NULL;
+  const struct executable *executable = executable_in(process_program);
+  if (!strcmp(name, "dlopen")) /* graft will not see the calls through that pointer */
+    publish_once(process_program);
+  void *address = NULL;
+  if (library == RTLD_NEXT)
+    address = find_next(executable, name, caller);
+  else if (library == RTLD_DEFAULT)
+    address = find_unpublished(executable, name_of(name));
+  if (address)
+    loader_clear_error();
+  return address;
 }

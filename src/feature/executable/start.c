@@ -6,12 +6,18 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
+const struct program_symbol *executable_extra(const struct executable *executable,
+                                              struct name name) {
+  uint32_t index = names_find(&executable->extra_names, name);
+  return index == GRAFT_NONE ? NULL : &executable->extra_symbols.items[index];
+}
+
 static bool find_extra(const struct executable *executable, struct name name,
                        struct program_symbol *symbol) {
-  uint32_t index = names_find(&executable->extra_names, name);
-  if (index == GRAFT_NONE)
+  const struct program_symbol *extra = executable_extra(executable, name);
+  if (!extra)
     return false;
-  *symbol = executable->extra_symbols.items[index];
+  *symbol = *extra;
   symbol->id += executable->exports->count;
   return true;
 }
@@ -136,7 +142,7 @@ bool executable_take_over(graft_module *module, graft_error **error) {
   }
   executable_update_stale_pointers(executable);
   executable->arena.error = NULL;
-  process_executable = executable;
+  process_program = module;
   scope_forget_process(module->session);
   module->is_permanent = true;
   module_hold(module);

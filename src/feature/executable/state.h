@@ -39,8 +39,9 @@ struct executable {
   bool is_published;
 };
 
-/* The executable that has started. A shared library's call of dlsym has no other way to find it. */
-extern const struct executable *process_executable;
+/* The executable that has started. A shared library's calls of dlopen and dlsym have no other way
+ * to find it. */
+extern graft_module *process_program;
 
 /* ---- executable.c ---- */
 
@@ -59,6 +60,10 @@ bool executable_share_thread_locals(graft_link *link, struct tls_image *image, b
 /* Carries out the copy relocations, and binds the loaded libraries to the module for good. */
 bool executable_take_over(graft_module *module, graft_error **error);
 
+/* NULL if the name has no extra symbol. */
+const struct program_symbol *executable_extra(const struct executable *executable,
+                                              struct name name);
+
 struct program_symbol executable_symbol(const struct executable *executable,
                                         const struct export *entry);
 
@@ -72,7 +77,8 @@ void executable_update_stale_pointers(struct executable *executable);
 
 /* ---- The processor's host/dlsym.S ---- */
 
-/* The module's shared libraries call this in place of dlsym. */
+/* The module's shared libraries call these in place of dlopen and dlsym. */
+void *executable_library_dlopen(const char *name, int mode);
 void *executable_library_dlsym(void *library, const char *name);
 
 #endif

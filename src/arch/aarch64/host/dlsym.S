@@ -1,5 +1,5 @@
-/* dlsym, as an executable's shared libraries call it. glibc finds out who is asking from the return
- * address, so a name that graft does not look up itself must reach glibc by a jump. */
+/* dlsym and dlopen, as an executable's shared libraries call them. glibc identifies the caller by
+ * the return address, so the real functions are reached by a jump. */
 #include "arch/aarch64/host/assembly.h"
 
 begin executable_library_dlsym
@@ -16,3 +16,12 @@ begin executable_library_dlsym
 1:
   b dlsym
 end executable_library_dlsym
+
+begin executable_library_dlopen
+  enter_frame 32
+  stp x0, x1, [sp, 16]
+  bl executable_before_dlopen
+  ldp x0, x1, [sp, 16]
+  leave_frame 32
+  b dlopen
+end executable_library_dlopen
