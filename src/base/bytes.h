@@ -96,6 +96,11 @@ PREFETCHER prefetch_ahead(const void *item) {
   __builtin_prefetch((const void *)((uintptr_t)item + PREFETCH_DISTANCE));
 }
 
+/* For a loop that does little but wait. The second-level cache takes more requests at once. */
+PREFETCHER prefetch_far_ahead(const void *item) {
+  __builtin_prefetch((const void *)((uintptr_t)item + 2 * (size_t)PREFETCH_DISTANCE), 0, 2);
+}
+
 PREFETCHER prefetch_up_to(struct bytes bytes, size_t most) {
   for (size_t at = 0; at < bytes.size && at < most; at += CACHE_LINE_BYTES)
     __builtin_prefetch(bytes.data + at);

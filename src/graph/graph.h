@@ -48,7 +48,8 @@ struct object {
   uint32_t symbol_count;
   uint8_t format;
   uint8_t abi;
-  bool has_host_abi; /* it was added with GRAFT_INPUT_HOST_ABI */
+  bool has_host_abi;        /* it was added with GRAFT_INPUT_HOST_ABI */
+  bool lacks_thread_locals; /* its reader has found that none of its edges can lead to one */
 };
 
 /* Sections that every graph has, at these indices. Within a protection they are laid out in this

@@ -59,8 +59,8 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
 static inline void copy_content(uint8_t *to, const uint8_t *from, size_t size) {
   size_t at = 0;
   for (; at + CACHE_LINE_BYTES <= size; at += CACHE_LINE_BYTES) {
-    prefetch_ahead(from + at);
-    prefetch_ahead(to + at);
+    prefetch_far_ahead(from + at);
+    prefetch_far_ahead(to + at);
     memcpy(to + at, from + at, CACHE_LINE_BYTES);
   }
   memcpy(to + at, from + at, size - at);

@@ -142,6 +142,8 @@ static bool check_edge(graft_graph *graph, graft_block index, const graft_edge *
       !require(graph, !is_lowered || is_usable_target(graph, &graph->symbols.items[edge->target]),
                call, "a target that is defined and live"))
     return false;
+  if (block->object != GRAFT_NONE)
+    graph->objects.items[block->object].lacks_thread_locals = false;
   return !kind->width || block->content || graft_graph_edit_block(graph, index);
 }
 

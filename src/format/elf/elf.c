@@ -275,6 +275,8 @@ static bool read_object(graft_graph *graph, graft_object object) {
   graph->objects.items[object].section_blocks = reader.blocks;
   graph->objects.items[object].symbols = reader.symbols;
   graph->objects.items[object].symbol_count = reader.symbol_count;
+  graph->objects.items[object].lacks_thread_locals =
+      !reader.has_thread_data && !reader.uses_thread_data;
   return elf_read_relocations(&reader) && finish_special_sections(&reader);
 }
 
