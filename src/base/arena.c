@@ -103,6 +103,13 @@ char *arena_format(struct arena *arena, const char *format, ...) {
   return text;
 }
 
+void arena_reuse(struct arena *arena, void *memory, size_t size) {
+  if (IS_FUZZING)
+    return;
+  arena->next = memory;
+  arena->room = align_down(size, ARENA_ALIGNMENT);
+}
+
 bool arena_has_grown(const struct arena *arena) {
   return arena->chunks && arena->chunks->next;
 }

@@ -46,6 +46,9 @@ char *arena_string(struct arena *arena, const char *text, size_t length);
 __attribute__((format(printf, 2, 3))) char *arena_format(struct arena *arena, const char *format,
                                                          ...);
 
+/* Makes the next allocations come from an earlier one, whose content is no longer needed. */
+void arena_reuse(struct arena *arena, void *memory, size_t size);
+
 /* Whether it has needed more than one chunk since it was reset. */
 bool arena_has_grown(const struct arena *arena);
 

@@ -39,6 +39,11 @@ static inline uint32_t portion_count(uint32_t count, uint32_t step) {
 void parallel_run(const struct workers *workers, uint32_t count, uint32_t step, portion_work *work,
                   void *context);
 
+/* Defined in os/. Calls `own` on this thread, and offers `work` to one helper, which may not come.
+ * Returns when both have ended. */
+void parallel_beside(const struct workers *workers, portion_work *work, void (*own)(void *context),
+                     void *context);
+
 /* Cuts `count` items into portions of `step`, and calls `work` for each, on any of the threads.
  * Returns when all are done. */
 static inline void parallel_for(const struct workers *workers, uint32_t count, uint32_t step,

@@ -39,4 +39,10 @@ struct tls_runtime {
   uint64_t tlv_thunk;          /* Mach-O; followed by the key and the offset */
 };
 
+/* Private zeros that are faulted in already, and start on a huge page. Their owner unmaps them. */
+struct spare_pages {
+  uint8_t *start;
+  size_t size;
+};
+
 #endif

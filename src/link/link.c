@@ -2,6 +2,7 @@
 #include "format/archive.h"
 #include "format/format.h"
 #include "graph/describe.h"
+#include "link/parallel/prefault.h"
 #include "link/parallel/read_ahead.h"
 #include "link/slices.h"
 #include "link/steps.h"
@@ -60,8 +61,13 @@ static bool prepare_for_size(struct link *link) {
 }
 
 bool link_read_object(struct link *link, struct object object) {
-  return link->divert_object ? link->divert_object(link, object)
-                             : format_read_object(&link->graph, object);
+  if (link->divert_object)
+    return link->divert_object(link, object);
+  if (!format_read_object(&link->graph, object))
+    return false;
+  if (UNLIKELY(link->prefault))
+    prefault_note_object(link);
+  return true;
 }
 
 static bool read_input(struct link *link, uint32_t position) {
@@ -84,6 +90,26 @@ static bool read_input(struct link *link, uint32_t position) {
                                 });
 }
 
+/* Opening a shared library runs its constructors, and no helper may be running then. So while one
+ * is, this stops at such an input. */
+static bool read_inputs(struct link *link) {
+  while (link->inputs_read < link->inputs.count) {
+    uint32_t i = link->inputs_read;
+    if (link->prefault && link->inputs.items[i].open_when_reached)
+      return true;
+    bool ends_group = link->inputs.items[i].flags & GRAFT_INPUT_ENDS_GROUP;
+    if (!read_input(link, i) || (ends_group && !search_archives_so_far(link, i + 1)))
+      return false;
+    link->inputs_read++;
+  }
+  return true;
+}
+
+/* Nor may one be running while the host's allocator is called. */
+static bool may_prefault(const graft_graph *graph) {
+  return graph->workers && graph->defers_edges && !graph->arena->heap->allocate;
+}
+
 bool link_read(struct link *link) {
   enum {
     FEWEST_EDGES_FOR_THREADS = 50000
@@ -92,14 +118,14 @@ bool link_read(struct link *link) {
       !link->passes.count && !(link->flags & (GRAFT_LINK_GC_SECTIONS | GRAFT_LINK_RELOADABLE));
   if (!prepare_for_size(link))
     return false;
-  for (uint32_t i = 0; i < link->inputs.count; i++) {
-    bool ends_group = link->inputs.items[i].flags & GRAFT_INPUT_ENDS_GROUP;
-    if (!read_input(link, i) || (ends_group && !search_archives_so_far(link, i + 1)))
-      return false;
-  }
-  if (!search_archives_again(link) ||
+  link->inputs_read = 0;
+  if (may_prefault(&link->graph) && !read_with_prefault(link, read_inputs))
+    return false;
+  if (!read_inputs(link) || !search_archives_again(link) ||
       (link->graph.defers_edges && !format_read_deferred_edges(&link->graph)))
     return false;
+  if (link->read_ahead_buffer.data)
+    read_ahead_end(link);
   /* Large archives may have supplied little. */
   if (link->graph.edges.count < FEWEST_EDGES_FOR_THREADS)
     link->graph.workers = NULL;

@@ -10,9 +10,9 @@ struct link;
 struct input {
   const char *name;
   struct bytes bytes;
-  uint64_t flags;                  /* graft_input_flag bits */
-  bool is_file;                    /* the name is a path */
-  const struct early_input *early; /* see parallel/read_ahead.h; usually NULL */
+  uint64_t flags;            /* graft_input_flag bits */
+  bool is_file;              /* the name is a path */
+  struct early_input *early; /* see parallel/read_ahead.h; usually NULL */
 
   /* A shared library has no bytes. link_read uses it only to avoid pulling members out of later
    * archives for the symbols that it defines. */
@@ -38,6 +38,12 @@ struct link {
   bool has_sparse_inputs;
   /* What the host allows, or NULL. link_read gives them to the graph if the link is large. */
   const struct workers *allowed_workers;
+  /* Set if the target can use spare_pages, which link_read may then leave. Whoever owns the link
+   * calls link_free_spare_pages at its end. */
+  bool takes_spare_pages;
+  struct spare_pages spare_pages;
+  struct bytes read_ahead_buffer; /* see parallel/read_ahead.h; usually empty */
+  struct prefault *prefault;      /* see parallel/prefault.h; usually NULL */
   VECTOR(struct input) inputs;
   struct input first_input[1];
   VECTOR(struct pass) passes;
@@ -61,6 +67,7 @@ struct link {
   struct archive_search *search; /* NULL until there is an archive */
   struct stopwatch *stopwatch;   /* NULL unless the host wants statistics */
   struct target *target;
+  uint32_t inputs_read;
   uint32_t symbols_resolved; /* those before this index have been through resolve_symbols */
   uint32_t objects_resolved; /* the same for objects */
   VECTOR(graft_symbol) unresolved;
@@ -103,6 +110,12 @@ bool link_check_unbound(struct link *link);
 
 /* After link_place: gives the thread-locals their area now, if their content is already known. */
 bool link_emit_thread_data_early(struct link *link);
+
+static inline void link_free_spare_pages(struct link *link) {
+  if (UNLIKELY(link->spare_pages.size))
+    heap_unmap_huge_pages(link->spare_pages.start, link->spare_pages.size);
+  link->spare_pages.size = 0;
+}
 
 /* Where a block's bytes are written, from allocation on. */
 static inline uint8_t *link_working_memory(const struct link *link, const struct block *block) {

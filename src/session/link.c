@@ -179,6 +179,7 @@ void graft_link_cancel(graft_link *link) {
   if (link->module)
     module_discard(link->module);
   inputs_close(link);
+  link_free_spare_pages(&link->link);
   graft_error_free(link->link.graph.error);
   return_arena(link->session, link->arena);
 }
@@ -254,6 +255,7 @@ static bool commit(graft_link *link) {
 }
 
 bool link_begin(graft_link *link) {
+  link->link.takes_spare_pages = !link->backend; /* so it is probably native */
   return prepare_module(link) && TIMED(&link->link, read_ns, link_read(&link->link)) &&
          choose_backend(link);
 }

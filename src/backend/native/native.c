@@ -82,8 +82,10 @@ static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
       .is_alone = link->link.flags & GRAFT_LINK_AS_EXECUTABLE,
       .owner = link->module,
       .workers = graph->workers,
+      .spare_pages = &link->link.spare_pages,
   };
   if (memory_allocate(&link->session->memory, &request, &link->module->allocation, &graph->error)) {
+    link_free_spare_pages(&link->link);
     dladdr_shims_place(link);
     return true;
   }

@@ -177,6 +177,7 @@ bool read_ahead(struct link *link, uint64_t input_bytes) {
   reading.buffer.bytes = arena_alloc(graph->arena, reading.buffer.size);
   if (!muted || !reading.inputs || !reading.buffer.bytes)
     return false;
+  link->read_ahead_buffer = (struct bytes){reading.buffer.bytes, reading.buffer.size};
   for (uint32_t i = 0; i < link->inputs.count; i++) {
     link->inputs.items[i].early = &reading.inputs[i];
     if (!open_input(&reading.inputs[i], &link->inputs.items[i], muted, graph->arena))
@@ -188,6 +189,13 @@ bool read_ahead(struct link *link, uint64_t input_bytes) {
   if (!graph->renames)
     follow_references(&reading);
   return true;
+}
+
+void read_ahead_end(struct link *link) {
+  VECTOR_FOR_EACH (input, &link->inputs)
+    input->early->object_count = 0;
+  arena_reuse(link->graph.arena, (void *)link->read_ahead_buffer.data,
+              link->read_ahead_buffer.size);
 }
 
 const struct found_name *read_ahead_names(const struct early_input *early, struct bytes bytes) {

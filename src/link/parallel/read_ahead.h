@@ -31,4 +31,8 @@ bool read_ahead(struct link *link, uint64_t input_bytes);
 /* The names of the object at `bytes` in that input, or NULL. `early` may be NULL. */
 const struct found_name *read_ahead_names(const struct early_input *early, struct bytes bytes);
 
+/* Forgets the names that were found, and gives their memory to the later steps, which would
+ * otherwise fault in more. Call it if link->read_ahead_buffer is set, once the inputs are read. */
+void read_ahead_end(struct link *link);
+
 #endif

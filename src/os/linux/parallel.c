@@ -40,7 +40,8 @@ static struct door {
 
 /* The portions are dealt from as many piles as there are threads. So those in progress lie far
  * apart, and two threads seldom fault on one huge page, which both would then clear. */
-static void take_portions(struct loop *loop) {
+static void take_portions(void *context) {
+  struct loop *loop = context;
   uint32_t portions = portion_count(loop->count, loop->step);
   uint32_t pile_size = portion_count(portions, loop->piles);
   for (uint32_t turn; (turn = loop->next_turn++) < pile_size * loop->piles;) {
@@ -97,14 +98,12 @@ static unsigned start_threads(pthread_t *threads, unsigned count, void *ticket) 
   return started;
 }
 
-void parallel_run(const struct workers *workers, uint32_t count, uint32_t step, portion_work *work,
-                  void *context) {
-  /* A helper costs about as much as a portion, so each must have two to do. */
-  unsigned helpers = workers ? min_u64(workers->threads - 1, portion_count(count, step) / 4) : 0;
-  struct loop loop = {count, step, work, context, helpers + 1, 0};
-  struct door *door = helpers ? take_door(&loop) : NULL;
+/* Offers the loop to that many helpers for as long as own(context) runs. */
+static void offer_during(const struct workers *workers, unsigned helpers, struct loop *loop,
+                         void (*own)(void *context), void *context) {
+  struct door *door = helpers ? take_door(loop) : NULL;
   if (!door) {
-    take_portions(&loop);
+    own(context);
     return;
   }
   int cancellation = cancellation_disable();
@@ -113,11 +112,24 @@ void parallel_run(const struct workers *workers, uint32_t count, uint32_t step, 
   unsigned started = workers->submit ? 0 : start_threads(threads, helpers, ticket);
   while (workers->submit && helpers && workers->submit(workers->context, help, ticket))
     helpers--;
-  take_portions(&loop);
+  own(context);
   close_door(door);
   while (started)
     pthread_join(threads[--started], NULL);
   cancellation_restore(cancellation);
+}
+
+void parallel_run(const struct workers *workers, uint32_t count, uint32_t step, portion_work *work,
+                  void *context) {
+  /* A helper costs about as much as a portion, so each must have two to do. */
+  unsigned helpers = workers ? min_u64(workers->threads - 1, portion_count(count, step) / 4) : 0;
+  struct loop loop = {count, step, work, context, helpers + 1, 0};
+  offer_during(workers, helpers, &loop, take_portions, &loop);
+}
+
+void parallel_beside(const struct workers *workers, portion_work *work, void (*own)(void *context),
+                     void *context) {
+  offer_during(workers, 1, &(struct loop){1, 1, work, context, 1, 0}, own, context);
 }
 
 unsigned usable_processors(void) {

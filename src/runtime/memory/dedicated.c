@@ -63,14 +63,31 @@ static struct region *take_warm_region(struct memory *memory, const struct memor
   return found;
 }
 
+/* Returns how many bytes it moved to `start`. */
+static size_t move_spare_pages(struct spare_pages *spare, uint8_t *start, size_t most) {
+  size_t size = spare ? min_u64(spare->size, most) : 0;
+  if (!size || !pages_move(spare->start, start, size))
+    return 0;
+  spare->start += size;
+  spare->size -= size;
+  return size;
+}
+
 /* Content is about to be written all over, and one fault for each small page is the slowest way.
  * But if there are more huge pages than the cache holds, each is best cleared just before its turn.
  */
-static void prefault(const struct workers *workers, uint8_t *start, const struct plan *plan) {
+static void prefault(const struct memory_request *request, uint8_t *start,
+                     const struct plan *plan) {
   size_t rounded = align_down(plan->filled + huge_page_size() / 2, huge_page_size());
-  bool are_huge = plan->wants_huge_pages && pages_try_huge(start, rounded);
-  if (plan->filled < LARGER_THAN_CACHE || !are_huge)
-    pages_advise_in_parallel(workers, start, align_up(plan->filled, page_size()), PAGES_POPULATE);
+  size_t filled = align_up(plan->filled, page_size());
+  size_t moved =
+      move_spare_pages(request->spare_pages, start, plan->wants_huge_pages ? rounded : filled);
+  if (moved >= filled)
+    return;
+  size_t rest = filled - moved;
+  bool are_huge = plan->wants_huge_pages && pages_try_huge(start + moved, rounded - moved);
+  if (rest < LARGER_THAN_CACHE || !are_huge)
+    pages_advise_in_parallel(request->workers, start + moved, rest, PAGES_POPULATE);
 }
 
 /* Raises plan->alignment if the region is to have huge pages. */
@@ -112,7 +129,6 @@ static void divide(struct region *region, const struct plan *plan) {
     region->parts[i] = start + plan->offsets[i];
     region->part_sizes[i] = plan->offsets[i + 1] - plan->offsets[i];
   }
-  unwind_table_init(region->table);
 }
 
 bool dedicated_allocate(struct memory *memory, const struct memory_request *request,
@@ -133,7 +149,8 @@ bool dedicated_allocate(struct memory *memory, const struct memory_request *requ
   allocation->region = region;
 
   if (is_new && plan.filled > LARGEST_SMALL_MODULE)
-    prefault(request->workers, region->module_start, &plan);
+    prefault(request, region->module_start, &plan);
+  unwind_table_init(region->table); /* only now, since spare pages may have replaced its page */
   for (size_t i = 0; i < POOL_COUNT; i++) {
     struct segment *segment = &request->segments[i];
     segment->address = (uintptr_t)region->parts[i];

@@ -66,7 +66,8 @@ struct memory_request {
   bool is_alone;      /* no other module is expected, so it gets a dedicated region */
   bool is_contiguous; /* the segments must follow each other, for the shortest displacements */
   void *owner;        /* for memory_owner */
-  const struct workers *workers; /* to fault its pages in; may be NULL */
+  const struct workers *workers;   /* to fault its pages in; may be NULL */
+  struct spare_pages *spare_pages; /* may be NULL; those that are used are taken off its start */
 };
 
 bool memory_init(struct memory *memory, struct heap *heap, bool anonymous_only,
