@@ -147,14 +147,11 @@ struct import_description {
   uint64_t size;
 };
 
-/* Lowering's two inputs, and its results for the later steps. */
+/* Lowering's one input, `describe_import`, and its results for the later steps. */
 struct lowering {
   /* Set if imports may be preempted. It fails the link for one whose library forbids that. */
   bool (*describe_import)(graft_graph *graph, graft_symbol symbol,
                           struct import_description *description);
-  /* Makes every stub an ENTRY_CALLABLE_STUB. A large link then need not read each call's
-   * instruction, which would miss the cache, to see whether it really is a call. */
-  bool has_only_callable_stubs;
 
   bool has_bad_target; /* a live edge leads to an undefined, discarded or pruned symbol */
   bool has_tls_edges;

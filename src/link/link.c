@@ -48,7 +48,6 @@ static bool prepare_for_size(struct link *link) {
   VECTOR_FOR_EACH (input, &link->inputs)
     bytes += input->open_when_reached ? 0 : input->bytes.size;
   graph->workers = bytes >= LARGE ? link->allowed_workers : NULL;
-  link->lowering.has_only_callable_stubs = bytes >= min_u64(SMALL, LARGE);
   if (LIKELY(bytes < min_u64(SMALL, LARGE)) || link->has_sparse_inputs || heap->limit)
     return true;
   uint64_t guess = min_u64(bytes, heap->allocate ? LARGEST_GUESS_FOR_HOST : LARGEST_GUESS);

@@ -200,11 +200,26 @@ static const uint8_t *find_plain_symbols(graft_graph *graph) {
   return plain;
 }
 
+/* Where there is much code, every stub is callable. Lowering then need not read each call's
+ * instruction, which would miss the cache, to see that it really is a call. */
+static enum entry_kind choose_branch_entry(const graft_graph *graph) {
+  enum {
+    MUCH_CODE = 256 << 10
+  };
+  uint64_t bytes = 0;
+  VECTOR_FOR_EACH (block, &graph->blocks) {
+    if (block->section == SECTION_TEXT && !(block->flags & BLOCK_DEAD))
+      bytes += block->size;
+    if (bytes >= MUCH_CODE)
+      return ENTRY_CALLABLE_STUB;
+  }
+  return ENTRY_STUB;
+}
+
 bool start_walk(struct walk *walk, graft_graph *graph, struct lowering *lowering) {
   *walk = (struct walk){{graph, lowering, graph->symbols.count, .tls_module = GRAFT_NONE},
                         .kinds = graph->arch->edge_kinds,
-                        .branch_entry =
-                            lowering->has_only_callable_stubs ? ENTRY_CALLABLE_STUB : ENTRY_STUB};
+                        .branch_entry = choose_branch_entry(graph)};
   lowering->first_entry = graph->symbols.count;
   if (graph->has_ifuncs && !lower_ifuncs(&walk->entries))
     return false;

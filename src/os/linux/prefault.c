@@ -12,7 +12,7 @@ struct follower {
   size_t count;
   void (*step)(void *context);
   void *context;
-  atomic_bool is_over;
+  atomic_bool has_begun, is_over;
 };
 
 /* Faults in the range up to the next huge page, if any of that is wanted. */
@@ -28,26 +28,37 @@ static bool advance(struct growing_range *range) {
 
 /* The helper polls, which spares the busy thread a system call to wake it. It may be unknown to the
  * C library, and so must not call nanosleep, which is a cancellation point. */
+static void sleep_briefly(void) {
+  syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 200000}, NULL);
+}
+
 static void follow(void *context, struct portion portion) {
-  static const struct timespec pause = {.tv_nsec = 200000};
+  enum {
+    MOST_SLEEPS_BEFORE_STEP = 8
+  };
   struct follower *follower = context;
   (void)portion;
-  while (!follower->is_over) {
+  /* A host's pool may wait for each task as it is submitted, and the step then begins after it. */
+  for (int i = 0; i < MOST_SLEEPS_BEFORE_STEP && !follower->has_begun; i++)
+    sleep_briefly();
+  while (follower->has_begun && !follower->is_over) {
     size_t i = 0;
     while (i < follower->count && !advance(&follower->ranges[i]))
       i++;
     if (i == follower->count)
-      syscall(SYS_nanosleep, &pause, NULL);
+      sleep_briefly();
   }
 }
 
 static void lead(void *context) {
   struct follower *follower = context;
+  follower->has_begun = true;
   follower->step(follower->context);
   follower->is_over = true;
 }
 
 void prefault_during(const struct workers *workers, struct growing_range *ranges, size_t count,
                      void (*step)(void *context), void *context) {
-  parallel_beside(workers, follow, lead, &(struct follower){ranges, count, step, context, false});
+  parallel_beside(workers, follow, lead,
+                  &(struct follower){ranges, count, step, context, false, false});
 }
