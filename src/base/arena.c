@@ -114,7 +114,8 @@ bool arena_has_grown(const struct arena *arena) {
   return arena->chunks && arena->chunks->next;
 }
 
-void arena_reset(struct arena *arena, size_t keep) {
+size_t arena_reset(struct arena *arena, size_t keep) {
+  size_t kept = 0;
   while (arena->chunks) {
     struct arena_chunk *chunk = arena->chunks;
     arena->chunks = chunk->next;
@@ -123,8 +124,8 @@ void arena_reset(struct arena *arena, size_t keep) {
   }
   for (struct arena_chunk **link = &arena->spare; *link;) {
     struct arena_chunk *chunk = *link;
-    if (chunk->size <= keep) {
-      keep -= chunk->size;
+    if (chunk->size <= keep - kept) {
+      kept += chunk->size;
       link = &chunk->next;
     } else {
       *link = chunk->next;
@@ -133,6 +134,7 @@ void arena_reset(struct arena *arena, size_t keep) {
   }
   arena->next = NULL;
   arena->room = 0;
+  return kept;
 }
 
 bool vector_grow(struct arena *arena, void *items, uint32_t count, uint32_t *capacity, size_t extra,

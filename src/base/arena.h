@@ -52,8 +52,9 @@ void arena_reuse(struct arena *arena, void *memory, size_t size);
 /* Whether it has needed more than one chunk since it was reset. */
 bool arena_has_grown(const struct arena *arena);
 
-/* Forgets every allocation, and keeps up to `keep` bytes of warm memory for the next use. */
-void arena_reset(struct arena *arena, size_t keep);
+/* Forgets every allocation, and keeps up to `keep` bytes of warm memory for the next use, in
+ * `spare`. Returns how many it kept. */
+size_t arena_reset(struct arena *arena, size_t keep);
 
 static inline void arena_free(struct arena *arena) {
   arena_reset(arena, 0);

@@ -10,34 +10,6 @@
 #include "session/prefetch.h"
 #include "session/session.h"
 
-/* Scratch memory beyond this goes back to the system after each link. */
-enum {
-  MOST_SPARE_BYTES = 32 << 20
-};
-
-static struct arena take_arena(graft_session *session, bool *is_cold) {
-  session_lock(session);
-  *is_cold = prefetch_session_if_cold(session);
-  struct arena arena = session->spare_arena;
-  session->spare_arena = (struct arena){0};
-  session_unlock(session);
-  arena.heap = &session->heap;
-  return arena;
-}
-
-static void return_arena(graft_session *session, struct arena arena) {
-  bool has_taken_long = arena_has_grown(&arena);
-  arena_reset(&arena, session->heap.limit ? 0 : MOST_SPARE_BYTES);
-  session_lock(session);
-  struct arena surplus = session->spare_arena;
-  session->spare_arena = arena;
-  if (has_taken_long)
-    session->last_link_cycles = host_cycles();
-  session_unlock(session);
-  if (surplus.heap)
-    arena_free(&surplus);
-}
-
 static bool copy_name(graft_link *link, const char *name, const char **copy) {
   *copy = name ? arena_string(&link->arena, name, strlen(name)) : NULL;
   return *copy || !name;
@@ -84,13 +56,13 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
   if (ours.flags & GRAFT_LINK_OVERRIDE)
     ours.flags |= GRAFT_LINK_PUBLISH;
   bool is_cold;
-  struct arena arena = take_arena(session, &is_cold);
+  struct arena arena = scratch_take(&session->scratch, &session->heap, &is_cold);
   if (is_cold)
-    prefetch_linker();
+    prefetch_for_link(session);
   arena.error = error;
   graft_link *link = arena_alloc(&arena, sizeof *link);
   if (!link) {
-    return_arena(session, arena);
+    scratch_return(&session->scratch, arena);
     return NULL;
   }
   *link = (graft_link){.arena = arena, .session = session, .entry = GRAFT_NONE};
@@ -181,7 +153,7 @@ void graft_link_cancel(graft_link *link) {
   inputs_close(link);
   link_free_spare_pages(&link->link);
   graft_error_free(link->link.graph.error);
-  return_arena(link->session, link->arena);
+  scratch_return(&link->session->scratch, link->arena);
 }
 
 static bool prepare_module(graft_link *link) {

@@ -3,8 +3,6 @@
  * instructions. Asked for together, they overlap. */
 #include "session/prefetch.h"
 
-#include "os/host.h"
-
 /* The linker script of cmake/HotCode.cmake defines these. Without it they are NULL. */
 extern const uint8_t hot_code_start[] __attribute__((weak, visibility("hidden")));
 extern const uint8_t hot_code_end[] __attribute__((weak, visibility("hidden")));
@@ -19,24 +17,20 @@ __attribute__((no_sanitize_address)) static void touch(const void *start, const 
     (void)*(const volatile uint8_t *)at;
 }
 
-/* Each of these is on a page of its own, and finding a page costs more than reading from it. */
-bool prefetch_session_if_cold(graft_session *session) {
-  enum {
-    STILL_CACHED_CYCLES = 500000 /* a fifth of a millisecond or so */
-  };
-  uint64_t last = session->last_link_cycles;
-  session->last_link_cycles = host_cycles();
-  if (session->last_link_cycles - last < STILL_CACHED_CYCLES)
-    return false;
+void prefetch_for_link(graft_session *session) {
+  /* What this function needs next arrives while it reads the code. */
+  __builtin_prefetch(&session->lock);
+  __builtin_prefetch(session->hints);
+  __builtin_prefetch(hot_tables_start);
+  __builtin_prefetch(hot_constants_start);
+  touch(hot_code_start, hot_code_end);
+  /* Each of these is on a page of its own, and finding a page costs more than reading from it. */
+  session_lock(session);
   for (size_t i = 0; i < COUNT_OF(session->hints); i++)
     __builtin_prefetch(session->hints[i]);
-  return true;
-}
-
-void prefetch_linker(void) {
+  session_unlock(session);
   touch(hot_tables_start, hot_tables_end);
   touch(hot_constants_start, hot_constants_end);
-  touch(hot_code_start, hot_code_end);
 }
 
 void prefetch_remember(graft_module *module) {

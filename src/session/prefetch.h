@@ -4,13 +4,9 @@
 
 #include "session/session.h"
 
-/* Call it as a link begins, with the session's lock held. Returns whether the link is cold: it is
- * the first, or the last one ended so long ago that other work has filled the caches. If so, call
- * the next two as well. */
-bool prefetch_session_if_cold(graft_session *session);
-
-/* Reads the code and the tables of a small link. Call it with no lock held. */
-void prefetch_linker(void);
+/* Reads the code, the tables and the session's memory that a small link uses. Call it as a cold
+ * link begins, with no lock held. */
+void prefetch_for_link(graft_session *session);
 
 /* Notes where the link's module went, since the next will go nearby. */
 void prefetch_remember(graft_module *module);

@@ -29,18 +29,26 @@ static struct definition *find_definition(const struct name_map *map, struct nam
   return node ? CONTAINER_OF(node, struct definition, node) : NULL;
 }
 
+/* Call with the lock held, for a name that the map lacks. */
+static struct definition *add_definition(graft_session *session, struct name_map *map,
+                                         struct name name, graft_error **error) {
+  if (!name_map_reserve(map, &session->heap, 1, error))
+    return NULL;
+  struct definition *definition = heap_alloc(&session->heap, definition_size(name), error);
+  if (definition) {
+    name.text = memcpy(definition->text, name.text, name.length + 1);
+    definition->node.name = name;
+    name_map_insert(map, &definition->node);
+  }
+  return definition;
+}
+
 static bool define(graft_session *session, struct name_map *map, struct name name, uint64_t address,
                    graft_error **error) {
   session_lock(session);
   struct definition *definition = find_definition(map, name);
-  if (!definition && name_map_reserve(map, &session->heap, 1, error)) {
-    definition = heap_alloc(&session->heap, definition_size(name), error);
-    if (definition) {
-      name.text = memcpy(definition->text, name.text, name.length + 1);
-      definition->node.name = name;
-      name_map_insert(map, &definition->node);
-    }
-  }
+  if (!definition)
+    definition = add_definition(session, map, name, error);
   if (definition) {
     graft_module *provider = module_at(session, address);
     if (provider && !provider->id)
@@ -59,6 +67,7 @@ bool graft_define(graft_session *session, const char *symbol, const void *addres
     return error_set(error, GRAFT_ERROR_USAGE, "graft_define needs a session and a name");
   if (!strcmp(symbol, "__dso_handle"))
     session->has_dso_handle = true;
+  session->has_names = true;
   return define(session, &session->definitions, name_of(symbol), (uintptr_t)address, error);
 }
 
@@ -122,6 +131,8 @@ bool scope_find(graft_module *module, struct import *import, graft_module **prov
                 graft_error **error) {
   graft_session *session = module->session;
   *provider = NULL;
+  if (!session->has_names)
+    return true;
   session_lock(session);
   bool is_recorded =
       !takes_address(import) || bind_from(&session->definitions, module, import, provider, error);
@@ -201,16 +212,28 @@ void *scope_lookup(graft_session *session, struct name name, const graft_module 
  * global scope only grows at its end, and glibc keeps a library loaded once dlsym has bound the
  * caller to it. */
 bool scope_find_in_process(graft_session *session, struct name name, uint64_t *address) {
-  session_lock(session);
-  const struct definition *known = find_definition(&session->process_symbols, name);
-  if (known)
+  const struct definition *_Atomic *recent = &session->recent_symbols[name.hash % RECENT_SYMBOLS];
+  const struct definition *known = *recent;
+  if (!known || !name_equals(known->node.name, name)) {
+    session_lock(session);
+    known = find_definition(&session->process_symbols, name);
+    session_unlock(session);
+  }
+  if (known) {
     *address = known->address;
-  session_unlock(session);
-  if (known)
     return true;
+  }
   if (!library_find(NULL, name, address))
     return false;
-  define(session, &session->process_symbols, name, *address, NULL);
+  session_lock(session);
+  if (!find_definition(&session->process_symbols, name)) {
+    struct definition *definition = add_definition(session, &session->process_symbols, name, NULL);
+    if (definition) {
+      definition->address = *address;
+      *recent = definition;
+    }
+  }
+  session_unlock(session);
   return true;
 }
 
@@ -232,6 +255,8 @@ bool scope_publish(graft_module *module, graft_error **error) {
   const struct exports *exports = module->exports;
   if (!exports->count)
     return true;
+  if (!session->has_names)
+    session->has_names = true;
   if (!name_map_reserve(&session->published, &session->heap, exports->count, error))
     return false;
   module->publications =
@@ -266,17 +291,28 @@ void scope_withdraw(graft_module *module) {
   module->publications = NULL;
 }
 
-static void free_definitions(struct name_map *map, struct heap *heap) {
-  for (struct name_node *node = name_map_free(map, heap), *next; node; node = next) {
+static void free_list(struct name_node *node, struct heap *heap) {
+  for (struct name_node *next; node; node = next) {
     next = node->next;
     heap_free(heap, CONTAINER_OF(node, struct definition, node), definition_size(node->name));
   }
 }
 
+static void free_definitions(struct name_map *map, struct heap *heap) {
+  free_list(name_map_free(map, heap), heap);
+}
+
+/* Another link may be reading one of the old results, so they stay until the session ends. */
 void scope_forget_process(graft_session *session) {
   session_lock(session);
-  free_definitions(&session->process_symbols, &session->heap);
-  session->process_symbols = (struct name_map){0};
+  for (size_t i = 0; i < RECENT_SYMBOLS; i++)
+    session->recent_symbols[i] = NULL;
+  struct name_node *node = name_map_free(&session->process_symbols, &session->heap);
+  for (struct name_node *next; node; node = next) {
+    next = node->next;
+    node->next = session->stale_symbols;
+    session->stale_symbols = node;
+  }
   session_unlock(session);
 }
 
@@ -284,5 +320,6 @@ void scope_free(graft_session *session) {
   free_definitions(&session->definitions, &session->heap);
   free_definitions(&session->resolved, &session->heap);
   free_definitions(&session->process_symbols, &session->heap);
+  free_list(session->stale_symbols, &session->heap);
   name_map_free(&session->published, &session->heap);
 }

@@ -115,8 +115,7 @@ void session_release(graft_session *session) {
   module_free_zombies(session);
   scope_free(session);
   exports_free_spare(&session->exports_heap);
-  if (session->spare_arena.heap)
-    arena_free(&session->spare_arena);
+  scratch_free(&session->scratch, &session->heap);
   for (size_t i = 0; backends[i]; i++)
     if (backends[i]->end_session)
       backends[i]->end_session(session);

@@ -11,35 +11,47 @@
 #include "session/backend.h"
 #include "session/exports.h"
 #include "session/feature.h"
+#include "session/scratch.h"
 
+enum {
+  RECENT_SYMBOLS = 128
+};
+
+/* Threads that link at once slow each other down by each cache line that one of them writes. So the
+ * members that every link writes are few, and apart from those that it only reads. */
 struct graft_session {
   graft_session_options options;
-  graft_link_resolver link_resolver; /* in place of options.resolver, with the same context */
-  unsigned feature_members;          /* the features that options.flags alone turn on */
-  struct heap heap;
-  struct memory memory;
+  graft_link_resolver link_resolver;  /* in place of options.resolver, with the same context */
+  unsigned feature_members;           /* the features that options.flags alone turn on */
+  atomic_bool has_names;              /* `definitions` or `published` has had one */
+  atomic_bool has_dso_handle;         /* graft_define has defined __dso_handle */
+  atomic_bool is_closing;             /* graft_session_free has begun */
+  _Atomic uint64_t later_flags;       /* from graft_session_enable */
+  uint64_t fork_depth;                /* one more in a forked child than in its parent */
   void *backend_states[MAX_BACKENDS]; /* see session_backend_state */
   struct exports_heap exports_heap;
-  atomic_size_t holds;          /* the host's, and one for each module not yet destroyed */
-  _Atomic uint64_t later_flags; /* from graft_session_enable */
-  uint64_t fork_depth;          /* one more in a forked child than in its parent */
-  atomic_bool has_dso_handle;   /* graft_define has defined __dso_handle */
-  atomic_bool is_closing;       /* graft_session_free has begun */
+  struct memory memory;
+  struct scratch scratch;
 
-  /* Guards the rest, and the fields of modules that say so. memory.lock may be taken inside it. */
-  struct lock lock;
-  struct list modules;       /* oldest first */
-  struct list zombies;       /* the handles of the modules that were destroyed while closing */
-  uint64_t last_link_cycles; /* host_cycles as the last link began or, if it was long, ended */
-  const void *hints[MEMORY_HINT_COUNT + 1]; /* see prefetch.c */
+  struct heap heap;
+  atomic_size_t holds; /* the host's, and one for each module not yet destroyed */
+
+  /* The lock guards these, those after it, and the fields of modules that say so. memory.lock may
+   * be taken inside it. */
   size_t module_count;
   size_t link_count;
+  struct list modules; /* oldest first */
+  struct lock lock;
+  struct list zombies; /* the handles of the modules that were destroyed while closing */
+  const void *hints[MEMORY_HINT_COUNT + 1]; /* see prefetch.c */
   size_t last_module_id;
   struct name_map definitions;     /* from graft_define */
   struct name_map published;       /* the exports of published modules */
   struct name_map resolved;        /* with GRAFT_SESSION_CACHE_RESOLVER */
   struct name_map process_symbols; /* a cache of dlsym's results */
-  struct arena spare_arena;        /* warm scratch memory for the next link */
+  struct name_node *stale_symbols; /* a list of those that were dropped from it */
+  /* By hash, some of process_symbols, which links can read without the lock. */
+  const struct definition *_Atomic recent_symbols[RECENT_SYMBOLS];
 };
 
 static inline void session_lock(graft_session *session) {

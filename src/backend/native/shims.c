@@ -135,20 +135,24 @@ static const struct shim thread_local_shims[] = {
 /* A program uses libc's own, since it is never unloaded. */
 static const struct shim library_shim = {"__cxa_atexit", (any_function *)shim_cxa_atexit, 4};
 
+__attribute__((noinline)) static bool take_if_named(const struct shim *shim,
+                                                    struct import *import) {
+  if (strcmp(import->name.text, shim->name) != 0 || libc_lacks(shim->name))
+    return false;
+  import->address = (uintptr_t)shim->function;
+  import->handle_argument = shim->handle_argument;
+  return import->found = true;
+}
+
 /* Inlined and unrolled, this compares the name's first two bytes with constants. */
 __attribute__((always_inline)) static inline bool find_among(const struct shim *shims, size_t count,
                                                              struct import *import) {
   const char *name = import->name.text;
 #pragma GCC unroll 8
-  for (size_t i = 0; i < count; i++) {
+  for (size_t i = 0; i < count; i++)
     if (name[0] == shims[i].name[0] && name[1] == shims[i].name[1] &&
-        !strcmp(name, shims[i].name) && !libc_lacks(name)) {
-      import->found = true;
-      import->address = (uintptr_t)shims[i].function;
-      import->handle_argument = shims[i].handle_argument;
+        take_if_named(&shims[i], import))
       return true;
-    }
-  }
   return false;
 }
 

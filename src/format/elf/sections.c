@@ -141,7 +141,8 @@ static bool note_special_block(struct elf_reader *reader, graft_block index) {
   }
 }
 
-static bool refuse_section(struct elf_reader *reader, const Elf64_Shdr *header, const char *why) {
+__attribute__((cold)) static bool refuse_section(struct elf_reader *reader,
+                                                 const Elf64_Shdr *header, const char *why) {
   return graph_fail_in(reader->graph, GRAFT_ERROR_UNSUPPORTED, reader->object,
                        "section '%s' (type 0x%x, %" PRIu64 " bytes, alignment %" PRIu64 ") %s",
                        elf_section_label(reader, header), header->sh_type, header->sh_size,
