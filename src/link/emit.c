@@ -34,19 +34,25 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
   const struct block *block = &graph->blocks.items[index];
   const struct edge *edge = block_edges(graph, block);
   const struct edge *end = edge + block->edge_count;
+  /* Copies, which no store below can alias. */
+  const uint64_t *addresses = graph->addresses;
+  uint64_t code_start = code->address, code_size = code->size, start = block->address;
+  struct unwind_entry *entry = *entries;
+  *entries += 1 + block->further_fdes;
   uint32_t to_cie = load32(memory + FDE_CIE_FIELD);
   uint64_t record = 0;
   for (uint32_t left = block->further_fdes;; left--) {
-    uint64_t function = graph->addresses[edge->target] + (uint64_t)edge->addend;
-    if (function - code->address >= code->size)
+    uint64_t function = addresses[edge->target] + (uint64_t)edge->addend;
+    if (function - code_start >= code_size)
       return graph_fail_at(graph, GRAFT_ERROR_MALFORMED, index, record,
                            "the unwind record is for something that is not the link's code");
-    *(*entries)++ = (struct unwind_entry){function, block->address + record};
+    *entry++ = (struct unwind_entry){function, start + record};
     if (!left)
       return true;
     record += 4 + (uint64_t)load32(memory + record);
-    while (edge < end && edge->offset != record + FDE_FUNCTION_FIELD)
+    do
       edge++;
+    while (edge < end && edge->offset != record + FDE_FUNCTION_FIELD);
     if (edge == end)
       return graph_fail_at(graph, GRAFT_ERROR_PASS, index, 0,
                            "a pass has changed the lengths or the edges of unwind records");

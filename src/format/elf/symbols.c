@@ -290,6 +290,47 @@ __attribute__((noinline)) static void take_batch(const struct elf_reader *reader
   }
 }
 
+/* A fast path. Most globals of one large object are strong functions or variables in a block, with
+ * names that are new to the link. Reads a batch's globals for as long as they are such, and returns
+ * how many it read. */
+__attribute__((noinline)) static uint32_t read_new_definitions(const struct elf_reader *reader,
+                                                               uint32_t first, uint32_t count,
+                                                               const struct name *names) {
+  /* Copies, which no store below can alias. elf_read_symbols has made room in both arrays. */
+  const struct elf_reader tables = *reader;
+  struct name_table table = tables.graph->names;
+  struct symbol *symbols = tables.graph->symbols.items;
+  graft_symbol next = tables.graph->symbols.count;
+  uint32_t section_count = (uint32_t)min_u64(tables.section_count, SHN_LORESERVE);
+  uint32_t i = 0;
+  for (; i < count; i++, next++) {
+    Elf64_Sym raw = elf_symbol(&tables, first + i);
+    unsigned type = raw.st_info - ELF64_ST_INFO(STB_GLOBAL, 0);
+    if (type > STT_FUNC || raw.st_other || raw.st_shndx >= section_count ||
+        tables.blocks[raw.st_shndx] >= ELF_DISCARDED ||
+        tables.blocks[raw.st_shndx] == tables.first_eh_frame)
+      break;
+    struct name_slot *slot = names_slot(&table, names[i]);
+    if (slot->entry)
+      break;
+    prefetch_ahead(symbols + next);
+    prefetch_ahead(table.entries.items + table.entries.count);
+    table.entries.items[table.entries.count++] =
+        (struct name_entry){names[i], next, tables.object, GRAFT_NONE, GRAFT_NONE, GRAFT_NONE};
+    *slot = (struct name_slot){names[i].hash, table.entries.count};
+    symbols[next] = (struct symbol){names[i].text,
+                                    raw.st_value,
+                                    raw.st_size,
+                                    tables.blocks[raw.st_shndx],
+                                    GRAFT_SYMBOL_GLOBAL | flags_of_type[type],
+                                    GRAFT_SYMBOL_DEFINED};
+    tables.symbols[first + i] = next;
+  }
+  tables.graph->names.entries.count = table.entries.count;
+  tables.graph->symbols.count = next;
+  return i;
+}
+
 /* Each name lands in a random slot of a table that may not be in the cache. Hashing a batch first
  * lets those loads overlap. */
 static bool read_globals(struct elf_reader *reader) {
@@ -306,7 +347,16 @@ static bool read_globals(struct elf_reader *reader) {
       take_batch(reader, first, count, names);
     else if (!measure_batch(reader, first, count, names))
       return false;
+    bool may_be_new = GRAFT_FAST_PATHS && count == BATCH && reader->object == 0 && !found &&
+                      !is_private && !reader->has_thread_data;
     for (uint32_t i = 0; i < count; i++) {
+      if (may_be_new) {
+        uint32_t done = read_new_definitions(reader, first + i, count - i, names + i);
+        may_be_new = done > 0;
+        i += done;
+        if (i == count)
+          break;
+      }
       reader->symbols[first + i] = GRAFT_NONE;
       if (UNLIKELY(is_private) && is_private(reader, first + i))
         continue;
