@@ -10,7 +10,7 @@ struct arena_chunk {
 };
 
 enum {
-  SMALLEST_CHUNK = 16 << 10,
+  SMALLEST_CHUNK = 8 << 10,
   LARGEST_SMALL_CHUNK =
       256 << 10, /* above this, one huge page costs less than faulting small ones */
   SMALLEST_HUGE_CHUNK = 8 << 20,

@@ -45,6 +45,7 @@ struct view {
   uint32_t users; /* the region while this is its view, and each link that writes through it */
   /* An unused copy-on-write mapping of the same file. NULL after a fork. */
   uint8_t *private_copy;
+  bool is_replaced; /* a fork has put a private copy where the code runs */
 };
 
 struct region {

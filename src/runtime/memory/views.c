@@ -6,7 +6,9 @@
  *   that moment carries on in the old view, in bytes that the other process has no use for, and
  *   copies them over as it ends.
  * - A host may also write to its code, after an mprotect. So just before a fork the shared mappings
- *   give way to a copy-on-write one. It is made in advance, so that no descriptor stays open. */
+ *   give way to a copy-on-write one. It is made in advance, so that no descriptor stays open. A
+ *   region of one page for each pool is simply copied instead, which spares a first link a mapping.
+ */
 #include "os/code.h"
 #include "os/scratch_file.h"
 #include "runtime/memory/region.h"
@@ -45,6 +47,10 @@ static bool map_part(const struct region *region, graft_protection part, int fil
                         start + offset_of(region, part), true);
 }
 
+static bool is_copied_at_fork(const struct region *region) {
+  return region->part_sizes[GRAFT_CODE] == page_size();
+}
+
 static bool move_to_file(const struct region *region, struct view *view, int file) {
   size_t start = page_size(); /* after the stub library, if this is its file */
   if (!scratch_file_resize(file, start + view->size))
@@ -52,13 +58,13 @@ static bool move_to_file(const struct region *region, struct view *view, int fil
   view->bytes = pages_map_file(NULL, view->size, PAGES_READ_WRITE, file, start, true);
   if (!view->bytes)
     return false;
-  view->private_copy = pages_map_file(NULL, view->size, PAGES_READ_EXECUTE, file, start, false);
-  if (!view->private_copy)
+  if (!is_copied_at_fork(region) &&
+      !(view->private_copy =
+            pages_map_file(NULL, view->size, PAGES_READ_EXECUTE, file, start, false)))
     return false;
   copy_spans_in_use(region, view->bytes, region->parts[GRAFT_CODE]);
   /* Other threads may run the copy as soon as it is in place. */
-  return code_publish(view->private_copy, granule_bytes(region, region->pools[GRAFT_CODE].top),
-                      NULL) &&
+  return code_publish(view->bytes, granule_bytes(region, region->pools[GRAFT_CODE].top), NULL) &&
          map_part(region, GRAFT_CODE, file, start) &&
          map_part(region, GRAFT_CONSTANTS, file, start);
 }
@@ -127,15 +133,31 @@ bool view_finish(struct memory *memory, struct allocation *allocation, graft_err
   return is_finished;
 }
 
+/* NULL on failure. */
+static uint8_t *copy_from(const struct region *region, const uint8_t *mapping) {
+  uint8_t *copy = pages_map(region->view->size);
+  if (copy)
+    copy_spans_in_use(region, copy, mapping);
+  return copy;
+}
+
 /* A pass has forked, and the child may go on with the link, which the parent is writing too. */
 static void detach_view(const struct region *region) {
   const struct view *view = region->view;
-  uint8_t *copy = pages_map(view->size);
-  if (!copy)
-    return;
-  copy_spans_in_use(region, copy, view->bytes);
-  if (!pages_move(copy, view->bytes, view->size))
+  uint8_t *copy = copy_from(region, view->bytes);
+  if (copy && !pages_move(copy, view->bytes, view->size))
     pages_unmap(copy, view->size);
+}
+
+/* NULL on failure. A process that may not make the copy executable cannot write to its code either.
+ */
+static uint8_t *copy_to_run(const struct region *region) {
+  size_t size = region->view->size;
+  uint8_t *copy = copy_from(region, region->parts[GRAFT_CODE]);
+  if (!copy || (pages_protect(copy, size, PAGES_READ_EXECUTE) && code_publish(copy, size, NULL)))
+    return copy;
+  pages_unmap(copy, size);
+  return NULL;
 }
 
 void view_at_fork(struct region *region, enum fork_moment moment) {
@@ -145,8 +167,11 @@ void view_at_fork(struct region *region, enum fork_moment moment) {
       detach_view(region);
     return;
   }
+  if (is_copied_at_fork(region) && !view->is_replaced && !view->private_copy)
+    view->private_copy = copy_to_run(region);
   if (view->private_copy && pages_move(view->private_copy, region->parts[GRAFT_CODE], view->size)) {
     view->private_copy = NULL;
+    view->is_replaced = true;
     pages_protect(region->parts[GRAFT_CONSTANTS], region->part_sizes[GRAFT_CONSTANTS], PAGES_READ);
   }
 }
