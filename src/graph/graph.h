@@ -48,8 +48,9 @@ struct object {
   uint32_t symbol_count;
   uint8_t format;
   uint8_t abi;
-  bool has_host_abi;        /* it was added with GRAFT_INPUT_HOST_ABI */
-  bool lacks_thread_locals; /* its reader has found that none of its edges can lead to one */
+  bool has_host_abi;     /* it was added with GRAFT_INPUT_HOST_ABI */
+  bool lacks_static_tls; /* none of its blocks has an EDGE_STATIC_TLS edge; false if that is not
+                            known */
 };
 
 /* Sections that every graph has, at these indices. Within a protection they are laid out in this

@@ -16,7 +16,7 @@ static void note_static_tls_needs(void *context, struct portion blocks) {
   const struct edge_kind *kinds = graph->arch->edge_kinds;
   for (graft_block i = blocks.first; i < blocks.end; i++) {
     const struct block *block = &graph->blocks.items[i];
-    if (block->object != GRAFT_NONE && graph->objects.items[block->object].lacks_thread_locals)
+    if (block->object != GRAFT_NONE && graph->objects.items[block->object].lacks_static_tls)
       continue;
     const struct edge *edge = block_edges(graph, block);
     for (const struct edge *end = edge + block->edge_count; edge < end; edge++) {

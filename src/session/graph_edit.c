@@ -143,7 +143,7 @@ static bool check_edge(graft_graph *graph, graft_block index, const graft_edge *
                call, "a target that is defined and live"))
     return false;
   if (block->object != GRAFT_NONE)
-    graph->objects.items[block->object].lacks_thread_locals = false;
+    graph->objects.items[block->object].lacks_static_tls = false;
   return !kind->width || block->content || graft_graph_edit_block(graph, index);
 }
 

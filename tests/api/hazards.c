@@ -68,10 +68,8 @@ static void overwrite(void *place, long value) {
   memcpy(place, &value, sizeof value);
 }
 
-static void a_childs_own_writes_stay_in_the_child(void **state) {
-  (void)state;
+static void check_writes_in_children(graft_session *session) {
   struct file object = compile("gcc -fPIC -x c", "const long k = 7; long f(void) { return 8; }");
-  graft_session *session = must_open((graft_session_options){0});
   for (int i = 0; i < 3; i++) {
     graft_module *module = must_load(session, "a.o", object);
     volatile long *constant = graft_lookup(module, "k");
@@ -86,6 +84,15 @@ static void a_childs_own_writes_stay_in_the_child(void **state) {
     assert_int_equal(call_long(module, "f"), 8);
   }
   graft_session_free(session);
+}
+
+/* A session's first region is the smallest if its first module fits, and forks in its own way. */
+static void a_childs_own_writes_stay_in_the_child(void **state) {
+  (void)state;
+  check_writes_in_children(must_open((graft_session_options){0}));
+  graft_session *session = must_open((graft_session_options){0});
+  must_load(session, "medium.o", padded_object(1, 40 << 10));
+  check_writes_in_children(session);
 }
 
 /* The child changes the bytes that the parent is about to seal. */

@@ -184,6 +184,36 @@ static void the_code_runs(void **state) {
   join_pool(&pool);
 }
 
+/* A helper faults in pages for the output while the objects are read, and has time for some. */
+static graft_link *with_much_output(graft_session *session, struct file padded) {
+  graft_link *link = graft_link_new(session, NULL, NULL);
+  graft_link_use_threads(link,
+                         &(graft_thread_options){sizeof(graft_thread_options), 2, NULL, NULL});
+  graft_link_add(link, "padded.o", padded.bytes, padded.size, 0);
+  for (int i = 0; i < 20000; i++)
+    graft_link_add(link, "empty.o", ballast.bytes, 4096, 0);
+  return link;
+}
+
+static void pages_that_are_faulted_in_early_are_used_or_freed(void **state) {
+  (void)state;
+  struct file padded = padded_object(9, 3 << 20);
+  struct resources before = {0};
+  for (int round = 0; round < 3; round++) {
+    if (round == 1) /* by now the C library keeps a thread's stack */
+      before = resources_now();
+    graft_session *session = must_open((graft_session_options){0});
+    assert_int_equal(call_long(must_finish(with_much_output(session, padded)), "check"), 9);
+    graft_link *link = with_much_output(session, padded);
+    graft_link_add(link, "again.o", padded.bytes, padded.size, 0);
+    graft_error *error;
+    assert_null(graft_link_finish(link, &error));
+    assert_error(error, GRAFT_ERROR_DUPLICATE, "again.o");
+    graft_session_free(session);
+  }
+  assert_resources_equal(before, resources_now());
+}
+
 /* One of the relocations of the object's table. */
 static Elf64_Rela *pointer_in(struct file object) {
   const Elf64_Ehdr *header = (const void *)object.bytes;
@@ -346,6 +376,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       IN_SESSION(the_bytes_are_those_of_a_small_link),
       IN_SESSION(the_code_runs),
+      cmocka_unit_test(pages_that_are_faulted_in_early_are_used_or_freed),
       IN_SESSION(the_first_error_is_reported),
       cmocka_unit_test(a_link_does_not_wait_for_a_busy_pool),
       IN_SESSION(small_links_and_limited_sessions_use_no_threads),

@@ -1,6 +1,7 @@
 /* Thread-locals in a host: threads that come and go, unloading, and the limits of static room. */
 #include "support/host.h"
 
+#include <graft/aarch64.h>
 #include <graft/graph.h>
 
 #include <pthread.h>
@@ -188,6 +189,26 @@ static graft_module *load_destructors(graft_session *session) {
   return must_load(session, "objects.o", compile("g++ -O2 -fPIC -fno-exceptions -x c++", source));
 }
 
+static bool add_initial_exec_use(graft_graph *graph, void *context) {
+  (void)context;
+  graft_symbol_info word = {.size = sizeof word};
+  graft_edge edge = {BY_HOST(GRAFT_X86_TP_OFFSET64, GRAFT_AARCH64_TLS_TPREL),
+                     graft_graph_add_external(graph, "big", GRAFT_SYMBOL_THREAD_LOCAL), 0, 0};
+  return graft_graph_get_symbol(graph, graft_graph_find_symbol(graph, "word"), &word) &&
+         graft_graph_add_edge(graph, word.block, &edge);
+}
+
+static void a_use_that_a_pass_adds_is_refused_too(void **state) {
+  must_publish(*state, "provider.o", compile_c("__thread char big[50000];"));
+  struct file object = compile_c("long word = 1;");
+  graft_link *link = graft_link_new(*state, NULL, NULL);
+  graft_link_add(link, "word.o", object.bytes, object.size, 0);
+  graft_link_add_pass(link, GRAFT_PRE_PRUNE, add_initial_exec_use, NULL);
+  graft_error *error;
+  assert_null(graft_link_finish(link, &error));
+  assert_error(error, GRAFT_ERROR_STATIC_TLS, "provider.o");
+}
+
 static void unloading_runs_this_threads_destructors(void **state) {
   graft_module *module = load_destructors(*state);
   assert_int_equal(call(module, "touch"), 2);
@@ -323,6 +344,7 @@ int main(void) {
       IN_SESSION(variables_of_the_host_and_of_other_modules_are_shared),
       IN_SESSION(an_inline_variable_that_the_host_has_is_shared),
       IN_SESSION(a_dynamic_variable_refuses_initial_exec_users),
+      IN_SESSION(a_use_that_a_pass_adds_is_refused_too),
       IN_SESSION(unloading_runs_this_threads_destructors),
       IN_SESSION(the_last_thread_finishes_unloading),
       IN_SESSION(a_child_keeps_its_values_and_links_on),

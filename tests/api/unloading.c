@@ -174,6 +174,25 @@ static void handlers_leave_nothing_behind(void **state) {
   assert_true(malloc_bytes() < settled + 4096);
 }
 
+static void do_nothing(void) {
+}
+
+/* The module passes its __dso_handle to graft's dlsym, and also to the C library. */
+static void a_fork_handler_goes_with_its_module(void **state) {
+  (void)state;
+  graft_module *module = must_load(
+      session, "forks.o",
+      compile_c(
+          "#include <dlfcn.h>\n#include <pthread.h>\nvoid note(const char *);\n"
+          "static void before(void) { note(\"fork\"); }\n"
+          "long watch(void) { return !dlsym(0, \"puts\") || pthread_atfork(before, 0, 0); }"));
+  assert_int_equal(call_long(module, "watch"), 0);
+  run_in_child(do_nothing);
+  must_unload(module);
+  run_in_child(do_nothing);
+  assert_string_equal(notes, "fork ");
+}
+
 static graft_module *inner;
 
 static void load_inner(void) {
@@ -286,6 +305,7 @@ int main(void) {
       TEST(the_next_publisher_takes_over),
       TEST(handlers_run_once_in_native_order),
       TEST(handlers_leave_nothing_behind),
+      TEST(a_fork_handler_goes_with_its_module),
       TEST(constructors_and_destructors_call_back),
       TEST(a_destructor_unloads_what_closing_already_has),
       TEST(a_starting_module_stays),

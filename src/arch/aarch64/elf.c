@@ -104,6 +104,7 @@ const struct elf_machine elf_aarch64 = {
     .arch = &arch_aarch64,
     .kind_of_type = kind_of_type,
     .type_count = COUNT_OF(kind_of_type),
+    .first_static_tls_kind = GRAFT_AARCH64_TLSIE_ADR_GOTTPREL_PAGE21,
     .special_types = special_types,
     .special_type_count = COUNT_OF(special_types),
     .debug_types = {{R_AARCH64_ABS64, 8}, {R_AARCH64_ABS32, 4}, {R_AARCH64_TLS_DTPREL, 8}},

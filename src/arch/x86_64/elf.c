@@ -77,6 +77,7 @@ const struct elf_machine elf_x86_64 = {
     .arch = &arch_x86_64,
     .kind_of_type = kind_of_type,
     .type_count = TYPE_COUNT,
+    .first_static_tls_kind = GRAFT_X86_TP_OFFSET32,
     .special_types = special_types,
     .special_type_count = COUNT_OF(special_types),
     .debug_types = {{R_X86_64_64, 8},

@@ -275,8 +275,7 @@ static bool read_object(graft_graph *graph, graft_object object) {
   graph->objects.items[object].section_blocks = reader.blocks;
   graph->objects.items[object].symbols = reader.symbols;
   graph->objects.items[object].symbol_count = reader.symbol_count;
-  graph->objects.items[object].lacks_thread_locals =
-      !reader.has_thread_data && !reader.uses_thread_data;
+  graph->objects.items[object].lacks_static_tls = true; /* until a relocation shows otherwise */
   return elf_read_relocations(&reader) && finish_special_sections(&reader);
 }
 

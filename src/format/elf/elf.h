@@ -30,7 +30,6 @@ struct elf_reader {
   uint64_t relocation_bytes; /* of those that apply to loaded sections */
   uint64_t signature_budget; /* for the names of groups; see size_budget.h */
   bool has_thread_data;
-  bool uses_thread_data; /* a global is thread-local */
   VECTOR(graft_block) eh_frames;
   graft_block first_eh_frame;          /* or GRAFT_NONE */
   bool has_unwind_labels;              /* a symbol may be in one of them */

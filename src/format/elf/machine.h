@@ -39,6 +39,9 @@ struct elf_machine {
    * that is neither here nor in special_types is refused. */
   const uint8_t *kind_of_type;
   uint32_t type_count;
+  /* The lowest kind that has EDGE_STATIC_TLS. The fast path stops at it and at all higher ones, so
+   * that the reader can note which objects have any. */
+  uint8_t first_static_tls_kind;
   const struct elf_special_type *special_types;
   uint32_t special_type_count;
   struct elf_debug_type debug_types[4];
@@ -81,7 +84,7 @@ elf_convert_plain_rela(const struct elf_machine *machine, const struct elf_rela_
     prefetch_ahead(record);
     uint64_t type = load32(record + 8);
     uint32_t kind = type < machine->type_count ? machine->kind_of_type[type] : 0;
-    if (UNLIKELY(!kind))
+    if (UNLIKELY(!kind || kind >= machine->first_static_tls_kind))
       break;
     uint64_t symbol = load32(record + 12);
     if (UNLIKELY(symbol >= in.symbol_count || in.symbols[symbol] == GRAFT_NONE))

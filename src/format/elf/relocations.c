@@ -56,6 +56,8 @@ __attribute__((noinline)) static bool convert_rela(struct elf_reader *reader, gr
                          "the relocation at %s+0x%" PRIx64 " is outside its section, or "
                          "its symbol (%u) does not exist",
                          graph->blocks.items[block].input_name, rela.r_offset, index);
+  if (machine->arch->edge_kinds[kind].traits & EDGE_STATIC_TLS)
+    graph->objects.items[reader->object].lacks_static_tls = false;
 
   graft_symbol target = reader->symbols[index];
   if (is_to_got)

@@ -242,11 +242,8 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, uint32
 
   if (visibility == STV_HIDDEN || visibility == STV_INTERNAL)
     symbol->flags |= GRAFT_SYMBOL_HIDDEN;
-  if (UNLIKELY(ELF64_ST_TYPE(raw.st_info) == STT_TLS)) {
-    reader->uses_thread_data = true;
-    if (symbol->kind == GRAFT_SYMBOL_UNDEFINED)
-      symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
-  }
+  if (symbol->kind == GRAFT_SYMBOL_UNDEFINED && ELF64_ST_TYPE(raw.st_info) == STT_TLS)
+    symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
   /* A weak definition in a discarded group becomes a strong reference to the chosen group's copy.
    * Left weak, it would silently be null if that group lacks the name. */
   if (binding != STB_GLOBAL && (symbol->kind != GRAFT_SYMBOL_UNDEFINED || !raw.st_shndx))
