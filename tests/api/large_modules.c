@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 #include <unwind.h>
 
@@ -120,6 +121,20 @@ static void a_full_memfd_gets_no_successor(void **state) {
   assert_in_range(in_memfd, 10, (8 << 20) / LARGE_PADDING);
 }
 
+static void replace_with_a_low_file_size_limit(void) {
+  struct file large = padded_object(3, LARGE_PADDING), small = padded_object(4, 64);
+  assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){4 << 20, 4 << 20}), 0);
+  graft_session *session = must_open((graft_session_options){0});
+  assert_false(is_in_memfd(after_replacements(session, large), "check"));
+  assert_true(is_in_memfd(must_load(session, "small.o", small), "check"));
+  graft_session_free(session);
+}
+
+static void small_modules_keep_a_memfd_that_large_ones_cannot_have(void **state) {
+  (void)state;
+  run_in_child(replace_with_a_low_file_size_limit);
+}
+
 static void anonymous_memory_stays_anonymous(void **state) {
   (void)state;
   graft_session *session =
@@ -148,6 +163,7 @@ int main(void) {
       cmocka_unit_test(they_share_regions_and_start_afresh),
       cmocka_unit_test(replaced_modules_move_to_a_memfd),
       IN_SESSION(a_full_memfd_gets_no_successor),
+      cmocka_unit_test(small_modules_keep_a_memfd_that_large_ones_cannot_have),
       cmocka_unit_test(anonymous_memory_stays_anonymous),
       IN_SESSION(a_child_replaces_only_its_own_module),
   };

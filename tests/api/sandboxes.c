@@ -95,6 +95,25 @@ static void under_mdwe(void) {
   assert_refused(GRAFT_SESSION_ANONYMOUS_MEMORY, "leave out GRAFT_SESSION_ANONYMOUS_MEMORY");
 }
 
+/* MDWE lets a process write to its constants, though it could never run such a page again. */
+static void a_child_writes_under_mdwe(void) {
+  struct file object = compile_c("const long k = 7;");
+  deny_write_execute();
+  graft_session *session = must_open((graft_session_options){0});
+  graft_module *runner = must_load(session, "small.o", small);
+  volatile long *constant = must_lookup(must_load(session, "k.o", object), "k");
+  pid_t child = fork_for_test();
+  if (child == 0) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    if (mprotect((char *)constant - (uintptr_t)constant % page, page, PROT_READ | PROT_WRITE) == 0)
+      *constant = 0;
+    _exit(*constant || call_long(runner, "check") != 1);
+  }
+  wait_for_child(child);
+  assert_int_equal(*constant, 7);
+  assert_int_equal(call_long(runner, "check"), 1);
+}
+
 static void under_systemds_filter(void) {
   forbid(SYS_mprotect, PROT_EXEC, EPERM);
   forbid(SYS_mmap, PROT_WRITE | PROT_EXEC, EPERM);
@@ -160,6 +179,7 @@ static void run(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       TEST(under_mdwe),
+      TEST(a_child_writes_under_mdwe),
       TEST(under_systemds_filter),
       TEST(without_memfd),
       TEST(without_memfd_after_a_fork),

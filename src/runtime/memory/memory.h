@@ -46,7 +46,7 @@ struct memory {
   size_t dedicated_bytes;
   atomic_size_t dedicated_count; /* of those in use */
   atomic_size_t warm_reuses;     /* how often a module has got a warm one */
-  atomic_bool has_large_memfd;   /* a region of that kind exists, or is being made */
+  atomic_bool has_large_memfd;   /* such a region exists, is being made, or could not be made */
 };
 
 /* One module's memory in a region. All zeros means that it has none. */

@@ -74,8 +74,6 @@ static bool open_packed(struct memory *memory, struct region *region, enum regio
 }
 
 void packed_destroy(struct memory *memory, struct region *region) {
-  if (region->kind == REGION_LARGE_MEMFD)
-    memory->has_large_memfd = false;
   index_remove(memory, region);
   view_release(region->view, memory->heap);
   region_close(region);
@@ -336,6 +334,9 @@ void packed_free(struct memory *memory, const struct allocation *allocation) {
     packed_trim(region);
   lock_release(&shard->lock);
   heap_refund(memory->heap, allocation->packed_bytes);
-  if (!stays)
-    packed_destroy(memory, region);
+  if (stays)
+    return;
+  if (region->kind == REGION_LARGE_MEMFD)
+    memory->has_large_memfd = false;
+  packed_destroy(memory, region);
 }

@@ -10,8 +10,8 @@
  * its protection. Without a view, each module gets whole private pages for its code and for its
  * constants, and mprotect opens and seals them. Data is always private memory.
  *
- * A dedicated region holds one large module in private memory, which fills several times faster
- * than a memfd, and mprotect seals it:
+ * Most large modules get a dedicated region. It holds one module in private memory, which fills
+ * several times faster than a new memfd, and mprotect seals it:
  *
  *   header | unwind table | code | constants | data
  *
@@ -33,7 +33,7 @@ enum {
 enum region_kind {
   REGION_SMALL_MEMFD,   /* packed with small modules, which are written through a view */
   REGION_SMALL_PRIVATE, /* the same where there is no memfd */
-  REGION_LARGE_MEMFD,   /* the one for large modules of a host that keeps replacing them */
+  REGION_LARGE_MEMFD,   /* packed with large modules that are often replaced; at most one */
   REGION_LARGE_PRIVATE, /* packed with large modules, when too many have a region each */
   REGION_DEDICATED,
 };
@@ -184,6 +184,9 @@ void dedicated_destroy(struct memory *memory, struct region *region);
  * there. */
 bool seal_private_code(const struct memory *memory, struct pages code, bool *is_in_memfd,
                        graft_error **error);
+
+/* Replaces private pages with an executable, copy-on-write mapping of the same bytes. */
+bool seal_in_memfd(struct pages code);
 
 /* ---- views.c: call these with the lock held, once other threads know the region ---- */
 

@@ -7,7 +7,7 @@
 
 /* PR_SET_MDWE, systemd's MemoryDenyWriteExecute and SELinux all refuse to make memory executable,
  * but allow a mapping of a file that is executable from the start. */
-static bool move_to_memfd(struct pages code) {
+bool seal_in_memfd(struct pages code) {
   int file = scratch_file_create("graft");
   if (file < 0)
     return false;
@@ -29,7 +29,7 @@ bool seal_private_code(const struct memory *memory, struct pages code, bool *is_
                       "leave out GRAFT_SESSION_ANONYMOUS_MEMORY, so that code is in a memfd");
   }
   *is_in_memfd = true;
-  if (move_to_memfd(code))
+  if (seal_in_memfd(code))
     return true;
   error_from_errno(error, "the process may not make memory executable, and cannot use a memfd");
   return error_hint(error, "allow memfd_create, or mprotect with PROT_EXEC");

@@ -70,9 +70,12 @@ static bool move_to_file(const struct region *region, struct view *view, int fil
 }
 
 /* A sandbox may forbid memfd_create or limit its size, and a system may forbid running code from
- * it. Unlike a shortage, that is for good. */
-static bool fail(struct memory *memory, const char *step, graft_error **error) {
-  if (errno == ENOSYS || errno == EPERM || errno == EACCES || errno == EFBIG)
+ * it. Unlike a shortage, that is for good. But a limit that is too low for large modules may still
+ * be enough for small ones. */
+static bool fail(struct memory *memory, const struct region *region, const char *step,
+                 graft_error **error) {
+  if (errno == ENOSYS || errno == EPERM || errno == EACCES ||
+      (errno == EFBIG && kind_is_small(region->kind)))
     memory->lacks_memfd = true;
   return error_from_errno(error, "cannot make memory for code: %s", step);
 }
@@ -83,7 +86,8 @@ static bool map_view(struct memory *memory, struct region *region, int file, gra
     return false;
   *view = (struct view){
       .size = region->part_sizes[GRAFT_CODE] + region->part_sizes[GRAFT_CONSTANTS], .users = 1};
-  bool is_mapped = move_to_file(region, view, file) || fail(memory, "mapping a memfd", error);
+  bool is_mapped =
+      move_to_file(region, view, file) || fail(memory, region, "mapping a memfd", error);
   view_release(is_mapped ? region->view : view, memory->heap);
   if (is_mapped)
     region->view = view;
@@ -94,7 +98,7 @@ bool view_map(struct memory *memory, struct region *region, int file, graft_erro
   if (file < 0)
     file = scratch_file_create("graft");
   if (file < 0)
-    return fail(memory, "memfd_create", error);
+    return fail(memory, region, "memfd_create", error);
   bool is_mapped = map_view(memory, region, file, error);
   scratch_file_close(file);
   return is_mapped;
@@ -149,12 +153,15 @@ static void detach_view(const struct region *region) {
     pages_unmap(copy, view->size);
 }
 
-/* NULL on failure. A process that may not make the copy executable cannot write to its code either.
- */
+/* NULL on failure. */
 static uint8_t *copy_to_run(const struct region *region) {
   size_t size = region->view->size;
   uint8_t *copy = copy_from(region, region->parts[GRAFT_CODE]);
-  if (!copy || (pages_protect(copy, size, PAGES_READ_EXECUTE) && code_publish(copy, size, NULL)))
+  if (!copy)
+    return NULL;
+  if ((pages_protect(copy, size, PAGES_READ_EXECUTE) ||
+       seal_in_memfd((struct pages){copy, size})) &&
+      code_publish(copy, size, NULL))
     return copy;
   pages_unmap(copy, size);
   return NULL;
