@@ -238,6 +238,14 @@ bool is_exportable_bound(const char *name) {
   return after_prefix(name, "__start_") || after_prefix(name, "__stop_");
 }
 
+unsigned loader_call_named(const char *name) {
+  static const char names[][8] = {"dlopen", "dlsym", "dlmopen", "dlvsym"};
+  for (size_t i = 0; name[0] == 'd' && i < COUNT_OF(names); i++)
+    if (strcmp(name, names[i]) == 0)
+      return 1U << i;
+  return 0;
+}
+
 static bool note_needs(struct deferred_init *deferred, void *library, const struct loaded *object) {
   uint32_t count = loaded_symbol_count(object);
   for (const Elf64_Sym *symbol = object->symbols; symbol < object->symbols + count; symbol++) {
@@ -245,7 +253,7 @@ static bool note_needs(struct deferred_init *deferred, void *library, const stru
       continue;
     struct library_need need = {loaded_name(object, symbol), object->path,
                                 .is_thread_local = ELF64_ST_TYPE(symbol->st_info) == STT_TLS};
-    deferred->uses_loader |= strcmp(need.name, "dlopen") == 0 || strcmp(need.name, "dlsym") == 0;
+    deferred->loader_calls |= loader_call_named(need.name);
     bool is_unbound =
         need.name[0] && !is_start_up_hook(need.name) && !is_defined(library, object, symbol);
     need.is_optional = !is_unbound || !is_required(symbol);

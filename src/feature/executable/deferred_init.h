@@ -31,8 +31,19 @@ struct deferred_init {
   VECTOR(struct named_library) named;
   VECTOR(struct library_need) needs;
   struct deferred_ifuncs ifuncs;
-  bool uses_loader; /* one of them calls dlopen or dlsym */
+  unsigned loader_calls; /* the CALLS_ bits of the functions that any of them imports */
 };
+
+/* The dynamic loader's functions that can lead a library to the program's symbols. */
+enum {
+  CALLS_DLOPEN = 1,
+  CALLS_DLSYM = 2,
+  CALLS_DLMOPEN = 4,
+  CALLS_DLVSYM = 8,
+};
+
+/* One of those bits, or zero. */
+unsigned loader_call_named(const char *name);
 
 /* Whether ld would define this name for a library that refers to it, as it does __start_X. */
 bool is_exportable_bound(const char *name);

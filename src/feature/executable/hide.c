@@ -12,7 +12,7 @@ struct sharing {
 
 static void note_reference(void *context, const char *name) {
   struct sharing *sharing = context;
-  sharing->uses_loader |= name[0] == 'd' && (!strcmp(name, "dlopen") || !strcmp(name, "dlsym"));
+  sharing->uses_loader |= loader_call_named(name) != 0;
   graft_symbol symbol = graph_find_global(sharing->graph, name);
   if (symbol != GRAFT_NONE)
     sharing->is_shared[symbol] = true;

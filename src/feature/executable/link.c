@@ -61,7 +61,7 @@ static bool keep_what_libraries_name(graft_graph *graph, void *unused) {
 }
 
 static bool may_open_libraries(const struct executable *executable, const graft_graph *graph) {
-  return executable->deferred.uses_loader || graph_find_global(graph, "dlopen") != GRAFT_NONE;
+  return executable->deferred.loader_calls || graph_find_global(graph, "dlopen") != GRAFT_NONE;
 }
 
 struct sharing {
@@ -165,7 +165,7 @@ static bool add_loader_call(struct executable *executable, const char *name, uin
 }
 
 /* Keeps the definitions of the named libraries that must come ahead of libc's, and graft's own
- * dlopen and dlsym if those libraries call either. */
+ * dlopen and dlsym if those libraries call the loader. */
 static bool keep_overrides(struct executable *executable, graft_graph *graph) {
   struct overrides overrides = {.arena = graph->arena};
   if (!precedence_find_overrides(&executable->deferred, &overrides))
@@ -179,7 +179,7 @@ static bool keep_overrides(struct executable *executable, graft_graph *graph) {
     if (!add_extra(executable, symbol))
       return false;
   }
-  return !executable->deferred.uses_loader ||
+  return !executable->deferred.loader_calls ||
          (add_loader_call(executable, "dlopen", (uintptr_t)executable_library_dlopen) &&
           add_loader_call(executable, "dlsym", (uintptr_t)executable_library_dlsym));
 }

@@ -97,11 +97,20 @@ static bool is_intercepted(const struct executable *executable, const char *text
 }
 
 /* Publishing takes a tenth of a large program's link, and most libraries that could call dlopen
- * never do. So it waits for the first call, if graft will see that. */
+ * never do. So it waits for the first call, if graft will see that. A small program gains little
+ * from waiting, and may have entered a sandbox by then. */
+static bool may_publish_late(const struct executable *executable) {
+  enum {
+    FEWEST_EXPORTS = 10000
+  };
+  return executable->exports->count >= FEWEST_EXPORTS &&
+         !(executable->deferred.loader_calls & (CALLS_DLMOPEN | CALLS_DLVSYM)) &&
+         is_intercepted(executable, "dlopen") && is_intercepted(executable, "dlsym");
+}
+
 void executable_construct_libraries(graft_module *module, int argc, char **argv) {
   struct executable *executable = executable_in(module);
-  if (executable->deferred.uses_loader &&
-      !(is_intercepted(executable, "dlopen") && is_intercepted(executable, "dlsym")))
+  if (executable->deferred.loader_calls && !may_publish_late(executable))
     publish_once(module);
   deferred_init_construct(&executable->deferred, argc, argv);
 }
@@ -109,7 +118,7 @@ void executable_construct_libraries(graft_module *module, int argc, char **argv)
 /* The program may pass dlopen(NULL)'s handle to a library, whose dlsym searches the loader's own
  * tables. */
 void *executable_dlopen(const char *name, int mode, graft_module **handle) {
-  if (name || executable_in(*handle)->deferred.uses_loader)
+  if (name || executable_in(*handle)->deferred.loader_calls)
     publish_once(*handle);
   return dlopen(name, mode);
 }
@@ -197,8 +206,8 @@ static void *find_next(const struct executable *executable, const char *name, vo
   return old ? address_of(old) : NULL;
 }
 
-/* What publish_exports would let glibc find. This does not publish, because a library's malloc may
- * be the caller. */
+/* What publish_exports would let glibc find. Answering from the exports spares a library that
+ * only looks names up the cost of publishing. */
 static void *find_unpublished(const struct executable *executable, struct name name) {
   const struct export *entry = exports_find(executable->exports, name);
   if (entry)
@@ -214,7 +223,7 @@ void *executable_answer_library(void *library, const char *name, void *caller) {
   if (!process_program)
     return NULL;
   const struct executable *executable = executable_in(process_program);
-  if (!strcmp(name, "dlopen")) /* graft will not see the calls through that pointer */
+  if (loader_call_named(name)) /* graft will not see the calls through that pointer */
     publish_once(process_program);
   void *address = NULL;
   if (library == RTLD_NEXT)
