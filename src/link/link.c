@@ -104,7 +104,8 @@ static bool read_inputs(struct link *link) {
   return true;
 }
 
-/* Nor may one be running while the host's allocator is called. */
+/* Reading allocates, and <graft/threads.h> promises that no helper thread is running while graft
+ * calls the host's allocator. */
 static bool may_prefault(const graft_graph *graph) {
   return graph->workers && graph->defers_edges && !graph->arena->heap->allocate;
 }

@@ -39,7 +39,7 @@ static bool find_static_tls_needs(struct round *round) {
 bool link_bind(struct link *link, const struct import *import) {
   graft_graph *graph = &link->graph;
   if (import->handle_argument) {
-    graft_symbol handle = define_dso_handle(link, !import->keeps_handle);
+    graft_symbol handle = define_dso_handle(link, !import->is_handle_private);
     return handle != GRAFT_NONE && define_argument_binder(graph, import->symbol, import->address,
                                                           import->handle_argument, handle);
   }

@@ -21,7 +21,7 @@ struct import {
   /* From 1 to 6: calls go through code that puts the address of the module's __dso_handle in
    * that argument. Zero for none. */
   uint8_t handle_argument;
-  bool keeps_handle; /* the function never passes that address on to the C library */
+  bool is_handle_private; /* the function never passes that address on to the C library */
 };
 
 struct layout {

@@ -57,6 +57,9 @@ enum page_advice {
 /* Applies to the whole pages inside the range, which need not be aligned. It is only a hint. */
 void pages_advise(void *start, size_t size, enum page_advice advice);
 
+/* Whether the kernel knows PAGES_POPULATE, as Linux does from 5.14 on. */
+bool pages_can_populate(void);
+
 /* Asks for huge pages for fresh memory that is aligned to a huge page, and faults the first in by
  * writing a zero at its end. If that fault is slow, it asks for small pages, here and for the next
  * second, unless the range is very large. Returns whether the range got huge pages. */

@@ -1,5 +1,6 @@
-/* Threads that link in turn all use the first slot. Those that link at the same time find each
- * other's memory in their way, and move on until each has a slot to itself. */
+/* Threads that link in turn all use the first slot. A thread that returns its memory to a slot that
+ * another has just filled moves on to the next, so those that link at once soon have a slot each.
+ */
 #include "session/scratch.h"
 
 #include "os/host.h"

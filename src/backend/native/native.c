@@ -103,7 +103,8 @@ static bool keep_startup(graft_link *link) {
   if (!state)
     return false;
   startup_describe(&state->startup, graph);
-  /* Otherwise unloading can spare itself __cxa_finalize, which searches every exit handler. */
+  /* Unloading calls __cxa_finalize only with a handle that the C library may have been given,
+   * because that call searches every exit handler. */
   if (dso_handle != GRAFT_NONE && link->link.is_dso_handle_shared)
     state->startup.dso_handle = (void *)(uintptr_t)graph->addresses[dso_handle];
   return true;

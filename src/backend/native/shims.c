@@ -161,7 +161,7 @@ bool shims_find(graft_link *link, struct import *import) {
     return true;
   if (session_uses_process(link->session) &&
       find_among(loader_shims, COUNT_OF(loader_shims), import))
-    return import->keeps_handle = true;
+    return import->is_handle_private = true;
   FOR_EACH_FEATURE_WITH (find_shim, feature, &link->features)
     if (feature->find_shim(import))
       return import->found = true;

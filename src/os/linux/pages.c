@@ -146,6 +146,10 @@ void pages_advise(void *start, size_t size, enum page_advice advice) {
     madvise((void *)first, end - first, numbers[advice]);
 }
 
+bool pages_can_populate(void) {
+  return madvise(NULL, 0, MADV_POPULATE_WRITE) == 0;
+}
+
 struct advising {
   uintptr_t start, end;
   enum page_advice advice;

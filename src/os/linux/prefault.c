@@ -59,6 +59,10 @@ static void lead(void *context) {
 
 void prefault_during(const struct workers *workers, struct growing_range *ranges, size_t count,
                      void (*step)(void *context), void *context) {
-  parallel_beside(workers, follow, lead,
-                  &(struct follower){ranges, count, step, context, false, false});
+  /* A helper may share this thread's errno, which each failed call would overwrite. */
+  if (pages_can_populate())
+    parallel_beside(workers, follow, lead,
+                    &(struct follower){ranges, count, step, context, false, false});
+  else
+    step(context);
 }

@@ -70,7 +70,7 @@ static int open_in_memory(char *path, struct failure *failure) {
   int file = scratch_file_create("graft-stub");
   if (file < 0)
     return note_failure(failure, "memfd_create");
-  /* The kernel passes over the dots faster in the root folder than under /proc. */
+  /* The "/." components come first, since the kernel walks them more slowly under /proc. */
   char *end = stpcpy(stpcpy(append_unique_path(path, "proc/"), process), "/fd/");
   stpcpy(end, spell_in_decimal(number + sizeof number, (unsigned)file));
   /* The folder is empty once the main thread has exited. */
