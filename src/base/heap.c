@@ -26,7 +26,7 @@ bool heap_charge(struct heap *heap, size_t size, graft_error **error) {
   }
   size_t used = before + size;
   size_t peak = atomic_load_explicit(&heap->peak, memory_order_relaxed);
-  while (used > peak && !atomic_compare_exchange_weak(&heap->peak, &peak, used)) {
+  while (UNLIKELY(used > peak) && !atomic_compare_exchange_weak(&heap->peak, &peak, used)) {
   }
   return true;
 }
@@ -39,7 +39,7 @@ void *heap_alloc(struct heap *heap, size_t size, graft_error **error) {
   if (!heap_charge(heap, size, error))
     return NULL;
   void *memory;
-  if (heap->allocate)
+  if (UNLIKELY(heap->allocate))
     memory = heap->allocate(heap->context, size);
   else
     memory = size < HUGE_PAGE_BYTES ? malloc(size) : heap_map_huge_pages(size);
@@ -61,7 +61,7 @@ void heap_free(struct heap *heap, void *memory, size_t size) {
   if (!memory)
     return;
   heap_refund(heap, size);
-  if (heap->release)
+  if (UNLIKELY(heap->release))
     heap->release(heap->context, memory, size);
   else if (size < HUGE_PAGE_BYTES)
     free(memory);

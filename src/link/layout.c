@@ -85,7 +85,7 @@ static void place_sections(graft_graph *graph, struct layout *layout) {
     }
     place_section(section, layout);
   }
-  if (last)
+  if (UNLIKELY(last))
     place_section(last, layout);
 }
 

@@ -60,7 +60,7 @@ static bool prepare_for_size(struct link *link) {
 }
 
 bool link_read_object(struct link *link, struct object object) {
-  if (link->divert_object)
+  if (UNLIKELY(link->divert_object))
     return link->divert_object(link, object);
   if (!format_read_object(&link->graph, object))
     return false;
@@ -73,20 +73,22 @@ static bool read_input(struct link *link, uint32_t position) {
   struct input *input = &link->inputs.items[position];
   if (input->library)
     return true;
-  if (input->open_when_reached)
+  if (UNLIKELY(input->open_when_reached))
     return input->open_when_reached(link, input);
   if (!link_select_slice(link, input))
     return false;
   if (archive_has_magic(input->bytes))
     return search_archive(link, input, position);
-  return link_read_object(link, (struct object){
-                                    .name = input->name,
-                                    .bytes = input->bytes,
-                                    .pulled_for = GRAFT_NONE,
-                                    .pulled_by = GRAFT_NONE,
-                                    .names = read_ahead_names(input->early, input->bytes),
-                                    .has_host_abi = input->flags & GRAFT_INPUT_HOST_ABI,
-                                });
+  return link_read_object(
+      link,
+      (struct object){
+          .name = input->name,
+          .bytes = input->bytes,
+          .pulled_for = GRAFT_NONE,
+          .pulled_by = GRAFT_NONE,
+          .names = UNLIKELY(input->early) ? read_ahead_names(input->early, input->bytes) : NULL,
+          .has_host_abi = input->flags & GRAFT_INPUT_HOST_ABI,
+      });
 }
 
 /* Opening a shared library runs its constructors, and no helper may be running then. So while one
@@ -94,10 +96,10 @@ static bool read_input(struct link *link, uint32_t position) {
 static bool read_inputs(struct link *link) {
   while (link->inputs_read < link->inputs.count) {
     uint32_t i = link->inputs_read;
-    if (link->prefault && link->inputs.items[i].open_when_reached)
+    if (UNLIKELY(link->prefault) && link->inputs.items[i].open_when_reached)
       return true;
     bool ends_group = link->inputs.items[i].flags & GRAFT_INPUT_ENDS_GROUP;
-    if (!read_input(link, i) || (ends_group && !search_archives_so_far(link, i + 1)))
+    if (!read_input(link, i) || (UNLIKELY(ends_group) && !search_archives_so_far(link, i + 1)))
       return false;
     link->inputs_read++;
   }
@@ -121,10 +123,10 @@ bool link_read(struct link *link) {
   link->inputs_read = 0;
   if (may_prefault(&link->graph) && !read_with_prefault(link, read_inputs))
     return false;
-  if (!read_inputs(link) || !search_archives_again(link) ||
+  if (!read_inputs(link) || (UNLIKELY(link->search) && !search_archives_again(link)) ||
       (link->graph.defers_edges && !format_read_deferred_edges(&link->graph)))
     return false;
-  if (link->read_ahead_buffer.data)
+  if (UNLIKELY(link->read_ahead_buffer.data))
     read_ahead_end(link);
   /* Large archives may have supplied little. */
   if (link->graph.edges.count < FEWEST_EDGES_FOR_THREADS)
@@ -133,10 +135,7 @@ bool link_read(struct link *link) {
   return true;
 }
 
-static bool check_stack_request(struct link *link) {
-  graft_graph *graph = &link->graph;
-  if (graph->exec_stack_object == GRAFT_NONE || (link->flags & GRAFT_LINK_ALLOW_EXEC_STACK))
-    return true;
+__attribute__((cold)) static bool refuse_stack_request(graft_graph *graph) {
   graph_fail_in(graph, GRAFT_ERROR_UNSUPPORTED, graph->exec_stack_object,
                 "asks for an executable stack");
   error_hint(&graph->error, "if it takes no nested function's address, assemble it with "
@@ -145,15 +144,25 @@ static bool check_stack_request(struct link *link) {
                            "GRAFT_LINK_ALLOW_EXEC_STACK");
 }
 
-static bool run_passes(struct link *link, graft_pass_point point) {
+static inline bool check_stack_request(struct link *link) {
+  return LIKELY(link->graph.exec_stack_object == GRAFT_NONE) ||
+         (link->flags & GRAFT_LINK_ALLOW_EXEC_STACK) || refuse_stack_request(&link->graph);
+}
+
+__attribute__((noinline)) static bool call_passes(struct link *link, graft_pass_point point) {
   graft_graph *graph = &link->graph;
-  graph->stage = (int)point;
   for (uint32_t i = 0; i < link->passes.count; i++) {
     struct pass pass = link->passes.items[i];
     if (pass.point == point && (!pass.run(graph, pass.context) || graph->error))
       return error_set(&graph->error, GRAFT_ERROR_PASS, "a pass failed the link");
   }
   return !graph->host_unwind_blocks.count || register_host_frames(graph);
+}
+
+static inline bool run_passes(struct link *link, graft_pass_point point) {
+  link->graph.stage = (int)point;
+  return LIKELY(!link->passes.count && !link->graph.host_unwind_blocks.count) ||
+         call_passes(link, point);
 }
 
 static bool make_got_and_stubs(struct link *link) {
@@ -165,7 +174,7 @@ static bool allocate(struct link *link) {
   const struct target *target = link->target;
   link->layout.lowering = &link->lowering;
   link->layout.puts_stubs_last = target->puts_stubs_last;
-  if (target->add_runtime && !target->add_runtime(target->context, &link->graph))
+  if (UNLIKELY(target->add_runtime) && !target->add_runtime(target->context, &link->graph))
     return false;
   if (!lay_out(&link->graph, &link->layout))
     return false;
@@ -211,5 +220,5 @@ bool link_complete(struct link *link) {
 }
 
 bool link_run(struct link *link, struct target *target) {
-  return link_resolve(link, target) && link_place(link) && link_complete(link);
+  return LIKELY(link_resolve(link, target)) && LIKELY(link_place(link)) && link_complete(link);
 }

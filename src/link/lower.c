@@ -20,7 +20,7 @@ static bool retarget(struct walk *walk, struct edge_ref ref, unsigned kind, graf
   edge->target = target;
   if (!(walk->kinds[kind].traits & EDGE_RELAXABLE))
     return true;
-  if (edge->addend == graph->arch->pc_addend)
+  if (LIKELY(edge->addend == graph->arch->pc_addend))
     return VECTOR_PUSH(graph->arena, &walk->entries.lowering->relaxable, ref);
   /* With any other addend the edge points into the middle of the slot or stub. Relaxing it would
    * change its meaning, so it gets the kind that is never relaxed. */
@@ -221,7 +221,7 @@ bool start_walk(struct walk *walk, graft_graph *graph, struct lowering *lowering
                         .kinds = graph->arch->edge_kinds,
                         .branch_entry = choose_branch_entry(graph)};
   lowering->first_entry = graph->symbols.count;
-  if (graph->has_ifuncs && !lower_ifuncs(&walk->entries))
+  if (UNLIKELY(graph->has_ifuncs) && !lower_ifuncs(&walk->entries))
     return false;
   if (GRAFT_FAST_PATHS) {
     walk->plain_symbols = find_plain_symbols(graph);

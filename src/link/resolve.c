@@ -38,7 +38,7 @@ static bool find_static_tls_needs(struct round *round) {
 
 bool link_bind(struct link *link, const struct import *import) {
   graft_graph *graph = &link->graph;
-  if (import->handle_argument) {
+  if (UNLIKELY(import->handle_argument)) {
     graft_symbol handle = define_dso_handle(link, !import->is_handle_private);
     return handle != GRAFT_NONE && define_argument_binder(graph, import->symbol, import->address,
                                                           import->handle_argument, handle);
@@ -47,7 +47,7 @@ bool link_bind(struct link *link, const struct import *import) {
   symbol->kind = GRAFT_SYMBOL_IMPORTED;
   symbol->value = import->address;
   symbol->place = graph->tls_areas.count;
-  return !(symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) ||
+  return LIKELY(!(symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL)) ||
          VECTOR_PUSH(graph->arena, &graph->tls_areas, import->tls);
 }
 
@@ -62,12 +62,12 @@ static bool look_up_outside(struct round *round, graft_symbol index, bool is_ret
       .common_size = symbol->kind == SYMBOL_COMMON ? symbol->size : 0,
       .is_retry = is_retry,
   };
-  if (symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) {
+  if (UNLIKELY(symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL)) {
     if (!round->static_tls_needs && !find_static_tls_needs(round))
       return false;
     import.needs_static_tls = round->static_tls_needs[index];
   }
-  return link->target->import(link->target->context, &link->graph, &import) &&
+  return LIKELY(link->target->import(link->target->context, &link->graph, &import)) &&
          (!import.found || link_bind(link, &import));
 }
 
@@ -79,7 +79,7 @@ static bool resolve_external(struct round *round, graft_symbol symbol) {
   struct link *link = round->link;
   if (!define_if_synthetic(link, symbol, false) ||
       (is_undefined(link, symbol) && !look_up_outside(round, symbol, false)) ||
-      (is_undefined(link, symbol) && !define_if_synthetic(link, symbol, true)))
+      (UNLIKELY(is_undefined(link, symbol)) && !define_if_synthetic(link, symbol, true)))
     return false;
   return !is_undefined(link, symbol) || VECTOR_PUSH(link->graph.arena, &link->unresolved, symbol);
 }
@@ -133,11 +133,12 @@ static bool resolve_new_symbols(struct link *link) {
   graft_graph *graph = &link->graph;
   graft_symbol first = link->symbols_resolved;
   graft_symbol end = graph->symbols.count;
-  if (first && link->objects_resolved < graph->objects.count && !revisit_for_new_members(&round))
+  if (UNLIKELY(first) && link->objects_resolved < graph->objects.count &&
+      !revisit_for_new_members(&round))
     return false;
   link->symbols_resolved = end;
   link->objects_resolved = graph->objects.count;
-  while (graph->new_imports.count) {
+  while (UNLIKELY(graph->new_imports.count)) {
     graft_symbol dropped = graph->new_imports.items[--graph->new_imports.count];
     if (dropped < first && is_undefined(link, dropped) && !resolve_external(&round, dropped))
       return false;
@@ -193,7 +194,7 @@ bool resolve_symbols(struct link *link, bool may_open_fallbacks) {
       !graph->new_imports.count)
     return true;
   bool follows_passes = graph->stage != STAGE_BUILDING;
-  if ((may_open_fallbacks && follows_passes && !search_archives_again(link)) ||
+  if ((may_open_fallbacks && UNLIKELY(follows_passes) && !search_archives_again(link)) ||
       !resolve_new_symbols(link) || (may_open_fallbacks && !open_fallbacks_until_resolved(link)))
     return false;
   if (graph->has_many_abis && (!separate_foreign_imports(graph) || !resolve_new_symbols(link)))

@@ -20,7 +20,7 @@ void stopwatch_report(const struct link *link);
 
 /* The result of `step`, whose time goes to `phase`, a field of graft_link_stats. */
 #define TIMED(link, phase, step)                                                                   \
-  ((step) && (LIKELY(!(link)->stopwatch) ||                                                        \
-              stopwatch_lap((link)->stopwatch, &(link)->stopwatch->stats.phase)))
+  (LIKELY(step) && (LIKELY(!(link)->stopwatch) ||                                                  \
+                    stopwatch_lap((link)->stopwatch, &(link)->stopwatch->stats.phase)))
 
 #endif

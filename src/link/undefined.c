@@ -99,7 +99,7 @@ bool check_for_undefined(struct link *link) {
   bool is_missing = link->lowering.has_bad_target;
   VECTOR_FOR_EACH (symbol, &link->unresolved)
     is_missing |= is_missing_root(&link->graph.symbols.items[*symbol]);
-  if (!is_missing)
+  if (LIKELY(!is_missing))
     return true;
   const struct need *needs = find_needs(&link->graph);
   return needs && report(&link->graph, needs, link->graph.symbols.count);

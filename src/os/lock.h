@@ -5,6 +5,7 @@
 #ifndef GRAFT_OS_LOCK_H
 #define GRAFT_OS_LOCK_H
 
+#include "base/bytes.h"
 #include "base/list.h"
 
 #include <graft/graft.h>
@@ -41,7 +42,7 @@ struct lock *lock_enlist(struct lock *lock);
 extern char __libc_single_threaded __attribute__((weak));
 
 static inline bool lock_try(struct lock *lock) {
-  if (&__libc_single_threaded && __libc_single_threaded)
+  if (LIKELY(&__libc_single_threaded && __libc_single_threaded))
     return lock->is_elided = true;
   return pthread_mutex_trylock(&lock->mutex) == 0;
 }
@@ -54,7 +55,7 @@ static inline void lock_take(struct lock *lock) {
 }
 
 static inline void lock_release(struct lock *lock) {
-  if (lock->is_elided)
+  if (LIKELY(lock->is_elided))
     lock->is_elided = false;
   else
     pthread_mutex_unlock(&lock->mutex);

@@ -118,7 +118,7 @@ static inline void feature_attach(struct feature_set *set, const struct feature 
 /* Runs the next statement for each `feature` of the set that has `hook`. It may return, but
  * `break` goes on to the next feature. */
 #define FOR_EACH_FEATURE_WITH(hook, feature, set)                                                  \
-  for (unsigned feature##_rest = (set)->members; feature##_rest;                                   \
+  for (unsigned feature##_rest = (set)->members; UNLIKELY(feature##_rest);                         \
        feature##_rest &= feature##_rest - 1)                                                       \
     for (const struct feature *feature = features[__builtin_ctz(feature##_rest)];                  \
          feature && feature->hook; feature = NULL)

@@ -56,7 +56,7 @@ bool graft_link_add(graft_link *link, const char *name, const void *bytes, size_
   name = begin_input(link, name ? name : "<memory>", flags);
   if (!name)
     return false;
-  if ((!bytes && size) || (flags & GRAFT_INPUT_FALLBACK))
+  if (UNLIKELY((!bytes && size) || (flags & GRAFT_INPUT_FALLBACK)))
     return error_set(error_of(link), GRAFT_ERROR_USAGE,
                      "%s: bytes in memory can be neither NULL nor a fallback", name);
   if (link->link.graph.is_cold && !link->link.inputs.count)
@@ -197,7 +197,7 @@ bool inputs_open_fallback(struct link *inner, const struct input **archive, bool
 }
 
 bool inputs_keep_libraries(graft_link *link) {
-  while (link->libraries_kept < link->libraries.count)
+  while (UNLIKELY(link->libraries_kept < link->libraries.count))
     if (!module_keep_library(link->module, link->libraries.items[link->libraries_kept++],
                              error_of(link)))
       return false;
@@ -213,7 +213,7 @@ static void drop_pages(void *context, struct portion files) {
 
 void inputs_close(graft_link *link) {
   /* Unlike unmapping, this can run on several threads at once. It leaves unmapping little to do. */
-  if (link->link.graph.workers)
+  if (UNLIKELY(link->link.graph.workers))
     parallel_for(link->link.graph.workers, link->mapped_files.count,
                  link->mapped_files.count / (4 * MOST_THREADS) + 1, drop_pages, link);
   for (uint32_t i = link->libraries.count; i > link->libraries_kept; i--)

@@ -17,7 +17,7 @@ static bool copy_name(graft_link *link, const char *name, const char **copy) {
 
 static bool choose_features(graft_link *link, uint64_t flags) {
   link->features.members = link->session->feature_members;
-  if (!flags && link->session_flags == link->session->options.flags)
+  if (LIKELY(!flags && link->session_flags == link->session->options.flags))
     return true;
   return features_select(link->session_flags, flags, &link->features.members,
                          &link->link.graph.error);
@@ -33,7 +33,7 @@ static bool set_up(graft_link *link, const graft_link_options *options) {
   link->link.context = link;
   link->link.read_file = inputs_read_member;
   link->link.open_fallback = inputs_open_fallback;
-  if (link->entry_name)
+  if (UNLIKELY(link->entry_name))
     link->entry = link_add_root(&link->link, link->entry_name);
   return !link->link.graph.error;
 }
@@ -45,15 +45,15 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
                                GRAFT_LINK_AS_EXECUTABLE | GRAFT_LINK_RELOADABLE |
                                GRAFT_LINK_OVERRIDE | GRAFT_LINK_SHARE_WEAK;
   error_reset(error);
-  graft_link_options ours;
   if (!session) {
     error_set(error, GRAFT_ERROR_USAGE, "a link needs a session, and got NULL");
     return NULL;
   }
-  if (!options_read(&ours, sizeof ours, options, "graft_link_options", error) ||
-      !options_check_flags(ours.flags, known_flags, "graft_link_flag", error))
+  graft_link_options ours = {0};
+  if (options && (!options_read(&ours, sizeof ours, options, "graft_link_options", error) ||
+                  !options_check_flags(ours.flags, known_flags, "graft_link_flag", error)))
     return NULL;
-  if (ours.flags & GRAFT_LINK_OVERRIDE)
+  if (UNLIKELY(ours.flags & GRAFT_LINK_OVERRIDE))
     ours.flags |= GRAFT_LINK_PUBLISH;
   bool is_cold;
   struct arena arena = scratch_take(&session->scratch, &session->heap, &is_cold);
@@ -67,7 +67,7 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
   }
   *link = (graft_link){.arena = arena, .session = session, .entry = GRAFT_NONE};
   link->link.graph.is_cold = is_cold;
-  if (set_up(link, &ours))
+  if (LIKELY(set_up(link, &ours)))
     return link;
   graft_link_finish(link, error);
   return NULL;
@@ -148,7 +148,7 @@ void graft_link_cancel(graft_link *link) {
     return;
   FOR_EACH_FEATURE_WITH (end_link, feature, &link->features)
     feature->end_link(link);
-  if (link->module)
+  if (UNLIKELY(link->module))
     module_discard(link->module);
   inputs_close(link);
   link_free_spare_pages(&link->link);
@@ -203,7 +203,7 @@ static bool complete_module(graft_link *link) {
   graft_module *module = link->module;
   if (!inputs_keep_libraries(link))
     return false;
-  if (link->entry != GRAFT_NONE)
+  if (UNLIKELY(link->entry != GRAFT_NONE))
     module->entry = graph->addresses[link->entry];
   discard_edges(link);
   module->exports = exports_build(graph, &link->session->exports_heap, link->keeps_local_names);
@@ -234,9 +234,9 @@ bool link_begin(graft_link *link) {
 
 static bool make_module(graft_link *link) {
   /* clang-format off */
-  return (link->is_paused || link_begin(link)) &&
-         link->backend->link(link) &&
-         complete_module(link) &&
+  return (UNLIKELY(link->is_paused) || link_begin(link)) &&
+         LIKELY(link->backend->link(link)) &&
+         LIKELY(complete_module(link)) &&
          commit(link);
   /* clang-format on */
 }
@@ -249,10 +249,10 @@ graft_module *graft_link_finish(graft_link *link, graft_error **error) {
   graft_graph *graph = &link->link.graph;
   graft_module *module = NULL;
   bool must_start = !(link->link.flags & GRAFT_LINK_DEFER_START);
-  if (link->link.stopwatch)
+  if (UNLIKELY(link->link.stopwatch))
     stopwatch_start(link->link.stopwatch);
-  if (!graph->error && TIMED(&link->link, finish_ns, make_module(link))) {
-    if (link->link.stopwatch)
+  if (LIKELY(!graph->error) && TIMED(&link->link, finish_ns, make_module(link))) {
+    if (UNLIKELY(link->link.stopwatch))
       stopwatch_report(&link->link);
     if (graph->is_cold)
       prefetch_remember(link->module);

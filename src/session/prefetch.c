@@ -18,19 +18,17 @@ __attribute__((no_sanitize_address)) static void touch(const void *start, const 
 }
 
 void prefetch_for_link(graft_session *session) {
-  /* What this function needs next arrives while it reads the code. */
+  /* The short ranges come first, so that they arrive while this reads the code. */
   __builtin_prefetch(&session->lock);
   __builtin_prefetch(session->hints);
-  __builtin_prefetch(hot_tables_start);
-  __builtin_prefetch(hot_constants_start);
+  touch(hot_tables_start, hot_tables_end);
+  touch(hot_constants_start, hot_constants_end);
   touch(hot_code_start, hot_code_end);
   /* Each of these is on a page of its own, and finding a page costs more than reading from it. */
   session_lock(session);
   for (size_t i = 0; i < COUNT_OF(session->hints); i++)
     __builtin_prefetch(session->hints[i]);
   session_unlock(session);
-  touch(hot_tables_start, hot_tables_end);
-  touch(hot_constants_start, hot_constants_end);
 }
 
 void prefetch_remember(graft_module *module) {

@@ -26,7 +26,7 @@ struct arena scratch_take(struct scratch *scratch, struct heap *heap, bool *is_c
 }
 
 static void free_chunks(struct arena_chunk *chunks, struct heap *heap) {
-  if (chunks)
+  if (UNLIKELY(chunks))
     arena_free(&(struct arena){.spare = chunks, .heap = heap});
 }
 

@@ -26,7 +26,7 @@ static graft_module *module_of(struct list *item) {
  * that module to graft_unload. So while the session closes, handles stay valid as zombies. */
 static void free_handle(graft_module *module) {
   graft_session *session = module->session;
-  if (!session->is_closing) {
+  if (LIKELY(!session->is_closing)) {
     module_free(module);
     return;
   }
@@ -90,7 +90,7 @@ static void drop_hold(graft_module *module, struct remains *remains) {
   if (--module->holds)
     return;
   graft_module *group = module->group;
-  if (!group)
+  if (LIKELY(!group))
     destroy(module, remains);
   else if (--group->held_in_group == 0)
     destroy_group(group, remains);
@@ -151,7 +151,7 @@ static graft_module *detach_each(graft_module *chain) {
   graft_module *last = NULL;
   for (graft_module *module = chain; module; module = module->next_in_chain)
     detach(last = module);
-  if (last != chain)
+  if (UNLIKELY(last != chain))
     group_cycles(chain);
   return last;
 }
@@ -173,7 +173,7 @@ static void detach_chain(graft_module *chain) {
 static void finish_unloading(graft_module *chain) {
   while (chain) {
     graft_module *module = chain_pop(&chain);
-    if (module->is_permanent && module->is_linked)
+    if (UNLIKELY(module->is_permanent) && module->is_linked)
       continue;
     if (module->backend && module->backend->unload)
       module->backend->unload(module);

@@ -33,7 +33,7 @@ static void place(graft_graph *graph, const char *name, uint64_t address) {
 }
 
 void dladdr_shims_place(graft_link *link) {
-  if (!native_link_of(link)->uses_own_header)
+  if (LIKELY(!native_link_of(link)->uses_own_header))
     return;
   struct library_addresses library = memory_library(&link->module->allocation);
   place(&link->link.graph, header_name, library.header);

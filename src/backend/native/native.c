@@ -58,7 +58,7 @@ static bool is_sparse(const graft_graph *graph, const struct segment *segments) 
                   segments[GRAFT_DATA].content_size;
   for (size_t i = 0; i < POOL_COUNT; i++)
     span += segments[i].alignment;
-  if (span <= HARMLESS_BYTES)
+  if (LIKELY(span <= HARMLESS_BYTES))
     return false;
   uint64_t content = 0;
   VECTOR_FOR_EACH (object, &graph->objects)
@@ -84,7 +84,8 @@ static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
       .workers = graph->workers,
       .spare_pages = &link->link.spare_pages,
   };
-  if (memory_allocate(&link->session->memory, &request, &link->module->allocation, &graph->error)) {
+  if (LIKELY(memory_allocate(&link->session->memory, &request, &link->module->allocation,
+                             &graph->error))) {
     link_free_spare_pages(&link->link);
     dladdr_shims_place(link);
     return true;

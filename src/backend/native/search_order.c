@@ -1,6 +1,9 @@
-/* Where a native link looks for the symbols that its own objects do not define. Two tables give the
- * order: `search_order` for the whole search, and `host_order` for its step find_in_host, which a
- * feature may wrap to translate another system's names. */
+/* Where a native link looks for the symbols that its own objects do not define. Two functions give
+ * the order: `search` for the whole, and `search_host` for its step find_in_host, which a feature
+ * may wrap to translate another system's names.
+ *
+ * Each step returns true to end the search: it has set import->found, or failed the link, or knows
+ * that no later place may supply the symbol. */
 #include "backend/native/search_order.h"
 
 #include "backend/native/dladdr_shims.h"
@@ -11,19 +14,14 @@
 #include "runtime/libraries.h"
 #include "session/scope.h"
 
-/* One place to look. Returns true to end the search: it has set import->found, or failed the link,
- * or knows that no later place may supply the symbol. */
-typedef bool search_step(graft_link *link, struct import *import);
-
 /* ---- The host: its process, and the link's shared libraries ---- */
 
 static bool is_program(const graft_link *link) {
-  return link->link.flags & GRAFT_LINK_AS_EXECUTABLE;
+  return UNLIKELY(link->link.flags & GRAFT_LINK_AS_EXECUTABLE);
 }
 
 /* Natively a hidden reference never binds to a shared library. A weak one then stays null. */
-static bool stop_at_hidden_weak(graft_link *link, struct import *import) {
-  (void)link;
+static bool stop_at_hidden_weak(const struct import *import) {
   return (import->flags & GRAFT_SYMBOL_WEAK) && (import->flags & GRAFT_SYMBOL_HIDDEN);
 }
 
@@ -65,21 +63,18 @@ static bool find_in_static_libc(graft_link *link, struct import *import) {
   return import->found = import->address != 0;
 }
 
-static search_step *const host_order[] = {
-    shims_find,                /* graft's own atexit, dlsym and the like */
-    stop_at_hidden_weak,       /* which no library may define */
-    find_in_program_libraries, /* only with GRAFT_LINK_AS_EXECUTABLE */
-    find_in_process,           /* the global scope */
-    find_in_static_libc,       /* stat, fstat and the like, before glibc 2.33 */
-    find_in_libraries,         /* the link's, and the fallbacks that are open */
-    libgcc_find,               /* the compiler's helpers */
-};
+static bool search_host(graft_link *link, struct import *import) {
+  return shims_find(link, import) ||                /* graft's own atexit, dlsym and the like */
+         stop_at_hidden_weak(import) ||             /* which no library may define */
+         find_in_program_libraries(link, import) || /* only with GRAFT_LINK_AS_EXECUTABLE */
+         find_in_process(link, import) ||           /* the global scope */
+         find_in_static_libc(link, import) ||       /* stat and the like, before glibc 2.33 */
+         find_in_libraries(link, import) ||         /* the link's, and the open fallbacks */
+         libgcc_find(link, import);                 /* the compiler's helpers */
+}
 
 static bool find_by_name(graft_link *link, struct import *import) {
-#pragma GCC unroll 16
-  for (size_t i = 0; i < COUNT_OF(host_order); i++)
-    if (host_order[i](link, import))
-      break;
+  search_host(link, import);
   return import->found;
 }
 
@@ -93,7 +88,7 @@ static bool ask_features(graft_link *link, struct import *import) {
 }
 
 static bool find_thread_local(graft_link *link, struct import *import) {
-  if (!(import->flags & GRAFT_SYMBOL_THREAD_LOCAL))
+  if (LIKELY(!(import->flags & GRAFT_SYMBOL_THREAD_LOCAL)))
     return false;
   thread_locals_import(link, import);
   return true;
@@ -106,22 +101,13 @@ static bool find_in_session(graft_link *link, struct import *import) {
 }
 
 /* GRAFT_LINK_SHARE_WEAK shares definitions with other modules, and never with the process. */
-static bool stop_at_own_definition(graft_link *link, struct import *import) {
-  (void)link;
+static bool stop_at_own_definition(const struct import *import) {
   return import->is_defined && !(import->flags & SYMBOL_ONE_COPY);
 }
 
 static bool ask_resolver(graft_link *link, struct import *import, bool is_last) {
   return !import->is_retry && is_last == !!(link->session_flags & GRAFT_SESSION_RESOLVER_LAST) &&
          (!scope_ask_resolver(link, import) || import->found);
-}
-
-static bool ask_resolver_first(graft_link *link, struct import *import) {
-  return ask_resolver(link, import, false);
-}
-
-static bool ask_resolver_last(graft_link *link, struct import *import) {
-  return ask_resolver(link, import, true);
 }
 
 static bool find_in_host(graft_link *link, struct import *import) {
@@ -132,17 +118,16 @@ static bool find_in_host(graft_link *link, struct import *import) {
   return find_by_name(link, import);
 }
 
-static search_step *const search_order[] = {
-    ask_features,                 /* the running program, for a reload */
-    find_thread_local,            /* which has its own order, in thread_locals.c */
-    shims_find_for_thread_locals, /* __tls_get_addr, which not even the host may replace */
-    find_in_session,              /* graft_define, and then published modules */
-    stop_at_own_definition,       /* only those two override a weak definition */
-    ask_resolver_first,           /* by default */
-    find_in_host,                 /* host_order */
-    dladdr_shims_define,          /* __ehdr_start and _DYNAMIC */
-    ask_resolver_last,            /* with GRAFT_SESSION_RESOLVER_LAST */
-};
+static bool search(graft_link *link, struct import *import) {
+  return find_thread_local(link, import) ||      /* which has its own order */
+         shims_find_for_thread_locals(import) || /* not even the host replaces __tls_get_addr */
+         find_in_session(link, import) ||        /* graft_define, then published modules */
+         stop_at_own_definition(import) ||       /* only those override a weak definition */
+         ask_resolver(link, import, false) ||    /* by default */
+         find_in_host(link, import) ||           /* see search_host */
+         dladdr_shims_define(link, import) ||    /* __ehdr_start and _DYNAMIC */
+         ask_resolver(link, import, true);       /* with GRAFT_SESSION_RESOLVER_LAST */
+}
 
 /* ---- Names that need more than an address ---- */
 
@@ -173,16 +158,12 @@ static bool copy_cpu_model(graft_graph *graph, struct import *import) {
 }
 
 bool native_import(void *context, graft_graph *graph, struct import *import) {
-  size_t step = 0;
-  /* Unrolled, a constant table costs no more than the calls written out. */
-#pragma GCC unroll 16
-  for (; step < COUNT_OF(search_order); step++)
-    if (search_order[step](context, import))
-      break;
-  if (graph->error)
+  bool is_claimed = ask_features(context, import); /* by the running program, for a reload */
+  if (!is_claimed)
+    search(context, import);
+  if (UNLIKELY(graph->error))
     return false;
-  bool is_claimed = step == 0;
-  if (is_claimed || import->name.text[0] != '_')
+  if (is_claimed || LIKELY(import->name.text[0] != '_'))
     return true;
   if (import->found && !strcmp(import->name.text, "__cpu_model"))
     return copy_cpu_model(graph, import);

@@ -168,12 +168,11 @@ bool shims_find(graft_link *link, struct import *import) {
   return !native_is_program(link->module) && find_among(&library_shim, 1, import);
 }
 
-bool shims_find_for_thread_locals(graft_link *link, struct import *import) {
-  (void)link;
+bool shims_find_for_thread_locals(struct import *import) {
   return import->name.text[0] == '_' &&
          find_among(thread_local_shims, COUNT_OF(thread_local_shims), import);
 }
 
 bool shims_are_reserved(const char *name) {
-  return shims_find_for_thread_locals(NULL, &(struct import){.name.text = name});
+  return shims_find_for_thread_locals(&(struct import){.name.text = name});
 }

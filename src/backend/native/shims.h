@@ -9,7 +9,7 @@
 bool shims_find(graft_link *link, struct import *import);
 
 /* The same for those that no other definition could stand in for, not even the host's. */
-bool shims_find_for_thread_locals(graft_link *link, struct import *import);
+bool shims_find_for_thread_locals(struct import *import);
 
 /* Whether the name is one of the latter. */
 bool shims_are_reserved(const char *name);

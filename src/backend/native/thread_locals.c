@@ -247,7 +247,7 @@ bool thread_locals_allocate(graft_link *link, struct layout *layout) {
   struct segment *segment = &layout->segments[GRAFT_THREAD_DATA];
   graft_graph *graph = &link->link.graph;
   layout->tls_runtime = tls_runtime();
-  if (!segment->size) {
+  if (LIKELY(!segment->size)) {
     /* Only weak references and empty variables can use this. Nothing is stored there. */
     graph->own_tls = tls_area_at(-(int64_t)max_u64(segment->alignment, 1));
     return true;

@@ -258,15 +258,16 @@ static bool read_object(graft_graph *graph, graft_object object) {
   if (!choose_machine(&reader))
     return false;
   /* A machine that reads its own symbols may rearrange them. */
-  reader.found_names = reader.machine->read_contents ? NULL : graph->objects.items[object].names;
+  reader.found_names =
+      UNLIKELY(reader.machine->read_contents) ? NULL : graph->objects.items[object].names;
   if (!elf_find_tables(&reader) || (!reader.found_names && !elf_check_names(&reader)))
     return false;
-  if (reader.found_names)
+  if (UNLIKELY(reader.found_names))
     prefetch_found_names(&reader);
   reader.blocks = arena_array(graph->arena, reader.section_count, sizeof(graft_block), 0xff);
   if (!reader.blocks || !elf_read_sections(&reader))
     return false;
-  if (reader.machine->read_contents)
+  if (UNLIKELY(reader.machine->read_contents))
     return reader.machine->read_contents(&reader);
   if (!elf_read_symbols(&reader))
     return false;

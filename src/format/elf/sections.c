@@ -52,7 +52,7 @@ __attribute__((noinline)) static graft_section rarer_standard_section(const char
 /* The standard section for one of the names that compilers use, or GRAFT_NONE. */
 static graft_section standard_section(const char *name, const Elf64_Shdr *header) {
   bool is_zero_fill = header->sh_type == SHT_NOBITS;
-  if (header->sh_flags & SHF_TLS)
+  if (UNLIKELY(header->sh_flags & SHF_TLS))
     return is_zero_fill ? SECTION_TBSS : SECTION_TDATA;
   if (header->sh_flags & SHF_EXECINSTR)
     return is_in_family(name, ".text") || is_in_family(name, ".ltext") ? SECTION_TEXT : GRAFT_NONE;
@@ -212,7 +212,8 @@ static bool read_loaded_section(struct elf_reader *reader, uint32_t index, const
       (header->sh_type == SHT_NOTE && after_prefix(name, ".note.gnu.")))
     return true;
   bool is_ours = true;
-  if (after_prefix(name, ".gnu.linkonce.") && !elf_choose_linkonce(reader, name, &is_ours))
+  if (UNLIKELY(after_prefix(name, ".gnu.linkonce.")) &&
+      !elf_choose_linkonce(reader, name, &is_ours))
     return false;
   if (is_ours)
     return add_block(reader, index, header, name);
@@ -243,7 +244,7 @@ static bool read_unloaded_section(struct elf_reader *reader, uint32_t index,
   }
   if (type == SHT_GROUP) /* it precedes its members, so discarded ones get no blocks */
     return elf_choose_group(reader, header);
-  if ((header->sh_flags & SHF_EXECINSTR) && !strcmp(name, ".note.GNU-stack") &&
+  if (UNLIKELY(header->sh_flags & SHF_EXECINSTR) && !strcmp(name, ".note.GNU-stack") &&
       graph->exec_stack_object == GRAFT_NONE)
     graph->exec_stack_object = reader->object;
   if (type == SHT_NULL || type == SHT_SYMTAB || type == SHT_STRTAB || type == SHT_SYMTAB_SHNDX)

@@ -44,7 +44,7 @@ locate(struct elf_reader *reader, uint32_t index, const Elf64_Sym *raw, struct s
   symbol->value = raw->st_value;
   symbol->size = raw->st_size;
   symbol->flags |= flags_of_type[ELF64_ST_TYPE(raw->st_info)];
-  if (reader->has_thread_data &&
+  if (UNLIKELY(reader->has_thread_data) &&
       block_protection(graph, &graph->blocks.items[block]) == GRAFT_THREAD_DATA)
     symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
   if (UNLIKELY(symbol->flags & SYMBOL_IFUNC))

@@ -41,9 +41,9 @@ static bool may_use_memfd(const struct memory *memory) {
 
 static enum packing pack_small(struct memory *memory, const struct memory_request *request,
                                struct allocation *allocation, graft_error **error) {
-  if (may_use_memfd(memory)) {
+  if (LIKELY(may_use_memfd(memory))) {
     enum packing result = packed_allocate(memory, request, REGION_SMALL_MEMFD, allocation, error);
-    if (result != PACKING_FAILED || !memory->lacks_memfd)
+    if (LIKELY(result != PACKING_FAILED) || !memory->lacks_memfd)
       return result;
     graft_error_free(*error);
     *error = NULL;

@@ -20,7 +20,7 @@ static const struct geometry *geometry_of(enum region_kind kind) {
       6, 5, LARGEST_SMALL_MODULE, LARGEST_SMALL_MODULE, 16 << 20, 2 << 20};
   static const struct geometry large = {0, 7, LARGEST_PACKED_MODULE, 32 << 20, 256 << 20, 16 << 20};
   static const struct geometry replaced = {0, 8, 8 << 20, 8 << 20, 8 << 20, 8 << 20};
-  if (kind_is_small(kind))
+  if (LIKELY(kind_is_small(kind)))
     return &small;
   return kind == REGION_LARGE_MEMFD ? &replaced : &large;
 }
@@ -172,7 +172,7 @@ static struct region *find_room(struct memory *memory, struct shard *shard,
     struct region *region = CONTAINER_OF(item, struct region, in_memory);
     if (region->kind != need->kind || !take_spans(region, request, need, spans))
       continue;
-    if (item != shard->regions.next) {
+    if (UNLIKELY(item != shard->regions.next)) {
       list_remove(item);
       list_insert_before(shard->regions.next, item);
     }
@@ -334,7 +334,7 @@ void packed_free(struct memory *memory, const struct allocation *allocation) {
     packed_trim(region);
   lock_release(&shard->lock);
   heap_refund(memory->heap, allocation->packed_bytes);
-  if (stays)
+  if (LIKELY(stays))
     return;
   if (region->kind == REGION_LARGE_MEMFD)
     memory->has_large_memfd = false;

@@ -196,7 +196,7 @@ bool seal_in_memfd(struct pages code);
 bool view_map(struct memory *memory, struct region *region, int file, graft_error **error);
 
 static inline bool view_is_shared(const struct region *region) {
-  return region->view && region->forks_seen != fork_count();
+  return region->view && UNLIKELY(region->forks_seen != fork_count());
 }
 
 /* Gives this process a memfd of its own, if a fork left the present one shared. */
