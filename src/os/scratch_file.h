@@ -14,6 +14,10 @@ void scratch_file_close(int file);
 
 bool scratch_file_resize(int file, size_t size);
 
+/* Grows the file to `size`, and allocates its pages from `start` on, which must hold only zeros.
+ * Both are multiples of a page. */
+bool scratch_file_allocate(int file, size_t start, size_t size);
+
 /* Appends all of `content`, or none of it if that would pass the limit. */
 bool scratch_file_write(int file, struct bytes content);
 

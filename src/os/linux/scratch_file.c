@@ -2,6 +2,7 @@
 
 #include "base/name.h"
 #include "os/cancellation.h"
+#include "os/pages.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -40,6 +41,16 @@ static bool is_within_limit(int file, size_t size, bool is_added) {
 
 bool scratch_file_resize(int file, size_t size) {
   return is_within_limit(file, size, false) && ftruncate(file, (off_t)size) == 0;
+}
+
+/* Unlike fallocate, a write leaves a page ready to be mapped along with its neighbour. */
+bool scratch_file_allocate(int file, size_t start, size_t size) {
+  bool is_allocated = is_within_limit(file, size, false);
+  int cancellation = cancellation_disable();
+  for (size_t end = size; is_allocated && end > start; end -= page_size())
+    is_allocated = pwrite(file, "", 1, (off_t)end - 1) == 1;
+  cancellation_restore(cancellation);
+  return is_allocated;
 }
 
 bool scratch_file_write(int file, struct bytes content) {

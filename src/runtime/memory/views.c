@@ -47,20 +47,34 @@ static bool map_part(const struct region *region, graft_protection part, int fil
                         start + offset_of(region, part), true);
 }
 
-static bool is_copied_at_fork(const struct region *region) {
+static bool has_one_page_pools(const struct region *region) {
   return region->part_sizes[GRAFT_CODE] == page_size();
+}
+
+/* A first link is about to write to both pages. Once the file has them, one read maps both, which
+ * is faster than a fault that allocates each. */
+static bool open_smallest_view(struct view *view, int file, size_t start) {
+  if (!scratch_file_allocate(file, start, start + view->size))
+    return false;
+  view->bytes = pages_map_file(NULL, view->size, PAGES_READ_WRITE, file, start, true);
+  if (view->bytes)
+    touch_bytes((struct bytes){view->bytes, 1}, 1);
+  return view->bytes != NULL;
+}
+
+static bool open_view(struct view *view, int file, size_t start) {
+  if (!scratch_file_resize(file, start + view->size))
+    return false;
+  view->bytes = pages_map_file(NULL, view->size, PAGES_READ_WRITE, file, start, true);
+  if (view->bytes)
+    view->private_copy = pages_map_file(NULL, view->size, PAGES_READ_EXECUTE, file, start, false);
+  return view->private_copy != NULL;
 }
 
 static bool move_to_file(const struct region *region, struct view *view, int file) {
   size_t start = page_size(); /* after the stub library, if this is its file */
-  if (!scratch_file_resize(file, start + view->size))
-    return false;
-  view->bytes = pages_map_file(NULL, view->size, PAGES_READ_WRITE, file, start, true);
-  if (!view->bytes)
-    return false;
-  if (!is_copied_at_fork(region) &&
-      !(view->private_copy =
-            pages_map_file(NULL, view->size, PAGES_READ_EXECUTE, file, start, false)))
+  if (has_one_page_pools(region) ? !open_smallest_view(view, file, start)
+                                 : !open_view(view, file, start))
     return false;
   copy_spans_in_use(region, view->bytes, region->parts[GRAFT_CODE]);
   /* Other threads may run the copy as soon as it is in place. */
@@ -174,7 +188,7 @@ void view_at_fork(struct region *region, enum fork_moment moment) {
       detach_view(region);
     return;
   }
-  if (is_copied_at_fork(region) && !view->is_replaced && !view->private_copy)
+  if (has_one_page_pools(region) && !view->is_replaced && !view->private_copy)
     view->private_copy = copy_to_run(region);
   if (view->private_copy && pages_move(view->private_copy, region->parts[GRAFT_CODE], view->size)) {
     view->private_copy = NULL;
