@@ -57,7 +57,8 @@ static inline bool affects(const struct instruction *in, unsigned reg) {
 }
 
 /* Follows the register's value back from `pc` to where a window is known for it. */
-static inline struct window window_of(const struct bounds *bounds, uint32_t pc, unsigned reg) {
+__attribute__((always_inline)) static inline struct window window_of(const struct bounds *bounds,
+                                                                     uint32_t pc, unsigned reg) {
   const struct bpf_program *program = bounds->program;
   uint32_t first = pc - min_u64(pc - bounds->leader, LOOKBEHIND);
   int64_t offset = 0;       /* that has been added since */
@@ -84,12 +85,6 @@ static inline struct window window_of(const struct bounds *bounds, uint32_t pc, 
     }
   }
   return shifted((struct window){-(int32_t)program->frame_bytes, 0, WRITABLE}, offset);
-}
-
-/* A window that was returned would be stored in parts and loaded whole, which stalls. */
-__attribute__((noinline)) static void find_window(const struct bounds *bounds, uint32_t pc,
-                                                  unsigned reg, struct window *window) {
-  *window = window_of(bounds, pc, reg);
 }
 
 __attribute__((cold)) bool bounds_is_below(const struct bounds *bounds, uint32_t pc, unsigned reg,
@@ -178,13 +173,13 @@ __attribute__((noinline)) static struct bounds_check new_check(struct bounds *bo
 }
 
 struct bounds_check bounds_check_for(struct bounds *bounds, uint32_t pc, struct access access) {
-  struct window *window = &bounds->windows[access.base];
-  find_window(bounds, pc, access.base, window);
+  struct window window = window_of(bounds, pc, access.base);
   bounds->after_access[access.base] = pc + 1;
-  if (window->rights >= access.rights && access.offset >= window->low &&
-      access.offset + access.size <= window->high)
-    return (struct bounds_check){0};
-  return new_check(bounds, pc, access);
+  if (window.rights < access.rights || access.offset < window.low ||
+      access.offset + access.size > window.high)
+    return new_check(bounds, pc, access);
+  bounds->windows[access.base] = window;
+  return (struct bounds_check){0};
 }
 
 __attribute__((cold)) void bounds_start_copy(struct bounds *bounds, uint32_t pc, uint32_t target) {
@@ -193,7 +188,7 @@ __attribute__((cold)) void bounds_start_copy(struct bounds *bounds, uint32_t pc,
   if (pc >= 2 && is_skip(&bounds->program->code[pc - 2]))
     before.leader = pc;
   for (unsigned reg = 0; reg < FRAME_POINTER; reg++) {
-    find_window(&before, pc, reg, &bounds->windows[reg]);
+    bounds->windows[reg] = window_of(&before, pc, reg);
     bounds->after_access[reg] = target + 1;
   }
   bounds->leader = target;
