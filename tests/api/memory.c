@@ -171,6 +171,23 @@ static void survivors_do_not_pin_their_neighbours(void **state) {
   assert_in_range(left_after_unloading(medium, MEDIUM_PADDING, 400, 15), 0, 10 << 20);
 }
 
+/* A session's first region holds four of these modules, which is too little to be trimmed while
+ * links still use it. */
+static void an_outgrown_region_goes_back_to_the_system(void **state) {
+  (void)state;
+  graft_session *session = must_open((graft_session_options){0});
+  graft_module *modules[8];
+  for (size_t i = 0; i < 8; i++)
+    modules[i] = must_load(session, "medium.o", medium);
+  const void *data = must_lookup(modules[1], "data");
+  assert_true(resident_pages(data, MEDIUM_PADDING) > 0 || getpagesize() > MEDIUM_PADDING / 2);
+  for (size_t i = 0; i < 7; i++)
+    must_unload(modules[i]);
+  assert_int_equal(resident_pages(data, MEDIUM_PADDING), 0);
+  assert_int_equal(call_long(modules[7], "check"), 2);
+  graft_session_free(session);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(statistics_follow_the_modules),
@@ -182,6 +199,7 @@ int main(void) {
       cmocka_unit_test(reused_memory_starts_afresh),
       cmocka_unit_test(large_modules_go_back_to_the_system),
       cmocka_unit_test(survivors_do_not_pin_their_neighbours),
+      cmocka_unit_test(an_outgrown_region_goes_back_to_the_system),
   };
   return cmocka_run_group_tests(tests, compile_objects, NULL);
 }

@@ -90,7 +90,8 @@ static size_t choose_pool_bytes(const struct memory *memory, const struct shard 
       need->bytes <= page_size() && need->kind == REGION_SMALL_MEMFD)
     return page_size();
   size_t pool_bytes = geometry->smallest_pool;
-  while (pool_bytes < geometry->largest_pool && pool_bytes < 4 * shard->module_bytes)
+  size_t wanted = list_is_empty(&shard->regions) ? 0 : max_u64(4 * shard->module_bytes, 1 << 20);
+  while (pool_bytes < geometry->largest_pool && pool_bytes < wanted)
     pool_bytes *= 2;
   return pool_bytes;
 }
@@ -313,6 +314,14 @@ static bool keep_empty(struct shard *shard, const struct region *region) {
   return stays;
 }
 
+/* Later links take the region that was used last, so one that empties behind it gets no more. */
+static bool should_trim(const struct shard *shard, const struct region *region) {
+  bool is_outgrown = !region->module_count && kind_is_small(region->kind) &&
+                     shard->regions.next != &region->in_memory;
+  return region->idle_bytes >
+         (is_outgrown ? LARGEST_SMALL_MODULE : geometry_of(region->kind)->most_idle_bytes);
+}
+
 void packed_free(struct memory *memory, const struct allocation *allocation) {
   struct region *region = allocation->region;
   struct shard *shard = region->shard;
@@ -330,7 +339,7 @@ void packed_free(struct memory *memory, const struct allocation *allocation) {
   bool stays = --region->module_count || keep_empty(shard, region);
   if (!stays)
     list_remove(&region->in_memory);
-  else if (region->idle_bytes > geometry_of(region->kind)->most_idle_bytes)
+  else if (should_trim(shard, region))
     packed_trim(region);
   lock_release(&shard->lock);
   heap_refund(memory->heap, allocation->packed_bytes);
