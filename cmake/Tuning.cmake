@@ -29,21 +29,24 @@ endfunction()
 
 select_sources(seldom_run
   "base/error"
-  "os/linux/(files|parallel|scratch_file|steering|stub_file|wait)"
+  "os/linux/(files|pages|parallel|prefault|scratch_file|steering|stub_file|wait)"
   "graph/(arch|describe|renames)"
   "format/btf/(btf|compare|core|merge|print|spell)"
   "format/elf/(dwarf|shared_library|symbol_file|writer)"
-  "link/(abis|copy_relocations|host_frames|stopwatch|thunks|undefined)"
-  "arch/[^/]*/(decode|redirect|host/bpf/lookup)"
+  "format/macho/universal"
+  "link/(abis|copy_relocations|host_frames|parallel/prefault|stopwatch|thunks|undefined)"
+  "arch/[^/]*/(macho_calls|redirect|host/bpf/lookup|host/darwin)"
   "arch/bpf/(types|core|elf_dialect|elf_symbols|elf_table_checks|emit/steps)"
   "runtime/(musl/|glibc/|memory/(dedicated|index|patch|range|trim)|stub_library|versions)"
-  "session/(address_index|as_needed|host_errors|object_map|passes|patch)"
+  "session/(address_index|as_needed|host_errors|object_map|passes|patch|session)"
   "backend/(bpf|bpf_types|image|relocatable)/"
-  "backend/native/(dladdr_shims|libgcc|thread_destructors|thread_locals)"
+  "backend/native/(dladdr_shims|libgcc|staged|thread_destructors|thread_locals)"
   "feature/"
   EXCEPT
   # What a small BPF link, or the run of a packet, goes through.
   "backend/bpf/(.*/)?(check|compile|interpret|load|load_functions|input|run|hash)[.]c"
+  # This visits every instruction of a reloaded object.
+  "feature/reload/references[.]c"
   # This visits every relocation of every library, at each start of a program.
   "feature/executable/preempt[.]c")
 include(CheckCCompilerFlag)
