@@ -108,7 +108,7 @@ static bool refuse_darwin_imports(graft_link *link, struct import *import,
   return what && fail_not_built(&link->link.graph.error, what, "GRAFT_DARWIN_ABI");
 }
 
-static const struct feature darwin_abi_feature = {.is_always_on = true,
+static const struct feature darwin_abi_feature = {.formats = 1U << FORMAT_MACHO,
                                                   .find_in_host = refuse_darwin_imports};
 #endif
 

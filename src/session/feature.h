@@ -20,7 +20,7 @@ struct feature {
   uint64_t link_flags;            /* any of these graft_link_flag bits turns it on */
   uint64_t session_flags;         /* so does any of these graft_session_flag bits */
   uint64_t implied_session_flags; /* session flags that the feature turns on in turn */
-  bool is_always_on;
+  unsigned formats; /* a bit for each object format whose imports turn it on; never ELF */
 
   /* ---- For a link, in the order in which they are called ---- */
 
@@ -92,7 +92,7 @@ extern const struct feature *const features[];
 /* The features of one link or module, by their positions in `features`. */
 struct feature_set {
   unsigned members; /* one bit for each */
-  void *states[MAX_FEATURES];
+  void **states;    /* MAX_FEATURES of them, or NULL in a module whose link began with no feature */
 };
 
 static inline size_t feature_index(const struct feature *feature) {
@@ -104,7 +104,7 @@ static inline size_t feature_index(const struct feature *feature) {
 
 /* NULL if the feature has attached none. */
 static inline void *feature_state(const struct feature_set *set, const struct feature *feature) {
-  return set->states[feature_index(feature)];
+  return set->states ? set->states[feature_index(feature)] : NULL;
 }
 
 /* Adds the feature to the set with that state. Given NULL, takes it out. */
@@ -127,6 +127,9 @@ static inline void feature_attach(struct feature_set *set, const struct feature 
  * fails with an error that names it. */
 bool features_select(uint64_t session_flags, uint64_t link_flags, unsigned *members,
                      graft_error **error);
+
+/* The features that objects of these formats turn on. */
+unsigned features_of_formats(unsigned formats);
 
 /* Fails because `what` needs a part that the build left out with the CMake option `option`. */
 bool fail_not_built(graft_error **error, const char *what, const char *option);

@@ -16,7 +16,7 @@ static bool copy_name(graft_link *link, const char *name, const char **copy) {
 }
 
 static bool choose_features(graft_link *link, uint64_t flags) {
-  link->features.members = link->session->feature_members;
+  link->features = (struct feature_set){link->session->feature_members, link->feature_states};
   if (LIKELY(!flags && link->session_flags == link->session->options.flags))
     return true;
   return features_select(link->session_flags, flags, &link->features.members,
@@ -160,7 +160,8 @@ static bool prepare_module(graft_link *link) {
   if (!link->name)
     link->name = link->link.inputs.count ? link->link.inputs.items[0].name : "<graph>";
   link->module = module_new(link->session, link->name, &link->link.graph.error);
-  if (!link->module)
+  if (!link->module || (UNLIKELY(link->features.members) &&
+                        !module_add_feature_states(link->module, &link->link.graph.error)))
     return false;
   FOR_EACH_FEATURE_WITH (prepare, feature, &link->features)
     if (!feature->prepare(link))

@@ -20,7 +20,17 @@ graft_module *module_new(graft_session *session, const char *name, graft_error *
   return module;
 }
 
+static const size_t feature_states_bytes = MAX_FEATURES * sizeof(void *);
+
+bool module_add_feature_states(graft_module *module, graft_error **error) {
+  module->features.states =
+      (void **)heap_alloc_zeroed(&module->session->heap, feature_states_bytes, error);
+  return module->features.states != NULL;
+}
+
 void module_free(graft_module *module) {
+  if (UNLIKELY(module->features.states))
+    heap_free(&module->session->heap, (void *)module->features.states, feature_states_bytes);
   heap_free(&module->session->heap, module, module_size(module->name));
 }
 

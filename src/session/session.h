@@ -91,14 +91,13 @@ struct graft_module {
   struct object_map *object_map; /* NULL unless it keeps local names */
   struct dependency *dependencies;
   uint64_t entry;
+  /* NULL unless this is a child module: one that the host knows only as a part of `parent`. */
+  graft_module *parent;
   uint32_t flags;    /* graft_link_flag bits */
   atomic_uint holds; /* the host's, each dependant's, each pending thread-local destructor's */
   atomic_bool is_started;
   atomic_bool is_linked;    /* graft_link_finish is done with it, constructors and all */
   atomic_bool is_permanent; /* the process relies on it, so it is never unloaded */
-
-  /* NULL unless this is a child module: one that the host knows only as a part of `parent`. */
-  graft_module *parent;
 
   /* Guarded by the session's lock. */
   bool is_unloaded;
@@ -129,6 +128,8 @@ struct graft_module {
 };
 
 graft_module *module_new(graft_session *session, const char *name, graft_error **error);
+/* Lets features attach their state to the module. */
+bool module_add_feature_states(graft_module *module, graft_error **error);
 void module_free(graft_module *module);
 
 /* Makes a linked module part of its session, and publishes it if it asked for that. */
@@ -181,6 +182,7 @@ struct graft_link {
   const struct backend *backend;      /* NULL until a public call or the inputs decide */
   void *backend_states[MAX_BACKENDS]; /* see link_backend_state */
   struct feature_set features;
+  void *feature_states[MAX_FEATURES];
   VECTOR(struct bytes) mapped_files;
   uint64_t file_bytes;      /* of the objects and archives that were added as files */
   VECTOR(void *) libraries; /* dlopen handles in search order, which the module keeps */

@@ -111,6 +111,9 @@ static bool ask_resolver(graft_link *link, struct import *import, bool is_last) 
 }
 
 static bool find_in_host(graft_link *link, struct import *import) {
+  /* This cannot be settled earlier, since a fallback's member may bring in a new format. */
+  if (UNLIKELY(link->link.graph.formats & ~(1U << FORMAT_ELF)))
+    link->features.members |= features_of_formats(link->link.graph.formats);
   FOR_EACH_FEATURE_WITH (find_in_host, feature, &link->features) {
     import->found = feature->find_in_host(link, import, find_by_name);
     return import->found || link->link.graph.error;

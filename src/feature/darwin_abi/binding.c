@@ -104,8 +104,6 @@ static bool find_through_plan(graft_link *link, struct import *import, struct ap
 }
 
 static bool find_in_host(graft_link *link, struct import *import, host_search *find_by_name) {
-  if (LIKELY(!(link->link.graph.formats & 1U << FORMAT_MACHO)))
-    return find_by_name(link, import);
   char buffer[APPLE_CALL_NAME_BYTES];
   struct apple_call call = {0};
   if (abi_of_flags(import->flags) != ABI_HOST)
@@ -115,9 +113,8 @@ static bool find_in_host(graft_link *link, struct import *import, host_search *f
   return find_for_abi(link, import, find_by_name);
 }
 
-/* No flag turns it on: any input may turn out to be Mach-O, even a fallback's member. */
 const struct feature darwin_abi_feature = {
     .name = "the Darwin ABI",
-    .is_always_on = true,
+    .formats = 1U << FORMAT_MACHO,
     .find_in_host = find_in_host,
 };
