@@ -107,7 +107,8 @@ static inline void *feature_state(const struct feature_set *set, const struct fe
   return set->states ? set->states[feature_index(feature)] : NULL;
 }
 
-/* Adds the feature to the set with that state. Given NULL, takes it out. */
+/* Adds the feature to the set with that state. Given NULL, takes it out. The set must have
+ * `states`, as a module has if the feature was in its link from the start. */
 static inline void feature_attach(struct feature_set *set, const struct feature *feature,
                                   void *state) {
   size_t index = feature_index(feature);

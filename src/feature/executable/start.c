@@ -71,6 +71,8 @@ static bool find_in_program(void *context, const char *text, const struct loaded
 
 struct preemption executable_preemption(graft_module *module) {
   struct executable *executable = executable_in(module);
+  if (!executable->exports) /* once the module has started, other threads read this */
+    executable->exports = module->exports;
   struct tls_area tls = thread_locals_area(module);
   return (struct preemption){
       .find = find_in_program,
@@ -115,7 +117,6 @@ static bool complete_libraries(graft_module *module, graft_error **error) {
 
 static bool bind_libraries(graft_module *module, graft_error **error) {
   struct executable *executable = executable_in(module);
-  executable->exports = module->exports;
   executable->at_start = executable_preemption(module);
   if (!preempt_plan_references(&executable->at_start) ||
       !patches_swap(&executable->at_start.patches))

@@ -31,7 +31,7 @@ struct executable {
   VECTOR(struct program_symbol) extra_symbols; /* by index in extra_names */
   bool has_versions;                           /* the program defines some NAME@VERSION */
 
-  const struct exports *exports; /* the module's, from its start on */
+  const struct exports *exports; /* the module's, from its start or its first dlopen on */
   struct preemption at_start;
   struct preemption for_plugins; /* does not change once has_plugins is set */
   atomic_bool has_plugins;

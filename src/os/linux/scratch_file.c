@@ -43,7 +43,7 @@ bool scratch_file_resize(int file, size_t size) {
   return is_within_limit(file, size, false) && ftruncate(file, (off_t)size) == 0;
 }
 
-/* Unlike fallocate, a write leaves a page ready to be mapped along with its neighbour. */
+/* The kernel's fault-around maps pages that were written, but not those that fallocate made. */
 bool scratch_file_allocate(int file, size_t start, size_t size) {
   bool is_allocated = is_within_limit(file, size, false);
   int cancellation = cancellation_disable();

@@ -81,16 +81,20 @@ void packed_destroy(struct memory *memory, struct region *region) {
 }
 
 /* A first link spends most of its time on page faults and new mappings. So if its module allows,
- * a session starts with pools of one page, whose tags share a page with the unwind table. Later
- * regions grow fast, so that there are few. */
+ * a session starts with pools of one page, whose tags share a page with the unwind table. Any other
+ * first region is its kind's smallest. Later ones grow fast, so that there are few. */
 static size_t choose_pool_bytes(const struct memory *memory, const struct shard *shard,
                                 const struct need *need) {
+  enum {
+    SMALLEST_LATER_POOL = 1 << 20
+  };
   const struct geometry *geometry = geometry_of(need->kind);
   if (shard == &memory->first_shard && list_is_empty(&shard->regions) &&
       need->bytes <= page_size() && need->kind == REGION_SMALL_MEMFD)
     return page_size();
   size_t pool_bytes = geometry->smallest_pool;
-  size_t wanted = list_is_empty(&shard->regions) ? 0 : max_u64(4 * shard->module_bytes, 1 << 20);
+  size_t wanted =
+      list_is_empty(&shard->regions) ? 0 : max_u64(4 * shard->module_bytes, SMALLEST_LATER_POOL);
   while (pool_bytes < geometry->largest_pool && pool_bytes < wanted)
     pool_bytes *= 2;
   return pool_bytes;
@@ -314,7 +318,8 @@ static bool keep_empty(struct shard *shard, const struct region *region) {
   return stays;
 }
 
-/* Later links take the region that was used last, so one that empties behind it gets no more. */
+/* Links try the region that was used last first, so one that empties behind it has probably been
+ * outgrown, and is trimmed sooner. */
 static bool should_trim(const struct shard *shard, const struct region *region) {
   bool is_outgrown = !region->module_count && kind_is_small(region->kind) &&
                      shard->regions.next != &region->in_memory;
