@@ -99,27 +99,27 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
 }
 
 /* As lower_block, for a long block. Leaving the loop for each edge that needs lowering would be
- * mispredicted, so this lists those edges first, a batch at a time, with no branch. */
+ * mispredicted, so this marks those edges first, a batch at a time, with no branch. */
 TEMPLATE bool lower_block_in_batches(const struct arch *arch, load_test is_load, struct walk *walk,
                                      graft_block index) {
   enum {
-    BATCH = 1024
+    BATCH = 64
   };
   graft_graph *graph = walk->entries.graph;
   const uint8_t *plain_symbols = walk->plain_symbols;
   const struct block *block = &graph->blocks.items[index];
   struct edge *edges = block_edges(graph, block);
-  uint16_t listed[BATCH];
   for (size_t first = 0; first < block->edge_count; first += BATCH) {
-    size_t count = 0;
+    size_t size = min_u64(block->edge_count - first, BATCH);
+    uint64_t plain = UINT64_MAX;
 #pragma GCC unroll 4
-    for (size_t i = 0, size = min_u64(block->edge_count - first, BATCH); i < size; i++) {
-      const struct edge *edge = &edges[first + i];
-      listed[count] = (uint16_t)i;
-      count += !(plain_symbols[edge->target] & arch->edge_kinds[edge->kind].traits);
+    for (const struct edge *edge = edges + first + size; edge > edges + first;) {
+      edge--;
+      prefetch_ahead(edge);
+      plain = 2 * plain + (plain_symbols[edge->target] & arch->edge_kinds[edge->kind].traits);
     }
-    for (size_t i = 0; i < count; i++) {
-      struct edge_ref ref = {index, (uint32_t)(first + listed[i])};
+    for (uint64_t marked = ~plain; marked; marked &= marked - 1) {
+      struct edge_ref ref = {index, (uint32_t)first + (uint32_t)__builtin_ctzll(marked)};
       struct edge *edge = &edges[ref.index];
       if (!lower_or_reuse(arch, walk, edge, ref,
                           is_usual_request(arch, is_load, walk, block, edge)))
