@@ -1,6 +1,6 @@
 # A link that follows other work waits mostly for its own code and tables to reach the processor, and
 # a first link for their pages to be mapped. So the functions that a small link runs are put side by
-# side, and so are the tables of their files. src/session/prefetch.c fetches both ranges at once.
+# side, and so are the data of their files. src/session/prefetch.c fetches these ranges at once.
 #
 # This writes the linker script that does so, and sets `hot_code_script` to its path.
 
@@ -31,9 +31,11 @@ list(REMOVE_DUPLICATES files)
 list(APPEND files registry.c)
 set(constants "")
 set(tables "")
+set(variables "")
 foreach(file ${files})
   string(APPEND constants "    *${file}.o(.rodata .rodata.cst*)\n")
   string(APPEND tables "    *${file}.o(.data.rel.ro .data.rel.ro.*)\n")
+  string(APPEND variables "    *${file}.o(.data .data.rel .data.rel.local .bss)\n")
 endforeach()
 
 set(hot_code_script ${PROJECT_BINARY_DIR}/hot-code.ld)
@@ -48,6 +50,10 @@ file(CONFIGURE OUTPUT ${hot_code_script} @ONLY CONTENT "SECTIONS {
   .data.rel.ro.hot 0 : {
     hot_tables_start = .;
 @tables@    hot_tables_end = .;
+  }
+  .data.hot 0 : {
+    hot_variables_start = .;
+@variables@    hot_variables_end = .;
   }
 }
 ")

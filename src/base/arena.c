@@ -35,7 +35,7 @@ static size_t next_chunk_size(const struct arena *arena, size_t needed) {
 static struct arena_chunk *take_chunk(struct arena *arena, size_t needed) {
   for (struct arena_chunk **link = &arena->spare; *link; link = &(*link)->next) {
     struct arena_chunk *chunk = *link;
-    if (chunk->size >= needed) {
+    if (LIKELY(chunk->size >= needed)) {
       *link = chunk->next;
       return chunk;
     }
@@ -124,7 +124,7 @@ size_t arena_reset(struct arena *arena, size_t keep) {
   }
   for (struct arena_chunk **link = &arena->spare; *link;) {
     struct arena_chunk *chunk = *link;
-    if (chunk->size <= keep - kept) {
+    if (LIKELY(chunk->size <= keep - kept)) {
       kept += chunk->size;
       link = &chunk->next;
     } else {

@@ -42,8 +42,8 @@ void *heap_alloc(struct heap *heap, size_t size, graft_error **error) {
   if (UNLIKELY(heap->allocate))
     memory = heap->allocate(heap->context, size);
   else
-    memory = size < HUGE_PAGE_BYTES ? malloc(size) : heap_map_huge_pages(size);
-  if (!memory) {
+    memory = LIKELY(size < HUGE_PAGE_BYTES) ? malloc(size) : heap_map_huge_pages(size);
+  if (UNLIKELY(!memory)) {
     heap_refund(heap, size);
     error_no_memory(error);
   }

@@ -48,9 +48,9 @@ void parallel_beside(const struct workers *workers, portion_work *work, void (*o
  * Returns when all are done. */
 static inline void parallel_for(const struct workers *workers, uint32_t count, uint32_t step,
                                 portion_work *work, void *context) {
-  if (count > step)
+  if (UNLIKELY(count > step))
     parallel_run(workers, count, step, work, context);
-  else if (count)
+  else if (LIKELY(count))
     work(context, (struct portion){0, 0, count});
 }
 

@@ -5,7 +5,7 @@
 
 const struct object_format *format_of(struct bytes bytes) {
   const struct object_format *const *format = object_formats;
-  while (*format && !(*format)->has_magic(bytes))
+  while (*format && UNLIKELY(!(*format)->has_magic(bytes)))
     format++;
   return *format;
 }

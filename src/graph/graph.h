@@ -274,13 +274,14 @@ uint8_t *graph_edit_content(graft_graph *graph, graft_block block);
 bool graph_add_edge(graft_graph *graph, graft_block block, struct edge edge);
 
 static inline bool is_live_definition(const graft_graph *graph, const struct symbol *symbol) {
-  return symbol->kind == GRAFT_SYMBOL_DEFINED &&
-         (!graph->has_dead_blocks || !(graph->blocks.items[symbol->place].flags & BLOCK_DEAD));
+  return LIKELY(symbol->kind == GRAFT_SYMBOL_DEFINED) &&
+         (LIKELY(!graph->has_dead_blocks) ||
+          !(graph->blocks.items[symbol->place].flags & BLOCK_DEAD));
 }
 
 /* Whether an archive member that defines the symbol belongs in the link. */
 static inline bool symbol_is_wanted(const struct symbol *symbol) {
-  return symbol->kind == SYMBOL_COMMON ||
+  return UNLIKELY(symbol->kind == SYMBOL_COMMON) ||
          (symbol->kind == GRAFT_SYMBOL_UNDEFINED && !(symbol->flags & GRAFT_SYMBOL_WEAK));
 }
 

@@ -83,7 +83,7 @@ graft_symbol graph_merge_global(graft_graph *graph, uint32_t name, struct symbol
       symbol.kind == GRAFT_SYMBOL_UNDEFINED)
     compare_abis(graph, entry, &symbol);
 
-  if (entry->symbol == GRAFT_NONE) {
+  if (LIKELY(entry->symbol == GRAFT_NONE)) {
     entry->symbol = graph_add_local(graph, symbol);
     entry->object = object;
   } else {

@@ -19,7 +19,7 @@ static void clear_used_memory(struct link *link) {
     else if (i != GRAFT_THREAD_DATA && segment->size > segment->content_size)
       memset(segment->memory + segment->content_size, 0, segment->size - segment->content_size);
   }
-  for (graft_section i = STANDARD_SECTION_COUNT; i < link->graph.sections.count; i++) {
+  for (graft_section i = STANDARD_SECTION_COUNT; UNLIKELY(i < link->graph.sections.count); i++) {
     const struct section *section = &link->graph.sections.items[i];
     const struct segment *segment = &segments[section->protection];
     if (!segment->is_zeroed && section->size && section->protection != GRAFT_THREAD_DATA)
@@ -91,7 +91,7 @@ static graft_block emit_blocks(graft_graph *graph, const struct layout *layout,
       continue;
     }
     prefetch_ahead(block->content);
-    if (block->size > PREFETCH_DISTANCE && i + 1 < blocks.end && block[1].content)
+    if (UNLIKELY(block->size > PREFETCH_DISTANCE) && i + 1 < blocks.end && block[1].content)
       prefetch_start((struct bytes){block[1].content, block[1].size});
     uint8_t *memory = segment->memory + offset;
     copy_content(memory, block->content, block->size);
@@ -163,7 +163,8 @@ static bool emit_in_parallel(struct link *link) {
 
 static bool emit_thread_data(struct link *link) {
   struct target *target = link->target;
-  return !link->layout.segments[GRAFT_THREAD_DATA].size || link->layout.has_emitted_thread_data ||
+  return LIKELY(!link->layout.segments[GRAFT_THREAD_DATA].size) ||
+         link->layout.has_emitted_thread_data ||
          (emit_all_blocks(link, true) &&
           (!target->place_thread_data || target->place_thread_data(target->context, &link->graph)));
 }
@@ -196,5 +197,5 @@ bool emit(struct link *link) {
   clear_used_memory(link);
   if (!layout->unwind_entries || !emit_thread_data(link))
     return false;
-  return link->graph.workers ? emit_in_parallel(link) : emit_all_blocks(link, false);
+  return UNLIKELY(link->graph.workers) ? emit_in_parallel(link) : emit_all_blocks(link, false);
 }

@@ -14,7 +14,7 @@ graft_symbol add_code(graft_graph *graph, graft_section section, const struct co
   for (size_t i = 0; i < code->edge_count; i++) {
     struct template_edge edge = code->edges[i];
     graft_symbol target = operands[edge.operand];
-    if (target == GRAFT_NONE ||
+    if (UNLIKELY(target == GRAFT_NONE) ||
         !graph_add_edge(graph, block, (struct edge){edge.offset, edge.kind, target, edge.addend}))
       return GRAFT_NONE;
   }
@@ -118,7 +118,7 @@ static graft_symbol make_got_entry(struct entries *entries, enum entry_kind kind
 static graft_symbol got_entry_for(struct entries *entries, enum entry_kind kind,
                                   graft_symbol target, int64_t addend) {
   graft_symbol *entry = place_of_entry(entries, kind, target, addend);
-  if (entry && *entry == GRAFT_NONE)
+  if (entry && LIKELY(*entry == GRAFT_NONE))
     *entry = make_got_entry(entries, kind, target, addend);
   return entry ? *entry : GRAFT_NONE;
 }

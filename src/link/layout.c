@@ -7,7 +7,7 @@
 
 static inline void place_block(graft_graph *graph, struct block *block) {
   struct section *section = &graph->sections.items[block->section];
-  uint64_t phase = block->flags & BLOCK_KEEPS_PHASE ? block->input_offset : 0;
+  uint64_t phase = UNLIKELY(block->flags & BLOCK_KEEPS_PHASE) ? block->input_offset : 0;
   uint64_t mask = ((uint64_t)1 << block->alignment_log2) - 1;
   block->address = section->size + ((phase - section->size) & mask);
   /* The size saturates just past the limit, which lay_out checks, so sums cannot wrap. */
@@ -131,7 +131,7 @@ bool assign_addresses(graft_graph *graph, const struct layout *layout) {
     prefetch_ahead(symbol);
     if (LIKELY(symbol->kind == GRAFT_SYMBOL_DEFINED))
       *address++ = block_addresses[symbol->place] + symbol->value;
-    else if (symbol->kind == GRAFT_SYMBOL_BOUNDARY)
+    else if (UNLIKELY(symbol->kind == GRAFT_SYMBOL_BOUNDARY))
       *address++ = sections[symbol->place].address + symbol->value * sections[symbol->place].size;
     else
       *address++ = symbol->value;

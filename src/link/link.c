@@ -47,7 +47,7 @@ static bool prepare_for_size(struct link *link) {
   uint64_t bytes = 0;
   VECTOR_FOR_EACH (input, &link->inputs)
     bytes += input->open_when_reached ? 0 : input->bytes.size;
-  graph->workers = bytes >= LARGE ? link->allowed_workers : NULL;
+  graph->workers = UNLIKELY(bytes >= LARGE) ? link->allowed_workers : NULL;
   if (LIKELY(bytes < min_u64(SMALL, LARGE)) || link->has_sparse_inputs || heap->limit)
     return true;
   uint64_t guess = min_u64(bytes, heap->allocate ? LARGEST_GUESS_FOR_HOST : LARGEST_GUESS);
@@ -99,7 +99,8 @@ static bool read_inputs(struct link *link) {
     if (UNLIKELY(link->prefault) && link->inputs.items[i].open_when_reached)
       return true;
     bool ends_group = link->inputs.items[i].flags & GRAFT_INPUT_ENDS_GROUP;
-    if (!read_input(link, i) || (UNLIKELY(ends_group) && !search_archives_so_far(link, i + 1)))
+    if (UNLIKELY(!read_input(link, i)) ||
+        (UNLIKELY(ends_group) && !search_archives_so_far(link, i + 1)))
       return false;
     link->inputs_read++;
   }
@@ -129,7 +130,7 @@ bool link_read(struct link *link) {
   if (UNLIKELY(link->read_ahead_buffer.data))
     read_ahead_end(link);
   /* Large archives may have supplied little. */
-  if (link->graph.edges.count < FEWEST_EDGES_FOR_THREADS)
+  if (LIKELY(link->graph.edges.count < FEWEST_EDGES_FOR_THREADS))
     link->graph.workers = NULL;
   link->graph.arch = arch_of(&link->graph);
   return true;
@@ -167,7 +168,8 @@ static inline bool run_passes(struct link *link, graft_pass_point point) {
 
 static bool make_got_and_stubs(struct link *link) {
   link->lowering.describe_import = link->target->describe_import;
-  return link->graph.arch->lower(&link->graph, &link->lowering) && check_for_undefined(link);
+  return LIKELY(link->graph.arch->lower(&link->graph, &link->lowering)) &&
+         check_for_undefined(link);
 }
 
 static bool allocate(struct link *link) {

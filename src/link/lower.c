@@ -143,18 +143,18 @@ bool lower_edge(struct walk *walk, struct edge_ref ref) {
   const struct edge *edge = edge_at(graph, ref);
   const struct edge_kind *kind = &walk->kinds[edge->kind];
   const struct symbol *target = &graph->symbols.items[edge->target];
-  if (!is_usable_target(graph, target)) {
+  if (UNLIKELY(!is_usable_target(graph, target))) {
     lowering->has_bad_target = true;
     return true;
   }
   if (!check_target(graph, ref, kind, target))
     return false;
-  if (kind->traits & EDGE_TLS)
+  if (UNLIKELY(kind->traits & EDGE_TLS))
     note_thread_local(lowering, kind, target);
 
   if (kind->traits & EDGE_REQUEST)
     return lower_request(walk, ref, kind);
-  if (target->kind == GRAFT_SYMBOL_UNDEFINED && graph->arch->missing_weak_is_at_place &&
+  if (UNLIKELY(target->kind == GRAFT_SYMBOL_UNDEFINED) && graph->arch->missing_weak_is_at_place &&
       (kind->formula == FORMULA_DELTA || kind->formula == FORMULA_PAGE_DELTA))
     return lead_to_own_place(walk, ref, kind);
   if (kind->entry == ENTRY_STUB)
@@ -210,7 +210,7 @@ static enum entry_kind choose_branch_entry(const graft_graph *graph) {
   VECTOR_FOR_EACH (block, &graph->blocks) {
     if (block->section == SECTION_TEXT && !(block->flags & BLOCK_DEAD))
       bytes += block->size;
-    if (bytes >= MUCH_CODE)
+    if (UNLIKELY(bytes >= MUCH_CODE))
       return ENTRY_CALLABLE_STUB;
   }
   return ENTRY_STUB;

@@ -54,7 +54,7 @@ static void mark_roots(struct marker *marker, bool from_roots) {
 }
 
 bool prune(graft_graph *graph, bool from_roots) {
-  if (!from_roots && !graph->has_discardable_blocks)
+  if (LIKELY(!from_roots) && LIKELY(!graph->has_discardable_blocks))
     return true;
   size_t count = graph->blocks.count;
   graft_block *lists =

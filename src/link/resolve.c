@@ -59,7 +59,7 @@ static bool look_up_outside(struct round *round, graft_symbol index, bool is_ret
       .symbol = index,
       .flags = symbol->flags,
       .is_defined = symbol->kind != GRAFT_SYMBOL_UNDEFINED,
-      .common_size = symbol->kind == SYMBOL_COMMON ? symbol->size : 0,
+      .common_size = UNLIKELY(symbol->kind == SYMBOL_COMMON) ? symbol->size : 0,
       .is_retry = is_retry,
   };
   if (UNLIKELY(symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL)) {
@@ -68,7 +68,7 @@ static bool look_up_outside(struct round *round, graft_symbol index, bool is_ret
     import.needs_static_tls = round->static_tls_needs[index];
   }
   return LIKELY(link->target->import(link->target->context, &link->graph, &import)) &&
-         (!import.found || link_bind(link, &import));
+         (UNLIKELY(!import.found) || link_bind(link, &import));
 }
 
 static bool is_undefined(const struct link *link, graft_symbol symbol) {
@@ -77,11 +77,12 @@ static bool is_undefined(const struct link *link, graft_symbol symbol) {
 
 static bool resolve_external(struct round *round, graft_symbol symbol) {
   struct link *link = round->link;
-  if (!define_if_synthetic(link, symbol, false) ||
-      (is_undefined(link, symbol) && !look_up_outside(round, symbol, false)) ||
+  if (UNLIKELY(!define_if_synthetic(link, symbol, false)) ||
+      (is_undefined(link, symbol) && UNLIKELY(!look_up_outside(round, symbol, false))) ||
       (UNLIKELY(is_undefined(link, symbol)) && !define_if_synthetic(link, symbol, true)))
     return false;
-  return !is_undefined(link, symbol) || VECTOR_PUSH(link->graph.arena, &link->unresolved, symbol);
+  return LIKELY(!is_undefined(link, symbol)) ||
+         VECTOR_PUSH(link->graph.arena, &link->unresolved, symbol);
 }
 
 /* A definition outside the link overrides only a definition that has one of these flags.

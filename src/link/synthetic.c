@@ -70,7 +70,7 @@ graft_symbol define_dso_handle(struct link *link, bool is_shared) {
 bool define_if_synthetic(struct link *link, graft_symbol symbol, bool last_resort) {
   graft_graph *graph = &link->graph;
   const char *name = graph->symbols.items[symbol].name;
-  if ((name[0] == '_') == last_resort || after_prefix(name, "_Z"))
+  if (LIKELY((name[0] == '_') == last_resort) || after_prefix(name, "_Z"))
     return true;
   if (!strcmp(name, "__dso_handle")) {
     graft_symbol handle = define_dso_handle(link, true);

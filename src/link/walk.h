@@ -141,7 +141,8 @@ TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_grap
   if (!start_walk(&walk, graph, lowering))
     return false;
   graft_block i = 0;
-  if (GRAFT_FAST_PATHS && graph->workers && !walk_in_parallel(&walk, is_load, block_count, &i))
+  if (GRAFT_FAST_PATHS && UNLIKELY(graph->workers) &&
+      !walk_in_parallel(&walk, is_load, block_count, &i))
     return false;
   for (; i < block_count; i++) {
     const struct block *block = &graph->blocks.items[i];
@@ -150,7 +151,7 @@ TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_grap
       continue;
     if (UNLIKELY(block->section <= SECTION_FINI))
       walk.has_fragments[block->section] = true;
-    if (GRAFT_FAST_PATHS && block->edge_count >= FEWEST_BATCHED
+    if (GRAFT_FAST_PATHS && UNLIKELY(block->edge_count >= FEWEST_BATCHED)
             ? !lower_block_in_batches(arch, is_load, &walk, i)
             : !lower_block(arch, is_load, &walk, i))
       return false;

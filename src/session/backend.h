@@ -52,7 +52,7 @@ extern const struct backend *const backends[];
 
 static inline size_t backend_index(const struct backend *backend) {
   size_t index = 0;
-  while (backends[index] != backend)
+  while (UNLIKELY(backends[index] != backend))
     index++;
   return index;
 }

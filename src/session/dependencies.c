@@ -135,7 +135,7 @@ static bool fail_cancelled(const graft_module *module, const graft_module *provi
 }
 
 bool dependencies_check_not_cancelled(const graft_module *module, graft_error **error) {
-  if (!module->may_need_unfinished)
+  if (LIKELY(!module->may_need_unfinished))
     return true;
   for (const struct dependency *item = module->dependencies; item; item = item->next)
     if (item->module && item->module->is_unloaded)

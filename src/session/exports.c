@@ -127,7 +127,7 @@ static void release(struct exports *exports, struct heap *heap) {
 }
 
 void exports_free(struct exports *exports, struct exports_heap *memory) {
-  if (exports && is_worth_keeping(exports->bytes) && !memory->heap->limit)
+  if (exports && UNLIKELY(is_worth_keeping(exports->bytes)) && !memory->heap->limit)
     exports = atomic_exchange(&memory->spare, exports);
   release(exports, memory->heap);
 }
@@ -139,7 +139,8 @@ void exports_free_spare(struct exports_heap *memory) {
 /* May raise *bytes to the size of the spare table. */
 static struct exports *take_memory(struct exports_heap *memory, size_t *bytes,
                                    graft_error **error) {
-  struct exports *spare = is_worth_keeping(*bytes) ? atomic_exchange(&memory->spare, NULL) : NULL;
+  struct exports *spare =
+      UNLIKELY(is_worth_keeping(*bytes)) ? atomic_exchange(&memory->spare, NULL) : NULL;
   if (spare && spare->bytes >= *bytes && spare->bytes / 2 <= *bytes) {
     *bytes = spare->bytes;
     return spare;
@@ -172,7 +173,7 @@ static struct exports *allocate_table(graft_graph *graph, struct exports_heap *m
     return NULL;
   heap_prefault(graph->workers, exports, index_offset);
   *exports = shape;
-  if (has_index)
+  if (UNLIKELY(has_index))
     exports->by_address = (void *)((char *)exports + index_offset);
   return exports;
 }

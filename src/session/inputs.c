@@ -56,10 +56,10 @@ bool graft_link_add(graft_link *link, const char *name, const void *bytes, size_
   name = begin_input(link, name ? name : "<memory>", flags);
   if (!name)
     return false;
-  if (UNLIKELY((!bytes && size) || (flags & GRAFT_INPUT_FALLBACK)))
+  if ((UNLIKELY(!bytes) && size) || UNLIKELY(flags & GRAFT_INPUT_FALLBACK))
     return error_set(error_of(link), GRAFT_ERROR_USAGE,
                      "%s: bytes in memory can be neither NULL nor a fallback", name);
-  if (link->link.graph.is_cold && !link->link.inputs.count)
+  if (LIKELY(link->link.graph.is_cold) && LIKELY(!link->link.inputs.count))
     prefetch_start((struct bytes){bytes, size});
   return VECTOR_PUSH(&link->arena, &link->link.inputs,
                      (struct input){name, {bytes, size}, .flags = flags});
@@ -216,7 +216,7 @@ void inputs_close(graft_link *link) {
   if (UNLIKELY(link->link.graph.workers))
     parallel_for(link->link.graph.workers, link->mapped_files.count,
                  link->mapped_files.count / (4 * MOST_THREADS) + 1, drop_pages, link);
-  for (uint32_t i = link->libraries.count; i > link->libraries_kept; i--)
+  for (uint32_t i = link->libraries.count; UNLIKELY(i > link->libraries_kept); i--)
     library_close(link->libraries.items[i - 1]);
   VECTOR_FOR_EACH (file, &link->mapped_files)
     file_unmap(*file);

@@ -11,7 +11,7 @@
 #include "session/session.h"
 
 static bool copy_name(graft_link *link, const char *name, const char **copy) {
-  *copy = name ? arena_string(&link->arena, name, strlen(name)) : NULL;
+  *copy = UNLIKELY(name) ? arena_string(&link->arena, name, strlen(name)) : NULL;
   return *copy || !name;
 }
 
@@ -26,7 +26,7 @@ static bool choose_features(graft_link *link, uint64_t flags) {
 static bool set_up(graft_link *link, const graft_link_options *options) {
   link->session_flags = link->session->options.flags | link->session->later_flags;
   link->keeps_local_names = link->session_flags & GRAFT_SESSION_KEEP_LOCAL_NAMES;
-  if (!link_init(&link->link, &link->arena, options->flags) ||
+  if (UNLIKELY(!link_init(&link->link, &link->arena, options->flags)) ||
       !choose_features(link, options->flags) || !copy_name(link, options->name, &link->name) ||
       !copy_name(link, options->entry, &link->entry_name))
     return false;
@@ -57,7 +57,7 @@ graft_link *graft_link_new(graft_session *session, const graft_link_options *opt
     ours.flags |= GRAFT_LINK_PUBLISH;
   bool is_cold;
   struct arena arena = scratch_take(&session->scratch, &session->heap, &is_cold);
-  if (is_cold)
+  if (LIKELY(is_cold))
     prefetch_for_link(session);
   arena.error = error;
   graft_link *link = arena_alloc(&arena, sizeof *link);
@@ -157,8 +157,8 @@ void graft_link_cancel(graft_link *link) {
 }
 
 static bool prepare_module(graft_link *link) {
-  if (!link->name)
-    link->name = link->link.inputs.count ? link->link.inputs.items[0].name : "<graph>";
+  if (LIKELY(!link->name))
+    link->name = LIKELY(link->link.inputs.count) ? link->link.inputs.items[0].name : "<graph>";
   link->module = module_new(link->session, link->name, &link->link.graph.error);
   if (!link->module || (UNLIKELY(link->features.members) &&
                         !module_add_feature_states(link->module, &link->link.graph.error)))
@@ -255,7 +255,7 @@ graft_module *graft_link_finish(graft_link *link, graft_error **error) {
   if (LIKELY(!graph->error) && TIMED(&link->link, finish_ns, make_module(link))) {
     if (UNLIKELY(link->link.stopwatch))
       stopwatch_report(&link->link);
-    if (graph->is_cold)
+    if (LIKELY(graph->is_cold))
       prefetch_remember(link->module);
     module = link->module;
     link->module = NULL;

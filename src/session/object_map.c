@@ -71,6 +71,6 @@ const char *object_map_find(const struct object_map *map, uint64_t address) {
 }
 
 void object_map_free(struct object_map *map, struct heap *heap) {
-  if (map)
+  if (UNLIKELY(map))
     heap_free(heap, map, map->bytes);
 }

@@ -10,6 +10,14 @@ extern const uint8_t hot_constants_start[] __attribute__((weak, visibility("hidd
 extern const uint8_t hot_constants_end[] __attribute__((weak, visibility("hidden")));
 extern const uint8_t hot_tables_start[] __attribute__((weak, visibility("hidden")));
 extern const uint8_t hot_tables_end[] __attribute__((weak, visibility("hidden")));
+extern const uint8_t hot_variables_start[] __attribute__((weak, visibility("hidden")));
+extern const uint8_t hot_variables_end[] __attribute__((weak, visibility("hidden")));
+
+/* For a short range that other threads may be writing. */
+PREFETCHER request(const void *start, const void *end) {
+  for (uintptr_t at = (uintptr_t)start; at < (uintptr_t)end; at += CACHE_LINE_BYTES)
+    __builtin_prefetch((const void *)at);
+}
 
 /* These are real loads, because a processor drops most of a long row of prefetch instructions. */
 __attribute__((no_sanitize_address)) static void touch(const void *start, const void *end) {
@@ -19,8 +27,8 @@ __attribute__((no_sanitize_address)) static void touch(const void *start, const 
 
 void prefetch_for_link(graft_session *session) {
   /* The short ranges come first, so that they arrive while this reads the code. */
-  __builtin_prefetch(&session->lock);
-  __builtin_prefetch(session->hints);
+  request(session, session + 1);
+  request(hot_variables_start, hot_variables_end);
   touch(hot_tables_start, hot_tables_end);
   touch(hot_constants_start, hot_constants_end);
   touch(hot_code_start, hot_code_end);

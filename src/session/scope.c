@@ -171,8 +171,8 @@ __attribute__((noinline)) static bool call_resolver(graft_link *link, struct imp
 
 bool scope_ask_resolver(graft_link *link, struct import *import) {
   graft_session *session = link->session;
-  if ((!session->options.resolver && !session->link_resolver) || import->is_defined ||
-      !takes_address(import))
+  if ((LIKELY(!session->options.resolver) && LIKELY(!session->link_resolver)) ||
+      import->is_defined || !takes_address(import))
     return true;
   if (session->options.flags & GRAFT_SESSION_CACHE_RESOLVER) {
     graft_module *provider = NULL;
@@ -214,12 +214,12 @@ void *scope_lookup(graft_session *session, struct name name, const graft_module 
 bool scope_find_in_process(graft_session *session, struct name name, uint64_t *address) {
   const struct definition *_Atomic *recent = &session->recent_symbols[name.hash % RECENT_SYMBOLS];
   const struct definition *known = *recent;
-  if (!known || !name_equals(known->node.name, name)) {
+  if (UNLIKELY(!known) || UNLIKELY(!name_equals(known->node.name, name))) {
     session_lock(session);
     known = find_definition(&session->process_symbols, name);
     session_unlock(session);
   }
-  if (known) {
+  if (LIKELY(known)) {
     *address = known->address;
     return true;
   }
@@ -273,7 +273,7 @@ bool scope_publish(graft_module *module, graft_error **error) {
 
 void scope_withdraw(graft_module *module) {
   graft_session *session = module->session;
-  if (!module->publications)
+  if (LIKELY(!module->publications))
     return;
   for (uint32_t i = 0; i < module->exports->count; i++) {
     struct publication *publication = &module->publications[i];

@@ -33,7 +33,7 @@ static void free_chunks(struct arena_chunk *chunks, struct heap *heap) {
 void scratch_return(struct scratch *scratch, struct arena arena) {
   bool has_taken_long = arena_has_grown(&arena);
   size_t kept = arena_reset(&arena, arena.heap->limit ? 0 : MOST_KEPT_BYTES);
-  uint8_t own = kept > MOST_BYTES_IN_LATER_SLOT ? 0 : own_slot;
+  uint8_t own = UNLIKELY(kept > MOST_BYTES_IN_LATER_SLOT) ? 0 : own_slot;
   if (kept <= MOST_BYTES_IN_LATER_SLOT &&
       atomic_load_explicit(&scratch->slots[own].chunks, memory_order_relaxed))
     own = (own + 1) % SCRATCH_SLOTS;

@@ -110,7 +110,7 @@ bool graft_session_enable(graft_session *session, uint64_t flags, graft_error **
 }
 
 void session_release(graft_session *session) {
-  if (--session->holds)
+  if (LIKELY(--session->holds))
     return;
   module_free_zombies(session);
   scope_free(session);

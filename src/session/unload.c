@@ -277,7 +277,7 @@ static inline bool unload(graft_module *module, chain_maker *choose, graft_error
     return true;
   graft_module *chain = NULL;
   session_lock(module->session);
-  bool succeeded = module->is_unloaded ||
+  bool succeeded = UNLIKELY(module->is_unloaded) ||
                    (check_not_pinned(module, module, error) && choose(module, &chain, error));
   if (chain)
     detach_chain(chain);

@@ -65,7 +65,7 @@ __attribute__((noinline)) static void relax(graft_graph *graph, struct lowering 
 
 bool x86_relax(graft_graph *graph, struct lowering *lowering) {
   const struct shortcut *shortcuts = find_shortcuts(graph, lowering);
-  if (shortcuts && graph->workers)
+  if (shortcuts && UNLIKELY(graph->workers))
     relax_in_parallel(graph, lowering, shortcuts, relax);
   else if (shortcuts)
     relax(graph, lowering, shortcuts);

@@ -69,7 +69,7 @@ static bool is_sparse(const graft_graph *graph, const struct segment *segments) 
 static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
   graft_link *link = context;
   const struct reach *reach = &layout->lowering->reach;
-  if (!thread_locals_allocate(link, layout))
+  if (UNLIKELY(!thread_locals_allocate(link, layout)))
     return false;
   struct memory_request request = {
       .segments = layout->segments,
@@ -98,7 +98,8 @@ static bool allocate(void *context, graft_graph *graph, struct layout *layout) {
 static bool keep_startup(graft_link *link) {
   graft_graph *graph = &link->link.graph;
   graft_symbol dso_handle = link->link.dso_handle;
-  if (dso_handle == GRAFT_NONE && !native_is_program(link->module) && !startup_is_needed(graph))
+  if (LIKELY(dso_handle == GRAFT_NONE) && !native_is_program(link->module) &&
+      LIKELY(!startup_is_needed(graph)))
     return true;
   struct native_module *state = native_module_for(link);
   if (!state)
@@ -133,7 +134,7 @@ bool native_bind_dso_handle(graft_link *link) {
 static bool run_link(graft_link *link) {
   if (link->is_paused)
     return native_resume(link);
-  if (!native_begin(link) || !native_bind_dso_handle(link))
+  if (UNLIKELY(!native_begin(link)) || !native_bind_dso_handle(link))
     return false;
   struct target *target = &native_link_of(link)->target;
   FOR_EACH_FEATURE_WITH (run, feature, &link->features)
@@ -165,7 +166,7 @@ bool native_begin(graft_link *link) {
 static bool native_link(graft_link *link) {
   graft_module *module = link->module;
   graft_graph *graph = &link->link.graph;
-  return run_link(link) && thread_locals_check_image(link) &&
+  return LIKELY(run_link(link)) && thread_locals_check_image(link) &&
          memory_seal(&link->session->memory, &module->allocation, &graph->error) &&
          memory_add_unwind(&module->allocation, link->link.layout.unwind_entries,
                            link->link.layout.fde_count, graph->arena) &&
@@ -215,7 +216,7 @@ enum start_step {
 
 static bool native_start(graft_module *module, int argc, char **argv, graft_error **error) {
   struct native_module *state = module->state;
-  if (!state)
+  if (LIKELY(!state))
     return true;
   if (!check_providers_finished(module, error))
     return false;
@@ -272,7 +273,7 @@ bool graft_module_add_destructor(graft_module *module, void (*destructor)(void *
 }
 
 static void native_unload(graft_module *module) {
-  if (module->state)
+  if (UNLIKELY(module->state))
     thread_destructors_run(module);
 }
 
@@ -293,7 +294,7 @@ static bool native_finalize(graft_module *module) {
 
 static void native_destroy(graft_module *module) {
   struct native_module *state = module->state;
-  if (!state)
+  if (LIKELY(!state))
     return;
   /* A static object's destructor may construct a thread-local, whose destructor holds the module
    * and releases it. This hold keeps that release from destroying the module a second time. */

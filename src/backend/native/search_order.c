@@ -41,7 +41,7 @@ static bool find_in_program_libraries(graft_link *link, struct import *import) {
  * process has a definition, such as its own copy of `stdout` or its own malloc, those libraries are
  * bound to it too. */
 static bool find_in_process(graft_link *link, struct import *import) {
-  if (!session_uses_process(link->session))
+  if (UNLIKELY(!session_uses_process(link->session)))
     return false;
   /* A program skips the session's dlsym cache: starting it changes what dlsym returns. */
   import->found = is_program(link)
@@ -96,17 +96,18 @@ static bool find_thread_local(graft_link *link, struct import *import) {
 
 static bool find_in_session(graft_link *link, struct import *import) {
   graft_module *provider;
-  return !import->is_retry &&
+  return LIKELY(!import->is_retry) &&
          (!scope_find(link->module, import, &provider, &link->link.graph.error) || import->found);
 }
 
 /* GRAFT_LINK_SHARE_WEAK shares definitions with other modules, and never with the process. */
 static bool stop_at_own_definition(const struct import *import) {
-  return import->is_defined && !(import->flags & SYMBOL_ONE_COPY);
+  return UNLIKELY(import->is_defined) && !(import->flags & SYMBOL_ONE_COPY);
 }
 
 static bool ask_resolver(graft_link *link, struct import *import, bool is_last) {
-  return !import->is_retry && is_last == !!(link->session_flags & GRAFT_SESSION_RESOLVER_LAST) &&
+  return LIKELY(!import->is_retry) &&
+         is_last == !!(link->session_flags & GRAFT_SESSION_RESOLVER_LAST) &&
          (!scope_ask_resolver(link, import) || import->found);
 }
 

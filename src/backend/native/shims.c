@@ -150,7 +150,7 @@ __attribute__((always_inline)) static inline bool find_among(const struct shim *
   const char *name = import->name.text;
 #pragma GCC unroll 8
   for (size_t i = 0; i < count; i++)
-    if (name[0] == shims[i].name[0] && name[1] == shims[i].name[1] &&
+    if (UNLIKELY(name[0] == shims[i].name[0]) && name[1] == shims[i].name[1] &&
         take_if_named(&shims[i], import))
       return true;
   return false;

@@ -25,7 +25,7 @@ struct thread_locals {
 
 /* NULL if the module has none. */
 static struct thread_locals *existing_state(const graft_module *module) {
-  return module->state ? native_module_of(module)->thread_locals : NULL;
+  return UNLIKELY(module->state) ? native_module_of(module)->thread_locals : NULL;
 }
 
 static struct thread_locals *thread_locals_of(graft_link *link) {

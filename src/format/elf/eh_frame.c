@@ -47,7 +47,7 @@ static void sort_edges(struct edge *edges, uint32_t *count) {
   for (uint32_t offset = 0;
        sorted < *count && edges[sorted].kind && edges[sorted].offset >= offset;)
     offset = edges[sorted++].offset;
-  if (sorted == *count)
+  if (LIKELY(sorted == *count))
     return;
   qsort(edges, *count, sizeof *edges, compare_edges);
   while (*count && edges[*count - 1].kind == GRAFT_EDGE_KEEP_ALIVE)
@@ -173,7 +173,7 @@ static bool split_records(struct splitter *splitter, struct bytes section,
     const uint8_t *bytes = section.data + offset;
     prefetch_ahead(bytes);
     prefetch_ahead(splitter->graph->blocks.items + splitter->graph->blocks.count);
-    uint32_t length = size - offset < 4 ? 1 : load32(bytes);
+    uint32_t length = UNLIKELY(size - offset < 4) ? 1 : load32(bytes);
     if ((length && length < 4) || length > size - offset - 4)
       return fail(splitter, offset, "it is truncated, or in the 64-bit form");
     next = offset + length + 4;

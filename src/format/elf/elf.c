@@ -69,7 +69,7 @@ const struct elf_machine *elf_machine_of(const struct arch *arch) {
 
 static const struct elf_machine *find_machine(unsigned number) {
   const struct elf_machine *const *machine = elf_machines;
-  while (*machine && (*machine)->number != number)
+  while (*machine && UNLIKELY((*machine)->number != number))
     machine++;
   return *machine;
 }
@@ -162,14 +162,14 @@ static bool read_symbol_table(struct elf_reader *reader, const Elf64_Shdr *heade
   struct bytes table;
   if (reader->symbol_table)
     return elf_malformed(reader, "it has two symbol tables");
-  if (!elf_section_bytes(reader, header, &table))
+  if (UNLIKELY(!elf_section_bytes(reader, header, &table)))
     return false;
   elf_prefetch_pages(reader, table);
   uint64_t count = table.size / sizeof(Elf64_Sym);
   /* A machine that reads its own symbols may accept a table that does not count its locals. */
   bool must_count_locals = reader->machine && !reader->machine->read_contents;
   if (table.size % sizeof(Elf64_Sym) || count > INT32_MAX || header->sh_info > count ||
-      (count && !header->sh_info && must_count_locals))
+      (count && UNLIKELY(!header->sh_info) && must_count_locals))
     return elf_malformed(reader, "its symbol table's sizes disagree");
   prefetch_start(table);
   reader->symbol_table = table.data;
@@ -260,7 +260,8 @@ static bool read_object(graft_graph *graph, graft_object object) {
   /* A machine that reads its own symbols may rearrange them. */
   reader.found_names =
       UNLIKELY(reader.machine->read_contents) ? NULL : graph->objects.items[object].names;
-  if (!elf_find_tables(&reader) || (!reader.found_names && !elf_check_names(&reader)))
+  if (UNLIKELY(!elf_find_tables(&reader)) ||
+      (LIKELY(!reader.found_names) && UNLIKELY(!elf_check_names(&reader))))
     return false;
   if (UNLIKELY(reader.found_names))
     prefetch_found_names(&reader);

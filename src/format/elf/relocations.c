@@ -81,7 +81,7 @@ static inline bool convert_section(struct elf_reader *reader, graft_block index,
   prefetch_ahead(rest.edges);
   while (rest.count) {
     size_t done = GRAFT_FAST_PATHS ? reader->machine->convert_plain_rela(&rest) : 0;
-    if (done == rest.count)
+    if (LIKELY(done == rest.count))
       break;
     if (!convert_rela(reader, index, rest.records + done * sizeof(Elf64_Rela), rest.edges + done))
       return false;
@@ -162,10 +162,10 @@ __attribute__((noinline)) static bool expand_crel(struct elf_reader *reader,
 }
 
 bool elf_rela_records(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *records) {
-  if (!elf_section_bytes(reader, header, records))
+  if (UNLIKELY(!elf_section_bytes(reader, header, records)))
     return false;
   elf_prefetch_pages(reader, *records);
-  if (header->sh_type == SHT_CREL)
+  if (UNLIKELY(header->sh_type == SHT_CREL))
     return expand_crel(reader, header, records);
   if (header->sh_type == SHT_REL)
     return refuse_implicit_addends(reader, header);

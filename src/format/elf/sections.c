@@ -14,15 +14,23 @@ enum {
   LAST_PRIORITY = 1 << 30, /* also that of a suffix that is no number */
 };
 
+/* For a literal `prefix`, which becomes part of the instructions. A cold link would wait for the
+ * page that holds the library's strings. */
+__attribute__((always_inline)) static inline bool starts_with(const char *name,
+                                                              const char *prefix) {
+  size_t length = strlen(prefix);
+#pragma GCC unroll 16
+  for (size_t i = 0; i < length; i++)
+    if (name[i] != prefix[i])
+      return false;
+  return true;
+}
+
 /* Whether `name` is `family`, or `family` and a dot and more. */
 __attribute__((always_inline)) static inline bool is_in_family(const char *name,
                                                                const char *family) {
   size_t length = strlen(family);
-#pragma GCC unroll 8
-  for (size_t i = 0; i < length; i++)
-    if (name[i] != family[i])
-      return false;
-  return name[length] == '\0' || name[length] == '.';
+  return starts_with(name, family) && (name[length] == '\0' || name[length] == '.');
 }
 
 /* ld puts these with the code because of their names, so they can be run, and not written, whatever
@@ -65,7 +73,7 @@ static graft_section standard_section(const char *name, const Elf64_Shdr *header
     return SECTION_DATA;
   if (is_in_family(name, ".bss"))
     return SECTION_BSS;
-  if (!strcmp(name, ".eh_frame"))
+  if (starts_with(name, ".eh_frame") && !name[strlen(".eh_frame")])
     return SECTION_EH_FRAME;
   return rarer_standard_section(name, is_zero_fill);
 }
@@ -134,7 +142,7 @@ static bool note_special_block(struct elf_reader *reader, graft_block index) {
     prefetch_start((struct bytes){block->content, block->size});
     /* Only the first one is watched for labels. */
     reader->has_unwind_labels = reader->eh_frames.count > 0;
-    reader->first_eh_frame = reader->eh_frames.count ? reader->first_eh_frame : index;
+    reader->first_eh_frame = UNLIKELY(reader->eh_frames.count) ? reader->first_eh_frame : index;
     return VECTOR_PUSH(reader->graph->arena, &reader->eh_frames, index);
   default:
     return true;
@@ -151,8 +159,8 @@ __attribute__((cold)) static bool refuse_section(struct elf_reader *reader,
 
 static bool check_loadable(struct elf_reader *reader, const Elf64_Shdr *header) {
   uint32_t type = header->sh_type;
-  if (type != SHT_PROGBITS && type != SHT_NOBITS && type != SHT_NOTE && type != SHT_INIT_ARRAY &&
-      type != SHT_FINI_ARRAY && type != SHT_PREINIT_ARRAY &&
+  if (UNLIKELY(type != SHT_PROGBITS) && type != SHT_NOBITS && type != SHT_NOTE &&
+      type != SHT_INIT_ARRAY && type != SHT_FINI_ARRAY && type != SHT_PREINIT_ARRAY &&
       (type == SHT_NULL || type != reader->machine->unwind_section_type))
     return refuse_section(reader, header, "is of a type that graft does not know");
   if ((header->sh_flags & SHF_WRITE) && (header->sh_flags & SHF_EXECINSTR)) {
@@ -208,12 +216,11 @@ static bool read_loaded_section(struct elf_reader *reader, uint32_t index, const
   /* These describe the object to tools, and nothing reads them in memory. Before binutils 2.45,
    * .sframe had no type of its own. */
   if ((header->sh_flags & SHF_EXCLUDE) || header->sh_type == SHT_GNU_SFRAME ||
-      (name[0] && name[1] == 's' && is_in_family(name, ".sframe")) ||
-      (header->sh_type == SHT_NOTE && after_prefix(name, ".note.gnu.")))
+      (LIKELY(name[0]) && UNLIKELY(name[1] == 's') && is_in_family(name, ".sframe")) ||
+      (UNLIKELY(header->sh_type == SHT_NOTE) && starts_with(name, ".note.gnu.")))
     return true;
   bool is_ours = true;
-  if (UNLIKELY(after_prefix(name, ".gnu.linkonce.")) &&
-      !elf_choose_linkonce(reader, name, &is_ours))
+  if (UNLIKELY(starts_with(name, ".gnu.linkonce.")) && !elf_choose_linkonce(reader, name, &is_ours))
     return false;
   if (is_ours)
     return add_block(reader, index, header, name);

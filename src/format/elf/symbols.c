@@ -235,18 +235,18 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, uint32
   if (UNLIKELY(binding != STB_GLOBAL && binding != STB_WEAK && binding != STB_GNU_UNIQUE))
     return fail_symbol(reader, symbol, "is among the globals, with a binding that is not global");
   bool is_common =
-      raw.st_shndx >= SHN_LORESERVE &&
+      UNLIKELY(raw.st_shndx >= SHN_LORESERVE) &&
       (raw.st_shndx == SHN_COMMON || raw.st_shndx == reader->machine->large_common_section);
   if (is_common ? !make_common(reader, index, symbol) : !locate(reader, index, &raw, symbol))
     return false;
 
-  if (visibility == STV_HIDDEN || visibility == STV_INTERNAL)
+  if (UNLIKELY(visibility == STV_HIDDEN || visibility == STV_INTERNAL))
     symbol->flags |= GRAFT_SYMBOL_HIDDEN;
   if (symbol->kind == GRAFT_SYMBOL_UNDEFINED && ELF64_ST_TYPE(raw.st_info) == STT_TLS)
     symbol->flags |= GRAFT_SYMBOL_THREAD_LOCAL;
   /* A weak definition in a discarded group becomes a strong reference to the chosen group's copy.
    * Left weak, it would silently be null if that group lacks the name. */
-  if (binding != STB_GLOBAL && (symbol->kind != GRAFT_SYMBOL_UNDEFINED || !raw.st_shndx))
+  if (UNLIKELY(binding != STB_GLOBAL) && (symbol->kind != GRAFT_SYMBOL_UNDEFINED || !raw.st_shndx))
     symbol->flags |=
         GRAFT_SYMBOL_WEAK | (wants_one_copy(reader, index, symbol) ? SYMBOL_ONE_COPY : 0);
 
@@ -264,7 +264,7 @@ static inline bool measure_batch(struct elf_reader *reader, uint32_t first, uint
   }
   if (UNLIKELY(reader->graph->renames))
     rename_references(reader, first, count, names);
-  if (reader->object > 0) /* the first object's names are new */
+  if (UNLIKELY(reader->object > 0)) /* the first object's names are new */
     graph_prefetch_globals(reader->graph, names, count);
   return true;
 }
@@ -340,14 +340,14 @@ static bool read_globals(struct elf_reader *reader) {
   for (uint32_t first = reader->first_global; first < reader->symbol_count; first += BATCH) {
     struct name names[BATCH];
     uint32_t count = (uint32_t)min_u64(reader->symbol_count - first, BATCH);
-    if (found)
+    if (UNLIKELY(found))
       take_batch(reader, first, count, names);
     else if (!measure_batch(reader, first, count, names))
       return false;
     bool may_be_new = GRAFT_FAST_PATHS && count == BATCH && reader->object == 0 && !found &&
                       !is_private && !reader->has_thread_data;
     for (uint32_t i = 0; i < count; i++) {
-      if (may_be_new) {
+      if (UNLIKELY(may_be_new)) {
         uint32_t done = read_new_definitions(reader, first + i, count - i, names + i);
         may_be_new = done > 0;
         i += done;
@@ -357,10 +357,10 @@ static bool read_globals(struct elf_reader *reader) {
       reader->symbols[first + i] = GRAFT_NONE;
       if (UNLIKELY(is_private) && is_private(reader, first + i))
         continue;
-      uint32_t name = found ? found[first + i - reader->first_global].entry : GRAFT_NONE;
-      if (name == GRAFT_NONE)
+      uint32_t name = UNLIKELY(found) ? found[first + i - reader->first_global].entry : GRAFT_NONE;
+      if (LIKELY(name == GRAFT_NONE))
         name = names_enter_inline(&graph->names, graph->arena, names[i]);
-      if (!read_global(reader, first + i, name))
+      if (UNLIKELY(!read_global(reader, first + i, name)))
         return false;
     }
   }
@@ -395,13 +395,13 @@ bool elf_read_symbols(struct elf_reader *reader) {
   if (!reader->symbols || !graph_reserve_symbols(graph, count + min_u64(globals / 2 + 16, 4096)) ||
       !names_reserve(&graph->names, graph->arena, globals))
     return false;
-  if (count && !reader->found_names) {
+  if (LIKELY(count) && LIKELY(!reader->found_names)) {
     prefetch_all(reader->symbol_names);
     reader->has_versions = memchr(reader->symbol_names.data, '@', reader->symbol_names.size);
   }
   reader->symbols[0] = GRAFT_NONE;
   return read_locals(reader) && read_globals(reader) &&
-         (!reader->has_versions || alias_default_versions(reader));
+         (LIKELY(!reader->has_versions) || alias_default_versions(reader));
 }
 
 graft_symbol elf_missing_symbol(struct elf_reader *reader, uint32_t index, graft_block block) {

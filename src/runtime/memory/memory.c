@@ -36,7 +36,7 @@ void memory_destroy(struct memory *memory) {
 }
 
 static bool may_use_memfd(const struct memory *memory) {
-  return !memory->anonymous_only && !memory->lacks_memfd;
+  return LIKELY(!memory->anonymous_only) && LIKELY(!memory->lacks_memfd);
 }
 
 static enum packing pack_small(struct memory *memory, const struct memory_request *request,

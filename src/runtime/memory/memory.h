@@ -96,7 +96,7 @@ bool memory_patch(struct memory *memory, const struct allocation *allocation, ui
                   const void *bytes, size_t size, graft_error **error);
 
 enum {
-  MEMORY_HINT_COUNT = 9
+  MEMORY_HINT_COUNT = 13
 };
 
 /* Addresses on the pages that the next small allocation is likely to touch, if it follows this one.

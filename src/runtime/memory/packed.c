@@ -144,7 +144,7 @@ static bool measure(const struct memory_request *request, struct need *need) {
     total += bytes;
     need->lengths[i] = (uint32_t)(bytes >> shift);
     /* The pages that a large module never touches take no memory. */
-    need->bytes += kind_is_small(need->kind) ? bytes : align_up(segment->size, unit);
+    need->bytes += LIKELY(kind_is_small(need->kind)) ? bytes : align_up(segment->size, unit);
   }
   return total <= geometry->largest_module;
 }
@@ -162,7 +162,7 @@ static bool take_spans(struct region *region, const struct memory_request *reque
   for (size_t i = 0; i < POOL_COUNT; i++) {
     uint32_t length = need->lengths[i];
     spans[i] = length ? pool_take(&region->pools[i], length, request->owner) : NO_SPAN;
-    if (length && spans[i] == NO_SPAN) {
+    if (length && UNLIKELY(spans[i] == NO_SPAN)) {
       give_back_spans(region, spans, i);
       return false;
     }
@@ -175,7 +175,7 @@ static struct region *find_room(struct memory *memory, struct shard *shard,
                                 uint32_t spans[POOL_COUNT], graft_error **error) {
   for (struct list *item = shard->regions.next; item != &shard->regions; item = item->next) {
     struct region *region = CONTAINER_OF(item, struct region, in_memory);
-    if (region->kind != need->kind || !take_spans(region, request, need, spans))
+    if (UNLIKELY(region->kind != need->kind) || !take_spans(region, request, need, spans))
       continue;
     if (UNLIKELY(item != shard->regions.next)) {
       list_remove(item);
@@ -243,7 +243,7 @@ enum packing packed_allocate(struct memory *memory, const struct memory_request 
                              enum region_kind kind, struct allocation *allocation,
                              graft_error **error) {
   struct need need = {.kind = kind};
-  if (!measure(request, &need))
+  if (UNLIKELY(!measure(request, &need)))
     return TOO_LARGE;
   if (!heap_charge(memory->heap, need.bytes, error))
     return PACKING_FAILED;
@@ -269,8 +269,9 @@ enum packing packed_allocate(struct memory *memory, const struct memory_request 
   }
   allocation->region = region;
   allocation->packed_bytes = (uint32_t)need.bytes;
-  return kind_has_view(kind) || open_private(allocation, request->segments, error) ? PACKED
-                                                                                   : PACKING_FAILED;
+  return LIKELY(kind_has_view(kind)) || open_private(allocation, request->segments, error)
+             ? PACKED
+             : PACKING_FAILED;
 }
 
 void packed_add_unwind(const struct allocation *allocation, const struct unwind_entry *entries,
@@ -293,6 +294,7 @@ void memory_hint_at_next(const struct allocation *allocation,
     return;
   lock_take(&region->shard->lock);
   *hints++ = region;
+  *hints++ = &region->shard;
   *hints++ = region->parts[GRAFT_CODE] + granule_bytes(region, allocation->spans[GRAFT_CODE]);
   *hints++ = &region->table->entries[allocation->spans[GRAFT_CODE] << region->entries_shift];
   for (size_t i = 0; i < POOL_COUNT; i++) {
@@ -300,6 +302,7 @@ void memory_hint_at_next(const struct allocation *allocation,
     if (span == NO_SPAN)
       continue;
     uint8_t *start = region->parts[i] + granule_bytes(region, span);
+    *hints++ = &region->pools[i];
     *hints++ = &region->pools[i].tags[span];
     *hints++ = i == GRAFT_DATA ? start : region_writable(region, start);
   }

@@ -2,7 +2,7 @@
 
 /* One class for each length below 16, and then four for each doubling. */
 static unsigned class_of(uint32_t length) {
-  if (length < 16)
+  if (LIKELY(length < 16))
     return length;
   unsigned log2 = 31 - (unsigned)__builtin_clz(length);
   return (unsigned)min_u64(4 * log2 + (length >> (log2 - 2) & 3), SIZE_CLASS_COUNT - 1);

@@ -59,5 +59,5 @@ bool memory_seal(struct memory *memory, struct allocation *allocation, graft_err
     is_sealed = seal_private(memory, allocation, error);
   }
   struct pages code = allocation_part(allocation, GRAFT_CODE);
-  return is_sealed && code_publish(code.start, code.size, error);
+  return LIKELY(is_sealed) && code_publish(code.start, code.size, error);
 }

@@ -16,7 +16,7 @@
 #include <errno.h>
 
 void view_release(struct view *view, struct heap *heap) {
-  if (!view || --view->users)
+  if (!view || LIKELY(--view->users))
     return;
   if (view->bytes)
     pages_unmap(view->bytes, view->size);
@@ -144,8 +144,8 @@ static bool copy_from_old_view(struct memory *memory, const struct allocation *a
 
 bool view_finish(struct memory *memory, struct allocation *allocation, graft_error **error) {
   const struct region *region = allocation->region;
-  bool is_current = allocation->view == region->view && !view_is_shared(region);
-  bool is_finished = is_current || copy_from_old_view(memory, allocation, error);
+  bool is_current = LIKELY(allocation->view == region->view) && !view_is_shared(region);
+  bool is_finished = LIKELY(is_current) || copy_from_old_view(memory, allocation, error);
   view_release(allocation->view, memory->heap);
   allocation->view = NULL;
   return is_finished;
