@@ -58,9 +58,10 @@ struct macho_reader {
 
   const uint8_t *nlists;
   uint32_t nlist_count;
-  struct bytes strings;   /* ends with a NUL */
-  graft_symbol *symbols;  /* for each nlist; GRAFT_NONE if it is not in the link */
-  uint32_t first_mangled; /* no nlist before this one has a C++ name */
+  struct bytes strings;      /* ends with a NUL */
+  graft_symbol *symbols;     /* for each nlist; GRAFT_NONE if it is not in the link */
+  struct name *global_names; /* likewise, of the definitions that are global */
+  uint32_t first_mangled;    /* no nlist before this one has a C++ name */
 
   VECTOR(uint64_t) described_functions; /* the addresses at which the object's own FDEs start */
   VECTOR(uint64_t) split_functions;     /* those of several blocks, as first << 32 | last */

@@ -68,11 +68,28 @@ static inline const char *local_name(const char *name) {
   return !name[0] || (number && number[0] >= '0' && number[0] <= '9') ? NULL : name;
 }
 
+static const char *name_in_object(const struct macho_reader *reader, struct nlist entry) {
+  return entry.n_strx ? (const char *)reader->strings.data + entry.n_strx : "";
+}
+
+/* Names are hashed in a loop before the one that enters them. There a mispredicted probe of the
+ * table would have to wait for its hash. */
+static inline bool hash_if_global(struct macho_reader *reader, uint32_t index, struct nlist entry) {
+  if (!(entry.n_type & N_EXT))
+    return true;
+  const char *name = name_in_object(reader, entry);
+  name = LIKELY(name[0] == '_') ? name + 1 : macho_global_name(reader->graph->arena, name);
+  if (name)
+    reader->global_names[index] = name_of(name);
+  return name != NULL;
+}
+
 /* Gives the symbol, which is in builder_symbol_room, its name and its scope, and enters it. */
 __attribute__((always_inline)) static inline graft_symbol
-add_definition(struct macho_reader *reader, struct nlist entry, struct symbol *symbol) {
+add_definition(struct macho_reader *reader, uint32_t index, struct symbol *symbol) {
   graft_graph *graph = reader->graph;
-  const char *name = entry.n_strx ? (const char *)reader->strings.data + entry.n_strx : "";
+  struct nlist entry = macho_nlist(reader, index);
+  const char *name = name_in_object(reader, entry);
   if (!(entry.n_type & N_EXT)) {
     symbol->name = local_name(name);
     builder_commit_locals(graph, 1);
@@ -85,10 +102,8 @@ add_definition(struct macho_reader *reader, struct nlist entry, struct symbol *s
         wants_one_copy(reader, entry, name))
       symbol->flags |= SYMBOL_ONE_COPY;
   }
-  symbol->name = LIKELY(name[0] == '_') ? name + 1 : macho_global_name(graph->arena, name);
-  if (!symbol->name)
-    return GRAFT_NONE;
-  uint32_t entered = names_enter_inline(&graph->names, graph->arena, name_of(symbol->name));
+  symbol->name = reader->global_names[index].text;
+  uint32_t entered = names_enter_inline(&graph->names, graph->arena, reader->global_names[index]);
   return builder_commit_global(graph, entered, symbol, reader->object);
 }
 
@@ -106,13 +121,13 @@ static struct symbol common_symbol(struct nlist entry) {
       .kind = SYMBOL_COMMON, .place = SECTION_BSS, .size = entry.n_value, .value = alignment};
 }
 
-static graft_symbol add_sectionless_definition(struct macho_reader *reader, struct nlist entry,
+static graft_symbol add_sectionless_definition(struct macho_reader *reader, uint32_t index,
                                                struct symbol symbol) {
   struct symbol *room = builder_symbol_room(reader->graph, 1);
-  if (!room)
+  if (!room || !hash_if_global(reader, index, macho_nlist(reader, index)))
     return GRAFT_NONE;
   *room = symbol;
-  return add_definition(reader, entry, room);
+  return add_definition(reader, index, room);
 }
 
 static bool read_sectionless(struct macho_reader *reader, uint32_t index, struct nlist entry) {
@@ -120,7 +135,7 @@ static bool read_sectionless(struct macho_reader *reader, uint32_t index, struct
   unsigned type = entry.n_type & N_TYPE;
   if (type == N_ABS) {
     *symbol = add_sectionless_definition(
-        reader, entry, (struct symbol){.kind = GRAFT_SYMBOL_ABSOLUTE, .value = entry.n_value});
+        reader, index, (struct symbol){.kind = GRAFT_SYMBOL_ABSOLUTE, .value = entry.n_value});
   } else if (type == N_INDR) {
     return fail_symbol(reader, GRAFT_ERROR_UNSUPPORTED, index,
                        "is an alias of an external (N_INDR), which is not supported");
@@ -130,7 +145,7 @@ static bool read_sectionless(struct macho_reader *reader, uint32_t index, struct
     if (entry.n_value > MAX_IMAGE_BYTES)
       return fail_symbol(reader, GRAFT_ERROR_UNSUPPORTED, index, "is too large");
     reader->graph->has_commons = true;
-    *symbol = add_sectionless_definition(reader, entry, common_symbol(entry));
+    *symbol = add_sectionless_definition(reader, index, common_symbol(entry));
   } else {
     struct symbol external = {
         .name = macho_nlist_name(reader, index),
@@ -205,6 +220,8 @@ static bool collect_labels(struct macho_reader *reader, struct labels *by_sectio
       return false;
     if (!place.section)
       continue;
+    if (!hash_if_global(reader, i, entry))
+      return false;
     section_of[count] = (uint8_t)(place.section - reader->sections);
     by_section[section_of[count]].count++;
     by_section[section_of[count]].may_move |=
@@ -281,7 +298,7 @@ static inline bool define_in_piece(struct macho_reader *reader, const struct mac
       symbol->flags |= SYMBOL_IFUNC;
       graph->has_ifuncs = true;
     }
-    graft_symbol added = add_definition(reader, entry, symbol);
+    graft_symbol added = add_definition(reader, label_index(labels[i]), symbol);
     if (added == GRAFT_NONE)
       return false;
     reader->symbols[label_index(labels[i])] = added;
@@ -320,8 +337,9 @@ static bool define_labels(struct macho_reader *reader, const struct macho_sectio
 bool macho_read_symbols(struct macho_reader *reader) {
   struct arena *arena = reader->graph->arena;
   reader->symbols = arena_alloc(arena, reader->nlist_count * sizeof *reader->symbols);
+  reader->global_names = arena_alloc(arena, reader->nlist_count * sizeof *reader->global_names);
   struct labels *by_section = arena_array(arena, reader->section_count, sizeof *by_section, 0);
-  if (!reader->symbols || !by_section ||
+  if (!reader->symbols || !reader->global_names || !by_section ||
       !graph_reserve_symbols(reader->graph, reader->nlist_count) ||
       !names_reserve(&reader->graph->names, arena, reader->nlist_count) ||
       !collect_labels(reader, by_section))
