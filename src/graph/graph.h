@@ -289,12 +289,7 @@ bool graph_reserve_symbols(graft_graph *graph, size_t extra);
 
 /* Adds a symbol that no name leads to. */
 graft_symbol graph_add_local(graft_graph *graph, struct symbol symbol);
-
-static inline graft_symbol graph_add_anonymous(graft_graph *graph, graft_block block,
-                                               uint64_t offset) {
-  return graph_add_local(
-      graph, (struct symbol){.kind = GRAFT_SYMBOL_DEFINED, .place = block, .value = offset});
-}
+graft_symbol graph_add_anonymous(graft_graph *graph, graft_block block, uint64_t offset);
 
 /* Moves `symbol` to the start of the block that `home` is in, and gives it that block's size. */
 static inline void graph_define_at(graft_graph *graph, graft_symbol symbol, graft_symbol home) {

@@ -17,6 +17,11 @@ graft_symbol graph_add_local(graft_graph *graph, struct symbol symbol) {
   return builder_add_local(graph, symbol);
 }
 
+graft_symbol graph_add_anonymous(graft_graph *graph, graft_block block, uint64_t offset) {
+  return builder_add_local(
+      graph, (struct symbol){.kind = GRAFT_SYMBOL_DEFINED, .place = block, .value = offset});
+}
+
 enum strength {
   REFERENCE,
   WEAK_DEFINITION,

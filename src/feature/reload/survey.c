@@ -137,7 +137,9 @@ struct definition *definition_at(const struct plan *plan, graft_block block, int
   struct definition *after = first_from(plan, block, (uint64_t)offset + 1);
   if (offset < 0 || after == first_definition_in(plan, block))
     return NULL;
-  struct definition *definition = first_from(plan, block, after[-1].offset);
+  struct definition *definition = after - 1;
+  if (definition > first_definition_in(plan, block) && definition[-1].offset == definition->offset)
+    definition = first_from(plan, block, definition->offset); /* the first of its aliases */
   return (uint64_t)offset - definition->offset < max_u64(definition->size.most, 1) ? definition
                                                                                    : NULL;
 }

@@ -164,14 +164,14 @@ static void read_provenance(struct unit_update *update, const struct object *obj
   if (update->is_from_clang || !elf_find_tables(&reader))
     return;
   for (uint32_t i = reader.section_count - 1; i && !comment.size; i--) {
-    Elf64_Shdr header = elf_section(&reader, i);
-    if (header.sh_type == SHT_PROGBITS &&
-        strcmp(elf_section_label(&reader, &header), ".comment") == 0)
-      bytes_slice(object->bytes, header.sh_offset, header.sh_size, &comment);
+    const Elf64_Shdr *header = elf_section_at(&reader, i);
+    if (header->sh_type == SHT_PROGBITS &&
+        strcmp(elf_section_label(&reader, header), ".comment") == 0)
+      bytes_slice(object->bytes, header->sh_offset, header->sh_size, &comment);
   }
   update->may_have_dwarf = object->section_blocks && mentions(reader.section_names, "debug_info");
-  update->is_from_clang = mentions(comment, "clang") && !mentions(comment, "GCC: (");
   update->is_from_gcc = mentions(comment, "GCC: (");
+  update->is_from_clang = !update->is_from_gcc && mentions(comment, "clang");
 }
 
 bool find_unit_objects(struct plan *plan) {
