@@ -45,13 +45,15 @@ select_sources(seldom_run
   EXCEPT
   # What a small BPF link, or the run of a packet, goes through.
   "backend/bpf/(.*/)?(check|compile|interpret|load|load_functions|input|run|hash)[.]c"
-  # This visits every instruction of a reloaded object.
-  "feature/reload/references[.]c"
+  # These visit every instruction or reference of a reloaded object.
+  "feature/reload/(references|survey|hash)[.]c"
   # This visits every relocation of every library, at each start of a program.
   "feature/executable/preempt[.]c")
 include(CheckCCompilerFlag)
 check_c_compiler_flag(-Oz GRAFT_HAVE_OZ) # GCC has it from version 12
 add_source_options(seldom_run $<${is_optimised}:$<IF:$<BOOL:${GRAFT_HAVE_OZ}>,-Oz,-Os>>)
+select_sources(every_reload "feature/reload/" EXCEPT "feature/reload/(archives|dwarf/|types/)")
+add_source_options(every_reload ${host_copy_options})
 
 select_sources(often_run ".")
 list(REMOVE_ITEM often_run ${seldom_run})
