@@ -2,12 +2,15 @@
 #ifndef GRAFT_BASE_HEAP_H
 #define GRAFT_BASE_HEAP_H
 
+#include "base/bytes.h"
+
 #include <graft/graft.h>
 #include <stdatomic.h>
 
 enum {
   PAGE_BYTES = 4096,
   HUGE_PAGE_BYTES = 2 << 20,
+  HEAP_SHARDS = 8,
 };
 
 /* All zeros is a valid heap: the default allocator, with no limit. */
@@ -16,8 +19,13 @@ struct heap {
   void (*release)(void *context, void *memory, size_t size);
   void *context;
   size_t limit;
-  atomic_size_t used;
-  atomic_size_t peak;
+  atomic_size_t charged; /* what is in use, and the shards' credit */
+  atomic_size_t peak;    /* of what is in use */
+  atomic_bool is_sharded;
+  struct heap_shard {
+    char padding[CACHE_LINE_BYTES - sizeof(atomic_size_t)];
+    atomic_size_t credit; /* small refunds, kept for the next charges */
+  } shards[HEAP_SHARDS];
 };
 
 void *heap_alloc(struct heap *heap, size_t size, graft_error **error);
@@ -28,6 +36,11 @@ void heap_free(struct heap *heap, void *memory, size_t size);
 /* Accounts for memory that the caller maps itself. */
 bool heap_charge(struct heap *heap, size_t size, graft_error **error);
 void heap_refund(struct heap *heap, size_t size);
+size_t heap_bytes_in_use(const struct heap *heap);
+
+/* Threads that contend for a heap call this with different numbers. Their small charges then write
+ * no cache line that they share. A heap with a limit keeps to one account. */
+void heap_choose_shard(struct heap *heap, unsigned shard);
 
 /* ---- Defined in os/, since base/ makes no system calls ---- */
 

@@ -138,7 +138,7 @@ void graft_session_get_stats(graft_session *session, graft_session_stats *stats)
       .modules = session->module_count,
       .links = session->link_count,
       .module_bytes = memory_module_bytes(&session->memory),
-      .total_bytes = session->heap.used,
+      .total_bytes = heap_bytes_in_use(&session->heap),
       .peak_bytes = session->heap.peak,
   };
   session_unlock(session);

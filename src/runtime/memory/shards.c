@@ -46,6 +46,7 @@ struct shard *shard_take(struct memory *memory) {
   if (LIKELY(lock_try(&shard->lock)))
     return shard;
   preferred = shard == &memory->first_shard ? 1 : (preferred + 1) % MOST_SHARDS;
+  heap_choose_shard(memory->heap, preferred);
   shard = memory->shards[preferred];
   if (!shard)
     shard = make_shard(memory, preferred);
