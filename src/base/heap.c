@@ -30,13 +30,19 @@ __attribute__((noinline)) static bool add_credit(struct heap *heap, size_t size)
          atomic_compare_exchange_strong(credit, &before, before + size);
 }
 
-/* Credit is not in use, so it is cancelled before it can count towards the peak. */
-__attribute__((noinline)) static void raise_peak(struct heap *heap, size_t used) {
-  for (size_t i = 0; i < HEAP_SHARDS && heap->is_sharded; i++) {
+/* Returns what is left of `charged`. */
+__attribute__((cold)) static size_t cancel_credit(struct heap *heap, size_t charged) {
+  for (size_t i = 0; i < HEAP_SHARDS; i++) {
     size_t credit = heap->shards[i].credit ? atomic_exchange(&heap->shards[i].credit, 0) : 0;
     if (credit)
-      used = heap->charged -= credit;
+      charged = heap->charged -= credit;
   }
+  return charged;
+}
+
+/* Credit is not in use, so it must not count towards the peak. */
+static void raise_peak(struct heap *heap, size_t charged) {
+  size_t used = heap->is_sharded ? cancel_credit(heap, charged) : charged;
   size_t peak = atomic_load_explicit(&heap->peak, memory_order_relaxed);
   while (used > peak && !atomic_compare_exchange_weak(&heap->peak, &peak, used)) {
   }
