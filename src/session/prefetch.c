@@ -27,7 +27,7 @@ __attribute__((no_sanitize_address)) static void touch(const void *start, const 
 
 void prefetch_for_link(graft_session *session) {
   /* The short ranges come first, so that they arrive while this reads the code. */
-  request(session, session + 1);
+  request(session, session->heap.shards);
   request(hot_variables_start, hot_variables_end);
   touch(hot_tables_start, hot_tables_end);
   touch(hot_constants_start, hot_constants_end);

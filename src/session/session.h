@@ -18,7 +18,8 @@ enum {
 };
 
 /* Threads that link at once slow each other down by each cache line that one of them writes. So the
- * members that every link writes are few, and apart from those that it only reads. */
+ * members that every link writes are few, and apart from those that it only reads. They come last,
+ * because a link prefetches past the end of its object, which may lie just before the session. */
 struct graft_session {
   graft_session_options options;
   graft_link_resolver link_resolver;  /* in place of options.resolver, with the same context */
@@ -30,18 +31,10 @@ struct graft_session {
   uint64_t fork_depth;                /* one more in a forked child than in its parent */
   void *backend_states[MAX_BACKENDS]; /* see session_backend_state */
   struct exports_heap exports_heap;
-  struct memory memory;
-  struct scratch scratch;
+  /* By hash, some of process_symbols, which links can read without the lock. */
+  const struct definition *_Atomic recent_symbols[RECENT_SYMBOLS];
 
-  struct heap heap;
-  atomic_size_t holds; /* the host's, and one for each module not yet destroyed */
-
-  /* The lock guards these, those after it, and the fields of modules that say so. memory.lock may
-   * be taken inside it. */
-  size_t module_count;
-  size_t link_count;
-  struct list modules; /* oldest first */
-  struct lock lock;
+  /* The lock guards these, and the fields of modules that say so. */
   struct list zombies; /* the handles of the modules that were destroyed while closing */
   const void *hints[MEMORY_HINT_COUNT + 1]; /* see prefetch.c */
   size_t last_module_id;
@@ -50,8 +43,19 @@ struct graft_session {
   struct name_map resolved;        /* with GRAFT_SESSION_CACHE_RESOLVER */
   struct name_map process_symbols; /* a cache of dlsym's results */
   struct name_node *stale_symbols; /* a list of those that were dropped from it */
-  /* By hash, some of process_symbols, which links can read without the lock. */
-  const struct definition *_Atomic recent_symbols[RECENT_SYMBOLS];
+
+  struct memory memory;
+  struct scratch scratch;
+  atomic_size_t holds; /* the host's, and one for each module not yet destroyed */
+
+  /* The lock guards these too. memory.lock may be taken inside it. */
+  size_t module_count;
+  size_t link_count;
+  struct list modules; /* oldest first */
+  struct lock lock;
+
+  char padding[CACHE_LINE_BYTES];
+  struct heap heap;
 };
 
 static inline void session_lock(graft_session *session) {
