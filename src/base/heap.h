@@ -38,8 +38,9 @@ bool heap_charge(struct heap *heap, size_t size, graft_error **error);
 void heap_refund(struct heap *heap, size_t size);
 size_t heap_bytes_in_use(const struct heap *heap);
 
-/* Threads that contend for a heap call this with different numbers. Their small charges then write
- * no cache line that they share. A heap with a limit keeps to one account. */
+/* Sets the shard in which the calling thread keeps its small refunds, to pay its next charges from.
+ * Threads with different shards then seldom write `charged`, whose cache line they share. A heap
+ * with a limit uses no shards. */
 void heap_choose_shard(struct heap *heap, unsigned shard);
 
 /* ---- Defined in os/, since base/ makes no system calls ---- */

@@ -111,7 +111,8 @@ TEMPLATE bool lower_block_in_batches(const struct arch *arch, load_test is_load,
   struct edge *edges = block_edges(graph, block);
   for (size_t first = 0; first < block->edge_count; first += BATCH) {
     size_t size = min_u64(block->edge_count - first, BATCH);
-    uint64_t plain = UINT64_MAX;
+    _Static_assert(EDGE_PLAIN == 1, "each edge adds one bit to `plain`");
+    uint64_t plain = UINT64_MAX; /* bit i is cleared if edges[first + i] needs lowering */
 #pragma GCC unroll 4
     for (const struct edge *edge = edges + first + size; edge > edges + first;) {
       edge--;

@@ -13,22 +13,19 @@ extern const uint8_t hot_tables_end[] __attribute__((weak, visibility("hidden"))
 extern const uint8_t hot_variables_start[] __attribute__((weak, visibility("hidden")));
 extern const uint8_t hot_variables_end[] __attribute__((weak, visibility("hidden")));
 
-/* For a short range that other threads may be writing. */
-PREFETCHER request(const void *start, const void *end) {
-  for (uintptr_t at = (uintptr_t)start; at < (uintptr_t)end; at += CACHE_LINE_BYTES)
-    __builtin_prefetch((const void *)at);
-}
-
-/* These are real loads, because a processor drops most of a long row of prefetch instructions. */
+/* These are real loads, because a processor drops most of a long row of prefetch instructions.
+ * touch_bytes will not do: AddressSanitizer would report the gaps between the tables. */
 __attribute__((no_sanitize_address)) static void touch(const void *start, const void *end) {
   for (uintptr_t at = (uintptr_t)start; at < (uintptr_t)end; at += CACHE_LINE_BYTES)
     (void)*(const volatile uint8_t *)at;
 }
 
 void prefetch_for_link(graft_session *session) {
-  /* The short ranges come first, so that they arrive while this reads the code. */
-  request(session, session->heap.shards);
-  request(hot_variables_start, hot_variables_end);
+  /* The short ranges come first, so that they arrive while this reads the code. Other threads may
+   * be writing the session and the variables, so those get prefetches and not loads. */
+  prefetch_all((struct bytes){(const uint8_t *)session, offsetof(graft_session, heap.shards)});
+  prefetch_all((struct bytes){hot_variables_start,
+                              (uintptr_t)hot_variables_end - (uintptr_t)hot_variables_start});
   touch(hot_tables_start, hot_tables_end);
   touch(hot_constants_start, hot_constants_end);
   touch(hot_code_start, hot_code_end);

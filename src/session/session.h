@@ -18,8 +18,9 @@ enum {
 };
 
 /* Threads that link at once slow each other down by each cache line that one of them writes. So the
- * members that every link writes are few, and apart from those that it only reads. They come last,
- * because a link prefetches past the end of its object, which may lie just before the session. */
+ * members that every link writes are few, and come after those that it only reads. A link
+ * prefetches past the end of its object file, and malloc may have put that file just before the
+ * session. */
 struct graft_session {
   graft_session_options options;
   graft_link_resolver link_resolver;  /* in place of options.resolver, with the same context */
@@ -34,7 +35,7 @@ struct graft_session {
   /* By hash, some of process_symbols, which links can read without the lock. */
   const struct definition *_Atomic recent_symbols[RECENT_SYMBOLS];
 
-  /* The lock guards these, and the fields of modules that say so. */
+  /* `lock` guards this group, and the fields of modules that say so. */
   struct list zombies; /* the handles of the modules that were destroyed while closing */
   const void *hints[MEMORY_HINT_COUNT + 1]; /* see prefetch.c */
   size_t last_module_id;
@@ -48,7 +49,7 @@ struct graft_session {
   struct scratch scratch;
   atomic_size_t holds; /* the host's, and one for each module not yet destroyed */
 
-  /* The lock guards these too. memory.lock may be taken inside it. */
+  /* `lock` guards this group too. memory.lock may be taken while `lock` is held. */
   size_t module_count;
   size_t link_count;
   struct list modules; /* oldest first */

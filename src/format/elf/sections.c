@@ -14,8 +14,8 @@ enum {
   LAST_PRIORITY = 1 << 30, /* also that of a suffix that is no number */
 };
 
-/* For a literal `prefix`, which becomes part of the instructions. A cold link would wait for the
- * page that holds the library's strings. */
+/* As after_prefix, but unrolled for a string literal, whose characters become immediate operands.
+ * Reading the literal from memory would cost a cold link a cache miss. */
 __attribute__((always_inline)) static inline bool starts_with(const char *name,
                                                               const char *prefix) {
   size_t length = strlen(prefix);

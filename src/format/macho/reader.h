@@ -60,7 +60,7 @@ struct macho_reader {
   uint32_t nlist_count;
   struct bytes strings;      /* ends with a NUL */
   graft_symbol *symbols;     /* for each nlist; GRAFT_NONE if it is not in the link */
-  struct name *global_names; /* likewise, of the definitions that are global */
+  struct name *global_names; /* for each nlist; set only for global definitions */
   uint32_t first_mangled;    /* no nlist before this one has a C++ name */
 
   VECTOR(uint64_t) described_functions; /* the addresses at which the object's own FDEs start */

@@ -68,16 +68,12 @@ static inline const char *local_name(const char *name) {
   return !name[0] || (number && number[0] >= '0' && number[0] <= '9') ? NULL : name;
 }
 
-static const char *name_in_object(const struct macho_reader *reader, struct nlist entry) {
-  return entry.n_strx ? (const char *)reader->strings.data + entry.n_strx : "";
-}
-
-/* Names are hashed in a loop before the one that enters them. There a mispredicted probe of the
- * table would have to wait for its hash. */
+/* Fills in global_names[index] for add_definition. Hashing is done in an earlier loop, so that a
+ * mispredicted branch in the search of the name table does not also wait for a hash. */
 static inline bool hash_if_global(struct macho_reader *reader, uint32_t index, struct nlist entry) {
   if (!(entry.n_type & N_EXT))
     return true;
-  const char *name = name_in_object(reader, entry);
+  const char *name = macho_nlist_name(reader, index);
   name = LIKELY(name[0] == '_') ? name + 1 : macho_global_name(reader->graph->arena, name);
   if (name)
     reader->global_names[index] = name_of(name);
@@ -89,7 +85,7 @@ __attribute__((always_inline)) static inline graft_symbol
 add_definition(struct macho_reader *reader, uint32_t index, struct symbol *symbol) {
   graft_graph *graph = reader->graph;
   struct nlist entry = macho_nlist(reader, index);
-  const char *name = name_in_object(reader, entry);
+  const char *name = macho_nlist_name(reader, index);
   if (!(entry.n_type & N_EXT)) {
     symbol->name = local_name(name);
     builder_commit_locals(graph, 1);

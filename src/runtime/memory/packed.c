@@ -321,8 +321,8 @@ static bool keep_empty(struct shard *shard, const struct region *region) {
   return stays;
 }
 
-/* Links try the region that was used last first, so one that empties behind it has probably been
- * outgrown, and is trimmed sooner. */
+/* A shard lists its most recently used region first, and links try that one first. So an empty
+ * region further down the list will probably stay unused, and is trimmed sooner. */
 static bool should_trim(const struct shard *shard, const struct region *region) {
   bool is_outgrown = !region->module_count && kind_is_small(region->kind) &&
                      shard->regions.next != &region->in_memory;
