@@ -183,6 +183,9 @@ struct arch {
    * in link/fixup.h. */
   bool (*fix_up)(graft_graph *graph, graft_block block, uint8_t *memory,
                  const struct tls_runtime *tls);
+  /* May be NULL. Also makes that copy, which is faster for a long block. */
+  bool (*copy_and_fix_up)(graft_graph *graph, graft_block block, uint8_t *memory,
+                          const struct tls_runtime *tls);
 
   /* Jumps through the slot that is operand 0, and leaves the slot's address in a scratch register
    * for host_lazy_entry. Another thread may change the slot at any time, and the stub must then see

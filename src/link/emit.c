@@ -3,6 +3,7 @@
 #include "base/parallel.h"
 #include "graph/describe.h"
 #include "graph/unwind.h"
+#include "link/copy.h"
 #include "link/steps.h"
 
 /* Working memory may still hold an unloaded module's bytes, so this clears the zero fill. It clears
@@ -60,16 +61,16 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
   }
 }
 
-/* A large link's inputs are not in the cache, and hardware prefetching stops at the end of each
- * page. So this prefetches across pages as it copies, which memcpy does not. */
-static inline void copy_content(uint8_t *to, const uint8_t *from, size_t size) {
-  size_t at = 0;
-  for (; at + CACHE_LINE_BYTES <= size; at += CACHE_LINE_BYTES) {
-    prefetch_far_ahead(from + at);
-    prefetch_far_ahead(to + at);
-    memcpy(to + at, from + at, CACHE_LINE_BYTES);
-  }
-  memcpy(to + at, from + at, size - at);
+static inline bool write_block(graft_graph *graph, graft_block index, uint8_t *memory,
+                               const struct tls_runtime *tls) {
+  enum {
+    LONG_BLOCK = 4 << 10
+  };
+  const struct block *block = &graph->blocks.items[index];
+  if (GRAFT_FAST_PATHS && UNLIKELY(block->size >= LONG_BLOCK) && graph->arch->copy_and_fix_up)
+    return graph->arch->copy_and_fix_up(graph, index, memory, tls);
+  copy_content(memory, block->content, block->size);
+  return !block->edge_count || graph->arch->fix_up(graph, index, memory, tls);
 }
 
 /* Returns the first block that fails, or else blocks.end. */
@@ -94,8 +95,7 @@ static graft_block emit_blocks(graft_graph *graph, const struct layout *layout,
     if (UNLIKELY(block->size > PREFETCH_DISTANCE) && i + 1 < blocks.end && block[1].content)
       prefetch_start((struct bytes){block[1].content, block[1].size});
     uint8_t *memory = segment->memory + offset;
-    copy_content(memory, block->content, block->size);
-    if (block->edge_count && !graph->arch->fix_up(graph, i, memory, &layout->tls_runtime))
+    if (!write_block(graph, i, memory, &layout->tls_runtime))
       return i;
     if ((block->flags & BLOCK_FDE) &&
         !finish_fdes(graph, &layout->segments[GRAFT_CODE], i, memory, &next_entry))

@@ -7,6 +7,7 @@
 #define GRAFT_LINK_FIXUP_H
 
 #include "graph/arch.h"
+#include "link/copy.h"
 
 /* One edge's field, and the terms of its formula. */
 struct fixup {
@@ -74,25 +75,75 @@ TEMPLATE bool try_fixup(const struct edge_kind *kind, edge_encoder encode, struc
 bool fix_up_edge(graft_graph *graph, struct edge_ref ref, uint8_t *memory,
                  const struct tls_runtime *tls);
 
-/* `try_common` is the fast path. It calls try_fixup for the processor's common kinds, and returns
- * false for the rest. */
+/* The fast path. It calls try_fixup for the processor's common kinds, and returns false for the
+ * rest. */
+typedef bool common_fixups(unsigned kind, struct fixup fixup);
+
+/* What a loop over one block's edges needs, copied so that no store to `memory` can alias it. */
+struct block_fixer {
+  graft_graph *graph;
+  graft_block index;
+  uint8_t *memory;
+  const struct tls_runtime *tls;
+  const uint64_t *addresses;
+  uint64_t start;
+};
+
+TEMPLATE bool apply_edge(const struct block_fixer *fixer, const struct edge *edge,
+                         common_fixups *try_common) {
+  prefetch_ahead(edge);
+  struct fixup fixup = {fixer->memory + edge->offset, fixer->addresses[edge->target],
+                        (uint64_t)edge->addend, fixer->start + edge->offset};
+  if (GRAFT_FAST_PATHS && LIKELY(try_common(edge->kind, fixup)))
+    return true;
+  graft_graph *graph = fixer->graph;
+  const struct edge *first = block_edges(graph, &graph->blocks.items[fixer->index]);
+  return fix_up_edge(graph, (struct edge_ref){fixer->index, (uint32_t)(edge - first)},
+                     fixer->memory, fixer->tls);
+}
+
 TEMPLATE bool fix_up_block(graft_graph *graph, graft_block index, uint8_t *memory,
-                           const struct tls_runtime *tls,
-                           bool (*try_common)(unsigned kind, struct fixup fixup)) {
+                           const struct tls_runtime *tls, common_fixups *try_common) {
   const struct block *block = &graph->blocks.items[index];
-  const uint64_t *addresses = graph->addresses;
-  uint64_t start = block->address;
+  const struct block_fixer fixer = {graph, index, memory, tls, graph->addresses, block->address};
+  const struct edge *edge = block_edges(graph, block);
+  for (const struct edge *end = edge + block->edge_count; edge < end; edge++)
+    if (!apply_edge(&fixer, edge, try_common))
+      return false;
+  return true;
+}
+
+/* Copies a long block and applies its edges in one loop. The copy waits for memory, and the edges
+ * keep the processor busy, so together they take little longer than the copy alone.
+ *
+ * Code has about one edge to a cache line, so each edge copies one more line. If an edge lies
+ * beyond what has been copied, the copy first catches up. So the edges may come in any order. */
+TEMPLATE bool copy_and_fix_up_block(graft_graph *graph, graft_block index, uint8_t *memory,
+                                    const struct tls_runtime *tls, common_fixups *try_common) {
+  enum {
+    FIELD_REACH = UINT8_MAX, /* no edge kind is wider */
+    LEAD = 1024,             /* after catching up, so that it need not do so at each edge */
+  };
+  const struct block *block = &graph->blocks.items[index];
+  const struct block_fixer fixer = {graph, index, memory, tls, graph->addresses, block->address};
+  const uint8_t *content = block->content;
+  size_t size = block->size;
+  size_t copied = 0;
   const struct edge *edge = block_edges(graph, block);
   for (const struct edge *end = edge + block->edge_count; edge < end; edge++) {
-    prefetch_ahead(edge);
-    struct fixup fixup = {memory + edge->offset, addresses[edge->target], (uint64_t)edge->addend,
-                          start + edge->offset};
-    if (GRAFT_FAST_PATHS && LIKELY(try_common(edge->kind, fixup)))
-      continue;
-    struct edge_ref ref = {index, (uint32_t)(edge - block_edges(graph, block))};
-    if (!fix_up_edge(graph, ref, memory, tls))
+    if (LIKELY(copied + CACHE_LINE_BYTES <= size)) {
+      copy_line(memory + copied, content + copied);
+      copied += CACHE_LINE_BYTES;
+    }
+    if (UNLIKELY(copied < (size_t)edge->offset + FIELD_REACH)) {
+      size_t goal = min_u64(align_up(edge->offset + LEAD, CACHE_LINE_BYTES), size);
+      copy_content(memory + copied, content + copied, goal - copied);
+      copied = goal;
+    }
+    if (!apply_edge(&fixer, edge, try_common))
       return false;
   }
+  copy_content(memory + copied, content + copied, size - copied);
   return true;
 }
 

@@ -78,6 +78,7 @@ const struct arch arch_x86_64 = {
     .lower = lower,
     .relax = x86_relax,
     .fix_up = x86_fix_up,
+    .copy_and_fix_up = x86_copy_and_fix_up,
     .redirect_stub = &redirect_stub,
     .frames = &x86_frames,
     .reload = &x86_reload,

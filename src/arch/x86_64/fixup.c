@@ -115,3 +115,8 @@ bool x86_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
                 const struct tls_runtime *tls) {
   return fix_up_block(graph, block, memory, tls, try_common);
 }
+
+bool x86_copy_and_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
+                         const struct tls_runtime *tls) {
+  return copy_and_fix_up_block(graph, block, memory, tls, try_common);
+}

@@ -28,6 +28,8 @@ extern const struct frame_conventions x86_frames;
 /* fixup.c */
 extern const struct edge_kind x86_edge_kinds[X86_EDGE_KIND_COUNT];
 bool x86_encode(const struct edge_kind *kind, uint8_t *field, uint64_t value);
+bool x86_copy_and_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
+                         const struct tls_runtime *tls);
 bool x86_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
                 const struct tls_runtime *tls);
 
