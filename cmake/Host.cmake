@@ -14,5 +14,6 @@ if(NOT host_processor OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8 OR CMAKE_C_BYTE_ORDER S
   message(FATAL_ERROR "graft cannot run on the processor that ${CMAKE_C_COMPILER} compiles for")
 endif()
 
-# It sets host_protection_options for all code, and host_tuning_options for the library.
+# It sets host_protection_options for all code, and host_copy_options and host_loop_options for
+# Tuning.cmake.
 include(${PROJECT_SOURCE_DIR}/src/arch/${host_processor}/host/options.cmake)

@@ -36,7 +36,7 @@ select_sources(seldom_run
   "format/macho/universal"
   "link/(abis|copy_relocations|host_frames|parallel/prefault|stopwatch|thunks|undefined)"
   "arch/[^/]*/(macho_calls|redirect|host/bpf/lookup|host/darwin)"
-  "arch/bpf/(types|core|elf_dialect|elf_symbols|elf_table_checks|emit/steps)"
+  "arch/bpf/(types|core|elf_symbols|elf_table_checks|emit/steps)"
   "runtime/(musl/|glibc/|memory/(dedicated|index|patch|range|trim)|stub_library|versions)"
   "session/(address_index|as_needed|host_errors|object_map|passes|patch|session)"
   "backend/(bpf|bpf_types|image|relocatable)/"
@@ -44,7 +44,7 @@ select_sources(seldom_run
   "feature/"
   EXCEPT
   # What a small BPF link, or the run of a packet, goes through.
-  "backend/bpf/(.*/)?(check|compile|interpret|load|load_functions|input|run|hash)[.]c"
+  "backend/bpf/(.*/)?(check|compile|interpret|load|load_functions|load_data|input|run|hash)[.]c"
   # These visit every instruction or reference of a reloaded object.
   "feature/reload/(references|survey|hash)[.]c"
   # This visits every relocation of every library, at each start of a program.
@@ -61,7 +61,10 @@ list(REMOVE_ITEM often_run ${seldom_run})
 # Padding costs a cold link more than it gains a hot one. Loops keep theirs.
 add_source_options(often_run -falign-functions=1 $<$<C_COMPILER_ID:GNU>:-falign-jumps=1>)
 if(NOT GRAFT_MINIMAL)
-  add_source_options(often_run ${host_tuning_options})
+  add_source_options(often_run ${host_copy_options})
+  select_sources(long_loops "(base|graph|format|link|arch|backend/bpf|feature)/")
+  list(REMOVE_ITEM long_loops ${seldom_run})
+  add_source_options(long_loops ${host_loop_options})
 endif()
 
 # Stores that GCC has merged into vectors reach a BPF program's first loads late.

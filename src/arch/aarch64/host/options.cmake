@@ -1,3 +1,3 @@
 set(host_protection_options -mbranch-protection=standard)
 set(host_copy_options "")
-set(host_tuning_options "")
+set(host_loop_options "")
