@@ -88,8 +88,7 @@ enum {
 };
 
 struct call {
-  graft_bpf_program *caller;
-  const graft_bpf_program *callee;
+  uint32_t caller, callee; /* where each starts */
 };
 
 struct checker {
@@ -100,7 +99,7 @@ struct checker {
   int32_t lowest_offset; /* from r10 */
   struct arena *scratch;
   VECTOR(struct call) calls;
-  bool has_open_function;
+  bool has_open_function; /* one is marked open, or is called past its start */
 };
 
 __attribute__((cold)) static bool reject(const struct checker *checker, const char *cause) {
@@ -247,9 +246,11 @@ static bool check_call(struct checker *checker) {
     return bind_helper(checker, in, number);
   checker->vm->marks[checker->pc] |= MARK_LEADER;
   checker->vm->marks[checker->pc + 1] |= MARK_LEADER;
-  return check_target(checker, target, true) &&
-         VECTOR_PUSH(checker->scratch, &checker->calls,
-                     (struct call){checker->function, vm_function_at(checker->vm, target)});
+  if (!check_target(checker, target, true))
+    return false;
+  checker->has_open_function |= !(checker->vm->marks[target] & MARK_FUNCTION);
+  return VECTOR_PUSH(checker->scratch, &checker->calls,
+                     (struct call){checker->function->code.start, (uint32_t)target});
 }
 
 static bool check_control(struct checker *checker, const struct instruction *in) {
@@ -403,15 +404,16 @@ static bool check_function(struct checker *checker) {
 }
 
 /* Whether no chain of calls is longer than SHALLOW_CALL_DEPTH. Such a module gets a small stack,
- * which saves clearing a large one before the first run. */
-static bool calls_are_shallow(const struct checker *checker) {
+ * which saves clearing a large one before the first run. `heights` starts as zeros, and gets the
+ * longest chain from each function, by its first instruction. */
+static bool calls_are_shallow(const struct checker *checker, uint8_t *heights) {
   for (bool has_grown = !checker->has_open_function; has_grown;) {
     has_grown = false;
     VECTOR_FOR_EACH (call, &checker->calls) {
-      if (call->caller->height > call->callee->height)
+      if (heights[call->caller] > heights[call->callee])
         continue;
-      call->caller->height = call->callee->height + 1;
-      if (call->caller->height == SHALLOW_CALL_DEPTH)
+      heights[call->caller] = heights[call->callee] + 1;
+      if (heights[call->caller] == SHALLOW_CALL_DEPTH)
         return false;
       has_grown = true;
     }
@@ -427,8 +429,11 @@ bool vm_check(struct vm *vm, struct arena *scratch) {
     if (function->code.start < function->code.end && !check_function(&checker))
       return false;
   }
+  uint8_t *heights = arena_array(scratch, vm->count, 1, 0);
+  if (!heights)
+    return false;
   vm->frame_bytes = align_up(-checker.lowest_offset, 16);
   vm->stack_bytes =
-      vm->frame_bytes * (calls_are_shallow(&checker) ? SHALLOW_CALL_DEPTH : MAX_CALL_DEPTH);
+      vm->frame_bytes * (calls_are_shallow(&checker, heights) ? SHALLOW_CALL_DEPTH : MAX_CALL_DEPTH);
   return true;
 }

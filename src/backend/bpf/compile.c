@@ -60,9 +60,10 @@ __attribute__((cold, noinline)) static bool bind_lookups(struct vm *vm, struct a
 static bool describe_program(struct vm *vm, struct arena *scratch, struct bpf_program *program) {
   size_t entries = (size_t)vm->count + 1;
   struct bpf_function *functions = arena_alloc(scratch, vm->functions.count * sizeof *functions);
+  uint16_t *preserved = arena_array(scratch, entries, sizeof *preserved, 0);
   vm->native_offsets =
       arena_array(&vm->arena, vm->options.max_steps ? 2 * entries : entries, sizeof(uint32_t), 0);
-  if (!functions || !vm->native_offsets)
+  if (!functions || !preserved || !vm->native_offsets)
     return false;
   if (vm->options.max_steps) {
     int32_t *debts = (int32_t *)vm->native_offsets + entries;
@@ -82,11 +83,15 @@ static bool describe_program(struct vm *vm, struct arena *scratch, struct bpf_pr
                                   .index_tables = vm->index_tables.items,
                                   .address_tables = vm->address_tables.items,
                                   .address_table_count = vm->address_tables.count,
+                                  .preserved = preserved,
                                   .native_offsets = vm->native_offsets,
                                   .debts = vm->debts};
-  VECTOR_FOR_EACH (function, &vm->functions)
-    if (function->code.start < function->code.end)
-      functions[program->function_count++] = function->code;
+  VECTOR_FOR_EACH (function, &vm->functions) {
+    if (function->code.start == function->code.end)
+      continue;
+    functions[program->function_count++] = function->code;
+    preserved[function->code.start] = (uint16_t)~function->code.clobbers;
+  }
   return !vm->maps.count || bind_lookups(vm, scratch, program);
 }
 

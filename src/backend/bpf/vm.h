@@ -57,7 +57,6 @@ struct graft_bpf_program {
   graft_bpf_type context_type;
   uint8_t type;       /* the kernel's number */
   uint8_t input_kind; /* never INPUT_NONE */
-  uint8_t height;     /* the longest chain of calls from it, while that is short */
   bool is_global;
   bool is_outside_text;
 };

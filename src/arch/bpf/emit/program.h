@@ -71,6 +71,8 @@ struct bpf_program {
   const struct jump_table *address_tables; /* in address order */
   const struct bpf_lookup *lookups;        /* NULL if no call refers to one */
   uint32_t function_count, address_table_count;
+  /* By instruction: the registers that a call of it cannot change. None, except at a function. */
+  const uint16_t *preserved;
 
   /* The emitter fills this in, for each leader: where its code starts, which is never zero. The
    * other entries stay zero. */
@@ -139,15 +141,6 @@ static inline uint64_t pc_at(uint64_t address) {
 
 static inline bool function_holds(const struct bpf_function *function, uint64_t pc) {
   return pc >= function->start && pc < function->end;
-}
-
-/* The last function that starts at or before `pc`. */
-static inline const struct bpf_function *program_function_at(const struct bpf_program *program,
-                                                             uint32_t pc) {
-  const struct bpf_function *function = program->functions;
-  for (size_t count = program->function_count; count > 1; count -= count / 2)
-    function += function[count / 2].start <= pc ? count / 2 : 0;
-  return function;
 }
 
 #endif

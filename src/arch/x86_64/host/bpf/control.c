@@ -258,7 +258,7 @@ __attribute__((noinline)) static void compile_call(struct compiler *compiler,
                                                    const struct instruction *in) {
   if (in->src == CALL_LOCAL) {
     uint32_t target = compiler->pc + distance_of(in);
-    unsigned clobbers = program_function_at(compiler->program, target)->clobbers;
+    unsigned clobbers = ~compiler->program->preserved[target];
     enter_frame(compiler, clobbers);
     prepare_jump(compiler, 1, target);
     add_fixup(compiler, FIXUP_CALL, ALWAYS, target, compiler->at);
