@@ -31,15 +31,15 @@ static void run_destructors(void *argument) {
   for (uint64_t at = align_down(startup->fini_array.size, 8); at; at -= 8)
     if (entry_at(startup->fini_array, at - 8))
       ((destructor *)entry_at(startup->fini_array, at - 8))();
-  if (startup->fini.size)
-    ((destructor *)(uintptr_t)startup->fini.address)();
+  if (startup->fini)
+    ((destructor *)(uintptr_t)startup->fini)();
 }
 
 /* Exit handlers run newest first. The destructors are registered before the module's constructors
  * run, so they run after every handler that those constructors register. */
 bool startup_register_destructors(struct startup *startup, struct exit_handlers *handlers,
                                   graft_error **error) {
-  if (!startup->fini_array.size && !startup->fini.size)
+  if (!startup->fini_array.size && !startup->fini)
     return true;
   /* ThreadSanitizer takes a null handle for a call of atexit, and drops the argument. */
   void *handle = startup->dso_handle ? startup->dso_handle : startup;
@@ -59,8 +59,8 @@ void startup_run_preinit(const struct startup *startup, int argc, char **argv) {
 }
 
 void startup_run_constructors(const struct startup *startup, int argc, char **argv) {
-  if (startup->init.size)
-    ((constructor *)(uintptr_t)startup->init.address)(argc, argv, environ);
+  if (startup->init)
+    ((constructor *)(uintptr_t)startup->init)(argc, argv, environ);
   run_table(startup->init_array, argc, argv);
 }
 

@@ -10,8 +10,9 @@ struct table {
 };
 
 struct startup {
-  struct table ifunc_slots, preinit_array, init, init_array, fini_array, fini;
-  void *dso_handle; /* identifies the module to __cxa_atexit and the like; NULL if unused */
+  struct table ifunc_slots, preinit_array, init_array, fini_array;
+  uint64_t init, fini; /* the addresses of those functions, or zero */
+  void *dso_handle;    /* identifies the module to __cxa_atexit and the like; NULL if unused */
 };
 
 bool startup_resolve_ifuncs(const struct startup *startup, struct memory *memory,

@@ -100,6 +100,7 @@ struct graft_module {
   graft_module *parent;
   uint32_t flags;    /* graft_link_flag bits */
   atomic_uint holds; /* the host's, each dependant's, each pending thread-local destructor's */
+  atomic_uint held_in_group; /* in the first of a `group`: how many of them have holds */
   atomic_bool is_started;
   atomic_bool is_linked;    /* graft_link_finish is done with it, constructors and all */
   atomic_bool is_permanent; /* the process relies on it, so it is never unloaded */
@@ -124,7 +125,6 @@ struct graft_module {
   /* For unloaded modules that are destroyed together: see unload.c. */
   graft_module *group; /* the first of them, or NULL */
   graft_module *next_in_group;
-  atomic_uint held_in_group; /* in the first: how many of them have holds */
 
   struct allocation allocation; /* its memory in this process, which the session frees */
   void *state;                  /* the backend's own, or NULL */

@@ -433,7 +433,7 @@ bool vm_check(struct vm *vm, struct arena *scratch) {
   if (!heights)
     return false;
   vm->frame_bytes = align_up(-checker.lowest_offset, 16);
-  vm->stack_bytes =
-      vm->frame_bytes * (calls_are_shallow(&checker, heights) ? SHALLOW_CALL_DEPTH : MAX_CALL_DEPTH);
+  vm->stack_bytes = vm->frame_bytes *
+                    (calls_are_shallow(&checker, heights) ? SHALLOW_CALL_DEPTH : MAX_CALL_DEPTH);
   return true;
 }

@@ -199,8 +199,8 @@ static bool register_destructors(graft_module *module, graft_module *owner, graf
 
 static bool check_providers_finished(graft_module *module, graft_error **error) {
   const struct startup *startup = &native_module_of(module)->startup;
-  if (!(startup->ifunc_slots.size | startup->preinit_array.size | startup->init.size |
-        startup->init_array.size | startup->fini_array.size | startup->fini.size))
+  if (!(startup->ifunc_slots.size | startup->preinit_array.size | startup->init |
+        startup->init_array.size | startup->fini_array.size | startup->fini))
     return true;
   session_lock(module->session);
   bool are_finished = dependencies_check_finished(module, error);

@@ -18,14 +18,18 @@ static inline struct table startup_table(const graft_graph *graph, graft_section
                         graph->sections.items[section].size};
 }
 
+static inline uint64_t startup_function(const graft_graph *graph, graft_section section) {
+  return graph->sections.items[section].size ? graph->sections.items[section].address : 0;
+}
+
 static inline void startup_describe(struct startup *startup, const graft_graph *graph) {
   *startup = (struct startup){
       .ifunc_slots = startup_table(graph, SECTION_IFUNC_SLOTS),
       .preinit_array = startup_table(graph, SECTION_PREINIT_ARRAY),
-      .init = startup_table(graph, SECTION_INIT),
       .init_array = startup_table(graph, SECTION_INIT_ARRAY),
       .fini_array = startup_table(graph, SECTION_FINI_ARRAY),
-      .fini = startup_table(graph, SECTION_FINI),
+      .init = startup_function(graph, SECTION_INIT),
+      .fini = startup_function(graph, SECTION_FINI),
   };
 }
 
