@@ -18,4 +18,35 @@ static inline void copy_content(uint8_t *to, const uint8_t *from, size_t size) {
   memcpy(to + at, from + at, size - at);
 }
 
+/* A long block is copied in the loop that applies its edges. The copy waits for memory while the
+ * edges keep the processor busy, so together they take little longer than the copy alone. */
+struct gradual_copy {
+  uint8_t *to;
+  const uint8_t *from;
+  size_t size;
+  size_t done;
+};
+
+static inline void copy_up_to(struct gradual_copy *copy, size_t end) {
+  copy_content(copy->to + copy->done, copy->from + copy->done, end - copy->done);
+  copy->done = end;
+}
+
+/* Call it before applying the edge at `offset`. Code has about one edge to a cache line, so this
+ * copies one more line. If the field lies further on, it catches up, so any order of edges works.
+ */
+__attribute__((always_inline)) static inline void copy_for_edge(struct gradual_copy *copy,
+                                                                size_t offset) {
+  enum {
+    WIDEST_FIELD = UINT8_MAX,
+    LEAD = 1024, /* after catching up, so that it need not do so at each edge */
+  };
+  if (LIKELY(copy->done + CACHE_LINE_BYTES <= copy->size)) {
+    copy_line(copy->to + copy->done, copy->from + copy->done);
+    copy->done += CACHE_LINE_BYTES;
+  }
+  if (UNLIKELY(copy->done < offset + WIDEST_FIELD))
+    copy_up_to(copy, min_u64(align_up(offset + LEAD, CACHE_LINE_BYTES), copy->size));
+}
+
 #endif

@@ -113,37 +113,19 @@ TEMPLATE bool fix_up_block(graft_graph *graph, graft_block index, uint8_t *memor
   return true;
 }
 
-/* Copies a long block and applies its edges in one loop. The copy waits for memory, and the edges
- * keep the processor busy, so together they take little longer than the copy alone.
- *
- * Code has about one edge to a cache line, so each edge copies one more line. If an edge lies
- * beyond what has been copied, the copy first catches up. So the edges may come in any order. */
+/* As fix_up_block, but it also copies the block's content to `memory`. */
 TEMPLATE bool copy_and_fix_up_block(graft_graph *graph, graft_block index, uint8_t *memory,
                                     const struct tls_runtime *tls, common_fixups *try_common) {
-  enum {
-    FIELD_REACH = UINT8_MAX, /* no edge kind is wider */
-    LEAD = 1024,             /* after catching up, so that it need not do so at each edge */
-  };
   const struct block *block = &graph->blocks.items[index];
   const struct block_fixer fixer = {graph, index, memory, tls, graph->addresses, block->address};
-  const uint8_t *content = block->content;
-  size_t size = block->size;
-  size_t copied = 0;
+  struct gradual_copy copy = {memory, block->content, block->size, 0};
   const struct edge *edge = block_edges(graph, block);
   for (const struct edge *end = edge + block->edge_count; edge < end; edge++) {
-    if (LIKELY(copied + CACHE_LINE_BYTES <= size)) {
-      copy_line(memory + copied, content + copied);
-      copied += CACHE_LINE_BYTES;
-    }
-    if (UNLIKELY(copied < (size_t)edge->offset + FIELD_REACH)) {
-      size_t goal = min_u64(align_up(edge->offset + LEAD, CACHE_LINE_BYTES), size);
-      copy_content(memory + copied, content + copied, goal - copied);
-      copied = goal;
-    }
+    copy_for_edge(&copy, edge->offset);
     if (!apply_edge(&fixer, edge, try_common))
       return false;
   }
-  copy_content(memory + copied, content + copied, size - copied);
+  copy_up_to(&copy, copy.size);
   return true;
 }
 

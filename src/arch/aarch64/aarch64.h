@@ -24,6 +24,8 @@ extern const struct edge_kind aarch64_edge_kinds[AARCH64_EDGE_KIND_COUNT];
 bool aarch64_encode(const struct edge_kind *kind, uint8_t *field, uint64_t value);
 bool aarch64_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
                     const struct tls_runtime *tls);
+bool aarch64_copy_and_fix_up(graft_graph *graph, graft_block block, uint8_t *memory,
+                             const struct tls_runtime *tls);
 
 /* redirect.c */
 extern const struct arch_reload aarch64_reload;

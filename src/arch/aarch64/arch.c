@@ -162,6 +162,7 @@ const struct arch arch_aarch64 = {
     .lower = lower,
     .relax = aarch64_relax,
     .fix_up = aarch64_fix_up,
+    .copy_and_fix_up = aarch64_copy_and_fix_up,
     .remedy = remedy,
     .encode = aarch64_encode,
     .branch_kind = GRAFT_AARCH64_CALL26,

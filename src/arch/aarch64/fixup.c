@@ -283,25 +283,31 @@ static const uint16_t recipe_of_kind[AARCH64_EDGE_KIND_COUNT] = {
     [K(LDST64_ABS_LO12_NC)] = FOR(load64),
 };
 
-/* Returns the first edge that has no recipe or does not fit it, or `end`. The loop has a function
- * of its own so that no register is spent on what the other edges need. */
+/* False, with nothing written, if the edge has no recipe or does not fit it. */
+TEMPLATE bool follow_recipe(const struct edge *edge, const uint64_t *addresses, uint8_t *memory,
+                            uint64_t start) {
+  prefetch_ahead(edge);
+  size_t offset = recipe_of_kind[edge->kind];
+  if (UNLIKELY(!offset))
+    return false;
+  const struct recipe *recipe = (const void *)((const char *)&recipes + offset);
+  uint64_t value = addresses[edge->target] + (uint64_t)edge->addend -
+                   ((start + edge->offset) & recipe->place_mask);
+  if (UNLIKELY((value ^ value << 1) & recipe->forbidden))
+    return false;
+  uint32_t bits = (uint32_t)((value & recipe->used) * recipe->factor >> FACTOR_BITS);
+  uint8_t *field = memory + edge->offset;
+  store32(field, (load32(field) & recipe->kept) | (bits & recipe->field));
+  return true;
+}
+
+/* Returns the first edge for which that fails, or `end`. The loop has a function of its own so that
+ * no register is spent on what the other edges need. */
 __attribute__((noinline)) static const struct edge *
 follow_recipes(const struct edge *edge, const struct edge *end, const uint64_t *addresses,
                uint8_t *memory, uint64_t start) {
-  for (; edge < end; edge++) {
-    prefetch_ahead(edge);
-    size_t offset = recipe_of_kind[edge->kind];
-    if (UNLIKELY(!offset))
-      break;
-    const struct recipe *recipe = (const void *)((const char *)&recipes + offset);
-    uint64_t value = addresses[edge->target] + (uint64_t)edge->addend -
-                     ((start + edge->offset) & recipe->place_mask);
-    if (UNLIKELY((value ^ value << 1) & recipe->forbidden))
-      break;
-    uint32_t bits = (uint32_t)((value & recipe->used) * recipe->factor >> FACTOR_BITS);
-    uint8_t *field = memory + edge->offset;
-    store32(field, (load32(field) & recipe->kept) | (bits & recipe->field));
-  }
+  while (edge < end && follow_recipe(edge, addresses, memory, start))
+    edge++;
   return edge;
 }
 
@@ -330,4 +336,23 @@ bool aarch64_fix_up(graft_graph *graph, graft_block index, uint8_t *memory,
     if (!fix_up_edge(graph, (struct edge_ref){index, (uint32_t)(edge - first)}, memory, tls))
       return false;
   }
+}
+
+bool aarch64_copy_and_fix_up(graft_graph *graph, graft_block index, uint8_t *memory,
+                             const struct tls_runtime *tls) {
+  const struct block *block = &graph->blocks.items[index];
+  if (block_protection(graph, block) != GRAFT_CODE)
+    return copy_and_fix_up_block(graph, index, memory, tls, try_common_data);
+  struct gradual_copy copy = {memory, block->content, block->size, 0};
+  const uint64_t *addresses = graph->addresses;
+  uint64_t start = block->address;
+  const struct edge *first = block_edges(graph, block);
+  for (const struct edge *edge = first, *end = first + block->edge_count; edge < end; edge++) {
+    copy_for_edge(&copy, edge->offset);
+    if (UNLIKELY(!follow_recipe(edge, addresses, memory, start)) &&
+        !fix_up_edge(graph, (struct edge_ref){index, (uint32_t)(edge - first)}, memory, tls))
+      return false;
+  }
+  copy_up_to(&copy, copy.size);
+  return true;
 }
