@@ -189,14 +189,15 @@ static const uint8_t *find_plain_symbols(graft_graph *graph) {
   if (!plain)
     return NULL;
   const struct symbol *symbols = graph->symbols.items;
-  bool is_all_live = !graph->has_dead_blocks;
-  for (size_t i = 0, count = graph->symbols.count; i < count; i++) {
-    const struct symbol *symbol = &symbols[i];
-    prefetch_ahead(symbol);
-    plain[i] = symbol->kind == GRAFT_SYMBOL_DEFINED &&
-               !(symbol->flags & GRAFT_SYMBOL_THREAD_LOCAL) &&
-               (is_all_live || is_usable_target(graph, symbol));
+  size_t count = graph->symbols.count;
+  for (size_t i = 0; i < count; i++) {
+    prefetch_ahead(&symbols[i]);
+    plain[i] =
+        (symbols[i].kind == GRAFT_SYMBOL_DEFINED) & !(symbols[i].flags & GRAFT_SYMBOL_THREAD_LOCAL);
   }
+  if (UNLIKELY(graph->has_dead_blocks))
+    for (size_t i = 0; i < count; i++)
+      plain[i] = plain[i] && is_usable_target(graph, &symbols[i]);
   return plain;
 }
 

@@ -26,14 +26,19 @@ __attribute__((noinline)) static bool sort_entries(struct unwind_entry *entries,
   if (!spare)
     return false;
   uint32_t strays = 0;
-  for (uint32_t i = kept; i < count; i++) {
-    if (kept && entries[i].function < entries[kept - 1].function) {
-      spare[strays++] = entries[--kept];
-      spare[strays++] = entries[i];
+  struct unwind_entry *top = entries + kept;
+  uint64_t last = top[-1].function;
+  for (const struct unwind_entry *next = top; next < entries + count; next++) {
+    if (UNLIKELY(next->function < last)) {
+      spare[strays++] = *--top;
+      spare[strays++] = *next;
+      last = top > entries ? top[-1].function : 0;
     } else {
-      entries[kept++] = entries[i];
+      last = next->function;
+      *top++ = *next;
     }
   }
+  kept = count - strays;
   const uint64_t *keys = sorted_keys(spare, strays, scratch);
   while (keys && strays) {
     struct unwind_entry stray = spare[(uint32_t)keys[--strays]];
