@@ -62,6 +62,7 @@ list(REMOVE_ITEM often_run ${seldom_run})
 add_source_options(often_run -falign-functions=1 $<$<C_COMPILER_ID:GNU>:-falign-jumps=1>)
 if(NOT GRAFT_MINIMAL)
   add_source_options(often_run ${host_copy_options})
+  # These options pad the code, so only the folders that loop over whole inputs get them.
   select_sources(long_loops "(base|graph|format|link|arch|backend/bpf|feature)/")
   list(REMOVE_ITEM long_loops ${seldom_run})
   add_source_options(long_loops ${host_loop_options})

@@ -30,9 +30,8 @@ __attribute__((noinline)) static bool add_credit(struct heap *heap, size_t size)
          atomic_compare_exchange_strong(credit, &before, before + size);
 }
 
-/* Takes every shard's credit off heap->charged. Returns the new total, or `charged` if none had
- * any.
- */
+/* Takes every shard's credit off heap->charged. Returns the new total, or `charged` if no shard had
+ * credit. */
 __attribute__((cold)) static size_t cancel_credit(struct heap *heap, size_t charged) {
   for (size_t i = 0; i < HEAP_SHARDS; i++) {
     size_t credit = heap->shards[i].credit ? atomic_exchange(&heap->shards[i].credit, 0) : 0;

@@ -183,7 +183,7 @@ struct arch {
    * in link/fixup.h. */
   bool (*fix_up)(graft_graph *graph, graft_block block, uint8_t *memory,
                  const struct tls_runtime *tls);
-  /* May be NULL. As fix_up, but it also makes that copy; see link/copy.h. */
+  /* May be NULL. As fix_up, but it also copies the content to `memory`; see link/copy.h. */
   bool (*copy_and_fix_up)(graft_graph *graph, graft_block block, uint8_t *memory,
                           const struct tls_runtime *tls);
 

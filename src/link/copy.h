@@ -1,5 +1,6 @@
 /* Copying a block's content. A large link's inputs are not in the cache, and hardware prefetching
- * stops at the end of each page. So these prefetch across pages, which memcpy does not. */
+ * stops at the end of each page. So these functions prefetch across pages, which memcpy does not.
+ */
 #ifndef GRAFT_LINK_COPY_H
 #define GRAFT_LINK_COPY_H
 
@@ -18,8 +19,8 @@ static inline void copy_content(uint8_t *to, const uint8_t *from, size_t size) {
   memcpy(to + at, from + at, size - at);
 }
 
-/* A long block is copied in the loop that applies its edges. The copy waits for memory while the
- * edges keep the processor busy, so together they take little longer than the copy alone. */
+/* A long block is copied in the loop that applies its edges. Copying mostly waits for memory, and
+ * the processor can compute fixups meanwhile. So both take little longer than copying alone. */
 struct gradual_copy {
   uint8_t *to;
   const uint8_t *from;
@@ -32,14 +33,14 @@ static inline void copy_up_to(struct gradual_copy *copy, size_t end) {
   copy->done = end;
 }
 
-/* Call it before applying the edge at `offset`. Code has about one edge to a cache line, so this
- * copies one more line. If the field lies further on, it catches up, so any order of edges works.
- */
+/* Call this before applying the edge at `offset`. Code has about one edge to a cache line, so each
+ * call copies one more line. If the edge's field is still not copied, it copies past the field, so
+ * the edges may come in any order. */
 __attribute__((always_inline)) static inline void copy_for_edge(struct gradual_copy *copy,
                                                                 size_t offset) {
   enum {
     WIDEST_FIELD = UINT8_MAX,
-    LEAD = 1024, /* after catching up, so that it need not do so at each edge */
+    LEAD = 1024, /* how far past such a field to copy, so that the next fields are covered too */
   };
   if (LIKELY(copy->done + CACHE_LINE_BYTES <= copy->size)) {
     copy_line(copy->to + copy->done, copy->from + copy->done);

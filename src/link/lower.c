@@ -190,6 +190,7 @@ static const uint8_t *find_plain_symbols(graft_graph *graph) {
     return NULL;
   const struct symbol *symbols = graph->symbols.items;
   size_t count = graph->symbols.count;
+  /* This loop has no branch, so the rarer test for dead blocks gets a loop of its own. */
   for (size_t i = 0; i < count; i++) {
     prefetch_ahead(&symbols[i]);
     plain[i] =

@@ -11,7 +11,7 @@ struct table {
 
 struct startup {
   struct table ifunc_slots, preinit_array, init_array, fini_array;
-  uint64_t init, fini; /* the addresses of those functions, or zero */
+  uint64_t init, fini; /* the addresses of the .init and .fini code, or zero */
   void *dso_handle;    /* identifies the module to __cxa_atexit and the like; NULL if unused */
 };
 

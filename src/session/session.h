@@ -100,7 +100,7 @@ struct graft_module {
   graft_module *parent;
   uint32_t flags;    /* graft_link_flag bits */
   atomic_uint holds; /* the host's, each dependant's, each pending thread-local destructor's */
-  atomic_uint held_in_group; /* in the first of a `group`: how many of them have holds */
+  atomic_uint held_in_group; /* in a group's first module: how many of the group have holds */
   atomic_bool is_started;
   atomic_bool is_linked;    /* graft_link_finish is done with it, constructors and all */
   atomic_bool is_permanent; /* the process relies on it, so it is never unloaded */

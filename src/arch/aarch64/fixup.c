@@ -301,8 +301,8 @@ TEMPLATE bool follow_recipe(const struct edge *edge, const uint64_t *addresses, 
   return true;
 }
 
-/* Returns the first edge for which that fails, or `end`. The loop has a function of its own so that
- * no register is spent on what the other edges need. */
+/* Returns the first edge for which follow_recipe fails, or `end`. The loop has a function of its
+ * own so that no register is spent on what the other edges need. */
 __attribute__((noinline)) static const struct edge *
 follow_recipes(const struct edge *edge, const struct edge *end, const uint64_t *addresses,
                uint8_t *memory, uint64_t start) {

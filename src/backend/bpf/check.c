@@ -88,7 +88,7 @@ enum {
 };
 
 struct call {
-  uint32_t caller, callee; /* where each starts */
+  uint32_t caller, callee; /* the first instruction of each function */
 };
 
 struct checker {
@@ -99,7 +99,7 @@ struct checker {
   int32_t lowest_offset; /* from r10 */
   struct arena *scratch;
   VECTOR(struct call) calls;
-  bool has_open_function; /* one is marked open, or is called past its start */
+  bool has_unknown_depth; /* `calls` does not show how deep the calls can go */
 };
 
 __attribute__((cold)) static bool reject(const struct checker *checker, const char *cause) {
@@ -111,7 +111,7 @@ __attribute__((cold)) static bool reject(const struct checker *checker, const ch
  */
 static void mark_open(struct checker *checker) {
   checker->function->code.clobbers = ALL_REGISTERS;
-  checker->has_open_function = true;
+  checker->has_unknown_depth = true;
 }
 
 static bool refuse_kernel_object(const struct checker *checker, const char *what) {
@@ -248,7 +248,8 @@ static bool check_call(struct checker *checker) {
   checker->vm->marks[checker->pc + 1] |= MARK_LEADER;
   if (!check_target(checker, target, true))
     return false;
-  checker->has_open_function |= !(checker->vm->marks[target] & MARK_FUNCTION);
+  /* Depths are counted between the starts of functions, and assembly may call a label. */
+  checker->has_unknown_depth |= !(checker->vm->marks[target] & MARK_FUNCTION);
   return VECTOR_PUSH(checker->scratch, &checker->calls,
                      (struct call){checker->function->code.start, (uint32_t)target});
 }
@@ -404,10 +405,10 @@ static bool check_function(struct checker *checker) {
 }
 
 /* Whether no chain of calls is longer than SHALLOW_CALL_DEPTH. Such a module gets a small stack,
- * which saves clearing a large one before the first run. `heights` starts as zeros, and gets the
- * longest chain from each function, by its first instruction. */
+ * which saves clearing a large one before the first run. `heights` must be zeros, one for each
+ * instruction. At a function's first instruction, it gets the longest chain of calls from there. */
 static bool calls_are_shallow(const struct checker *checker, uint8_t *heights) {
-  for (bool has_grown = !checker->has_open_function; has_grown;) {
+  for (bool has_grown = !checker->has_unknown_depth; has_grown;) {
     has_grown = false;
     VECTOR_FOR_EACH (call, &checker->calls) {
       if (heights[call->caller] > heights[call->callee])
@@ -418,7 +419,7 @@ static bool calls_are_shallow(const struct checker *checker, uint8_t *heights) {
       has_grown = true;
     }
   }
-  return !checker->has_open_function;
+  return !checker->has_unknown_depth;
 }
 
 bool vm_check(struct vm *vm, struct arena *scratch) {

@@ -87,7 +87,7 @@ static bool describe_program(struct vm *vm, struct arena *scratch, struct bpf_pr
                                   .native_offsets = vm->native_offsets,
                                   .debts = vm->debts};
   VECTOR_FOR_EACH (function, &vm->functions) {
-    if (function->code.start == function->code.end)
+    if (function->code.start >= function->code.end)
       continue;
     functions[program->function_count++] = function->code;
     preserved[function->code.start] = (uint16_t)~function->code.clobbers;

@@ -19,14 +19,14 @@ static uint64_t *sorted_keys(const struct unwind_entry *entries, uint32_t count,
 
 /* Entries mostly come in order, except for cold parts and inline functions. So this moves those
  * that are out of order to `spare`, sorts only them, and merges them back. The first `kept` are
- * known to be in order. */
+ * known to be in order, and `kept` is at least 1. */
 __attribute__((noinline)) static bool sort_entries(struct unwind_entry *entries, uint32_t count,
                                                    uint32_t kept, struct arena *scratch) {
   struct unwind_entry *spare = arena_alloc(scratch, count * sizeof *spare);
   if (!spare)
     return false;
   uint32_t strays = 0;
-  struct unwind_entry *top = entries + kept;
+  struct unwind_entry *top = entries + kept; /* the end of the entries that stay in order */
   uint64_t last = top[-1].function;
   for (const struct unwind_entry *next = top; next < entries + count; next++) {
     if (UNLIKELY(next->function < last)) {

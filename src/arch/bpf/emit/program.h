@@ -71,7 +71,8 @@ struct bpf_program {
   const struct jump_table *address_tables; /* in address order */
   const struct bpf_lookup *lookups;        /* NULL if no call refers to one */
   uint32_t function_count, address_table_count;
-  /* By instruction: the registers that a call of it cannot change. None, except at a function. */
+  /* By instruction: a bit for each register that a call to that instruction cannot change. Only a
+   * function's first instruction has any bits set. */
   const uint16_t *preserved;
 
   /* The emitter fills this in, for each leader: where its code starts, which is never zero. The
