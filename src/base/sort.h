@@ -1,6 +1,7 @@
 #ifndef GRAFT_BASE_SORT_H
 #define GRAFT_BASE_SORT_H
 
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,16 +17,18 @@ static inline void sort_items(void *items, size_t count, size_t size,
     qsort(items, count, size, compare);
     return;
   }
-  char *bytes = items, moved[SMALL_ITEM];
+  char *bytes = items;
+  _Alignas(max_align_t) char moved[SMALL_ITEM];
   for (size_t i = 1; i < count; i++) {
-    size_t place = i;
-    while (place > 0 && compare(bytes + (place - 1) * size, bytes + i * size) > 0)
-      place--;
-    if (place == i)
+    char *place = bytes + i * size;
+    if (compare(place - size, place) <= 0)
       continue;
-    memcpy(moved, bytes + i * size, size);
-    memmove(bytes + (place + 1) * size, bytes + place * size, (i - place) * size);
-    memcpy(bytes + place * size, moved, size);
+    memcpy(moved, place, size);
+    do {
+      memcpy(place, place - size, size);
+      place -= size;
+    } while (place > bytes && compare(place - size, moved) > 0);
+    memcpy(place, moved, size);
   }
 }
 

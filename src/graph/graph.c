@@ -137,20 +137,29 @@ static bool move_edges_to_end(graft_graph *graph, struct block *block) {
   return true;
 }
 
-bool graph_add_edge(graft_graph *graph, graft_block index, struct edge edge) {
-  struct block *block = &graph->blocks.items[index];
-  if (builder_edges_are_last(graph, block)) {
-    struct edge *room = builder_edge_room(graph, 1);
-    if (!room)
-      return false;
-    *room = edge;
-    builder_commit_edges(graph, block, 1);
-    return true;
-  }
+/* These two are out of line so that graph_add_edge need save no registers. */
+__attribute__((noinline)) static bool add_edge_after_growing(graft_graph *graph, graft_block index,
+                                                             struct edge edge) {
+  return builder_edge_room(graph, 1) && graph_add_edge(graph, index, edge);
+}
+
+__attribute__((noinline)) static bool add_edge_in_own_room(graft_graph *graph, struct block *block,
+                                                           struct edge edge) {
   bool has_own_room = block->flags & BLOCK_HAS_EDGE_ROOM;
   bool is_full = !has_own_room || !block->edge_count || is_power_of_two(block->edge_count);
   if (is_full && !move_edges_to_end(graph, block))
     return false;
   block_edges(graph, block)[block->edge_count++] = edge;
+  return true;
+}
+
+bool graph_add_edge(graft_graph *graph, graft_block index, struct edge edge) {
+  struct block *block = &graph->blocks.items[index];
+  if (!builder_edges_are_last(graph, block))
+    return add_edge_in_own_room(graph, block, edge);
+  if (UNLIKELY(graph->edges.count == graph->edges.capacity))
+    return add_edge_after_growing(graph, index, edge);
+  graph->edges.items[graph->edges.count] = edge;
+  builder_commit_edges(graph, block, 1);
   return true;
 }

@@ -70,7 +70,10 @@ static bool put_distance(graft_graph *graph, struct edge_ref ref, uint8_t *field
                       "it is %" PRId64 " instructions away, in a field of %zu bits%s", distance,
                       8 * width, width == 2 ? "; gotol has 32" : "");
   }
-  memcpy(field, &distance, width);
+  if (width == 2)
+    store16(field, (uint16_t)distance);
+  else
+    store32(field, (uint32_t)distance);
   return true;
 }
 

@@ -65,6 +65,7 @@ struct piece {
 
 struct bpf_section {
   struct piece *pieces; /* in order; NULL if the section is not split */
+  struct piece *last_found;
   uint32_t piece_count;
   bool is_code, is_tables;
   struct bytes bytes;

@@ -96,7 +96,7 @@ static bool make_block(struct bpf_reader *reader, struct piece *piece) {
   graft_graph *graph = reader->graph;
   struct bpf_section *section = &reader->sections[piece->section];
   if (section->piece_count++ == 0) {
-    section->pieces = piece;
+    section->pieces = section->last_found = piece;
     piece->block = reader->elf->blocks[piece->section];
     if (piece->block == ELF_NO_BLOCK)
       piece->block = add_table_block(reader, piece->section);
@@ -133,12 +133,19 @@ bool bpf_split_sections(struct bpf_reader *reader, const struct bpf_relocations 
 }
 
 struct piece *bpf_piece_at(const struct bpf_reader *reader, uint32_t section, uint64_t offset) {
-  struct piece *piece = reader->sections[section].pieces;
-  for (size_t count = reader->sections[section].piece_count; count > 1; count -= count / 2) {
+  struct bpf_section *home = &reader->sections[section];
+  /* Symbols, relocations and calls mostly go through a section in order. */
+  struct piece *piece = home->last_found;
+  if (offset - piece->offset < piece->size)
+    return piece;
+  if (++piece < home->pieces + home->piece_count && offset - piece->offset < piece->size)
+    return home->last_found = piece;
+  piece = home->pieces;
+  for (size_t count = home->piece_count; count > 1; count -= count / 2) {
     struct piece *middle = piece + count / 2;
     piece = middle->offset <= (int64_t)offset ? middle : piece;
   }
-  return piece;
+  return home->last_found = piece;
 }
 
 void bpf_place_symbols(struct bpf_reader *reader) {

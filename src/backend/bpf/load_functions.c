@@ -38,22 +38,46 @@ static bool names_instruction(const graft_graph *graph, const struct symbol *sym
          symbol->value % INSTRUCTION_BYTES == 0;
 }
 
-/* In assembly a function may be just a global label. One within the size of a declared function is
- * no more than a label, since a gotox must be able to jump across it. */
-static bool add_symbols(struct vm *vm, graft_graph *graph) {
-  uint32_t *declared_end = arena_array(graph->arena, graph->blocks.count, sizeof(uint32_t), 0);
-  if (!declared_end || !VECTOR_RESERVE(&vm->arena, &vm->functions, graph->blocks.count))
+/* What is known of the function with which a block starts. */
+struct block_start {
+  const struct symbol *symbol; /* NULL if nothing names it */
+  uint64_t declared_size;
+};
+
+/* Those at the starts of blocks come first, and so are nearly in order of address already. */
+static bool add_functions(struct vm *vm, graft_graph *graph) {
+  struct block_start *starts = arena_array(graph->arena, graph->blocks.count, sizeof *starts, 0);
+  VECTOR(const struct symbol *) others = {0};
+  if (!starts || !VECTOR_RESERVE(&vm->arena, &vm->functions, graph->blocks.count))
     return false;
-  VECTOR_FOR_EACH (symbol, &graph->symbols)
-    if ((symbol->flags & GRAFT_SYMBOL_FUNCTION) && names_instruction(graph, symbol) &&
-        symbol->value == 0)
-      declared_end[symbol->place] = min_u64(symbol->size, UINT32_MAX);
   VECTOR_FOR_EACH (symbol, &graph->symbols) {
     if (!(symbol->flags & (GRAFT_SYMBOL_FUNCTION | GRAFT_SYMBOL_GLOBAL)) ||
         !names_instruction(graph, symbol))
       continue;
+    struct block_start *start = &starts[symbol->place];
+    if (symbol->value == 0 && (symbol->flags & GRAFT_SYMBOL_FUNCTION))
+      start->declared_size = symbol->size;
+    if (symbol->value == 0 && !start->symbol)
+      start->symbol = symbol;
+    else if (!VECTOR_PUSH(graph->arena, &others, symbol))
+      return false;
+  }
+  VECTOR_FOR_EACH (block, &graph->blocks) {
+    graft_block index = block - graph->blocks.items;
+    if (!is_live_code(graph, block))
+      continue;
+    if ((block->address | block->size) % INSTRUCTION_BYTES)
+      return graph_fail_at(graph, GRAFT_ERROR_MALFORMED, index, 0,
+                           "BPF code must be whole instructions, aligned to 8 bytes");
+    if (!add_function(vm, graph, block, starts[index].symbol))
+      return false;
+  }
+  /* In assembly a function may be just a global label. One within the size of a declared function
+   * is no more than a label, since a gotox must be able to jump across it. */
+  VECTOR_FOR_EACH (other, &others) {
+    const struct symbol *symbol = *other;
     bool is_label = !(symbol->flags & GRAFT_SYMBOL_FUNCTION) && symbol->value &&
-                    symbol->value < declared_end[symbol->place];
+                    symbol->value < starts[symbol->place].declared_size;
     if (!is_label && !add_function(vm, graph, &graph->blocks.items[symbol->place], symbol))
       return false;
   }
@@ -69,6 +93,8 @@ static int compare_functions(const void *left, const void *right) {
 }
 
 static void mark_padding(struct vm *vm, uint32_t start, uint32_t end) {
+  if (start == end)
+    return;
   memset(vm->code + start, 0, (end - start) * sizeof *vm->code);
   memset(vm->marks + start, MARK_INSIDE, end - start);
 }
@@ -100,16 +126,8 @@ static bool list_programs(struct vm *vm) {
 }
 
 bool vm_list_functions(struct vm *vm, graft_graph *graph) {
-  VECTOR_FOR_EACH (block, &graph->blocks)
-    if (is_live_code(graph, block) && (block->address | block->size) % INSTRUCTION_BYTES)
-      return graph_fail_at(graph, GRAFT_ERROR_MALFORMED, block - graph->blocks.items, 0,
-                           "BPF code must be whole instructions, aligned to 8 bytes");
-  if (!add_symbols(vm, graph))
+  if (!add_functions(vm, graph))
     return false;
-  VECTOR_FOR_EACH (block, &graph->blocks)
-    if (is_live_code(graph, block) && !(vm->marks[pc_at(block->address)] & MARK_FUNCTION) &&
-        !add_function(vm, graph, block, NULL))
-      return false;
   settle_bounds(vm);
   return vm_find_program_types(vm, graph->arena) && list_programs(vm);
 }

@@ -23,7 +23,7 @@ static const struct vm *contents_of(const graft_module *module) {
 graft_bpf_program *vm_function_named(const struct vm *vm, const char *name) {
   graft_bpf_program *found = NULL;
   VECTOR_FOR_EACH (function, &vm->functions)
-    if (!strcmp(function->name, name) && (!found || function->is_global))
+    if ((!found || function->is_global) && !strcmp(function->name, name))
       found = function;
   return found;
 }

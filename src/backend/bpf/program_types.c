@@ -150,7 +150,7 @@ static bool find_context_types(struct vm *vm, struct arena *scratch) {
 
 /* Loaders such as iproute2 take a tc program from a section of any name. */
 static uint32_t type_of_context(graft_bpf_type context, uint32_t otherwise) {
-  const char *name = context.id ? btf_plain_type(context.btf, context.id).name : "";
+  const char *name = btf_plain_type(context.btf, context.id).name;
   if (!strcmp(name, "__sk_buff"))
     return GRAFT_BPF_PROGRAM_SCHED_CLS;
   return strcmp(name, "xdp_md") ? otherwise : GRAFT_BPF_PROGRAM_XDP;
@@ -166,7 +166,7 @@ bool vm_find_program_types(struct vm *vm, struct arena *scratch) {
       section_type = function->is_outside_text ? type_of_section(function->section) : 0;
     section = function->section;
     program_set_type(function, section_type);
-    if (function->input_kind == INPUT_BYTES)
+    if (function->input_kind == INPUT_BYTES && function->context_type.id)
       program_set_type(function, type_of_context(function->context_type, section_type));
   }
   return true;
