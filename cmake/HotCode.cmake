@@ -1,6 +1,7 @@
 # A link that follows other work waits mostly for its own code and tables to reach the processor, and
 # a first link for their pages to be mapped. So the functions that a small link runs are put side by
 # side, and so are the data of their files. src/session/prefetch.c fetches these ranges at once.
+# What only a first link or a large module needs comes after them, so that it takes few more pages.
 #
 # This writes the linker script that does so, and sets `hot_code_script` to its path.
 
@@ -12,6 +13,7 @@ file(STRINGS ${hot_code_list} lines REGEX "^[^#]")
 
 set(code "")
 set(files "")
+set(other_constants "")
 set(is_for_every_link ON)
 foreach(line ${lines})
   string(REPLACE "HOST" ${host_processor} line "${line}")
@@ -21,8 +23,12 @@ foreach(line ${lines})
   elseif(line MATCHES "^([^[ ]+) (.+)$")
     # A compiler's clones of a function have its name and a suffix.
     string(APPEND code "    *${CMAKE_MATCH_1}.o(.text.${CMAKE_MATCH_2} .text.${CMAKE_MATCH_2}.*)\n")
-    if(is_for_every_link AND NOT CMAKE_MATCH_1 STREQUAL "*")
+    if(CMAKE_MATCH_1 STREQUAL "*")
+      continue()
+    elseif(is_for_every_link)
       list(APPEND files ${CMAKE_MATCH_1})
+    else()
+      string(APPEND other_constants "    *${CMAKE_MATCH_1}.o(.rodata .rodata.cst* .rodata.*str1.1)\n")
     endif()
   endif()
 endforeach()
@@ -34,6 +40,7 @@ set(tables "")
 set(variables "")
 foreach(file ${files})
   string(APPEND constants "    *${file}.o(.rodata .rodata.cst*)\n")
+  string(APPEND other_constants "    *${file}.o(.rodata.*str1.1)\n") # mostly for errors
   string(APPEND tables "    *${file}.o(.data.rel.ro .data.rel.ro.*)\n")
   string(APPEND variables "    *${file}.o(.data .data.rel .data.rel.local .bss)\n")
 endforeach()
@@ -46,7 +53,7 @@ file(CONFIGURE OUTPUT ${hot_code_script} @ONLY CONTENT "SECTIONS {
   .rodata.hot 0 : {
     hot_constants_start = .;
 @constants@    hot_constants_end = .;
-  }
+@other_constants@  }
   .data.rel.ro.hot 0 : {
     hot_tables_start = .;
 @tables@    hot_tables_end = .;

@@ -52,6 +52,17 @@ static uint64_t nanoseconds_of(clockid_t clock) {
   return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+static void fault_first_huge_page(void *start, size_t size) {
+  madvise(start, size, MADV_HUGEPAGE);
+  ((volatile char *)start)[huge_page_size() - 1] = 0;
+}
+
+/* Only its last byte has been touched, so its middle is in memory only if it is one page. */
+static bool is_huge_page(void *start) {
+  unsigned char middle = 0;
+  return mincore((char *)start + huge_page_size() / 2, 1, &middle) == 0 && (middle & 1);
+}
+
 /* A huge page usually takes a sixth of the time of as many small ones. But it takes several times
  * as long if the kernel must compact memory for it, or if a virtual machine has handed its idle
  * huge pages back to its host, which then faults them in a small page at a time. Small pages come
@@ -67,14 +78,15 @@ bool pages_try_huge(void *start, size_t size) {
   };
   static _Atomic uint64_t pause_end;
   size_t huge = huge_page_size();
-  if (size >= huge && (size >= VERY_LARGE || nanoseconds_of(CLOCK_MONOTONIC) >= pause_end)) {
-    madvise(start, size, MADV_HUGEPAGE);
+  if (size >= VERY_LARGE && size >= huge) {
+    fault_first_huge_page(start, size);
+    return is_huge_page(start);
+  }
+  if (size >= huge && nanoseconds_of(CLOCK_MONOTONIC) >= pause_end) {
     uint64_t before = nanoseconds_of(CLOCK_THREAD_CPUTIME_ID);
-    ((volatile char *)start)[huge - 1] = 0;
-    uint64_t taken = nanoseconds_of(CLOCK_THREAD_CPUTIME_ID) - before;
-    unsigned char middle = 0;
-    if (size >= VERY_LARGE || taken < huge / 1024 * SLOW_NANOSECONDS_PER_KIB)
-      return mincore((char *)start + huge / 2, 1, &middle) == 0 && (middle & 1);
+    fault_first_huge_page(start, size);
+    if (nanoseconds_of(CLOCK_THREAD_CPUTIME_ID) - before < huge / 1024 * SLOW_NANOSECONDS_PER_KIB)
+      return is_huge_page(start);
     pause_end = nanoseconds_of(CLOCK_MONOTONIC) + PAUSE_NANOSECONDS;
   }
   madvise(start, size, MADV_NOHUGEPAGE);
