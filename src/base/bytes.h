@@ -87,18 +87,13 @@ static inline void store64(void *to, uint64_t value) {
 
 enum {
   CACHE_LINE_BYTES = 64,
-  PREFETCH_DISTANCE = 1536
+  PREFETCH_DISTANCE = 4096 /* about what the fastest loops read while memory answers */
 };
 
 /* For a loop that walks an array. A large link waits mostly for memory, and the processor's own
  * prefetching stops at each page's end. Reaching past the array is harmless. */
 PREFETCHER prefetch_ahead(const void *item) {
   __builtin_prefetch((const void *)((uintptr_t)item + PREFETCH_DISTANCE));
-}
-
-/* For a loop that does little but wait. The second-level cache takes more requests at once. */
-PREFETCHER prefetch_far_ahead(const void *item) {
-  __builtin_prefetch((const void *)((uintptr_t)item + 2 * (size_t)PREFETCH_DISTANCE), 0, 2);
 }
 
 PREFETCHER prefetch_up_to(struct bytes bytes, size_t most) {

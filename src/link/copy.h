@@ -7,8 +7,8 @@
 #include "base/bytes.h"
 
 static inline void copy_line(uint8_t *to, const uint8_t *from) {
-  prefetch_far_ahead(from);
-  prefetch_far_ahead(to);
+  prefetch_ahead(from);
+  prefetch_ahead(to);
   memcpy(to, from, CACHE_LINE_BYTES);
 }
 

@@ -50,13 +50,14 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
     *entry++ = (struct unwind_entry){function, start + record};
     if (!left)
       return true;
-    record += 4 + (uint64_t)load32(memory + record);
+    uint64_t field = record + 4 + load32(memory + record) + FDE_FUNCTION_FIELD;
     do
       edge++;
-    while (edge < end && edge->offset != record + FDE_FUNCTION_FIELD);
+    while (edge < end && edge->offset != field);
     if (edge == end)
       return graph_fail_at(graph, GRAFT_ERROR_PASS, index, 0,
                            "a pass has changed the lengths or the edges of unwind records");
+    record = edge->offset - FDE_FUNCTION_FIELD; /* equal, but need not wait for the length */
     store32(memory + record + FDE_CIE_FIELD, to_cie + (uint32_t)record);
   }
 }

@@ -59,7 +59,10 @@ static bool lower_request(struct walk *walk, struct edge_ref ref, const struct e
 static bool lead_to_stub(struct walk *walk, struct edge_ref ref, unsigned becomes) {
   graft_graph *graph = walk->entries.graph;
   struct edge *edge = edge_at(graph, ref);
-  if (!is_branch(graph, ref))
+  /* Reading the instruction would miss the cache. */
+  bool is_same_either_way =
+      walk->branch_entry == ENTRY_CALLABLE_STUB && edge->addend == graph->arch->pc_addend;
+  if (is_same_either_way || !is_branch(graph, ref))
     return retarget(walk, ref, becomes,
                     entry_for(&walk->entries, ENTRY_CALLABLE_STUB, edge->target, 0));
   /* `call f+8` must land 8 bytes into f, not 8 bytes into f's stub. */

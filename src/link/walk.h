@@ -64,13 +64,20 @@ TEMPLATE bool lower_or_reuse(const struct arch *arch, struct walk *walk, struct 
          VECTOR_PUSH(walk->entries.graph->arena, &walk->entries.lowering->relaxable, ref);
 }
 
-/* The fast path for nearly every edge. An edge needs no lowering if its kind has EDGE_PLAIN and its
- * target is marked in `plain_symbols`. Returns the first edge that may need some, or `end`. */
+/* An edge needs no lowering if its kind has EDGE_PLAIN and its target is marked in `plain_symbols`.
+ * Returns 1 or 0, with no branch. */
+TEMPLATE uint64_t is_plain_edge(const struct arch *arch, const uint8_t *plain_symbols,
+                                const struct edge *edge) {
+  _Static_assert(EDGE_PLAIN == 1, "the result is one bit");
+  return (uint8_t)(plain_symbols[edge->target] & arch->edge_kinds[edge->kind].traits);
+}
+
+/* The fast path for nearly every edge. Returns the first edge that may need lowering, or `end`. */
 TEMPLATE struct edge *skip_plain_edges(const struct arch *arch, const uint8_t *plain_symbols,
                                        struct edge *edge, const struct edge *end) {
   for (; edge < end; edge++) {
     prefetch_ahead(edge);
-    if (UNLIKELY(!(plain_symbols[edge->target] & arch->edge_kinds[edge->kind].traits)))
+    if (UNLIKELY(!is_plain_edge(arch, plain_symbols, edge)))
       break;
   }
   return edge;
@@ -103,7 +110,8 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
 TEMPLATE bool lower_block_in_batches(const struct arch *arch, load_test is_load, struct walk *walk,
                                      graft_block index) {
   enum {
-    BATCH = 64
+    BATCH = 64,
+    EDGES_IN_LINE = CACHE_LINE_BYTES / sizeof(struct edge),
   };
   graft_graph *graph = walk->entries.graph;
   const uint8_t *plain_symbols = walk->plain_symbols;
@@ -111,13 +119,15 @@ TEMPLATE bool lower_block_in_batches(const struct arch *arch, load_test is_load,
   struct edge *edges = block_edges(graph, block);
   for (size_t first = 0; first < block->edge_count; first += BATCH) {
     size_t size = min_u64(block->edge_count - first, BATCH);
-    _Static_assert(EDGE_PLAIN == 1, "each edge adds one bit to `plain`");
     uint64_t plain = UINT64_MAX; /* bit i is cleared if edges[first + i] needs lowering */
+    const struct edge *next = edges + first + size;
+    for (size_t odd = size % EDGES_IN_LINE; odd; odd--)
+      plain = 2 * plain + is_plain_edge(arch, plain_symbols, --next);
+    for (; next > edges + first; next -= EDGES_IN_LINE) {
+      prefetch_ahead(next);
 #pragma GCC unroll 4
-    for (const struct edge *edge = edges + first + size; edge > edges + first;) {
-      edge--;
-      prefetch_ahead(edge);
-      plain = 2 * plain + (plain_symbols[edge->target] & arch->edge_kinds[edge->kind].traits);
+      for (size_t i = 1; i <= EDGES_IN_LINE; i++)
+        plain = 2 * plain + is_plain_edge(arch, plain_symbols, next - i);
     }
     for (uint64_t marked = ~plain; marked; marked &= marked - 1) {
       struct edge_ref ref = {index, (uint32_t)first + (uint32_t)__builtin_ctzll(marked)};

@@ -26,12 +26,17 @@ struct builder {
   struct exports *exports;
 };
 
-static uint32_t *slots_of(const struct exports *exports) {
+/* Each bucket and each link holds one more than the index of an entry, or zero at a chain's end. */
+static uint32_t *buckets_of(const struct exports *exports) {
   return (uint32_t *)(exports->entries + exports->total_count);
 }
 
+static uint32_t *links_of(const struct exports *exports) {
+  return buckets_of(exports) + exports->mask + 1;
+}
+
 static char *text_of(const struct exports *exports) {
-  return (char *)(slots_of(exports) + exports->mask + 1);
+  return (char *)(links_of(exports) + exports->count);
 }
 
 /* Cuts `count` names or symbols into at most `most` parts. */
@@ -107,13 +112,14 @@ static void fill_part(void *context, struct portion portion) {
   }
 }
 
-static void fill_slots(struct exports *exports) {
-  uint32_t *slots = memset(slots_of(exports), 0, (exports->mask + (size_t)1) * sizeof *slots);
-  for (uint32_t i = 0; i < exports->count; i++) {
-    uint32_t at = exports->entries[i].hash;
-    while (slots[at & exports->mask])
-      at++;
-    slots[at & exports->mask] = i + 1;
+/* Chains, unlike probes for a free slot, are built with no branch to mispredict. */
+static void chain_entries(struct exports *exports) {
+  uint32_t mask = exports->mask, *links = links_of(exports);
+  uint32_t *buckets = memset(buckets_of(exports), 0, (mask + (size_t)1) * sizeof *buckets);
+  for (uint32_t i = exports->count; i > 0; i--) {
+    uint32_t *bucket = &buckets[exports->entries[i - 1].hash & mask];
+    links[i - 1] = *bucket;
+    *bucket = i;
   }
 }
 
@@ -159,11 +165,11 @@ static struct exports *allocate_table(graft_graph *graph, struct exports_heap *m
               "the link's names pass graft's limit of 4 GiB");
     return NULL;
   }
-  struct exports shape = {.count = count, .total_count = total_count, .mask = 1};
-  while (shape.mask < 2 * shape.count - 1 && shape.count)
+  struct exports shape = {.count = count, .total_count = total_count};
+  while (shape.mask + (uint64_t)1 < count)
     shape.mask = 2 * shape.mask + 1;
   shape.bytes = sizeof shape + shape.total_count * sizeof(struct export) +
-                (shape.mask + (size_t)1) * sizeof(uint32_t) + text_bytes;
+                (shape.mask + (size_t)1 + count) * sizeof(uint32_t) + text_bytes;
   size_t index_offset = align_up(shape.bytes, sizeof(uint64_t));
   bool has_index = shape.total_count > MOST_WITHOUT_INDEX;
   if (has_index)
@@ -201,7 +207,7 @@ struct exports *exports_build(graft_graph *graph, struct exports_heap *memory,
   if (!builder.exports)
     return NULL;
   parallel_for(graph->workers, builder.part_count, 1, fill_part, &builder);
-  fill_slots(builder.exports);
+  chain_entries(builder.exports);
   return builder.exports;
 }
 
@@ -210,9 +216,9 @@ const char *export_name(const struct exports *exports, const struct export *entr
 }
 
 const struct export *exports_find(const struct exports *exports, struct name name) {
-  const uint32_t *slots = slots_of(exports);
-  for (uint32_t at = name.hash; slots[at & exports->mask]; at++) {
-    const struct export *entry = &exports->entries[slots[at & exports->mask] - 1];
+  const uint32_t *links = links_of(exports);
+  for (uint32_t at = buckets_of(exports)[name.hash & exports->mask]; at; at = links[at - 1]) {
+    const struct export *entry = &exports->entries[at - 1];
     if (entry->hash == name.hash && !strcmp(export_name(exports, entry), name.text))
       return entry;
   }

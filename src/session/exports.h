@@ -18,7 +18,7 @@ struct address_item {
   uint32_t outer; /* one more than the position of the last earlier item that ends later, or 0 */
 };
 
-/* One allocation: this header, the entries, the hash slots, the text, and room for the index. */
+/* One allocation: this header, the entries, the hash table, the text, and room for the index. */
 struct exports {
   size_t bytes;         /* of the allocation */
   uint32_t count;       /* of exported entries, which come first */
