@@ -12,11 +12,13 @@ graft_module *module_new(graft_session *session, const char *name, graft_error *
   graft_module *module = heap_alloc(&session->heap, size, error);
   if (!module)
     return NULL;
-  *module = (graft_module){.session = session, .holds = 1};
+  struct module_shard *shard = &session->module_shards[scratch_own_slot()];
+  *module = (graft_module){.session = session, .shard = shard, .holds = 1};
   list_init(&module->in_session);
   list_init(&module->dependants);
   memcpy(module->name, name, size - sizeof *module);
-  session->holds++;
+  if (UNLIKELY(shard->holds++ == 0)) /* a destructor that outlived graft_session_free is linking */
+    session->held_shards++;
   return module;
 }
 
@@ -40,8 +42,8 @@ bool module_commit(graft_module *module, graft_error **error) {
   bool is_committed = dependencies_check_not_cancelled(module, error) &&
                       (!(module->flags & GRAFT_LINK_PUBLISH) || scope_publish(module, error));
   if (is_committed) {
-    list_insert_before(&session->modules, &module->in_session);
-    session->module_count++;
+    list_insert_before(&module->shard->modules, &module->in_session);
+    module->shard->count++;
     module->serial = ++session->link_count;
     dependencies_commit(module);
   }

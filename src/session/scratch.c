@@ -13,6 +13,10 @@ enum {
 
 static _Thread_local uint8_t own_slot; /* for every session */
 
+size_t scratch_own_slot(void) {
+  return own_slot;
+}
+
 struct arena scratch_take(struct scratch *scratch, struct heap *heap, bool *is_cold) {
   struct arena arena = {.heap = heap};
   uint8_t own = own_slot;

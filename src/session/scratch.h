@@ -18,6 +18,9 @@ struct scratch {
   char padding[CACHE_LINE_BYTES];
 };
 
+/* The calling thread's slot, which may change as each of its links ends. */
+size_t scratch_own_slot(void);
+
 /* Sets *is_cold if this is the first link, or if the last one ended so long ago that other work has
  * filled the caches. */
 struct arena scratch_take(struct scratch *scratch, struct heap *heap, bool *is_cold);

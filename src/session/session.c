@@ -51,9 +51,13 @@ static size_t backend_state_offset(size_t index) {
   return offset;
 }
 
+static size_t allocation_bytes(void) {
+  return backend_state_offset(MAX_BACKENDS) + _Alignof(graft_session);
+}
+
 static void free_allocation(graft_session *session) {
   struct heap heap = heap_for(&session->options);
-  heap_free(&heap, session, backend_state_offset(MAX_BACKENDS));
+  heap_free(&heap, session->allocation, allocation_bytes());
 }
 
 static void note_fork(struct lock *lock, enum fork_moment moment) {
@@ -66,13 +70,18 @@ graft_session *graft_session_new(const graft_session_options *options, graft_err
   if (!read_options(&ours, options, error))
     return NULL;
   struct heap heap = heap_for(&ours);
-  graft_session *session = heap_alloc_zeroed(&heap, backend_state_offset(MAX_BACKENDS), error);
-  if (!session)
+  char *allocation = heap_alloc_zeroed(&heap, allocation_bytes(), error);
+  if (!allocation)
     return NULL;
-  *session = (graft_session){.options = ours, .heap = heap, .holds = 1};
+  graft_session *session = (void *)(allocation + -(uintptr_t)allocation % _Alignof(graft_session));
+  *session = (graft_session){
+      .options = ours, .heap = heap, .held_shards = SCRATCH_SLOTS, .allocation = allocation};
   session->exports_heap.heap = &session->heap;
   features_select(ours.flags, 0, &session->feature_members, NULL);
-  list_init(&session->modules);
+  for (size_t i = 0; i < SCRATCH_SLOTS; i++) {
+    atomic_init(&session->module_shards[i].holds, 1);
+    list_init(&session->module_shards[i].modules);
+  }
   list_init(&session->zombies);
   for (size_t i = 0; backends[i]; i++)
     session->backend_states[i] = (char *)session + backend_state_offset(i);
@@ -109,8 +118,8 @@ bool graft_session_enable(graft_session *session, uint64_t flags, graft_error **
   return true;
 }
 
-void session_release(graft_session *session) {
-  if (LIKELY(--session->holds))
+void session_release(graft_session *session, struct module_shard *shard) {
+  if (LIKELY(--shard->holds) || --session->held_shards)
     return;
   module_free_zombies(session);
   scope_free(session);
@@ -129,18 +138,20 @@ void graft_session_free(graft_session *session) {
     return;
   session->is_closing = true;
   module_unload_all(session);
-  session_release(session);
+  for (size_t i = 0; i < SCRATCH_SLOTS; i++)
+    session_release(session, &session->module_shards[i]);
 }
 
 void graft_session_get_stats(graft_session *session, graft_session_stats *stats) {
   session_lock(session);
   graft_session_stats ours = {
-      .modules = session->module_count,
       .links = session->link_count,
       .module_bytes = memory_module_bytes(&session->memory),
       .total_bytes = heap_bytes_in_use(&session->heap),
       .peak_bytes = session->heap.peak,
   };
+  for (size_t i = 0; i < SCRATCH_SLOTS; i++)
+    ours.modules += session->module_shards[i].count;
   session_unlock(session);
   options_write(stats, &ours, sizeof ours);
 }

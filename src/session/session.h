@@ -17,6 +17,16 @@ enum {
   RECENT_SYMBOLS = 128
 };
 
+/* The modules that threads made while they used one slot of the scratch memory. Threads that link
+ * at once have different slots, and so write neither each other's counts nor each other's modules.
+ */
+struct module_shard {
+  /* One for each module not yet destroyed, and one that graft_session_free drops. */
+  _Alignas(CACHE_LINE_BYTES) atomic_size_t holds;
+  size_t count;        /* of `modules`; the session's lock guards both */
+  struct list modules; /* oldest first */
+};
+
 /* Threads that link at once slow each other down by each cache line that one of them writes. So the
  * members that every link writes are few, and come after those that it only reads. A link
  * prefetches past the end of its object file, and malloc may have put that file just before the
@@ -47,13 +57,13 @@ struct graft_session {
 
   struct memory memory;
   struct scratch scratch;
-  atomic_size_t holds; /* the host's, and one for each module not yet destroyed */
+  struct module_shard module_shards[SCRATCH_SLOTS];
 
-  /* `lock` guards this group too. memory.lock may be taken while `lock` is held. */
-  size_t module_count;
-  size_t link_count;
-  struct list modules; /* oldest first */
+  /* The one line that all links write. memory.lock may be taken while `lock` is held. */
+  _Alignas(CACHE_LINE_BYTES) size_t link_count; /* guarded by `lock` */
   struct lock lock;
+  atomic_size_t held_shards; /* the session is freed when none has a hold */
+  void *allocation;          /* within which the session is aligned */
 
   char padding[CACHE_LINE_BYTES];
   struct heap heap;
@@ -67,8 +77,8 @@ static inline void session_unlock(graft_session *session) {
   lock_release(&session->lock);
 }
 
-/* Frees the session if that was its last hold. */
-void session_release(graft_session *session);
+/* Frees the session if that was the last hold of any of its shards. */
+void session_release(graft_session *session, struct module_shard *shard);
 
 static inline bool session_uses_process(const graft_session *session) {
   return !(session->options.flags & GRAFT_SESSION_NO_PROCESS_SYMBOLS);
@@ -91,6 +101,7 @@ struct dependency {
 
 struct graft_module {
   graft_session *session;
+  struct module_shard *shard;
   const struct backend *backend;
   struct exports *exports;
   struct object_map *object_map; /* NULL unless it keeps local names */
@@ -119,7 +130,7 @@ struct graft_module {
   size_t serial;               /* from 1, in the order of joining the session; 0 until then */
   struct list dependants;      /* its users: modules, newest first, and then links in progress */
   graft_module *next_in_chain; /* see dependants_chain */
-  struct list in_session;      /* in the session's modules or zombies, or a reload's generations */
+  struct list in_session;      /* in its shard, the zombies, or a reload's generations */
   struct publication *publications; /* one for each export, while published */
 
   /* For unloaded modules that are destroyed together: see unload.c. */

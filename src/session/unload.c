@@ -47,7 +47,7 @@ void module_free_zombies(graft_session *session) {
 /* What is left to do after some modules have been destroyed. */
 struct remains {
   struct dependency *dependencies; /* whose holds must be released */
-  size_t module_count;             /* each of which held the session */
+  uint32_t holds[SCRATCH_SLOTS];   /* that the modules had on each shard of the session */
 };
 
 static void destroy(graft_module *module, struct remains *remains) {
@@ -64,7 +64,7 @@ static void destroy(graft_module *module, struct remains *remains) {
     end = &(*end)->next;
   *end = remains->dependencies;
   remains->dependencies = module->dependencies;
-  remains->module_count++;
+  remains->holds[module->shard - session->module_shards]++;
   free_handle(module);
 }
 
@@ -107,8 +107,9 @@ static void release_remains(graft_session *session, struct remains *remains) {
     else
       drop_hold(dependency.module, remains);
   }
-  for (; remains->module_count; remains->module_count--)
-    session_release(session);
+  for (size_t i = 0; i < SCRATCH_SLOTS; i++)
+    for (; remains->holds[i]; remains->holds[i]--)
+      session_release(session, &session->module_shards[i]);
 }
 
 void module_release(graft_module *module) {
@@ -123,7 +124,7 @@ void module_release(graft_module *module) {
 /* Call with the lock held, as for the next three. */
 static void detach(graft_module *module) {
   if (!list_is_empty(&module->in_session))
-    module->session->module_count--;
+    module->shard->count--;
   list_remove(&module->in_session);
   scope_withdraw(module);
   dependencies_detach(module);
@@ -207,11 +208,22 @@ void module_release_dependency(graft_session *session, struct dependency *depend
   finish_unloading(unused);
 }
 
+/* NULL if there is none. */
+static graft_module *newest_module(graft_session *session) {
+  graft_module *newest = NULL;
+  for (size_t i = 0; i < SCRATCH_SLOTS; i++) {
+    struct list *modules = &session->module_shards[i].modules;
+    graft_module *last = list_is_empty(modules) ? NULL : module_of(modules->previous);
+    if (last && (!newest || last->serial > newest->serial))
+      newest = last;
+  }
+  return newest;
+}
+
 void module_unload_all(graft_session *session) {
   for (;;) {
     session_lock(session);
-    graft_module *chain =
-        list_is_empty(&session->modules) ? NULL : module_of(session->modules.previous);
+    graft_module *chain = newest_module(session);
     if (chain && chain->may_be_in_cycle)
       chain = dependants_chain(chain);
     if (chain)
