@@ -90,10 +90,14 @@ enum {
   PREFETCH_DISTANCE = 4096 /* about what the fastest loops read while memory answers */
 };
 
+PREFETCHER prefetch_at(const void *item, size_t distance) {
+  __builtin_prefetch((const void *)((uintptr_t)item + distance));
+}
+
 /* For a loop that walks an array. A large link waits mostly for memory, and the processor's own
  * prefetching stops at each page's end. Reaching past the array is harmless. */
 PREFETCHER prefetch_ahead(const void *item) {
-  __builtin_prefetch((const void *)((uintptr_t)item + PREFETCH_DISTANCE));
+  prefetch_at(item, PREFETCH_DISTANCE);
 }
 
 PREFETCHER prefetch_up_to(struct bytes bytes, size_t most) {

@@ -223,6 +223,7 @@ struct graft_graph {
   VECTOR(struct deferred_edges) deferred_edges;
 
   bool is_cold; /* the inputs are unlikely to be in the cache; see session/prefetch.c */
+  uint16_t prefetch_distance; /* see graph_prefetch_ahead */
 
   bool allows_duplicates;  /* the first strong definition of a name wins */
   struct renames *renames; /* see renames.h; usually NULL */
@@ -248,6 +249,13 @@ bool graph_init(graft_graph *graph, struct arena *arena);
 /* A copy that shares the graph's arrays, and has an error already. Failing it again takes no memory
  * and changes nothing, so the body of a parallel loop can pass it to code that may fail. */
 graft_graph *graph_muted_copy(const graft_graph *graph);
+
+/* As prefetch_ahead, for a loop that a link of one small object runs too. In such a link the
+ * distance is zero. It would reach into memory that is not the link's, and each line that it
+ * fetched from a thread that is writing it would slow that thread down. */
+PREFETCHER graph_prefetch_ahead(const graft_graph *graph, const void *item) {
+  prefetch_at(item, graph->prefetch_distance);
+}
 
 static inline struct edge *block_edges(const graft_graph *graph, const struct block *block) {
   return graph->edges.items + block->first_edge;

@@ -6,16 +6,17 @@
 
 #include "base/bytes.h"
 
-static inline void copy_line(uint8_t *to, const uint8_t *from) {
-  prefetch_ahead(from);
-  prefetch_ahead(to);
+static inline void copy_line(uint8_t *to, const uint8_t *from, size_t prefetch_distance) {
+  prefetch_at(from, prefetch_distance);
+  prefetch_at(to, prefetch_distance);
   memcpy(to, from, CACHE_LINE_BYTES);
 }
 
-static inline void copy_content(uint8_t *to, const uint8_t *from, size_t size) {
+static inline void copy_content(uint8_t *to, const uint8_t *from, size_t size,
+                                size_t prefetch_distance) {
   size_t at = 0;
   for (; at + CACHE_LINE_BYTES <= size; at += CACHE_LINE_BYTES)
-    copy_line(to + at, from + at);
+    copy_line(to + at, from + at, prefetch_distance);
   memcpy(to + at, from + at, size - at);
 }
 
@@ -29,7 +30,7 @@ struct gradual_copy {
 };
 
 static inline void copy_up_to(struct gradual_copy *copy, size_t end) {
-  copy_content(copy->to + copy->done, copy->from + copy->done, end - copy->done);
+  copy_content(copy->to + copy->done, copy->from + copy->done, end - copy->done, PREFETCH_DISTANCE);
   copy->done = end;
 }
 
@@ -43,7 +44,7 @@ __attribute__((always_inline)) static inline void copy_for_edge(struct gradual_c
     LEAD = 1024, /* how far past such a field to copy, so that the next fields are covered too */
   };
   if (LIKELY(copy->done + CACHE_LINE_BYTES <= copy->size)) {
-    copy_line(copy->to + copy->done, copy->from + copy->done);
+    copy_line(copy->to + copy->done, copy->from + copy->done, PREFETCH_DISTANCE);
     copy->done += CACHE_LINE_BYTES;
   }
   if (UNLIKELY(copy->done < offset + WIDEST_FIELD))

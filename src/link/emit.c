@@ -70,7 +70,7 @@ static inline bool write_block(graft_graph *graph, graft_block index, uint8_t *m
   const struct block *block = &graph->blocks.items[index];
   if (GRAFT_FAST_PATHS && UNLIKELY(block->size >= LONG_BLOCK) && graph->arch->copy_and_fix_up)
     return graph->arch->copy_and_fix_up(graph, index, memory, tls);
-  copy_content(memory, block->content, block->size);
+  copy_content(memory, block->content, block->size, graph->prefetch_distance);
   return !block->edge_count || graph->arch->fix_up(graph, index, memory, tls);
 }
 
@@ -80,7 +80,7 @@ static graft_block emit_blocks(graft_graph *graph, const struct layout *layout,
                                struct unwind_entry *next_entry) {
   for (graft_block i = blocks.first; i < blocks.end; i++) {
     struct block *block = &graph->blocks.items[i];
-    prefetch_ahead(block);
+    graph_prefetch_ahead(graph, block);
     graft_protection protection = block_protection(graph, block);
     if ((block->flags & BLOCK_DEAD) || !block->size ||
         (protection == GRAFT_THREAD_DATA) != wants_thread_data)
@@ -92,7 +92,7 @@ static graft_block emit_blocks(graft_graph *graph, const struct layout *layout,
         memset(segment->memory + offset, 0, block->size);
       continue;
     }
-    prefetch_ahead(block->content);
+    graph_prefetch_ahead(graph, block->content);
     if (UNLIKELY(block->size > PREFETCH_DISTANCE) && i + 1 < blocks.end && block[1].content)
       prefetch_start((struct bytes){block[1].content, block[1].size});
     uint8_t *memory = segment->memory + offset;

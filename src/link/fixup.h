@@ -91,7 +91,6 @@ struct block_fixer {
 
 TEMPLATE bool apply_edge(const struct block_fixer *fixer, const struct edge *edge,
                          common_fixups *try_common) {
-  prefetch_ahead(edge);
   struct fixup fixup = {fixer->memory + edge->offset, fixer->addresses[edge->target],
                         (uint64_t)edge->addend, fixer->start + edge->offset};
   if (GRAFT_FAST_PATHS && LIKELY(try_common(edge->kind, fixup)))
@@ -107,9 +106,11 @@ TEMPLATE bool fix_up_block(graft_graph *graph, graft_block index, uint8_t *memor
   const struct block *block = &graph->blocks.items[index];
   const struct block_fixer fixer = {graph, index, memory, tls, graph->addresses, block->address};
   const struct edge *edge = block_edges(graph, block);
-  for (const struct edge *end = edge + block->edge_count; edge < end; edge++)
+  for (const struct edge *end = edge + block->edge_count; edge < end; edge++) {
+    graph_prefetch_ahead(graph, edge);
     if (!apply_edge(&fixer, edge, try_common))
       return false;
+  }
   return true;
 }
 
@@ -121,6 +122,7 @@ TEMPLATE bool copy_and_fix_up_block(graft_graph *graph, graft_block index, uint8
   struct gradual_copy copy = {memory, block->content, block->size, 0};
   const struct edge *edge = block_edges(graph, block);
   for (const struct edge *end = edge + block->edge_count; edge < end; edge++) {
+    prefetch_ahead(edge);
     copy_for_edge(&copy, edge->offset);
     if (!apply_edge(&fixer, edge, try_common))
       return false;

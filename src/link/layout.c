@@ -38,7 +38,7 @@ static void place_blocks(graft_graph *graph, struct layout *layout) {
   }
   uint32_t fde_count = 0;
   VECTOR_FOR_EACH (block, &graph->blocks) {
-    prefetch_ahead(block);
+    graph_prefetch_ahead(graph, block);
     if (block->flags & (BLOCK_DEAD | BLOCK_RANKED))
       continue;
     place_block(graph, block);
@@ -123,12 +123,12 @@ bool assign_addresses(graft_graph *graph, const struct layout *layout) {
   VECTOR_FOR_EACH (section, &graph->sections)
     section->address += layout->segments[section->protection].address;
   VECTOR_FOR_EACH (block, &graph->blocks) {
-    prefetch_ahead(block);
+    graph_prefetch_ahead(graph, block);
     block->address += sections[block->section].address;
     block_addresses[block - graph->blocks.items] = block->address;
   }
   VECTOR_FOR_EACH (symbol, &graph->symbols) {
-    prefetch_ahead(symbol);
+    graph_prefetch_ahead(graph, symbol);
     if (LIKELY(symbol->kind == GRAFT_SYMBOL_DEFINED))
       *address++ = block_addresses[symbol->place] + symbol->value;
     else if (UNLIKELY(symbol->kind == GRAFT_SYMBOL_BOUNDARY))

@@ -195,7 +195,7 @@ static const uint8_t *find_plain_symbols(graft_graph *graph) {
   size_t count = graph->symbols.count;
   /* This loop has no branch, so the rarer test for dead blocks gets a loop of its own. */
   for (size_t i = 0; i < count; i++) {
-    prefetch_ahead(&symbols[i]);
+    graph_prefetch_ahead(graph, &symbols[i]);
     plain[i] =
         (symbols[i].kind == GRAFT_SYMBOL_DEFINED) & !(symbols[i].flags & GRAFT_SYMBOL_THREAD_LOCAL);
   }

@@ -147,7 +147,7 @@ static bool resolve_new_symbols(struct link *link) {
   unsigned yielding = yielding_flags(link);
   for (graft_symbol i = first; i < end; i++) {
     const struct symbol *symbol = &graph->symbols.items[i];
-    prefetch_ahead(symbol);
+    graph_prefetch_ahead(graph, symbol);
     if (UNLIKELY(symbol->kind == GRAFT_SYMBOL_UNDEFINED)) {
       if (!(symbol->flags & SYMBOL_DISCARDED) && !resolve_external(&round, i))
         return false;

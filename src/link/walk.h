@@ -74,9 +74,10 @@ TEMPLATE uint64_t is_plain_edge(const struct arch *arch, const uint8_t *plain_sy
 
 /* The fast path for nearly every edge. Returns the first edge that may need lowering, or `end`. */
 TEMPLATE struct edge *skip_plain_edges(const struct arch *arch, const uint8_t *plain_symbols,
-                                       struct edge *edge, const struct edge *end) {
+                                       struct edge *edge, const struct edge *end,
+                                       size_t prefetch_distance) {
   for (; edge < end; edge++) {
-    prefetch_ahead(edge);
+    prefetch_at(edge, prefetch_distance);
     if (UNLIKELY(!is_plain_edge(arch, plain_symbols, edge)))
       break;
   }
@@ -91,7 +92,7 @@ TEMPLATE bool lower_block(const struct arch *arch, load_test is_load, struct wal
   struct edge *end = first + block->edge_count;
   for (struct edge *edge = first;; edge++) {
     if (GRAFT_FAST_PATHS)
-      edge = skip_plain_edges(arch, walk->plain_symbols, edge, end);
+      edge = skip_plain_edges(arch, walk->plain_symbols, edge, end, graph->prefetch_distance);
     if (edge == end)
       return true;
     struct edge_ref ref = {index, (uint32_t)(edge - first)};
@@ -157,7 +158,7 @@ TEMPLATE bool lower_edges(const struct arch *arch, load_test is_load, graft_grap
     return false;
   for (; i < block_count; i++) {
     const struct block *block = &graph->blocks.items[i];
-    prefetch_ahead(block);
+    graph_prefetch_ahead(graph, block);
     if (block->flags & BLOCK_DEAD)
       continue;
     if (UNLIKELY(block->section <= SECTION_FINI))

@@ -102,9 +102,9 @@ static void fill_part(void *context, struct portion portion) {
     graft_symbol index = entry ? entry->symbol : pick->index;
     const struct symbol *symbol = &graph->symbols.items[index];
     struct name name = entry ? entry->name : (struct name){symbol->name, pick->length, 0};
-    prefetch_ahead(entry);
-    prefetch_ahead(symbol);
-    prefetch_ahead(next);
+    graph_prefetch_ahead(graph, entry);
+    graph_prefetch_ahead(graph, symbol);
+    graph_prefetch_ahead(graph, next);
     *next++ = (struct export){graph->addresses[index], (uint32_t)min_u64(symbol->size, UINT32_MAX),
                               used, name.hash, symbol->flags};
     memcpy(text + used, name.text, name.length + 1);

@@ -286,7 +286,6 @@ static const uint16_t recipe_of_kind[AARCH64_EDGE_KIND_COUNT] = {
 /* False, with nothing written, if the edge has no recipe or does not fit it. */
 TEMPLATE bool follow_recipe(const struct edge *edge, const uint64_t *addresses, uint8_t *memory,
                             uint64_t start) {
-  prefetch_ahead(edge);
   size_t offset = recipe_of_kind[edge->kind];
   if (UNLIKELY(!offset))
     return false;
@@ -305,9 +304,9 @@ TEMPLATE bool follow_recipe(const struct edge *edge, const uint64_t *addresses, 
  * own so that no register is spent on what the other edges need. */
 __attribute__((noinline)) static const struct edge *
 follow_recipes(const struct edge *edge, const struct edge *end, const uint64_t *addresses,
-               uint8_t *memory, uint64_t start) {
-  while (edge < end && follow_recipe(edge, addresses, memory, start))
-    edge++;
+               uint8_t *memory, uint64_t start, size_t prefetch_distance) {
+  for (; edge < end && follow_recipe(edge, addresses, memory, start); edge++)
+    prefetch_at(edge, prefetch_distance);
   return edge;
 }
 
@@ -330,7 +329,8 @@ bool aarch64_fix_up(graft_graph *graph, graft_block index, uint8_t *memory,
   const struct edge *first = block_edges(graph, block);
   const struct edge *end = first + block->edge_count;
   for (const struct edge *edge = first;; edge++) {
-    edge = follow_recipes(edge, end, graph->addresses, memory, block->address);
+    edge = follow_recipes(edge, end, graph->addresses, memory, block->address,
+                          graph->prefetch_distance);
     if (edge == end)
       return true;
     if (!fix_up_edge(graph, (struct edge_ref){index, (uint32_t)(edge - first)}, memory, tls))

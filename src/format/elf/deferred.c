@@ -61,9 +61,9 @@ static void convert_plain(void *context, struct portion portion) {
     struct deferred_edges *deferred = &graph->deferred_edges.items[i];
     const struct block *block = &graph->blocks.items[deferred->block];
     const struct object *object = &graph->objects.items[block->object];
-    struct elf_rela_batch batch = {deferred->records, block_edges(graph, block),
-                                   block->edge_count, block->size,
-                                   object->symbols,   object->symbol_count};
+    struct elf_rela_batch batch = {
+        deferred->records, block_edges(graph, block), block->edge_count, block->size,
+        object->symbols,   object->symbol_count,      PREFETCH_DISTANCE};
     deferred->done = (uint32_t)machine->convert_plain_rela(&batch);
     if (deferred->done == block->edge_count)
       deferred->records = NULL;

@@ -155,7 +155,7 @@ extend_run(struct splitter *splitter, struct unwind_record last, struct record_e
         load32(record + FDE_CIE_FIELD) != offset + FDE_CIE_FIELD - cie ||
         !load32(record + FDE_FUNCTION_FIELD + 4))
       break;
-    prefetch_ahead(record);
+    graph_prefetch_ahead(graph, record);
     *copy = *edge;
     copy++->offset -= start;
     offset = (uint32_t)next;
@@ -171,8 +171,9 @@ static bool split_records(struct splitter *splitter, struct bytes section,
   const struct edge *edge = all.first;
   for (uint32_t offset = 0, next; offset < size; offset = next) {
     const uint8_t *bytes = section.data + offset;
-    prefetch_ahead(bytes);
-    prefetch_ahead(splitter->graph->blocks.items + splitter->graph->blocks.count);
+    graph_prefetch_ahead(splitter->graph, bytes);
+    graph_prefetch_ahead(splitter->graph,
+                         splitter->graph->blocks.items + splitter->graph->blocks.count);
     uint32_t length = UNLIKELY(size - offset < 4) ? 1 : load32(bytes);
     if ((length && length < 4) || length > size - offset - 4)
       return fail(splitter, offset, "it is truncated, or in the 64-bit form");

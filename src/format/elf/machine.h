@@ -29,6 +29,7 @@ struct elf_rela_batch {
   uint64_t block_size;
   const graft_symbol *symbols; /* by ELF symbol index; GRAFT_NONE if it is not in the graph */
   uint64_t symbol_count;
+  size_t prefetch_distance; /* the graph's */
 };
 
 struct elf_machine {
@@ -81,7 +82,7 @@ elf_convert_plain_rela(const struct elf_machine *machine, const struct elf_rela_
   struct edge *end = in.edges + in.count;
 #pragma GCC unroll 2
   for (; edge < end; edge++, record += RECORD_BYTES) {
-    prefetch_ahead(record);
+    prefetch_at(record, in.prefetch_distance);
     uint64_t type = load32(record + 8);
     uint32_t kind = type < machine->type_count ? machine->kind_of_type[type] : 0;
     if (UNLIKELY(!kind || kind >= machine->first_static_tls_kind))

@@ -77,8 +77,9 @@ static inline bool convert_section(struct elf_reader *reader, graft_block index,
                                 block->edge_count - first,
                                 block->size,
                                 reader->symbols,
-                                reader->symbol_count};
-  prefetch_ahead(rest.edges);
+                                reader->symbol_count,
+                                reader->graph->prefetch_distance};
+  graph_prefetch_ahead(reader->graph, rest.edges);
   while (rest.count) {
     size_t done = GRAFT_FAST_PATHS ? reader->machine->convert_plain_rela(&rest) : 0;
     if (LIKELY(done == rest.count))
@@ -179,7 +180,7 @@ bool elf_read_relocations(struct elf_reader *reader) {
   if (!VECTOR_RESERVE(reader->graph->arena, &reader->graph->edges, edges + edges / 8 + 8))
     return false;
   VECTOR_FOR_EACH (index, &reader->relocation_sections) {
-    prefetch_ahead(reader->section_headers + *index * sizeof(Elf64_Shdr));
+    graph_prefetch_ahead(reader->graph, reader->section_headers + *index * sizeof(Elf64_Shdr));
     Elf64_Shdr header = elf_section(reader, *index);
     graft_block block = reader->blocks[header.sh_info];
     struct bytes records;

@@ -196,7 +196,7 @@ static bool add_block(struct elf_reader *reader, uint32_t index, const Elf64_Shd
   struct block *block = builder_add_blocks(graph, 1);
   if (!block)
     return false;
-  prefetch_ahead(block);
+  graph_prefetch_ahead(graph, block);
   *block = (struct block){
       .content = content.data,
       .input_name = name,
@@ -304,7 +304,7 @@ bool elf_read_sections(struct elf_reader *reader) {
     return false;
   for (uint32_t i = 1; i < reader->section_count; i++) {
     const Elf64_Shdr *header = elf_section_at(reader, i);
-    prefetch_ahead(header);
+    graph_prefetch_ahead(graph, header);
     if (reader->section_count - i > NAMES_AHEAD / 2)
       __builtin_prefetch(elf_string(reader->section_names, header[NAMES_AHEAD / 2].sh_name));
     if (!count_content(reader, header, &budget))

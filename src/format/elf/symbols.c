@@ -87,7 +87,7 @@ static uint32_t read_plain_locals(const struct elf_reader *reader, uint32_t firs
   graft_symbol next = tables.graph->symbols.count;
   uint32_t index = first;
   for (; index < tables.first_global; index++, next++, room++) {
-    prefetch_ahead(tables.symbol_table + index * sizeof(Elf64_Sym));
+    graph_prefetch_ahead(tables.graph, tables.symbol_table + index * sizeof(Elf64_Sym));
     Elf64_Sym raw = elf_symbol(&tables, index);
     /* STB_LOCAL is zero, so a local's st_info is its type. */
     if (raw.st_info > STT_SECTION || raw.st_shndx >= section_count ||
@@ -95,7 +95,7 @@ static uint32_t read_plain_locals(const struct elf_reader *reader, uint32_t firs
         tables.blocks[raw.st_shndx] == tables.first_eh_frame)
       break;
     const char *name = (const char *)tables.symbol_names.data + raw.st_name;
-    prefetch_ahead(room);
+    graph_prefetch_ahead(tables.graph, room);
     *room = (struct symbol){raw.st_name && raw.st_info != STT_SECTION ? name : NULL,
                             raw.st_value,
                             raw.st_size,
@@ -228,8 +228,8 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, uint32
   struct symbol *symbol = builder_symbol_room(graph, 1);
   if (UNLIKELY(!symbol))
     return false;
-  prefetch_ahead(symbol);
-  prefetch_ahead(graph->names.entries.items + graph->names.entries.count);
+  graph_prefetch_ahead(graph, symbol);
+  graph_prefetch_ahead(graph, graph->names.entries.items + graph->names.entries.count);
   *symbol = (struct symbol){.name = graph->names.entries.items[name].name.text,
                             .flags = GRAFT_SYMBOL_GLOBAL};
   if (UNLIKELY(binding != STB_GLOBAL && binding != STB_WEAK && binding != STB_GNU_UNIQUE))
@@ -257,7 +257,7 @@ static inline bool read_global(struct elf_reader *reader, uint32_t index, uint32
 static inline bool measure_batch(struct elf_reader *reader, uint32_t first, uint32_t count,
                                  struct name *names) {
   for (uint32_t i = 0; i < count; i++) {
-    prefetch_ahead(reader->symbol_table + (first + i) * sizeof(Elf64_Sym));
+    graph_prefetch_ahead(reader->graph, reader->symbol_table + (first + i) * sizeof(Elf64_Sym));
     if (!measure_name(reader, first + i, &names[i]))
       return false;
     names_prefetch(&reader->graph->names, names[i]);

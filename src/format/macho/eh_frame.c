@@ -297,8 +297,8 @@ static bool read_records(struct parser *parser) {
       continue;
     parser->record.bytes = section->content + offset;
     parser->record.size = 4 + length;
-    prefetch_ahead(parser->record.bytes);
-    prefetch_ahead(graph->blocks.items + graph->blocks.count);
+    graph_prefetch_ahead(graph, parser->record.bytes);
+    graph_prefetch_ahead(graph, graph->blocks.items + graph->blocks.count);
     uint32_t id_offset = offset + FDE_CIE_FIELD;
     uint32_t id = load32(section->content + id_offset);
     struct cursor cursor = {{section->content, id_offset + length}, id_offset + 4, false};

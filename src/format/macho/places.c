@@ -21,7 +21,7 @@ bool macho_add_blocks(struct macho_reader *reader, struct macho_section *section
   };
   const struct macho_piece *end = section->pieces + section->piece_count;
   for (const struct macho_piece *piece = section->pieces; piece < end; piece++, block++) {
-    prefetch_ahead(block);
+    graph_prefetch_ahead(graph, block);
     *block = whole;
     block->content = whole.content ? whole.content + piece->start : NULL;
     block->size = min_u64(piece[1].start, whole.size) - piece->start;

@@ -283,8 +283,8 @@ static inline bool define_in_piece(struct macho_reader *reader, const struct mac
     struct symbol *symbol = builder_symbol_room(graph, 1);
     if (UNLIKELY(!symbol))
       return false;
-    prefetch_ahead(symbol);
-    prefetch_ahead(graph->names.entries.items + graph->names.entries.count);
+    graph_prefetch_ahead(graph, symbol);
+    graph_prefetch_ahead(graph, graph->names.entries.items + graph->names.entries.count);
     *symbol = (struct symbol){.kind = GRAFT_SYMBOL_DEFINED,
                               .place = block_index,
                               .value = offset - piece->start,

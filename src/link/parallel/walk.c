@@ -64,7 +64,8 @@ static void list_edges(void *context, struct portion blocks) {
     struct edge *first = block_edges(graph, block);
     struct edge *end = first + block->edge_count;
     for (struct edge *edge = first;
-         (edge = skip_plain_edges(arch, plain_symbols, edge, end)) != end; edge++) {
+         (edge = skip_plain_edges(arch, plain_symbols, edge, end, PREFETCH_DISTANCE)) != end;
+         edge++) {
       if ((!run || run->count == RUN_LENGTH) && !(run = add_run(scan, list, run)))
         return;
       uint32_t index = (uint32_t)(edge - first);
