@@ -38,9 +38,9 @@ static enum strength strength_of(const struct symbol *symbol) {
                                                                 : STRONG_DEFINITION;
 }
 
-static bool merge_definitions(graft_graph *graph, const struct name_entry *entry,
-                              struct symbol *present, const struct symbol *other,
-                              graft_object object) {
+__attribute__((noinline)) static bool
+merge_definitions(graft_graph *graph, const struct name_entry *entry, struct symbol *present,
+                  const struct symbol *other, graft_object object) {
   if (present->kind == SYMBOL_COMMON) {
     present->size = max_u64(present->size, other->size);
     present->value = max_u64(present->value, other->value);
@@ -60,8 +60,8 @@ static bool merge_definitions(graft_graph *graph, const struct name_entry *entry
 
 /* Notes when an external is used under a second ABI, for link/abis.c to sort out. If it is already
  * bound under a foreign ABI, it stays so for its users and gives its name up to a new symbol. */
-static void compare_abis(graft_graph *graph, struct name_entry *entry,
-                         const struct symbol *symbol) {
+__attribute__((noinline)) static void compare_abis(graft_graph *graph, struct name_entry *entry,
+                                                   const struct symbol *symbol) {
   struct symbol *present = &graph->symbols.items[entry->symbol];
   if (strength_of(present) != REFERENCE || !((present->flags ^ symbol->flags) & SYMBOL_ABI_BITS))
     return;

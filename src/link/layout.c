@@ -89,7 +89,7 @@ static void place_sections(graft_graph *graph, struct layout *layout) {
     place_section(last, layout);
 }
 
-static void forget_layout(graft_graph *graph, struct layout *layout) {
+__attribute__((noinline)) static void forget_layout(graft_graph *graph, struct layout *layout) {
   VECTOR_FOR_EACH (section, &graph->sections)
     section->size = section->content_size = 0;
   memset(layout->segments, 0, sizeof layout->segments);

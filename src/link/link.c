@@ -23,7 +23,7 @@ graft_symbol link_add_root(struct link *link, const char *name) {
 
 /* Reserves the graph's arrays from the inputs' size, because growing one copies it. Reserving too
  * much is harmless: pages that are never written take no memory. */
-static bool reserve_for_inputs(graft_graph *graph, uint64_t bytes) {
+__attribute__((noinline)) static bool reserve_for_inputs(graft_graph *graph, uint64_t bytes) {
   enum {
     BYTES_PER_EDGE = 72,
     BYTES_PER_SYMBOL = 384,

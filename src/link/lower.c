@@ -85,8 +85,8 @@ static bool is_personality_routine(const graft_graph *graph, struct edge_ref ref
          !(block->content[offset - 1] & DW_EH_PE_INDIRECT);
 }
 
-static bool lower_short_edge_to_outside(struct walk *walk, struct edge_ref ref,
-                                        const struct edge_kind *kind) {
+__attribute__((noinline)) static bool
+lower_short_edge_to_outside(struct walk *walk, struct edge_ref ref, const struct edge_kind *kind) {
   graft_graph *graph = walk->entries.graph;
   /* Older assemblers give a call a plain PC-relative relocation, and not a PLT one. */
   if (kind->formula == FORMULA_DELTA && is_branch(graph, ref))
@@ -172,7 +172,7 @@ bool lower_edge(struct walk *walk, struct edge_ref ref) {
 
 /* An ifunc's address is that of a stub. The stub's slot holds the resolver until the module starts,
  * and then the function that the resolver chose. */
-static bool lower_ifuncs(struct entries *entries) {
+__attribute__((noinline)) static bool lower_ifuncs(struct entries *entries) {
   graft_graph *graph = entries->graph;
   for (graft_symbol i = 0; i < entries->symbol_count; i++) {
     struct symbol symbol = graph->symbols.items[i];

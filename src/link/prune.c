@@ -53,9 +53,7 @@ static void mark_roots(struct marker *marker, bool from_roots) {
       mark_symbol(marker, symbol);
 }
 
-bool prune(graft_graph *graph, bool from_roots) {
-  if (LIKELY(!from_roots) && LIKELY(!graph->has_discardable_blocks))
-    return true;
+__attribute__((noinline)) static bool mark_live_blocks(graft_graph *graph, bool from_roots) {
   size_t count = graph->blocks.count;
   graft_block *lists =
       arena_array(graph->arena, 3 * count + graph->sections.count, sizeof(graft_block), 0xff);
@@ -73,4 +71,9 @@ bool prune(graft_graph *graph, bool from_roots) {
       mark_symbol(&marker, &graph->symbols.items[block_edges(graph, block)[i].target]);
   }
   return true;
+}
+
+bool prune(graft_graph *graph, bool from_roots) {
+  return (LIKELY(!from_roots) && LIKELY(!graph->has_discardable_blocks)) ||
+         mark_live_blocks(graph, from_roots);
 }

@@ -27,7 +27,7 @@ static void note_static_tls_needs(void *context, struct portion blocks) {
   }
 }
 
-static bool find_static_tls_needs(struct round *round) {
+__attribute__((noinline)) static bool find_static_tls_needs(struct round *round) {
   const graft_graph *graph = &round->link->graph;
   round->static_tls_needs = arena_array(graph->arena, graph->symbols.count, sizeof(atomic_bool), 0);
   if (round->static_tls_needs)
@@ -115,7 +115,7 @@ static bool look_for_other_definition(struct round *round, graft_symbol index) {
 
 /* An archive member that was read for a fallback or a pass may define a symbol that has already
  * been resolved. That new definition may itself be overridden from outside the link. */
-static bool revisit_for_new_members(struct round *round) {
+__attribute__((noinline)) static bool revisit_for_new_members(struct round *round) {
   const struct link *link = round->link;
   const struct name_table *names = &link->graph.names;
   for (uint32_t i = 0; i < names->entries.count; i++) {

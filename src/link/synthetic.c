@@ -67,11 +67,9 @@ graft_symbol define_dso_handle(struct link *link, bool is_shared) {
   return link->dso_handle = graph_add_anonymous(graph, block, 0);
 }
 
-bool define_if_synthetic(struct link *link, graft_symbol symbol, bool last_resort) {
+__attribute__((noinline)) static bool define_by_name(struct link *link, graft_symbol symbol,
+                                                     const char *name) {
   graft_graph *graph = &link->graph;
-  const char *name = graph->symbols.items[symbol].name;
-  if (LIKELY((name[0] == '_') == last_resort) || after_prefix(name, "_Z"))
-    return true;
   if (!strcmp(name, "__dso_handle")) {
     graft_symbol handle = define_dso_handle(link, true);
     if (handle == GRAFT_NONE)
@@ -85,6 +83,12 @@ bool define_if_synthetic(struct link *link, graft_symbol symbol, bool last_resor
       define_boundary(graph, symbol, boundaries[i].section, boundaries[i].side);
   define_if_section_bound(graph, symbol, name);
   return true;
+}
+
+bool define_if_synthetic(struct link *link, graft_symbol symbol, bool last_resort) {
+  const char *name = link->graph.symbols.items[symbol].name;
+  return LIKELY((name[0] == '_') == last_resort) || after_prefix(name, "_Z") ||
+         define_by_name(link, symbol, name);
 }
 
 /* In the order of their first mention in an object. The order of graph->names would not do, because

@@ -62,7 +62,8 @@ static void pick_exports(const graft_graph *graph, struct part *part) {
   }
 }
 
-static void pick_other_functions(const graft_graph *graph, struct part *part) {
+__attribute__((noinline)) static void pick_other_functions(const graft_graph *graph,
+                                                           struct part *part) {
   const struct symbol *symbols = graph->symbols.items;
   struct pick *end = part->picks;
   for (uint32_t i = part->first; i < part->end; i++) {

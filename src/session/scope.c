@@ -84,8 +84,8 @@ static const struct definition *find_defined(graft_session *session, const struc
   return definition;
 }
 
-static bool find_published(graft_module *module, struct import *import, graft_module **provider,
-                           graft_error **error) {
+__attribute__((noinline)) static bool find_published(graft_module *module, struct import *import,
+                                                     graft_module **provider, graft_error **error) {
   struct name_node *node = name_map_find(&module->session->published, import->name);
   if (!node)
     return true;

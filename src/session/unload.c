@@ -70,7 +70,7 @@ static void destroy(graft_module *module, struct remains *remains) {
 
 /* Any module's destructors may call any other's code, so all of them run before anything is freed.
  * One may also give another module more to run, such as a thread-local's destructor. */
-static void destroy_group(graft_module *first, struct remains *remains) {
+__attribute__((noinline)) static void destroy_group(graft_module *first, struct remains *remains) {
   for (graft_module *module = first; module; module = module->next_in_group) {
     module->group = NULL;
     module_hold(module);

@@ -27,7 +27,8 @@ struct native_module *native_module_for(graft_link *link) {
 
 /* No free addresses let every 32-bit field reach its target. Names the edge that sets the upper
  * bound and, if the two bounds cannot both hold, the edge that sets the lower one. */
-static bool explain_placement(graft_graph *graph, const struct reach *reach) {
+__attribute__((noinline)) static bool explain_placement(graft_graph *graph,
+                                                        const struct reach *reach) {
   graft_error_free(graph->error);
   graph->error = NULL;
   if (reach->lowest < reach->highest || !reach->lowest)
@@ -214,10 +215,9 @@ enum start_step {
   LIBRARIES_CONSTRUCTED,
 };
 
-static bool native_start(graft_module *module, int argc, char **argv, graft_error **error) {
+__attribute__((noinline)) static bool run_startup(graft_module *module, int argc, char **argv,
+                                                  graft_error **error) {
   struct native_module *state = module->state;
-  if (LIKELY(!state))
-    return true;
   if (!check_providers_finished(module, error))
     return false;
   FOR_EACH_FEATURE_WITH (note_arguments, feature, &module->features)
@@ -244,6 +244,10 @@ static bool native_start(graft_module *module, int argc, char **argv, graft_erro
     startup_run_preinit(&state->startup, argc, argv);
   startup_run_constructors(&state->startup, argc, argv);
   return true;
+}
+
+static bool native_start(graft_module *module, int argc, char **argv, graft_error **error) {
+  return LIKELY(!module->state) || run_startup(module, argc, argv, error);
 }
 
 bool native_prepare_start(graft_module *module, graft_module *owner, graft_error **error) {

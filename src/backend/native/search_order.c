@@ -146,7 +146,7 @@ static bool refuse_transactional_clone(graft_graph *graph, const struct import *
 
 /* Natively every program and library has its own __cpu_model, from libgcc.a, so all code reaches it
  * with a 32-bit offset. The module gets a copy. */
-static bool copy_cpu_model(graft_graph *graph, struct import *import) {
+__attribute__((noinline)) static bool copy_cpu_model(graft_graph *graph, struct import *import) {
   enum {
     CPU_MODEL_BYTES = 16
   };

@@ -208,7 +208,7 @@ bool elf_check_names(struct elf_reader *reader) {
 
 /* Blocks from .ctors and .dtors join .init_array and .fini_array, which run in the opposite order.
  * So their entries are reversed. */
-static bool reverse_table(struct elf_reader *reader, graft_block index) {
+__attribute__((noinline)) static bool reverse_table(struct elf_reader *reader, graft_block index) {
   uint8_t *content = graph_edit_content(reader->graph, index);
   const struct block *block = &reader->graph->blocks.items[index];
   if (!content)

@@ -59,23 +59,28 @@ static bool is_in_first_eh_frame(const struct elf_reader *reader, uint32_t index
          reader->blocks[section] == reader->first_eh_frame;
 }
 
+__attribute__((noinline)) static bool add_local(struct elf_reader *reader, uint32_t index,
+                                                const char *name) {
+  Elf64_Sym raw = elf_symbol(reader, index);
+  bool is_section = ELF64_ST_TYPE(raw.st_info) == STT_SECTION;
+  /* `ld -r` gives .eh_frame a symbol, which is a label only if a relocation turns out to use it. */
+  if (is_section && is_in_first_eh_frame(reader, index, &raw))
+    return reader->has_unwind_section_symbol = true;
+  struct symbol symbol = {.name = raw.st_name && !is_section ? name : NULL};
+  if (!locate(reader, index, &raw, &symbol))
+    return false;
+  return symbol.kind == GRAFT_SYMBOL_UNDEFINED ||
+         (reader->symbols[index] = builder_add_local(reader->graph, symbol)) != GRAFT_NONE;
+}
+
 static bool read_local(struct elf_reader *reader, uint32_t index) {
   Elf64_Sym raw = elf_symbol(reader, index);
-  unsigned type = ELF64_ST_TYPE(raw.st_info);
-  struct symbol symbol = {.name = elf_string(reader->symbol_names, raw.st_name)};
-  if (UNLIKELY(!symbol.name || ELF64_ST_BIND(raw.st_info) != STB_LOCAL))
+  const char *name = elf_string(reader->symbol_names, raw.st_name);
+  if (UNLIKELY(!name || ELF64_ST_BIND(raw.st_info) != STB_LOCAL))
     return elf_malformed(reader, "symbol %u has a bad name, or is a global among the locals",
                          index);
-  if (!raw.st_name || type == STT_SECTION)
-    symbol.name = NULL;
-  /* `ld -r` gives .eh_frame a symbol, which is a label only if a relocation turns out to use it. */
-  bool is_deferred = type == STT_SECTION && is_in_first_eh_frame(reader, index, &raw);
-  reader->has_unwind_section_symbol |= is_deferred;
-  if (type != STT_FILE && !is_deferred && !locate(reader, index, &raw, &symbol))
-    return false;
-  bool is_linked = symbol.kind != GRAFT_SYMBOL_UNDEFINED;
-  reader->symbols[index] = is_linked ? builder_add_local(reader->graph, symbol) : GRAFT_NONE;
-  return !is_linked || reader->symbols[index] != GRAFT_NONE;
+  reader->symbols[index] = GRAFT_NONE;
+  return LIKELY(ELF64_ST_TYPE(raw.st_info) == STT_FILE) || add_local(reader, index, name);
 }
 
 /* The fast path. Reads locals for as long as they are plain ones in a block, and returns the index
@@ -164,8 +169,8 @@ __attribute__((noinline)) static bool make_common(struct elf_reader *reader, uin
 /* C++ promises one copy of an inline function's statics and a template's static members. GCC marks
  * them unique, and clang makes them weak objects in a group. Vtables and type information (_ZT...)
  * work as well in many copies, and a module can always reach its own. */
-static bool wants_one_copy(const struct elf_reader *reader, uint32_t index,
-                           const struct symbol *symbol) {
+__attribute__((noinline)) static bool wants_one_copy(const struct elf_reader *reader,
+                                                     uint32_t index, const struct symbol *symbol) {
   Elf64_Sym raw = elf_symbol(reader, index);
   unsigned type = ELF64_ST_TYPE(raw.st_info);
   bool is_unique = ELF64_ST_BIND(raw.st_info) == STB_GNU_UNIQUE;

@@ -55,7 +55,8 @@ static bool is_cxx(struct macho_reader *reader) {
 /* C++ promises one copy of an inline variable, an inline function's statics and a template's static
  * members. With no groups to mark them, only the object's mangled names tell them from C's weak
  * variables. Vtables and type information (_ZT...) work as well in many copies. */
-static bool wants_one_copy(struct macho_reader *reader, struct nlist entry, const char *name) {
+__attribute__((noinline)) static bool wants_one_copy(struct macho_reader *reader,
+                                                     struct nlist entry, const char *name) {
   return !(entry.n_type & N_PEXT) && !after_prefix(name, "__ZT") && is_cxx(reader);
 }
 

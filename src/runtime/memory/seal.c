@@ -35,8 +35,9 @@ bool seal_private_code(const struct memory *memory, struct pages code, bool *is_
   return error_hint(error, "allow memfd_create, or mprotect with PROT_EXEC");
 }
 
-static bool seal_private(const struct memory *memory, const struct allocation *allocation,
-                         graft_error **error) {
+__attribute__((noinline)) static bool seal_private(const struct memory *memory,
+                                                   const struct allocation *allocation,
+                                                   graft_error **error) {
   struct region *region = allocation->region;
   struct pages constants = allocation_part(allocation, GRAFT_CONSTANTS);
   bool is_in_memfd = false;

@@ -25,7 +25,7 @@ void shard_destroy(struct memory *memory, struct shard *shard) {
 }
 
 /* The first shard will do if there is no memory for another. */
-static struct shard *make_shard(struct memory *memory, size_t index) {
+__attribute__((noinline)) static struct shard *make_shard(struct memory *memory, size_t index) {
   struct shard *shard = heap_alloc_zeroed(memory->heap, sizeof *shard, NULL);
   if (!shard || !shard_init(shard, NULL)) {
     heap_free(memory->heap, shard, sizeof *shard);

@@ -128,8 +128,9 @@ bool view_unshare(struct memory *memory, struct region *region, graft_error **er
 }
 
 /* The process has forked since the link began to write. */
-static bool copy_from_old_view(struct memory *memory, const struct allocation *allocation,
-                               graft_error **error) {
+__attribute__((noinline)) static bool copy_from_old_view(struct memory *memory,
+                                                         const struct allocation *allocation,
+                                                         graft_error **error) {
   struct region *region = allocation->region;
   if (!view_unshare(memory, region, error))
     return false;
