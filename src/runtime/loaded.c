@@ -227,14 +227,23 @@ bool loaded_is_default(const struct loaded *object, const Elf64_Sym *symbol) {
   return !object->versions || !(object->versions[symbol - object->symbols] & VERSION_HIDDEN);
 }
 
-/* The index after `index` in the name's bucket; zero starts the walk and ends it. */
+static uint32_t after_in_chain(struct gnu_table table, uint32_t index) {
+  return table.chain[index - table.first] & 1 ? 0 : index + 1;
+}
+
+/* Passes over the symbols with other hashes, since reading each one's name may fault a page in. */
+static uint32_t next_with_same_hash(struct gnu_table table, const char *name, uint32_t index) {
+  uint32_t hash = index ? table.chain[index - table.first] : gnu_hash(name);
+  index = index ? after_in_chain(table, index) : table.buckets[hash % table.bucket_count];
+  while (index && (table.chain[index - table.first] ^ hash) > 1)
+    index = after_in_chain(table, index);
+  return index;
+}
+
+/* The next index after `index` that may have the name; zero starts the walk and ends it. */
 static uint32_t next_in_bucket(const struct loaded *object, const char *name, uint32_t index) {
-  if (object->gnu_hash && object->gnu_hash[0]) {
-    struct gnu_table table = gnu_table(object->gnu_hash);
-    if (!index)
-      return table.buckets[gnu_hash(name) % table.bucket_count];
-    return table.chain[index - table.first] & 1 ? 0 : index + 1;
-  }
+  if (object->gnu_hash && object->gnu_hash[0])
+    return next_with_same_hash(gnu_table(object->gnu_hash), name, index);
   if (!object->sysv_hash || !object->sysv_hash[0])
     return 0;
   uint32_t bucket_count = object->sysv_hash[0];
