@@ -1,7 +1,7 @@
 # A link that follows other work waits mostly for its own code and tables to reach the processor, and
 # a first link for their pages to be mapped. So the functions that a small link runs are put side by
 # side, and so are the data of their files. src/session/prefetch.c fetches these ranges at once.
-# What only a first link or a large module needs comes after them, so that it takes few more pages.
+# What a first link and other common links add comes after them, so that it takes few more pages.
 #
 # This writes the linker script that does so, and sets `hot_code_script` to its path.
 
