@@ -293,6 +293,68 @@ static void a_thread_keeps_a_module_and_its_provider(void **state) {
   assert_string_equal(notes, "local static base ");
 }
 
+/* Links that overlap move their thread on to another shard of the session's modules. */
+static void overlap_two_links(void) {
+  graft_link *first = graft_link_new(session, NULL, NULL);
+  graft_link *second = graft_link_new(session, NULL, NULL);
+  graft_link_cancel(first);
+  graft_link_cancel(second);
+}
+
+static void closing_unloads_newest_first_across_shards(void **state) {
+  (void)state;
+  graft_module *modules[7];
+  for (size_t i = 0; i < sizeof modules / sizeof *modules; i++) {
+    modules[i] = must_load(session, "noted.o", noting((char[]){(char)('a' + i), '\0'}, ""));
+    overlap_two_links();
+  }
+  must_unload(modules[2]);
+  assert_int_equal(stats_of(session).modules, 6);
+  graft_session_free(session);
+  session = NULL;
+  assert_string_equal(notes, "c g f e d b a ");
+}
+
+static size_t live_allocations;
+
+static void *allocate_counted(void *context, size_t size) {
+  (void)context;
+  live_allocations++;
+  return malloc(size);
+}
+
+/* It spoils the bytes, so that using them again shows. */
+static void release_counted(void *context, void *memory, size_t size) {
+  (void)context;
+  live_allocations--;
+  for (size_t i = 0; i < size; i++)
+    ((volatile char *)memory)[i] = 1;
+  free(memory);
+}
+
+static void close_from_destructor(void) {
+  on_end = NULL;
+  graft_session_free(session);
+  for (int i = 0; i < 5; i++) {
+    must_unload(must_load(session, "base.o", base));
+    overlap_two_links();
+  }
+}
+
+static void a_closed_session_lasts_until_its_last_destructor_ends(void **state) {
+  (void)state;
+  graft_session_free(session);
+  session =
+      must_open((graft_session_options){.allocate = allocate_counted, .release = release_counted});
+  on_start = NULL;
+  graft_module *module = must_load(session, "hooked.o", hooked);
+  on_end = close_from_destructor;
+  must_unload(module);
+  session = NULL;
+  assert_string_equal(notes, "base base base base base ");
+  assert_int_equal(live_allocations, 0);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_session, close_session)
 
 int main(void) {
@@ -311,6 +373,8 @@ int main(void) {
       TEST(a_starting_module_stays),
       TEST(a_resolver_loads_a_provider),
       TEST(a_thread_keeps_a_module_and_its_provider),
+      TEST(closing_unloads_newest_first_across_shards),
+      TEST(a_closed_session_lasts_until_its_last_destructor_ends),
   };
   return cmocka_run_group_tests(tests, compile_objects, NULL);
 }
