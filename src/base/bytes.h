@@ -95,7 +95,8 @@ PREFETCHER prefetch_at(const void *item, size_t distance) {
 }
 
 /* For a loop that walks an array. A large link waits mostly for memory, and the processor's own
- * prefetching stops at each page's end. Reaching past the array is harmless. */
+ * prefetching stops at each page's end. Reaching past the array cannot fault, but see
+ * graph_prefetch_ahead. */
 PREFETCHER prefetch_ahead(const void *item) {
   prefetch_at(item, PREFETCH_DISTANCE);
 }

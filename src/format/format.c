@@ -66,7 +66,8 @@ bool format_read_object(graft_graph *graph, struct object object) {
     format = format_of(object.bytes);
   }
   graft_object index = graph->objects.count;
-  if (UNLIKELY(index > 0 || object.bytes.size > 2 * (size_t)PREFETCH_DISTANCE))
+  bool is_one_small_object = index == 0 && object.bytes.size <= 2 * (size_t)PREFETCH_DISTANCE;
+  if (UNLIKELY(!is_one_small_object))
     graph->prefetch_distance = PREFETCH_DISTANCE;
   object.first_block = graph->blocks.count;
   if (!VECTOR_PUSH(graph->arena, &graph->objects, object))

@@ -250,9 +250,9 @@ bool graph_init(graft_graph *graph, struct arena *arena);
  * and changes nothing, so the body of a parallel loop can pass it to code that may fail. */
 graft_graph *graph_muted_copy(const graft_graph *graph);
 
-/* As prefetch_ahead, for a loop that a link of one small object runs too. In such a link the
- * distance is zero. It would reach into memory that is not the link's, and each line that it
- * fetched from a thread that is writing it would slow that thread down. */
+/* As prefetch_ahead, for a loop that a link of one small object runs too. Such a link has a
+ * distance of zero. A full distance would reach into memory that is not the link's, and slow down
+ * any thread that is writing there. */
 PREFETCHER graph_prefetch_ahead(const graft_graph *graph, const void *item) {
   prefetch_at(item, graph->prefetch_distance);
 }

@@ -57,7 +57,8 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
     if (edge == end)
       return graph_fail_at(graph, GRAFT_ERROR_PASS, index, 0,
                            "a pass has changed the lengths or the edges of unwind records");
-    record = edge->offset - FDE_FUNCTION_FIELD; /* equal, but need not wait for the length */
+    /* Taken from the edge, so that the next round need not wait for this record's length. */
+    record = edge->offset - FDE_FUNCTION_FIELD;
     store32(memory + record + FDE_CIE_FIELD, to_cie + (uint32_t)record);
   }
 }

@@ -26,17 +26,17 @@ struct builder {
   struct exports *exports;
 };
 
-/* Each bucket and each link holds one more than the index of an entry, or zero at a chain's end. */
+/* Buckets and successors hold one more than the index of an entry, or zero at a chain's end. */
 static uint32_t *buckets_of(const struct exports *exports) {
   return (uint32_t *)(exports->entries + exports->total_count);
 }
 
-static uint32_t *links_of(const struct exports *exports) {
+static uint32_t *successors_of(const struct exports *exports) {
   return buckets_of(exports) + exports->mask + 1;
 }
 
 static char *text_of(const struct exports *exports) {
-  return (char *)(links_of(exports) + exports->count);
+  return (char *)(successors_of(exports) + exports->count);
 }
 
 /* Cuts `count` names or symbols into at most `most` parts. */
@@ -115,11 +115,11 @@ static void fill_part(void *context, struct portion portion) {
 
 /* Chains, unlike probes for a free slot, are built with no branch to mispredict. */
 static void chain_entries(struct exports *exports) {
-  uint32_t mask = exports->mask, *links = links_of(exports);
+  uint32_t mask = exports->mask, *successors = successors_of(exports);
   uint32_t *buckets = memset(buckets_of(exports), 0, (mask + (size_t)1) * sizeof *buckets);
   for (uint32_t i = exports->count; i > 0; i--) {
     uint32_t *bucket = &buckets[exports->entries[i - 1].hash & mask];
-    links[i - 1] = *bucket;
+    successors[i - 1] = *bucket;
     *bucket = i;
   }
 }
@@ -217,8 +217,8 @@ const char *export_name(const struct exports *exports, const struct export *entr
 }
 
 const struct export *exports_find(const struct exports *exports, struct name name) {
-  const uint32_t *links = links_of(exports);
-  for (uint32_t at = buckets_of(exports)[name.hash & exports->mask]; at; at = links[at - 1]) {
+  const uint32_t *successors = successors_of(exports);
+  for (uint32_t at = buckets_of(exports)[name.hash & exports->mask]; at; at = successors[at - 1]) {
     const struct export *entry = &exports->entries[at - 1];
     if (entry->hash == name.hash && !strcmp(export_name(exports, entry), name.text))
       return entry;

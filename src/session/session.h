@@ -18,8 +18,7 @@ enum {
 };
 
 /* The modules that threads made while they used one slot of the scratch memory. Threads that link
- * at once have different slots, and so write neither each other's counts nor each other's modules.
- */
+ * at once usually have different slots, and then do not write each other's cache lines. */
 struct module_shard {
   /* One for each module not yet destroyed, and one that graft_session_free drops. */
   _Alignas(CACHE_LINE_BYTES) atomic_size_t holds;
@@ -28,9 +27,7 @@ struct module_shard {
 };
 
 /* Threads that link at once slow each other down by each cache line that one of them writes. So the
- * members that every link writes are few, and come after those that it only reads. A link
- * prefetches past the end of its object file, and malloc may have put that file just before the
- * session. */
+ * members that every link writes are few, and lie apart from those that it only reads. */
 struct graft_session {
   graft_session_options options;
   graft_link_resolver link_resolver;  /* in place of options.resolver, with the same context */
@@ -77,7 +74,7 @@ static inline void session_unlock(graft_session *session) {
   lock_release(&session->lock);
 }
 
-/* Frees the session if that was the last hold of any of its shards. */
+/* Drops a hold on `shard`, and frees the session once no shard has one. */
 void session_release(graft_session *session, struct module_shard *shard);
 
 static inline bool session_uses_process(const graft_session *session) {

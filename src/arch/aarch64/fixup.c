@@ -348,6 +348,7 @@ bool aarch64_copy_and_fix_up(graft_graph *graph, graft_block index, uint8_t *mem
   uint64_t start = block->address;
   const struct edge *first = block_edges(graph, block);
   for (const struct edge *edge = first, *end = first + block->edge_count; edge < end; edge++) {
+    prefetch_ahead(edge);
     copy_for_edge(&copy, edge->offset);
     if (UNLIKELY(!follow_recipe(edge, addresses, memory, start)) &&
         !fix_up_edge(graph, (struct edge_ref){index, (uint32_t)(edge - first)}, memory, tls))

@@ -44,7 +44,8 @@ struct block_start {
   uint64_t declared_size;
 };
 
-/* Those at the starts of blocks come first, and so are nearly in order of address already. */
+/* Adds the functions that start blocks first. They are nearly in order of address, which leaves
+ * settle_bounds little to sort. */
 static bool add_functions(struct vm *vm, graft_graph *graph) {
   struct block_start *starts = arena_array(graph->arena, graph->blocks.count, sizeof *starts, 0);
   VECTOR(const struct symbol *) others = {0};

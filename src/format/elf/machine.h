@@ -29,7 +29,7 @@ struct elf_rela_batch {
   uint64_t block_size;
   const graft_symbol *symbols; /* by ELF symbol index; GRAFT_NONE if it is not in the graph */
   uint64_t symbol_count;
-  size_t prefetch_distance; /* the graph's */
+  size_t prefetch_distance; /* see graph_prefetch_ahead */
 };
 
 struct elf_machine {

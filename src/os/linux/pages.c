@@ -52,8 +52,7 @@ static uint64_t nanoseconds_of(clockid_t clock) {
   return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-static void fault_first_huge_page(void *start, size_t size) {
-  madvise(start, size, MADV_HUGEPAGE);
+static void fault_first_huge_page(void *start) {
   ((volatile char *)start)[huge_page_size() - 1] = 0;
 }
 
@@ -79,12 +78,14 @@ bool pages_try_huge(void *start, size_t size) {
   static _Atomic uint64_t pause_end;
   size_t huge = huge_page_size();
   if (size >= VERY_LARGE && size >= huge) {
-    fault_first_huge_page(start, size);
+    madvise(start, size, MADV_HUGEPAGE);
+    fault_first_huge_page(start);
     return is_huge_page(start);
   }
   if (size >= huge && nanoseconds_of(CLOCK_MONOTONIC) >= pause_end) {
+    madvise(start, size, MADV_HUGEPAGE);
     uint64_t before = nanoseconds_of(CLOCK_THREAD_CPUTIME_ID);
-    fault_first_huge_page(start, size);
+    fault_first_huge_page(start);
     if (nanoseconds_of(CLOCK_THREAD_CPUTIME_ID) - before < huge / 1024 * SLOW_NANOSECONDS_PER_KIB)
       return is_huge_page(start);
     pause_end = nanoseconds_of(CLOCK_MONOTONIC) + PAUSE_NANOSECONDS;
