@@ -137,10 +137,17 @@ static bool move_edges_to_end(graft_graph *graph, struct block *block) {
   return true;
 }
 
+/* The block's edges must be the last in the array, and the array must have room. */
+static inline bool append_edge(graft_graph *graph, struct block *block, struct edge edge) {
+  graph->edges.items[graph->edges.count] = edge;
+  builder_commit_edges(graph, block, 1);
+  return true;
+}
+
 /* These two are out of line so that graph_add_edge need save no registers. */
-__attribute__((noinline)) static bool add_edge_after_growing(graft_graph *graph, graft_block index,
-                                                             struct edge edge) {
-  return builder_edge_room(graph, 1) && graph_add_edge(graph, index, edge);
+__attribute__((noinline)) static bool
+add_edge_after_growing(graft_graph *graph, struct block *block, struct edge edge) {
+  return builder_edge_room(graph, 1) && append_edge(graph, block, edge);
 }
 
 __attribute__((noinline)) static bool add_edge_in_own_room(graft_graph *graph, struct block *block,
@@ -158,8 +165,6 @@ bool graph_add_edge(graft_graph *graph, graft_block index, struct edge edge) {
   if (!builder_edges_are_last(graph, block))
     return add_edge_in_own_room(graph, block, edge);
   if (UNLIKELY(graph->edges.count == graph->edges.capacity))
-    return add_edge_after_growing(graph, index, edge);
-  graph->edges.items[graph->edges.count] = edge;
-  builder_commit_edges(graph, block, 1);
-  return true;
+    return add_edge_after_growing(graph, block, edge);
+  return append_edge(graph, block, edge);
 }
