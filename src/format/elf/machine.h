@@ -65,38 +65,53 @@ extern const struct elf_machine *const elf_machines[];
 /* NULL if no object for that processor is in ELF. */
 const struct elf_machine *elf_machine_of(const struct arch *arch);
 
-/* The fast path of the relocation loop. Converts records until one needs more than a look-up in
- * kind_of_type, and returns how many it converted. relocations.c deals with the one it stopped at,
- * which includes every faulty one. */
+/* Converts a record that needs no more than a look-up in kind_of_type, or else returns false. */
+__attribute__((always_inline)) static inline bool
+elf_convert_if_plain(const struct elf_machine *machine, const struct elf_rela_batch *batch,
+                     const uint8_t *record, struct edge *edge) {
+  enum {
+    WIDEST_FIELD = 8
+  };
+  /* Any field fits at an offset below this one, so its width need not be looked up. */
+  uint64_t safe_offsets = batch->block_size - min_u64(batch->block_size, WIDEST_FIELD - 1);
+  uint64_t type = load32(record + 8);
+  if (UNLIKELY(type >= machine->type_count))
+    return false;
+  uint64_t kind = machine->kind_of_type[type];
+  if (UNLIKELY(!kind || kind >= machine->first_static_tls_kind))
+    return false;
+  uint64_t symbol = load32(record + 12);
+  if (UNLIKELY(symbol >= batch->symbol_count || batch->symbols[symbol] == GRAFT_NONE))
+    return false;
+  uint64_t offset = load64(record);
+  if (UNLIKELY(offset >= safe_offsets) &&
+      !range_fits(offset, machine->arch->edge_kinds[kind].width, batch->block_size))
+    return false;
+  *edge =
+      (struct edge){(uint32_t)offset, kind, batch->symbols[symbol], (int64_t)load64(record + 16)};
+  return true;
+}
+
+/* The fast path of the relocation loop. Converts records for as long as they are plain, and returns
+ * how many it converted. relocations.c deals with the one it stopped at, which includes every
+ * faulty one. */
 __attribute__((always_inline)) static inline size_t
 elf_convert_plain_rela(const struct elf_machine *machine, const struct elf_rela_batch *batch) {
   enum {
-    RECORD_BYTES = 24,
-    WIDEST_FIELD = 8
+    RECORD_BYTES = 24
   };
   const struct elf_rela_batch in = *batch; /* a copy, which no store below can alias */
-  /* Any field fits at an offset below this one, so its width need not be looked up. */
-  uint64_t safe_offsets = in.block_size - min_u64(in.block_size, WIDEST_FIELD - 1);
   const uint8_t *record = in.records;
   struct edge *edge = in.edges;
-  struct edge *end = in.edges + in.count;
-#pragma GCC unroll 2
-  for (; edge < end; edge++, record += RECORD_BYTES) {
+  for (struct edge *end = edge + align_down(in.count, 2); edge < end; edge += 2) {
     prefetch_at(record, in.prefetch_distance);
-    uint64_t type = load32(record + 8);
-    uint32_t kind = type < machine->type_count ? machine->kind_of_type[type] : 0;
-    if (UNLIKELY(!kind || kind >= machine->first_static_tls_kind))
-      break;
-    uint64_t symbol = load32(record + 12);
-    if (UNLIKELY(symbol >= in.symbol_count || in.symbols[symbol] == GRAFT_NONE))
-      break;
-    uint64_t offset = load64(record);
-    if (UNLIKELY(offset >= safe_offsets) &&
-        !range_fits(offset, machine->arch->edge_kinds[kind].width, in.block_size))
-      break;
-    *edge = (struct edge){(uint32_t)offset, kind, in.symbols[symbol], (int64_t)load64(record + 16)};
+    if (!elf_convert_if_plain(machine, &in, record, edge))
+      return (size_t)(edge - batch->edges);
+    if (!elf_convert_if_plain(machine, &in, record + RECORD_BYTES, edge + 1))
+      return (size_t)(edge - batch->edges) + 1;
+    record += 2 * (size_t)RECORD_BYTES;
   }
-  return (size_t)(edge - in.edges);
+  return batch->count - (batch->count % 2 && !elf_convert_if_plain(machine, &in, record, edge));
 }
 
 #endif
