@@ -38,6 +38,7 @@ select_sources(seldom_run
   "arch/[^/]*/(macho_calls|redirect|host/bpf/lookup|host/darwin)"
   "arch/bpf/(types|core|elf_symbols|elf_table_checks|emit/steps)"
   "runtime/(musl/|glibc/|memory/(dedicated|index|patch|range|trim)|stub_library|versions)"
+  "runtime/tls/dynamic"
   "session/(address_index|as_needed|host_errors|object_map|passes|patch|session)"
   "backend/(bpf|bpf_types|image|relocatable)/"
   "backend/native/(dladdr_shims|libgcc|staged|thread_destructors|thread_locals)"

@@ -64,9 +64,10 @@ static bool finish_record(graft_graph *graph, const struct cfa_program *head, st
   return true;
 }
 
-graft_symbol unwind_write_cie(struct unwind_builder *builder,
-                              const struct frame_conventions *conventions, graft_symbol personality,
-                              uint32_t input_offset) {
+__attribute__((cold)) graft_symbol unwind_write_cie(struct unwind_builder *builder,
+                                                    const struct frame_conventions *conventions,
+                                                    graft_symbol personality,
+                                                    uint32_t input_offset) {
   enum {
     VERSION = 1,
     MINUS_8_AS_SLEB = 0x78,

@@ -93,7 +93,7 @@ bool define_if_synthetic(struct link *link, graft_symbol symbol, bool last_resor
 
 /* In the order of their first mention in an object. The order of graph->names would not do, because
  * a large link enters the names of every archive's index first. */
-bool allocate_commons(graft_graph *graph) {
+__attribute__((cold)) bool allocate_commons(graft_graph *graph) {
   VECTOR_FOR_EACH (symbol, &graph->symbols) {
     if (symbol->kind != SYMBOL_COMMON)
       continue;

@@ -78,7 +78,8 @@ static void *adjust(const graft_module *module, void *library, const char *symbo
   return address;
 }
 
-static void *shim_dlsym(void *library, const char *symbol, graft_module **handle) {
+__attribute__((cold)) static void *shim_dlsym(void *library, const char *symbol,
+                                              graft_module **handle) {
   enum loader_scope scope = loader_scope_of(library);
   if (scope == LOADER_SCOPE_LIBRARY)
     return adjust(*handle, library, symbol, loader_find(library, symbol, NULL));

@@ -283,7 +283,8 @@ static bool read_object(graft_graph *graph, graft_object object) {
 
 /* See struct object_format. A damaged object counts as defining no data, so this fails only if the
  * arena does. */
-static bool list_data(struct bytes bytes, struct arena *arena, struct name_table *names) {
+__attribute__((cold)) static bool list_data(struct bytes bytes, struct arena *arena,
+                                            struct name_table *names) {
   struct elf_reader reader = {.bytes = bytes};
   if (!elf_find_tables(&reader) || !elf_check_names(&reader))
     return true;
