@@ -160,7 +160,8 @@ struct lowering {
   bool needs_adjacent_segments; /* a field that reaches 1 MiB or less leads to another segment */
   struct reach reach;
   VECTOR(struct edge_ref) relaxable;
-  graft_symbol first_entry; /* the symbols of slots and stubs start here */
+  graft_symbol first_entry;           /* the symbols of slots and stubs start here */
+  const graft_symbol *callable_stubs; /* by target, for raw calls; NULL if none was made */
   VECTOR(struct preempted_import) preempted;
   uint32_t got_slots, stubs, relaxed_loads, bypassed_stubs;
 };

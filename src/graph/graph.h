@@ -4,6 +4,7 @@
  * - A global name has one symbol. Defining it changes that symbol in place, so edges made earlier
  *   need no patching.
  * - A block's edges are one run of the edge array, and each one's field lies inside the block.
+ *   A long block of code may also have relocations with no edge; see raw_relocations.h.
  * - Content and names are borrowed from the inputs until the link ends.
  * - Adding to an array may move it: hold indices across additions, never pointers.
  *
@@ -15,6 +16,7 @@
 #include "base/error.h"
 #include "base/placement.h"
 #include "graph/names.h"
+#include "graph/raw_relocations.h"
 
 #include <graft/graph.h>
 
@@ -128,6 +130,7 @@ enum symbol_flag {
   SYMBOL_ONE_COPY = 1 << 9,   /* data that a definition outside the link overrides */
   SYMBOL_DISCARDED = 1 << 10, /* an undefined local whose section is not in the link */
   SYMBOL_SYNTHETIC = 1 << 11, /* defined by the linker, and never exported */
+  SYMBOL_OVERRIDABLE = GRAFT_SYMBOL_WEAK | SYMBOL_SYNTHETIC, /* by a later definition */
   SYMBOL_ABI_SHIFT = 12,
   SYMBOL_ABI_BITS = (ABI_COUNT - 1) << SYMBOL_ABI_SHIFT, /* the ABI for which it is imported */
   SYMBOL_MANY_ABIS = 1 << 14,      /* undefined, and used by objects of different ABIs */
@@ -221,6 +224,11 @@ struct graft_graph {
   /* A reader may leave its blocks' edges to format_read_deferred_edges. */
   bool defers_edges;
   VECTOR(struct deferred_edges) deferred_edges;
+
+  /* Set if only the pipeline's own steps will read the edges, so that a reader may leave some out.
+   */
+  bool allows_raw_relocations;
+  VECTOR(struct raw_relocations) raw_relocations;
 
   bool is_cold; /* the inputs are unlikely to be in the cache; see session/prefetch.c */
   uint16_t prefetch_distance; /* see graph_prefetch_ahead */

@@ -34,8 +34,7 @@ static enum strength strength_of(const struct symbol *symbol) {
     return REFERENCE;
   if (symbol->kind == SYMBOL_COMMON)
     return COMMON_DEFINITION;
-  return symbol->flags & (GRAFT_SYMBOL_WEAK | SYMBOL_SYNTHETIC) ? WEAK_DEFINITION
-                                                                : STRONG_DEFINITION;
+  return symbol->flags & SYMBOL_OVERRIDABLE ? WEAK_DEFINITION : STRONG_DEFINITION;
 }
 
 __attribute__((noinline)) static bool

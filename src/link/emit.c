@@ -63,12 +63,25 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
   }
 }
 
+/* As elf_prefetch_pages, for the output. Zeroed memory may have no pages yet, and reading it first
+ * would then double the faults. */
+static inline void prefetch_output_pages(const graft_graph *graph, const struct segment *segment,
+                                         struct bytes output) {
+  if (UNLIKELY(output.size > 2 * (size_t)PAGE_BYTES) && graph->is_cold && !segment->is_zeroed)
+    touch_bytes(output, PAGE_BYTES);
+}
+
 static inline bool write_block(graft_graph *graph, graft_block index, uint8_t *memory,
-                               const struct tls_runtime *tls) {
+                               const struct layout *layout) {
   enum {
     LONG_BLOCK = 4 << 10
   };
   const struct block *block = &graph->blocks.items[index];
+  const struct tls_runtime *tls = &layout->tls_runtime;
+  if (UNLIKELY(block->size >= MUCH_CODE))
+    VECTOR_FOR_EACH (raw, &graph->raw_relocations)
+      if (raw->block == index)
+        return write_with_raw_relocations(graph, raw, memory, layout);
   if (GRAFT_FAST_PATHS && UNLIKELY(block->size >= LONG_BLOCK) && graph->arch->copy_and_fix_up)
     return graph->arch->copy_and_fix_up(graph, index, memory, tls);
   copy_content(memory, block->content, block->size, graph->prefetch_distance);
@@ -97,7 +110,8 @@ static graft_block emit_blocks(graft_graph *graph, const struct layout *layout,
     if (UNLIKELY(block->size > PREFETCH_DISTANCE) && i + 1 < blocks.end && block[1].content)
       prefetch_start((struct bytes){block[1].content, block[1].size});
     uint8_t *memory = segment->memory + offset;
-    if (!write_block(graph, i, memory, &layout->tls_runtime))
+    prefetch_output_pages(graph, segment, (struct bytes){memory, block->size});
+    if (!write_block(graph, i, memory, layout))
       return i;
     if ((block->flags & BLOCK_FDE) &&
         !finish_fdes(graph, &layout->segments[GRAFT_CODE], i, memory, &next_entry))

@@ -59,6 +59,12 @@ static bool prepare_for_size(struct link *link) {
   return !graph->defers_edges || !has_many || read_ahead(link, guess);
 }
 
+bool link_keep_every_edge(struct link *link) {
+  link->needs_every_edge = true;
+  link->graph.allows_raw_relocations = false;
+  return convert_raw_relocations(&link->graph);
+}
+
 bool link_read_object(struct link *link, struct object object) {
   if (UNLIKELY(link->divert_object))
     return link->divert_object(link, object);
@@ -121,6 +127,9 @@ bool link_read(struct link *link) {
       !link->passes.count && !(link->flags & (GRAFT_LINK_GC_SECTIONS | GRAFT_LINK_RELOADABLE));
   if (!prepare_for_size(link))
     return false;
+  link->graph.allows_raw_relocations = GRAFT_FAST_PATHS && link->graph.allows_coarse_blocks &&
+                                       !link->needs_every_edge && !link->graph.defers_edges &&
+                                       !link->graph.workers;
   link->inputs_read = 0;
   if (may_prefault(&link->graph) && !read_with_prefault(link, read_inputs))
     return false;

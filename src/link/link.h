@@ -36,6 +36,7 @@ struct link {
   /* Most of the inputs' bytes are expected to be DWARF that the link never reads, so their size is
    * no reason to map them or to reserve memory ahead. */
   bool has_sparse_inputs;
+  bool needs_every_edge; /* see link_keep_every_edge */
   /* What the host allows, or NULL. link_read gives them to the graph if the link is large. */
   const struct workers *allowed_workers;
   /* Set if the target can use spare_pages, which link_read may then leave. Whoever owns the link
@@ -84,6 +85,10 @@ bool link_init(struct link *link, struct arena *arena, uint64_t flags);
 
 /* `name` is borrowed. */
 graft_symbol link_add_root(struct link *link, const char *name);
+
+/* Call before lowering if anything but the pipeline's own steps may read, count or change edges.
+ * The link then has no raw relocations. */
+bool link_keep_every_edge(struct link *link);
 
 /* Reads the objects, and the archive members that they need. */
 bool link_read(struct link *link);

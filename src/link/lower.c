@@ -208,9 +208,6 @@ static const uint8_t *find_plain_symbols(graft_graph *graph) {
 /* Where there is much code, every stub is callable. Lowering then need not read each call's
  * instruction, which would miss the cache, to see that it really is a call. */
 static enum entry_kind choose_branch_entry(const graft_graph *graph) {
-  enum {
-    MUCH_CODE = 256 << 10
-  };
   uint64_t bytes = 0;
   VECTOR_FOR_EACH (block, &graph->blocks) {
     if (block->section == SECTION_TEXT && !(block->flags & BLOCK_DEAD))
@@ -238,6 +235,7 @@ bool start_walk(struct walk *walk, graft_graph *graph, struct lowering *lowering
 }
 
 bool finish_walk(struct walk *walk) {
+  walk->entries.lowering->callable_stubs = walk->entries.made[ENTRY_CALLABLE_STUB];
   if (walk->entries.lowering->has_bad_target)
     return true;
   for (graft_section section = SECTION_INIT; section <= SECTION_FINI; section++)

@@ -75,5 +75,5 @@ __attribute__((noinline)) static bool mark_live_blocks(graft_graph *graph, bool 
 
 bool prune(graft_graph *graph, bool from_roots) {
   return (LIKELY(!from_roots) && LIKELY(!graph->has_discardable_blocks)) ||
-         mark_live_blocks(graph, from_roots);
+         (convert_raw_relocations(graph) && mark_live_blocks(graph, from_roots));
 }

@@ -52,6 +52,13 @@ bool assign_addresses(graft_graph *graph, const struct layout *layout);
 /* thunks.c. Adds range-extension thunks, and lays the graph out again, if branches need any. */
 bool add_thunks(graft_graph *graph, struct layout *layout);
 
+/* raw_relocations.c. Gives every raw relocation an edge. The new edges are not lowered, so after
+ * lowering this serves only to report an error. */
+bool convert_raw_relocations(graft_graph *graph);
+/* Copies the block to `memory`, and applies its raw relocations and its edges in their order. */
+bool write_with_raw_relocations(graft_graph *graph, const struct raw_relocations *raw,
+                                uint8_t *memory, const struct layout *layout);
+
 /* emit.c. Copies the blocks to working memory and fixes them up. */
 bool emit(struct link *link);
 

@@ -66,7 +66,7 @@ static void append_need(graft_graph *graph, const struct need *need, bool with_p
 /* For each symbol, or NULL on failure. */
 static struct need *find_needs(graft_graph *graph) {
   struct need *needs = arena_array(graph->arena, graph->symbols.count, sizeof *needs, 0);
-  return needs && collect_needs(graph, needs) ? needs : NULL;
+  return needs && convert_raw_relocations(graph) && collect_needs(graph, needs) ? needs : NULL;
 }
 
 /* `needs` covers the first `count` symbols. */

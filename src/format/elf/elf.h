@@ -105,6 +105,20 @@ bool elf_read_sections(struct elf_reader *reader);
 bool elf_read_symbols(struct elf_reader *reader);
 bool elf_read_relocations(struct elf_reader *reader);
 
+/* Converts any one record, with every check. */
+bool elf_convert_record(struct elf_reader *reader, graft_block block, const uint8_t *record,
+                        struct edge *edge);
+
+/* raw_relocations.c. Makes edges for only those of the block's records that need one. If too many
+ * do, it declines, and makes none. There must be at least one record. */
+enum raw_reading {
+  RAW_FAILED,
+  RAW_DECLINED,
+  RAW_READ
+};
+enum raw_reading elf_read_raw_relocations(struct elf_reader *reader, graft_block index,
+                                          struct bytes records);
+
 /* Fills in the block's edges from index `done` on. It has a record for each in `records`. */
 bool elf_convert_rela(struct elf_reader *reader, graft_block block, const uint8_t *records,
                       size_t done);

@@ -32,6 +32,10 @@ struct elf_rela_batch {
   size_t prefetch_distance; /* see graph_prefetch_ahead */
 };
 
+enum {
+  RAW_TYPE_LIMIT = 8 /* the size of a table by type; see call_type */
+};
+
 struct elf_machine {
   uint16_t number; /* e_machine */
   const struct arch *arch;
@@ -48,6 +52,10 @@ struct elf_machine {
   struct elf_debug_type debug_types[4];
   /* Calls elf_convert_plain_rela with this table, for which the compiler then specialises it. */
   size_t (*convert_plain_rela)(const struct elf_rela_batch *batch);
+
+  /* The types of a call and of a reference that each store S + A - P in 32 bits, and never need a
+   * thunk. Only these can stay raw. Both are below RAW_TYPE_LIMIT, or zero if there are none. */
+  uint8_t call_type, delta_type;
 
   uint32_t unwind_section_type;  /* a type that .eh_frame may have besides SHT_PROGBITS, or 0 */
   uint16_t large_common_section; /* the st_shndx of commons of the large code model, or 0 */
@@ -97,9 +105,6 @@ elf_convert_if_plain(const struct elf_machine *machine, const struct elf_rela_ba
  * faulty one. */
 __attribute__((always_inline)) static inline size_t
 elf_convert_plain_rela(const struct elf_machine *machine, const struct elf_rela_batch *batch) {
-  enum {
-    RECORD_BYTES = 24
-  };
   const struct elf_rela_batch in = *batch; /* a copy, which no store below can alias */
   const uint8_t *record = in.records;
   struct edge *edge = in.edges;
@@ -107,9 +112,9 @@ elf_convert_plain_rela(const struct elf_machine *machine, const struct elf_rela_
     prefetch_at(record, in.prefetch_distance);
     if (!elf_convert_if_plain(machine, &in, record, edge))
       return (size_t)(edge - batch->edges);
-    if (!elf_convert_if_plain(machine, &in, record + RECORD_BYTES, edge + 1))
+    if (!elf_convert_if_plain(machine, &in, record + RELA_BYTES, edge + 1))
       return (size_t)(edge - batch->edges) + 1;
-    record += 2 * (size_t)RECORD_BYTES;
+    record += 2 * (size_t)RELA_BYTES;
   }
   return batch->count - (batch->count % 2 && !elf_convert_if_plain(machine, &in, record, edge));
 }

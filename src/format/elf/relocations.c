@@ -32,9 +32,8 @@ static const struct elf_special_type *find_special_type(struct elf_reader *reade
   return NULL;
 }
 
-/* Converts any record, with every check. */
-__attribute__((noinline)) static bool convert_rela(struct elf_reader *reader, graft_block block,
-                                                   const uint8_t *record, struct edge *edge) {
+__attribute__((noinline)) bool elf_convert_record(struct elf_reader *reader, graft_block block,
+                                                  const uint8_t *record, struct edge *edge) {
   graft_graph *graph = reader->graph;
   const struct elf_machine *machine = reader->machine;
   Elf64_Rela rela;
@@ -84,7 +83,8 @@ static inline bool convert_section(struct elf_reader *reader, graft_block index,
     size_t done = GRAFT_FAST_PATHS ? reader->machine->convert_plain_rela(&rest) : 0;
     if (LIKELY(done == rest.count))
       break;
-    if (!convert_rela(reader, index, rest.records + done * sizeof(Elf64_Rela), rest.edges + done))
+    if (!elf_convert_record(reader, index, rest.records + done * sizeof(Elf64_Rela),
+                            rest.edges + done))
       return false;
     rest.records += (done + 1) * sizeof(Elf64_Rela);
     rest.edges += done + 1;
@@ -104,9 +104,22 @@ static bool may_defer(const struct elf_reader *reader, const struct block *block
          !reader->has_unwind_section_symbol;
 }
 
+/* Finding the raw relocations takes a look at each of the object's symbols, so it pays only for a
+ * block with more records than that. */
+static bool may_stay_raw(const struct elf_reader *reader, const struct block *block, size_t count) {
+  return UNLIKELY(block->size >= MUCH_CODE) && block->section == SECTION_TEXT &&
+         count > reader->symbol_count && reader->machine->call_type &&
+         reader->graph->allows_raw_relocations;
+}
+
 static bool read_rela(struct elf_reader *reader, struct bytes records, graft_block index) {
   graft_graph *graph = reader->graph;
   size_t count = records.size / sizeof(Elf64_Rela);
+  if (may_stay_raw(reader, &graph->blocks.items[index], count)) {
+    enum raw_reading result = elf_read_raw_relocations(reader, index, records);
+    if (result != RAW_DECLINED)
+      return result == RAW_READ;
+  }
   if (!builder_edge_room(graph, count))
     return false;
   struct block *block = &graph->blocks.items[index];
