@@ -39,7 +39,10 @@ static inline struct name name_sized(const char *text, size_t length) {
   return (struct name){text, (uint32_t)length, name_hash(text, length, (uintptr_t)cursor_string)};
 }
 
-static inline struct name name_of(const char *text) {
+struct name name_of(const char *text);
+
+/* name_of, for a hot path. Each use adds about 300 bytes of code. */
+static inline struct name name_of_inline(const char *text) {
   return name_sized(text, strlen(text));
 }
 

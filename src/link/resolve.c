@@ -55,7 +55,7 @@ static bool look_up_outside(struct round *round, graft_symbol index, bool is_ret
   struct link *link = round->link;
   const struct symbol *symbol = &link->graph.symbols.items[index];
   struct import import = {
-      .name = name_of(symbol->name),
+      .name = name_of_inline(symbol->name),
       .symbol = index,
       .flags = symbol->flags,
       .is_defined = symbol->kind != GRAFT_SYMBOL_UNDEFINED,

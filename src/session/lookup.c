@@ -10,7 +10,7 @@ void *graft_lookup(const graft_module *module, const char *symbol) {
     return feature->lookup(module, symbol);
   if (!module->exports || !module->backend->pointer_to)
     return NULL;
-  const struct export *entry = exports_find(module->exports, name_of(symbol));
+  const struct export *entry = exports_find(module->exports, name_of_inline(symbol));
   return entry ? module->backend->pointer_to(module, entry) : NULL;
 }
 

@@ -72,7 +72,7 @@ static uint32_t enter_name(struct dedup *dedup, struct btf_record record) {
   if (!is_sound_name(dedup, btf_word(record, 0)))
     return GRAFT_NONE;
   return names_enter(&dedup->merger->strings, dedup->merger->arena,
-                     name_of(string_at(dedup->input.btf, record, 0)));
+                     name_of_inline(string_at(dedup->input.btf, record, 0)));
 }
 
 static bool have_same_names(const struct dedup *dedup, struct btf_record record,
@@ -114,7 +114,7 @@ static uint32_t hash_record(const struct dedup *dedup, struct btf_record record,
                             const uint32_t *words) {
   uint64_t hash = (uintptr_t)dedup; /* unknown to the input, which could otherwise collide */
   if (!words[0] && record.names_end > BTF_FIRST_MEMBER_WORD)
-    hash ^= name_of(string_at(dedup->input.btf, record, BTF_FIRST_MEMBER_WORD)).hash;
+    hash ^= name_of_inline(string_at(dedup->input.btf, record, BTF_FIRST_MEMBER_WORD)).hash;
   for (uint32_t at = 0; at < record.size; at += 4) /* zeros follow the record */
     hash = name_mix(load64(words + at) ^ hash, load64(words + at + 2) ^ (uintptr_t)dedup);
   return (uint32_t)hash;

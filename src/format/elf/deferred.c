@@ -33,7 +33,7 @@ const struct found_name *elf_find_names(struct bytes bytes, const struct name_ta
     const char *text = elf_string(reader.symbol_names, symbol.st_name);
     if (!text)
       return NULL;
-    struct name name = name_of(text);
+    struct name name = name_of_inline(text);
     if (name.length > LONGEST_FOUND_NAME)
       return NULL;
     names[i] = (struct found_name){GRAFT_NONE, name.hash, name.length, is_strong_reference(symbol)};

@@ -192,7 +192,7 @@ static bool measure_name(struct elf_reader *reader, uint32_t index, struct name 
   if (version && version[1] == '@')
     text = arena_string(reader->graph->arena, text, (size_t)(version - text));
   if (text)
-    *name = name_of(text);
+    *name = name_of_inline(text);
   return text != NULL;
 }
 

@@ -77,7 +77,7 @@ static inline bool hash_if_global(struct macho_reader *reader, uint32_t index, s
   const char *name = macho_nlist_name(reader, index);
   name = LIKELY(name[0] == '_') ? name + 1 : macho_global_name(reader->graph->arena, name);
   if (name)
-    reader->global_names[index] = name_of(name);
+    reader->global_names[index] = name_of_inline(name);
   return name != NULL;
 }
 
