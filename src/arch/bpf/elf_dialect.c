@@ -24,6 +24,12 @@ static unsigned gcc_version(struct bytes comment) {
   return version;
 }
 
+/* Most names differ at their second character, which is sooner than strcmp can be called. */
+static inline bool is_named(const char *name, const char *wanted) {
+  const char *rest = after_prefix(name, wanted);
+  return rest && !*rest;
+}
+
 /* The old dialect has no mark of its own. GCC writes its version in .comment. For assembly, the GNU
  * assembler is known by what LLVM's does not write: .data and .bss even if they are empty, and a
  * separate table of section names. Its later versions put the instruction set's in e_flags. */
@@ -34,9 +40,9 @@ bool bpf_check_dialect(struct elf_reader *elf) {
     Elf64_Shdr header = elf_section(elf, i);
     const char *name = elf_section_label(elf, &header);
     struct bytes bytes;
-    has_data |= !strcmp(name, ".data");
-    has_bss |= !strcmp(name, ".bss");
-    if (strcmp(name, ".comment") != 0)
+    has_data |= is_named(name, ".data");
+    has_bss |= is_named(name, ".bss");
+    if (!is_named(name, ".comment"))
       continue;
     if (!elf_section_bytes(elf, &header, &bytes))
       return false;

@@ -56,7 +56,7 @@ static bool collect_pieces(struct bpf_reader *reader, const struct bpf_relocatio
 }
 
 /* Among the pieces that start at one place, one with a size or a name comes first. */
-static int compare_pieces(const void *left, const void *right) {
+static inline int compare_pieces(const void *left, const void *right) {
   const struct piece *a = left, *b = right;
   if (a->section != b->section)
     return a->section < b->section ? -1 : 1;
