@@ -4,7 +4,6 @@
 #include "graph/describe.h"
 #include "link/parallel/prefault.h"
 #include "link/parallel/read_ahead.h"
-#include "link/slices.h"
 #include "link/steps.h"
 #include "link/stopwatch.h"
 

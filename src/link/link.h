@@ -86,6 +86,11 @@ bool link_init(struct link *link, struct arena *arena, uint64_t flags);
 /* `name` is borrowed. */
 graft_symbol link_add_root(struct link *link, const char *name);
 
+/* slices.c. Narrows a universal input to the slice for the link's processor, and leaves any other
+ * input as it is. If nothing has decided the processor yet, the first input that is for only one
+ * does. */
+bool link_select_slice(struct link *link, struct input *input);
+
 /* Call before lowering if anything but the pipeline's own steps may read, count or change edges.
  * The link then has no raw relocations. */
 bool link_keep_every_edge(struct link *link);

@@ -1,7 +1,7 @@
-#include "link/slices.h"
-
+/* Choosing the slice of a universal file, which holds code for several processors. */
 #include "format/archive.h"
 #include "format/format.h"
+#include "link/link.h"
 
 /* Of an object, or of an archive's first member. NULL for anything else. */
 __attribute__((cold)) static const struct arch *processor_of(graft_graph *graph,

@@ -6,7 +6,7 @@
 
 #include "format/archive.h"
 #include "format/elf/elf.h"
-#include "link/slices.h"
+#include "link/link.h"
 
 bool add_update(struct plan *plan, struct unit *unit, const char *name, uint64_t content_hash) {
   struct program *program = plan->program;
