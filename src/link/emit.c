@@ -67,7 +67,8 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
  * would then double the faults. */
 static inline void prefetch_output_pages(const graft_graph *graph, const struct segment *segment,
                                          struct bytes output) {
-  if (UNLIKELY(output.size > 2 * (size_t)PAGE_BYTES) && graph->is_cold && !segment->is_zeroed)
+  if (GRAFT_FAST_PATHS && UNLIKELY(output.size > 2 * (size_t)PAGE_BYTES) && graph->is_cold &&
+      !segment->is_zeroed)
     touch_bytes(output, PAGE_BYTES);
 }
 
@@ -78,7 +79,7 @@ static inline bool write_block(graft_graph *graph, graft_block index, uint8_t *m
   };
   const struct block *block = &graph->blocks.items[index];
   const struct tls_runtime *tls = &layout->tls_runtime;
-  if (UNLIKELY(block->size >= MUCH_CODE))
+  if (GRAFT_FAST_PATHS && UNLIKELY(block->size >= MUCH_CODE))
     VECTOR_FOR_EACH (raw, &graph->raw_relocations)
       if (raw->block == index)
         return write_with_raw_relocations(graph, raw, memory, layout);

@@ -126,7 +126,7 @@ bool link_read(struct link *link) {
       !link->passes.count && !(link->flags & (GRAFT_LINK_GC_SECTIONS | GRAFT_LINK_RELOADABLE));
   if (!prepare_for_size(link))
     return false;
-  link->graph.allows_raw_relocations = GRAFT_FAST_PATHS && link->graph.allows_coarse_blocks &&
+  link->graph.allows_raw_relocations = link->graph.allows_coarse_blocks &&
                                        !link->needs_every_edge && !link->graph.defers_edges &&
                                        !link->graph.workers;
   link->inputs_read = 0;

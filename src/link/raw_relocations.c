@@ -47,7 +47,7 @@ __attribute__((cold, noinline)) static bool make_edge(graft_graph *graph, graft_
 }
 
 __attribute__((cold)) bool convert_raw_relocations(graft_graph *graph) {
-  for (; graph->raw_relocations.count; graph->raw_relocations.count--) {
+  for (; GRAFT_FAST_PATHS && graph->raw_relocations.count; graph->raw_relocations.count--) {
     const struct raw_relocations *raw =
         &graph->raw_relocations.items[graph->raw_relocations.count - 1];
     struct block *block = &graph->blocks.items[raw->block];

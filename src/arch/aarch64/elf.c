@@ -108,6 +108,6 @@ const struct elf_machine elf_aarch64 = {
     .special_types = special_types,
     .special_type_count = COUNT_OF(special_types),
     .debug_types = {{R_AARCH64_ABS64, 8}, {R_AARCH64_ABS32, 4}, {R_AARCH64_TLS_DTPREL, 8}},
-    .convert_plain_rela = convert_plain_rela,
+    .convert_plain_rela = GRAFT_FAST_PATHS ? convert_plain_rela : NULL,
     .has_mapping_symbols = true,
 };

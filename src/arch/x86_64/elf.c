@@ -84,7 +84,7 @@ const struct elf_machine elf_x86_64 = {
                     {R_X86_64_32, 4},
                     {R_X86_64_DTPOFF64, 8},
                     {R_X86_64_DTPOFF32, 4}},
-    .convert_plain_rela = convert_plain_rela,
+    .convert_plain_rela = GRAFT_FAST_PATHS ? convert_plain_rela : NULL,
     .call_type = R_X86_64_PLT32,
     .delta_type = R_X86_64_PC32,
     .unwind_section_type = 0x70000001, /* SHT_X86_64_UNWIND, which musl's <elf.h> lacks */

@@ -82,8 +82,8 @@ PRINTF_LIKE(2) bool elf_malformed(struct elf_reader *reader, const char *format,
  * once. */
 static inline void elf_prefetch_pages(const struct elf_reader *reader, struct bytes section) {
   const graft_graph *graph = reader->graph;
-  if (UNLIKELY(section.size > 2 * (size_t)PAGE_BYTES) && graph && graph->is_cold &&
-      !graph->defers_edges)
+  if (GRAFT_FAST_PATHS && UNLIKELY(section.size > 2 * (size_t)PAGE_BYTES) && graph &&
+      graph->is_cold && !graph->defers_edges)
     touch_bytes(section, PAGE_BYTES);
 }
 

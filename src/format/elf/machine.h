@@ -50,7 +50,8 @@ struct elf_machine {
   const struct elf_special_type *special_types;
   uint32_t special_type_count;
   struct elf_debug_type debug_types[4];
-  /* Calls elf_convert_plain_rela with this table, for which the compiler then specialises it. */
+  /* Calls elf_convert_plain_rela with this table, for which the compiler then specialises it. NULL
+   * in a build without the fast paths. */
   size_t (*convert_plain_rela)(const struct elf_rela_batch *batch);
 
   /* The types of a call and of a reference that each store S + A - P in 32 bits, and never need a

@@ -115,7 +115,7 @@ static bool may_stay_raw(const struct elf_reader *reader, const struct block *bl
 static bool read_rela(struct elf_reader *reader, struct bytes records, graft_block index) {
   graft_graph *graph = reader->graph;
   size_t count = records.size / sizeof(Elf64_Rela);
-  if (may_stay_raw(reader, &graph->blocks.items[index], count)) {
+  if (GRAFT_FAST_PATHS && may_stay_raw(reader, &graph->blocks.items[index], count)) {
     enum raw_reading result = elf_read_raw_relocations(reader, index, records);
     if (result != RAW_DECLINED)
       return result == RAW_READ;
