@@ -34,6 +34,7 @@ void parts_free(struct parts *parts);
 /* ---- Linking ---- */
 
 struct recipe {
+  bool is_plain; /* with no BPF options, which would give every relocation an edge */
   uint64_t session_flags, link_flags, input_flags;
   bool is_image;
   bool uses_process; /* for undefined symbols, which otherwise get made-up addresses */

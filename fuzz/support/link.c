@@ -98,7 +98,8 @@ static struct outcome link_once(const struct recipe *recipe, const struct bytes 
   };
   graft_session *session = graft_session_new(&options, NULL);
   graft_link *link = start_link(session, recipe);
-  configure_bpf(link, bpf_flags, transcript);
+  if (!recipe->is_plain)
+    configure_bpf(link, bpf_flags, transcript);
   thin_member = recipe->thin_member;
   for (size_t i = 0; i < count; i++)
     graft_link_add(link, "input", inputs[i].data, inputs[i].size, recipe->input_flags);
