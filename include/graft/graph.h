@@ -76,8 +76,8 @@ typedef struct graft_link_stats {
 } graft_link_stats;
 
 /* If the link succeeds, it fills as much of `stats` as stats->size allows. So `stats` must last
- * until the link ends. A link that is not asked reads no clock, and with one very long .text
- * takes a shortcut that makes it up to a tenth faster. Returns false as graft_link_add does. */
+ * until the link ends. A link without this call reads no clock. The call can slow the link of
+ * a very long .text by up to a tenth. Returns false as graft_link_add does. */
 GRAFT_API bool graft_link_record_stats(graft_link *link, graft_link_stats *stats);
 
 /* ---- Edge kinds ----

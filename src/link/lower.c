@@ -59,7 +59,7 @@ static bool lower_request(struct walk *walk, struct edge_ref ref, const struct e
 static bool lead_to_stub(struct walk *walk, struct edge_ref ref, unsigned becomes) {
   graft_graph *graph = walk->entries.graph;
   struct edge *edge = edge_at(graph, ref);
-  /* Then a branch gets the same stub, so its instruction, a likely cache miss, need not be read. */
+  /* If a branch would get the callable stub too, its instruction need not be fetched. */
   bool is_same_either_way =
       walk->branch_entry == ENTRY_CALLABLE_STUB && edge->addend == graph->arch->pc_addend;
   if (is_same_either_way || !is_branch(graph, ref))

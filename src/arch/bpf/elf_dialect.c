@@ -24,7 +24,7 @@ static unsigned gcc_version(struct bytes comment) {
   return version;
 }
 
-/* Most names differ at their second character, which is sooner than strcmp can be called. */
+/* Most names differ at their second character, so comparing in line is faster than strcmp. */
 static inline bool is_named(const char *name, const char *wanted) {
   const char *rest = after_prefix(name, wanted);
   return rest && !*rest;

@@ -3,9 +3,9 @@
 
 #include "graph/builder.h"
 
-/* Each symbol has a standing, and each record demands one of its symbol. The record stays raw if
- * the standing is at least that high, which takes one comparison. A record whose addend is not a
- * direct call's demands one more than its type does, so the values leave room for that. */
+/* A symbol's standing is how much is known of it. A record's demand is the lowest standing at which
+ * the record can stay raw, so one comparison decides. The demand is that of the record's type, plus
+ * one if its addend is not a direct call's. */
 enum {
   STANDING_UNKNOWN = 0,
   STANDING_CALLED = 1,  /* an earlier direct call in the block has an edge */
@@ -61,8 +61,8 @@ __attribute__((noinline)) static size_t skip_raw(const struct scan *scan, size_t
   return index;
 }
 
-/* With more edges than this, the block is faster to link with no raw relocations. An edge between
- * them costs several times what it does in a row of edges. */
+/* With more edges than this, the block is faster to link with no raw relocations. An edge among
+ * raw relocations costs several times as much as an edge among other edges. */
 static size_t most_edges_among(size_t records) {
   return 64 + records / 16;
 }

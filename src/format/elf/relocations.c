@@ -105,7 +105,7 @@ static bool may_defer(const struct elf_reader *reader, const struct block *block
 }
 
 /* Finding the raw relocations takes a look at each of the object's symbols, so it pays only for a
- * block with more records than that. */
+ * block with more records than the object has symbols. */
 static bool may_stay_raw(const struct elf_reader *reader, const struct block *block, size_t count) {
   return UNLIKELY(block->size >= MUCH_CODE) && block->section == SECTION_TEXT &&
          count > reader->symbol_count && reader->machine->call_type &&
