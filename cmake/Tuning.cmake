@@ -55,6 +55,8 @@ check_c_compiler_flag(-Oz GRAFT_HAVE_OZ) # GCC has it from version 12
 add_source_options(seldom_run $<${is_optimised}:$<IF:$<BOOL:${GRAFT_HAVE_OZ}>,-Oz,-Os>>)
 # What every reload runs is mostly built for size too, but must not get slow struct copies.
 select_sources(every_reload "feature/reload/" EXCEPT "feature/reload/(archives|dwarf/|types/)")
+select_sources(every_type_check "feature/reload/types/compatibility")
+add_source_options(every_type_check ${host_copy_options})
 add_source_options(every_reload ${host_copy_options})
 
 select_sources(often_run ".")

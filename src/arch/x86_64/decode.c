@@ -26,13 +26,15 @@ static const char second_map[] =
 
 enum {
   LONGEST_INSTRUCTION = 15,
+  /* Decoding reads fewer bytes than this, so only an instruction's end needs a check. */
+  READABLE_BYTES = 2 * LONGEST_INSTRUCTION + 2,
   SECOND_MAP = 0x100, /* added to an opcode */
   OTHER_MAP = 0x200,
 };
 
 struct decoder {
-  uint8_t bytes[2 * LONGEST_INSTRUCTION + 2]; /* padded, so that only the end needs a check */
-  uint8_t at;
+  const uint8_t *bytes; /* READABLE_BYTES of them */
+  unsigned at;
   unsigned opcode;
   uint8_t rex, modrm;
   uint8_t distance_bytes; /* 1 or 4 if it has a distance */
@@ -41,7 +43,8 @@ struct decoder {
 };
 
 static void read_prefixes(struct decoder *decoder) {
-  for (; first_map[decoder->bytes[decoder->at]] == 'p'; decoder->at++) {
+  for (; first_map[decoder->bytes[decoder->at]] == 'p' && decoder->at < LONGEST_INSTRUCTION;
+       decoder->at++) {
     uint8_t prefix = decoder->bytes[decoder->at];
     decoder->has_short_operand |= prefix == 0x66;
     decoder->has_short_address |= prefix == 0x67;
@@ -163,10 +166,8 @@ static bool is_bookkeeping(const struct decoder *decoder, unsigned extension) {
          (extension == COMPARE || (decoder->modrm & 0xc7) == RSP_AS_REGISTER);
 }
 
-static bool decode(struct bytes code, struct decoder *decoder, struct instruction *instruction) {
-  size_t available = min_u64(code.size, LONGEST_INSTRUCTION);
-  *decoder = (struct decoder){0};
-  memcpy(decoder->bytes, code.data, available);
+static bool read_instruction(struct decoder *decoder, size_t available,
+                             struct instruction *instruction) {
   *instruction = (struct instruction){0};
   read_prefixes(decoder);
   char shape = read_opcode(decoder);
@@ -181,7 +182,8 @@ static bool decode(struct bytes code, struct decoder *decoder, struct instructio
     instruction->use = decoder->opcode == 0xe8 ? USE_CALL : USE_JUMP;
     decoder->distance_bytes = immediate;
   } else if (immediate && !is_bookkeeping(decoder, extension)) {
-    memcpy(&instruction->immediate, decoder->bytes + decoder->at, immediate);
+    instruction->immediate =
+        load64(decoder->bytes + decoder->at) & UINT64_MAX >> (64 - 8 * immediate);
   }
   if (decoder->distance_bytes)
     describe_distance(decoder, instruction);
@@ -190,9 +192,26 @@ static bool decode(struct bytes code, struct decoder *decoder, struct instructio
   return true;
 }
 
+/* What says which registers an instruction uses. */
+struct encoding {
+  unsigned opcode;
+  uint8_t rex, modrm;
+};
+
+static bool decode(struct bytes code, struct instruction *instruction, struct encoding *encoding) {
+  uint8_t padded[READABLE_BYTES] = {0};
+  size_t available = min_u64(code.size, LONGEST_INSTRUCTION);
+  struct decoder decoder = {.bytes = code.data};
+  if (code.size < READABLE_BYTES)
+    decoder.bytes = memcpy(padded, code.data, available);
+  bool is_valid = read_instruction(&decoder, available, instruction);
+  *encoding = (struct encoding){decoder.opcode, decoder.rex, decoder.modrm};
+  return is_valid;
+}
+
 bool x86_decode(struct bytes code, struct instruction *instruction) {
-  struct decoder decoder;
-  return decode(code, &decoder, instruction);
+  struct encoding encoding;
+  return decode(code, instruction, &encoding);
 }
 
 /* Unoptimised code loads each argument into any register, and then moves it to its own. */
@@ -202,21 +221,21 @@ size_t x86_find_first_argument(struct bytes code) {
     REGISTERS = 16
   };
   size_t loaded_at[REGISTERS];
-  struct decoder decoder;
+  struct encoding encoding;
   struct instruction instruction;
   memset(loaded_at, 0xff, sizeof loaded_at);
   for (size_t at = 0;
-       decode((struct bytes){code.data + at, code.size - at}, &decoder, &instruction);
+       decode((struct bytes){code.data + at, code.size - at}, &instruction, &encoding);
        at += instruction.length) {
-    unsigned reg = (decoder.modrm >> 3 & 7) | (decoder.rex & 4) << 1;
-    unsigned operand = (decoder.modrm & 7) | (decoder.rex & 1) << 3;
-    bool is_between_registers = decoder.modrm >> 6 == 3;
-    if (decoder.opcode == 0x8d || decoder.opcode == 0x8b) /* lea, or a load as from the GOT */
+    unsigned reg = (encoding.modrm >> 3 & 7) | (encoding.rex & 4) << 1;
+    unsigned operand = (encoding.modrm & 7) | (encoding.rex & 1) << 3;
+    bool is_between_registers = encoding.modrm >> 6 == 3;
+    if (encoding.opcode == 0x8d || encoding.opcode == 0x8b) /* lea, or a load as from the GOT */
       loaded_at[reg] = instruction.is_relative ? at : SIZE_MAX;
-    else if ((decoder.opcode & ~7U) == 0xb8) /* mov $address, %reg */
-      loaded_at[(decoder.opcode & 7) | (decoder.rex & 1) << 3] = at;
+    else if ((encoding.opcode & ~7U) == 0xb8) /* mov $address, %reg */
+      loaded_at[(encoding.opcode & 7) | (encoding.rex & 1) << 3] = at;
     else if (is_between_registers)
-      loaded_at[operand] = decoder.opcode == 0x89 ? loaded_at[reg] : SIZE_MAX;
+      loaded_at[operand] = encoding.opcode == 0x89 ? loaded_at[reg] : SIZE_MAX;
   }
   return loaded_at[RDI];
 }
