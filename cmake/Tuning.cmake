@@ -54,15 +54,16 @@ include(CheckCCompilerFlag)
 check_c_compiler_flag(-Oz GRAFT_HAVE_OZ) # GCC has it from version 12
 add_source_options(seldom_run $<${is_optimised}:$<IF:$<BOOL:${GRAFT_HAVE_OZ}>,-Oz,-Os>>)
 # What every reload runs is mostly built for size too, but must not get slow struct copies.
-select_sources(every_reload "feature/reload/" EXCEPT "feature/reload/(archives|dwarf/|types/)")
-select_sources(every_type_check "feature/reload/types/compatibility")
-add_source_options(every_type_check ${host_copy_options})
+select_sources(every_reload "feature/reload/" EXCEPT "feature/reload/(archives|dwarf/|types/type)")
 add_source_options(every_reload ${host_copy_options})
 
 select_sources(often_run ".")
 list(REMOVE_ITEM often_run ${seldom_run})
 # Padding costs a cold link more than it gains a hot one. Loops keep theirs.
 add_source_options(often_run -falign-functions=1 $<$<C_COMPILER_ID:GNU>:-falign-jumps=1>)
+# The BPF compiler calls one of these small functions for each instruction.
+select_sources(bpf_emitters "arch/[^/]*/host/bpf/(access|alu|control)" "arch/bpf/emit/bounds")
+add_source_options(bpf_emitters -falign-functions=16)
 if(NOT GRAFT_MINIMAL)
   add_source_options(often_run ${host_copy_options})
   # These options pad the code, so only the folders that loop over whole inputs get them.

@@ -38,22 +38,19 @@ static struct window lookup_window(const struct bpf_lookup *lookup) {
 
 /* Whether the register's window does not simply pass this instruction. */
 static inline bool affects(const struct instruction *in, unsigned reg) {
-  switch (class_of(in)) {
-  case CLASS_ST:
-  case CLASS_JMP32:
-    return false;
-  case CLASS_JMP:
-    return operation_of(in) == JUMP_CALL && (reg == 0 || in->offset <= HELPER_PLAIN);
-  case CLASS_STX:
-    if (mode_of(in) != MODE_ATOMIC)
-      return false;
-    if (in->imm == ATOMIC_LOAD)
-      return reg == in->dst;
-    return (in->imm & ATOMIC_FETCH) && reg == (in->imm == ATOMIC_CMPXCHG ? 0 : in->src);
-  default:
-    /* A load from the packet has r0 as its dst. Opcode zero is the second half of a lddw. */
+  enum {
+    WRITE_DST = 1 << CLASS_LD | 1 << CLASS_LDX | 1 << CLASS_ALU32 | 1 << CLASS_ALU64
+  };
+  /* A load from the packet has r0 as its dst. Opcode zero is the second half of a lddw. */
+  if (WRITE_DST >> class_of(in) & 1)
     return reg == in->dst && in->opcode;
-  }
+  if (class_of(in) == CLASS_JMP)
+    return operation_of(in) == JUMP_CALL && (reg == 0 || in->offset <= HELPER_PLAIN);
+  if (class_of(in) != CLASS_STX || mode_of(in) != MODE_ATOMIC)
+    return false;
+  if (in->imm == ATOMIC_LOAD)
+    return reg == in->dst;
+  return (in->imm & ATOMIC_FETCH) && reg == (in->imm == ATOMIC_CMPXCHG ? 0 : in->src);
 }
 
 /* Follows the register's value back from `pc` to where a window is known for it. */
