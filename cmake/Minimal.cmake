@@ -14,7 +14,7 @@ set_target_properties(graft_shared PROPERTIES
 
 # Unwind tables for graft's own C functions would be a sixth of the library. Linked code keeps its
 # own, and a debugger still has .debug_frame.
-set(size_options -Os -fno-asynchronous-unwind-tables -fno-unwind-tables
+set(size_options ${optimise_for_size} -fno-asynchronous-unwind-tables -fno-unwind-tables
   -ffunction-sections -fdata-sections)
 target_compile_options(graft_shared PRIVATE ${size_options} -fno-semantic-interposition)
 target_link_options(graft_shared PRIVATE ${size_options} LINKER:--gc-sections,-z,noseparate-code

@@ -52,7 +52,8 @@ select_sources(seldom_run
   "feature/executable/preempt[.]c")
 include(CheckCCompilerFlag)
 check_c_compiler_flag(-Oz GRAFT_HAVE_OZ) # GCC has it from version 12
-add_source_options(seldom_run $<${is_optimised}:$<IF:$<BOOL:${GRAFT_HAVE_OZ}>,-Oz,-Os>>)
+set(optimise_for_size $<IF:$<BOOL:${GRAFT_HAVE_OZ}>,-Oz,-Os>)
+add_source_options(seldom_run $<${is_optimised}:${optimise_for_size}>)
 # What every reload runs is mostly built for size too, but must not get slow struct copies.
 select_sources(every_reload "feature/reload/" EXCEPT "feature/reload/(archives|dwarf/|types/type)")
 add_source_options(every_reload ${host_copy_options})
