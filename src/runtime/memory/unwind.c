@@ -31,12 +31,14 @@ __attribute__((noinline)) static bool sort_entries(struct unwind_entry *entries,
   for (const struct unwind_entry *next = top; next < entries + count; next++) {
     if (UNLIKELY(next->function < last)) {
       spare[strays++] = *--top;
-      spare[strays++] = *next;
       last = top > entries ? top[-1].function : 0;
-    } else {
-      last = next->function;
-      *top++ = *next;
+      if (next->function < last) {
+        spare[strays++] = *next;
+        continue;
+      }
     }
+    last = next->function;
+    *top++ = *next;
   }
   kept = count - strays;
   const uint64_t *keys = sorted_keys(spare, strays, scratch);
