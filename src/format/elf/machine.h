@@ -83,21 +83,19 @@ elf_convert_if_plain(const struct elf_machine *machine, const struct elf_rela_ba
   };
   /* Any field fits at an offset below this one, so its width need not be looked up. */
   uint64_t safe_offsets = batch->block_size - min_u64(batch->block_size, WIDEST_FIELD - 1);
-  uint64_t type = load32(record + 8);
-  if (UNLIKELY(type >= machine->type_count))
+  struct rela rela = rela_at(record);
+  if (UNLIKELY(rela.type >= machine->type_count))
     return false;
-  uint64_t kind = machine->kind_of_type[type];
+  uint64_t kind = machine->kind_of_type[rela.type];
   if (UNLIKELY(!kind || kind >= machine->first_static_tls_kind))
     return false;
-  uint64_t symbol = load32(record + 12);
-  if (UNLIKELY(symbol >= batch->symbol_count || batch->symbols[symbol] == GRAFT_NONE))
+  if (UNLIKELY(rela.symbol >= batch->symbol_count || batch->symbols[rela.symbol] == GRAFT_NONE))
     return false;
-  uint64_t offset = load64(record);
-  if (UNLIKELY(offset >= safe_offsets) &&
-      !range_fits(offset, machine->arch->edge_kinds[kind].width, batch->block_size))
+  if (UNLIKELY(rela.offset >= safe_offsets) &&
+      !range_fits(rela.offset, machine->arch->edge_kinds[kind].width, batch->block_size))
     return false;
   *edge =
-      (struct edge){(uint32_t)offset, kind, batch->symbols[symbol], (int64_t)load64(record + 16)};
+      (struct edge){(uint32_t)rela.offset, kind, batch->symbols[rela.symbol], (int64_t)rela.addend};
   return true;
 }
 
