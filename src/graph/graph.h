@@ -225,9 +225,12 @@ struct graft_graph {
   bool defers_edges;
   VECTOR(struct deferred_edges) deferred_edges;
 
-  /* Set if only the pipeline's own steps will read the edges, so that a reader may leave some out.
-   */
-  bool allows_raw_relocations;
+  /* Set if only the pipeline's own steps will look at the graph or change it. A reader may then
+   * leave relocations raw, leave .eh_frame whole, and count plain_locals. */
+  bool allows_shortcuts;
+  /* This many symbols at the start of `symbols` are locals in a block, and are neither thread-local
+   * nor ifuncs. They are most of a single object's symbols, and loops over all can pass them by. */
+  uint32_t plain_locals;
   VECTOR(struct raw_relocations) raw_relocations;
 
   bool is_cold; /* the inputs are unlikely to be in the cache; see session/prefetch.c */
@@ -263,6 +266,13 @@ graft_graph *graph_muted_copy(const graft_graph *graph);
  * any thread that is writing there. */
 PREFETCHER graph_prefetch_ahead(const graft_graph *graph, const void *item) {
   prefetch_at(item, graph->prefetch_distance);
+}
+
+/* A cold link waits longer for the address translation of each page of a long range than for its
+ * bytes. Reading one byte of each page first lets the processor translate several addresses at
+ * once. */
+static inline bool graph_should_touch_pages(const graft_graph *graph, struct bytes range) {
+  return GRAFT_FAST_PATHS && UNLIKELY(range.size > 2 * (size_t)PAGE_BYTES) && graph->is_cold;
 }
 
 static inline struct edge *block_edges(const graft_graph *graph, const struct block *block) {

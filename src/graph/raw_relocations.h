@@ -12,6 +12,7 @@
 #ifndef GRAFT_GRAPH_RAW_RELOCATIONS_H
 #define GRAFT_GRAPH_RAW_RELOCATIONS_H
 
+#include "base/arena.h"
 #include "base/bytes.h"
 
 #include <graft/graph.h>

@@ -8,7 +8,10 @@
  * In the graph a CIE is a block. FDEs that follow each other, share a CIE and cover the same block
  * of code live and die together, so they are one BLOCK_FDE, which that code owns. Its first edge is
  * to the first FDE's function, and the other functions' edges come later in the same order. Only
- * the first FDE has an edge to the CIE; link/emit.c points the others there. */
+ * the first FDE has an edge to the CIE; link/emit.c points the others there.
+ *
+ * If no code can be dropped, a BLOCK_FDE may instead be an object's whole section, CIEs included.
+ * It then has no owner, and one edge for each FDE, which is to that FDE's function. */
 #ifndef GRAFT_GRAPH_UNWIND_H
 #define GRAFT_GRAPH_UNWIND_H
 

@@ -28,6 +28,31 @@ static void clear_used_memory(struct link *link) {
   }
 }
 
+__attribute__((cold)) static bool fail_not_code(graft_graph *graph, graft_block index,
+                                                uint64_t record) {
+  return graph_fail_at(graph, GRAFT_ERROR_MALFORMED, index, record,
+                       "the unwind record is for something that is not the link's code");
+}
+
+/* As finish_fdes, for an .eh_frame section that was kept whole. Its CIE pointers are right. */
+static inline bool list_fdes(graft_graph *graph, const struct segment *code, graft_block index,
+                             struct unwind_entry **entries) {
+  const struct block *block = &graph->blocks.items[index];
+  const struct edge *edge = block_edges(graph, block);
+  /* Copies, which no store below can alias. */
+  const uint64_t *addresses = graph->addresses;
+  uint64_t code_start = code->address, code_size = code->size, start = block->address;
+  struct unwind_entry *entry = *entries;
+  for (struct unwind_entry *end = *entries += 1 + block->further_fdes; entry < end; edge++) {
+    uint64_t function = addresses[edge->target] + (uint64_t)edge->addend;
+    uint64_t record = edge->offset - FDE_FUNCTION_FIELD;
+    if (function - code_start >= code_size)
+      return fail_not_code(graph, index, record);
+    *entry++ = (struct unwind_entry){function, start + record};
+  }
+  return true;
+}
+
 /* Appends an unwind_entry to *entries for each FDE of a block that has been fixed up. Only the
  * first FDE has an edge to the CIE, so this also writes the CIE pointers of the others. */
 static inline bool finish_fdes(graft_graph *graph, const struct segment *code, graft_block index,
@@ -35,6 +60,8 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
   const struct block *block = &graph->blocks.items[index];
   const struct edge *edge = block_edges(graph, block);
   const struct edge *end = edge + block->edge_count;
+  if (GRAFT_FAST_PATHS && LIKELY(block->owner == GRAFT_NONE))
+    return list_fdes(graph, code, index, entries);
   /* Copies, which no store below can alias. */
   const uint64_t *addresses = graph->addresses;
   uint64_t code_start = code->address, code_size = code->size, start = block->address;
@@ -45,8 +72,7 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
   for (uint32_t left = block->further_fdes;; left--) {
     uint64_t function = addresses[edge->target] + (uint64_t)edge->addend;
     if (function - code_start >= code_size)
-      return graph_fail_at(graph, GRAFT_ERROR_MALFORMED, index, record,
-                           "the unwind record is for something that is not the link's code");
+      return fail_not_code(graph, index, record);
     *entry++ = (struct unwind_entry){function, start + record};
     if (!left)
       return true;
@@ -63,12 +89,10 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
   }
 }
 
-/* As elf_prefetch_pages, for the output. Zeroed memory may have no pages yet, and reading it first
- * would then double the faults. */
+/* Zeroed memory may have no pages yet, and reading it first would then double the faults. */
 static inline void prefetch_output_pages(const graft_graph *graph, const struct segment *segment,
                                          struct bytes output) {
-  if (GRAFT_FAST_PATHS && UNLIKELY(output.size > 2 * (size_t)PAGE_BYTES) && graph->is_cold &&
-      !segment->is_zeroed)
+  if (graph_should_touch_pages(graph, output) && !segment->is_zeroed)
     touch_bytes(output, PAGE_BYTES);
 }
 

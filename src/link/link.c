@@ -60,7 +60,8 @@ static bool prepare_for_size(struct link *link) {
 
 bool link_keep_every_edge(struct link *link) {
   link->needs_every_edge = true;
-  link->graph.allows_raw_relocations = false;
+  link->graph.allows_shortcuts = false;
+  link->graph.plain_locals = 0;
   return convert_raw_relocations(&link->graph);
 }
 
@@ -126,9 +127,8 @@ bool link_read(struct link *link) {
       !link->passes.count && !(link->flags & (GRAFT_LINK_GC_SECTIONS | GRAFT_LINK_RELOADABLE));
   if (!prepare_for_size(link))
     return false;
-  link->graph.allows_raw_relocations = link->graph.allows_coarse_blocks &&
-                                       !link->needs_every_edge && !link->graph.defers_edges &&
-                                       !link->graph.workers;
+  link->graph.allows_shortcuts = link->graph.allows_coarse_blocks && !link->needs_every_edge &&
+                                 !link->graph.defers_edges && !link->graph.workers;
   link->inputs_read = 0;
   if (may_prefault(&link->graph) && !read_with_prefault(link, read_inputs))
     return false;

@@ -193,8 +193,9 @@ static const uint8_t *find_plain_symbols(graft_graph *graph) {
     return NULL;
   const struct symbol *symbols = graph->symbols.items;
   size_t count = graph->symbols.count;
+  memset(plain, EDGE_PLAIN, graph->plain_locals);
   /* This loop has no branch, so the rarer test for dead blocks gets a loop of its own. */
-  for (size_t i = 0; i < count; i++) {
+  for (size_t i = graph->plain_locals; i < count; i++) {
     graph_prefetch_ahead(graph, &symbols[i]);
     plain[i] =
         (symbols[i].kind == GRAFT_SYMBOL_DEFINED) & !(symbols[i].flags & GRAFT_SYMBOL_THREAD_LOCAL);

@@ -145,7 +145,7 @@ static bool resolve_new_symbols(struct link *link) {
       return false;
   }
   unsigned yielding = yielding_flags(link);
-  for (graft_symbol i = first; i < end; i++) {
+  for (graft_symbol i = (graft_symbol)max_u64(first, graph->plain_locals); i < end; i++) {
     const struct symbol *symbol = &graph->symbols.items[i];
     graph_prefetch_ahead(graph, symbol);
     if (UNLIKELY(symbol->kind == GRAFT_SYMBOL_UNDEFINED)) {

@@ -298,6 +298,8 @@ __attribute__((cold)) static bool split_and_move_labels(struct elf_reader *reade
 bool elf_split_eh_frames(struct elf_reader *reader) {
   if (UNLIKELY(reader->has_unwind_labels))
     return split_and_move_labels(reader);
+  if (GRAFT_FAST_PATHS && LIKELY(elf_keep_eh_frame_whole(reader)))
+    return true;
   bool ends_with_terminator;
   VECTOR_FOR_EACH (block, &reader->eh_frames)
     if (!split_section(reader->graph, *block, &ends_with_terminator))

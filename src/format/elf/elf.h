@@ -77,13 +77,10 @@ const char *elf_section_label(const struct elf_reader *reader, const Elf64_Shdr 
 bool elf_section_bytes(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes);
 PRINTF_LIKE(2) bool elf_malformed(struct elf_reader *reader, const char *format, ...);
 
-/* A cold link waits longer for the address translation of each page of a section than for its
- * bytes. Reading one byte of each page first lets the processor translate several addresses at
- * once. */
+/* A link that defers its edges reads most sections much later, and on other threads. */
 static inline void elf_prefetch_pages(const struct elf_reader *reader, struct bytes section) {
   const graft_graph *graph = reader->graph;
-  if (GRAFT_FAST_PATHS && UNLIKELY(section.size > 2 * (size_t)PAGE_BYTES) && graph &&
-      graph->is_cold && !graph->defers_edges)
+  if (graph && graph_should_touch_pages(graph, section) && !graph->defers_edges)
     touch_bytes(section, PAGE_BYTES);
 }
 
@@ -125,6 +122,9 @@ bool elf_convert_rela(struct elf_reader *reader, graft_block block, const uint8_
 
 /* Replaces the block of each .eh_frame section by a block for each CIE and each run of FDEs. */
 bool elf_split_eh_frames(struct elf_reader *reader);
+/* whole_eh_frame.c. Makes the section's own block a BLOCK_FDE instead, or else returns false and
+ * changes nothing. */
+bool elf_keep_eh_frame_whole(const struct elf_reader *reader);
 
 /* A relocation section's content as whole Elf64_Rela records. CREL is expanded into the arena. */
 bool elf_rela_records(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *records);

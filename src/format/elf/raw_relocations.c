@@ -38,9 +38,13 @@ static uint8_t *find_standings(const struct elf_reader *reader) {
   const graft_symbol *targets = reader->symbols;
   size_t count = reader->symbol_count;
   uint8_t *standings = arena_alloc(reader->graph->arena, count);
-  for (size_t i = 0; standings && i < count; i++)
-    standings[i] = targets[i] != GRAFT_NONE && is_settled(&symbols[targets[i]]) ? STANDING_SETTLED
-                                                                                : STANDING_UNKNOWN;
+  graft_symbol plain_locals = reader->graph->plain_locals;
+  for (size_t i = 0; standings && i < count; i++) {
+    graft_symbol target = targets[i];
+    bool is_known =
+        LIKELY(target < plain_locals) || (target != GRAFT_NONE && is_settled(&symbols[target]));
+    standings[i] = is_known ? STANDING_SETTLED : STANDING_UNKNOWN;
+  }
   return standings;
 }
 

@@ -109,7 +109,7 @@ static bool may_defer(const struct elf_reader *reader, const struct block *block
 static bool may_stay_raw(const struct elf_reader *reader, const struct block *block, size_t count) {
   return UNLIKELY(block->size >= MUCH_CODE) && block->section == SECTION_TEXT &&
          count > reader->symbol_count && reader->machine->call_type &&
-         reader->graph->allows_raw_relocations;
+         reader->graph->allows_shortcuts;
 }
 
 static bool read_rela(struct elf_reader *reader, struct bytes records, graft_block index) {

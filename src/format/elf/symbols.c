@@ -109,6 +109,8 @@ static uint32_t read_plain_locals(const struct elf_reader *reader, uint32_t firs
                             GRAFT_SYMBOL_DEFINED};
     tables.symbols[index] = next;
   }
+  if (tables.graph->allows_shortcuts && tables.graph->plain_locals == tables.graph->symbols.count)
+    tables.graph->plain_locals = next;
   builder_commit_locals(tables.graph, index - first);
   return index;
 }
