@@ -46,8 +46,9 @@ select_sources(seldom_run
   EXCEPT
   # What a small BPF link, or the run of a packet, goes through.
   "backend/bpf/(.*/)?(check|compile|interpret|load|load_functions|load_data|input|run|hash)[.]c"
-  # These visit every instruction or reference of a reloaded object.
-  "feature/reload/(references|survey|hash)[.]c"
+  # These visit every instruction, reference or definition of a reloaded object.
+  "feature/reload/(functions|hash|imports|references|survey|variables)[.]c"
+  "feature/reload/identity/families[.]c"
   # This visits every relocation of every library, at each start of a program.
   "feature/executable/preempt[.]c")
 include(CheckCCompilerFlag)
