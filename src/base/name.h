@@ -16,14 +16,16 @@ static inline uint64_t name_mix(uint64_t a, uint64_t b) {
   return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
-/* Takes 16 bytes a step. The last loads overlap earlier ones, so none passes the end. */
+/* Takes 16 bytes a step. The last two steps are always taken, so that a name of 8 to 32 bytes meets
+ * no branch that depends on its length. Their loads overlap, so none passes the end. */
 static inline uint32_t name_hash(const char *text, size_t length, uint64_t key) {
   uint64_t hash = length ^ key;
   if (length >= 8) {
-    size_t at = 0;
-    for (; at + 16 < length; at += 16)
+    size_t at = 0, last = length - 8;
+    for (; UNLIKELY(at + 32 < length); at += 16)
       hash = name_mix(load64(text + at) ^ hash, load64(text + at + 8) ^ key);
-    hash = name_mix(load64(text + min_u64(at, length - 8)) ^ hash, load64(text + length - 8) ^ key);
+    hash = name_mix(load64(text + at) ^ hash, load64(text + min_u64(at + 8, last)) ^ key);
+    hash = name_mix(load64(text + min_u64(at + 16, last)) ^ hash, load64(text + last) ^ key);
   } else if (length >= 4) {
     hash = name_mix((uint64_t)load32(text) << 8 | length, load32(text + length - 4) ^ key);
   } else if (length > 0) {
