@@ -48,21 +48,28 @@ static uint8_t *find_standings(const struct elf_reader *reader) {
   return standings;
 }
 
-/* Returns the first record from `index` on that needs an edge or is faulty, or else their count. */
+/* False if the record needs an edge or is faulty. */
+static inline bool can_stay_raw(const struct scan *scan, const uint8_t *at) {
+  struct rela record = rela_at(at);
+  if (UNLIKELY(record.type >= COUNT_OF(scan->demands)) ||
+      UNLIKELY(record.symbol >= scan->symbol_count) ||
+      UNLIKELY(record.offset >= scan->end_of_offsets))
+    return false;
+  unsigned demand = scan->demands[record.type] + (record.addend != scan->call_addend);
+  return LIKELY(demand <= scan->standings[record.symbol]);
+}
+
+/* Returns the first record from `index` on that cannot stay raw, or else their count. */
 __attribute__((noinline)) static size_t skip_raw(const struct scan *scan, size_t index) {
   const struct scan in = *scan; /* a copy, which stays in registers */
-  for (const uint8_t *at = in.records + index * RELA_BYTES; index < in.count;
-       index++, at += RELA_BYTES) {
+  const uint8_t *at = in.records + index * RELA_BYTES;
+  const uint8_t *last = in.records + (in.count - 1) * RELA_BYTES;
+  for (; at < last; at += 2 * (size_t)RELA_BYTES) {
     prefetch_ahead(at);
-    struct rela record = rela_at(at);
-    if (UNLIKELY(record.type >= COUNT_OF(in.demands)) ||
-        UNLIKELY(record.symbol >= in.symbol_count) || UNLIKELY(record.offset >= in.end_of_offsets))
-      break;
-    unsigned demand = scan->demands[record.type] + (record.addend != in.call_addend);
-    if (UNLIKELY(demand > in.standings[record.symbol]))
+    if (!can_stay_raw(&in, at) || !can_stay_raw(&in, at + RELA_BYTES))
       break;
   }
-  return index;
+  return (size_t)(at - in.records) / RELA_BYTES + (at <= last && can_stay_raw(&in, at));
 }
 
 /* With more edges than this, the block is faster to link with no raw relocations. An edge among
