@@ -5,8 +5,8 @@
  *   cmp rax, [run->span]
  *   jae bail
  *
- * A register holds the readable span if one is free, which makes long loops 3% faster.
- * The address of the access does not depend on it, so the processor need not wait for it. */
+ * The address of the access does not depend on the check, so the processor need not wait for it.
+ * Keeping the span in a register gains 4% on Zen 4, but costs some loops 12% on Zen 3. */
 #include "arch/x86_64/host/bpf/compile.h"
 
 /* Of the address that is `base` + `offset`. */
@@ -14,12 +14,8 @@ __attribute__((noinline)) static void emit_check(struct compiler *compiler, unsi
                                                  int32_t offset, struct bounds_check check) {
   uint8_t *compare =
       emit_far_address(compiler->at, encodings.operands[base], base, offset + check.displacement);
-  unsigned opcode = WIDE | x86_into_register(DO_CMP);
-  if (check.is_write || compiler->debts)
-    compiler->at = x86_memory(compare, opcode, RAX,
-                              check.is_write ? RUN_FIELD(writable_span) : RUN_FIELD(readable_span));
-  else
-    compiler->at = x86_registers(compare, opcode, RAX, READABLE_SPAN);
+  compiler->at = x86_memory(compare, WIDE | x86_into_register(DO_CMP), RAX,
+                            check.is_write ? RUN_FIELD(writable_span) : RUN_FIELD(readable_span));
   bail_if(compiler, IF_ABOVE_EQUAL, compare);
 }
 

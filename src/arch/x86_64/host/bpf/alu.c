@@ -229,8 +229,7 @@ static size_t compile_variable_shift(struct compiler *compiler, const struct ins
     at = x86_move(at, WIDE, RAX, COUNTER);
   at = x86_move(at, 0, RCX, machine_register(in->src));
   at = x86_registers(at, width_of(in) | X_SHIFT_CL, group_of(in), machine_register(in->dst));
-  return finish(compiler,
-                compiler->debts ? x86_move(at, WIDE, COUNTER, RAX) : restore_rcx(compiler, at));
+  return finish(compiler, compiler->debts ? x86_move(at, WIDE, COUNTER, RAX) : at);
 }
 
 static size_t compile_negation(struct compiler *compiler, const struct instruction *in) {

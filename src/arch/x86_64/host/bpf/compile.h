@@ -165,8 +165,7 @@ static inline uint8_t *save_rcx(const struct compiler *compiler, uint8_t *at) {
 }
 
 static inline uint8_t *restore_rcx(const struct compiler *compiler, uint8_t *at) {
-  return x86_memory(at, WIDE | X_LOAD, RCX,
-                    compiler->debts ? RUN_FIELD(steps_left) : RUN_FIELD(readable_span));
+  return compiler->debts ? x86_memory(at, WIDE | X_LOAD, COUNTER, RUN_FIELD(steps_left)) : at;
 }
 
 /* ---- Instructions ---- */

@@ -20,9 +20,6 @@ enum {
   ORIGIN = RDX, /* run->origin; multiplying and dividing load it again */
   RUN = RBP,
   COUNTER = RCX, /* of steps, under a step budget */
-  /* Only without a step budget. The trampolines load it again, since a helper may change the span.
-   */
-  READABLE_SPAN = RCX,
 };
 
 /* Of a one-byte x86_opcode, with an x86_group or zero. */

@@ -78,12 +78,6 @@
   mov %rcx, STEPS_LEFT
 .endm
 
-.macro load_rcx
-  mov READABLE_SPAN, %rcx
-  cmpq $0, STEP_BUDGET
-  cmovne STEPS_LEFT, %rcx
-.endm
-
 .macro load_scratch_registers
   mov R(0), %rsi
   mov R(1), %rdi
@@ -91,7 +85,7 @@
   mov R(3), %r9
   mov R(4), %r10
   mov R(5), %r11
-  load_rcx
+  mov STEPS_LEFT, %rcx
   mov ORIGIN, %rdx
 .endm
 
@@ -164,7 +158,7 @@ function graft_vm_enter
   mov 16(%rdx), %r9
   mov 24(%rdx), %r10
   mov 32(%rdx), %r11
-  load_rcx
+  mov STEPS_LEFT, %rcx
   mov ORIGIN, %rdx
   .irp register, esi, ebx, r13d, r14d, r15d
   xor %\register, %\register
@@ -243,9 +237,7 @@ function graft_vm_enter
   .irp register, esi, r9d, r10d, r11d, ebx, r13d, r14d, r15d
   xor %\register, %\register
   .endr
-  cmp %rsi, STEP_BUDGET
-  jne .Lstart_budget
-.Lcall:
+  mov STEP_BUDGET, %rcx
   notrack call *BATCH_CODE
   mov BATCH_PACKET, %rbx
   cmp BATCH_LAST, %rbx
@@ -253,10 +245,6 @@ function graft_vm_enter
   .cfi_remember_state
   return_r0
   .cfi_restore_state
-
-.Lstart_budget:
-  mov STEP_BUDGET, %rcx
-  jmp .Lcall
 
 .Lother_size:
   cmp $LONGEST_FRAME-SHORTEST_FRAME, %rax
