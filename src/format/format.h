@@ -80,6 +80,9 @@ bool format_read_deferred_edges(graft_graph *graph);
  * after reading, and before any pass. */
 bool format_merge_strings(graft_graph *graph);
 
+/* Splits the .eh_frame sections that were kept whole; see graph/unwind.h. */
+bool format_split_whole_eh_frames(graft_graph *graph);
+
 bool format_is_shared_library(struct bytes bytes);
 
 #endif

@@ -22,6 +22,10 @@ enum {
   FDE_FUNCTION_FIELD = 8
 };
 
+static inline bool is_whole_eh_frame(const struct block *block) {
+  return (block->flags & BLOCK_FDE) && block->owner == GRAFT_NONE;
+}
+
 struct unwind_builder {
   graft_graph *graph;
   struct block blank; /* the fields that all of its blocks share */

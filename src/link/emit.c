@@ -60,7 +60,7 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
   const struct block *block = &graph->blocks.items[index];
   const struct edge *edge = block_edges(graph, block);
   const struct edge *end = edge + block->edge_count;
-  if (GRAFT_FAST_PATHS && LIKELY(block->owner == GRAFT_NONE))
+  if (GRAFT_FAST_PATHS && LIKELY(is_whole_eh_frame(block)))
     return list_fdes(graph, code, index, entries);
   /* Copies, which no store below can alias. */
   const uint64_t *addresses = graph->addresses;
@@ -89,7 +89,8 @@ static inline bool finish_fdes(graft_graph *graph, const struct segment *code, g
   }
 }
 
-/* Zeroed memory may have no pages yet, and reading it first would then double the faults. */
+/* Touches the pages that a long block will be written to. Zeroed memory is left out: it may have no
+ * pages yet, and reading it first would then double the faults. */
 static inline void prefetch_output_pages(const graft_graph *graph, const struct segment *segment,
                                          struct bytes output) {
   if (graph_should_touch_pages(graph, output) && !segment->is_zeroed)

@@ -58,11 +58,14 @@ static bool prepare_for_size(struct link *link) {
   return !graph->defers_edges || !has_many || read_ahead(link, guess);
 }
 
-bool link_keep_every_edge(struct link *link) {
-  link->needs_every_edge = true;
-  link->graph.allows_shortcuts = false;
-  link->graph.plain_locals = 0;
-  return convert_raw_relocations(&link->graph);
+bool link_forbid_shortcuts(struct link *link) {
+  graft_graph *graph = &link->graph;
+  link->forbids_shortcuts = true;
+  if (!GRAFT_FAST_PATHS || LIKELY(!graph->allows_shortcuts))
+    return true;
+  graph->allows_shortcuts = false;
+  graph->plain_locals = 0;
+  return convert_raw_relocations(graph) && format_split_whole_eh_frames(graph);
 }
 
 bool link_read_object(struct link *link, struct object object) {
@@ -127,7 +130,7 @@ bool link_read(struct link *link) {
       !link->passes.count && !(link->flags & (GRAFT_LINK_GC_SECTIONS | GRAFT_LINK_RELOADABLE));
   if (!prepare_for_size(link))
     return false;
-  link->graph.allows_shortcuts = link->graph.allows_coarse_blocks && !link->needs_every_edge &&
+  link->graph.allows_shortcuts = link->graph.allows_coarse_blocks && !link->forbids_shortcuts &&
                                  !link->graph.defers_edges && !link->graph.workers;
   link->inputs_read = 0;
   if (may_prefault(&link->graph) && !read_with_prefault(link, read_inputs))

@@ -36,7 +36,7 @@ struct link {
   /* Most of the inputs' bytes are expected to be DWARF that the link never reads, so their size is
    * no reason to map them or to reserve memory ahead. */
   bool has_sparse_inputs;
-  bool needs_every_edge; /* see link_keep_every_edge */
+  bool forbids_shortcuts; /* see link_forbid_shortcuts */
   /* What the host allows, or NULL. link_read gives them to the graph if the link is large. */
   const struct workers *allowed_workers;
   /* Set if the target can use spare_pages, which link_read may then leave. Whoever owns the link
@@ -91,9 +91,9 @@ graft_symbol link_add_root(struct link *link, const char *name);
  * does. */
 bool link_select_slice(struct link *link, struct input *input);
 
-/* Call before lowering if anything but the pipeline's own steps may read, count or change edges.
- * The link then has no raw relocations. */
-bool link_keep_every_edge(struct link *link);
+/* Call before lowering if anything but the pipeline's own steps may read, count or change the
+ * graph. It clears graph->allows_shortcuts, and undoes the shortcuts that readers have taken. */
+bool link_forbid_shortcuts(struct link *link);
 
 /* Reads the objects, and the archive members that they need. */
 bool link_read(struct link *link);

@@ -95,7 +95,7 @@ bool graft_link_add_pass(graft_link *link, graft_pass_point point, graft_pass pa
   if (link->is_paused && (int)point < link->link.graph.stage)
     return error_set(&link->link.graph.error, GRAFT_ERROR_USAGE,
                      "the link is past that pass point");
-  return link_keep_every_edge(&link->link) &&
+  return link_forbid_shortcuts(&link->link) &&
          VECTOR_PUSH(&link->arena, &link->link.passes, (struct pass){point, pass, context});
 }
 
@@ -107,7 +107,7 @@ bool graft_link_record_stats(graft_link *link, graft_link_stats *stats) {
                      "statistics need a place to go, and a link that is not running");
   struct stopwatch stopwatch = {.hosts_stats = stats};
   link->link.stopwatch = arena_copy(&link->arena, &stopwatch, sizeof stopwatch);
-  return link->link.stopwatch && link_keep_every_edge(&link->link);
+  return link->link.stopwatch && link_forbid_shortcuts(&link->link);
 }
 
 bool graft_link_use_threads(graft_link *link, const graft_thread_options *options) {
@@ -143,7 +143,7 @@ bool graft_link_fail(graft_link *link, graft_error_kind kind, const char *messag
 graft_graph *graft_link_graph(graft_link *link) {
   if (!link)
     return NULL;
-  link_keep_every_edge(&link->link); /* a failure stays in the graph, and fails the link */
+  link_forbid_shortcuts(&link->link); /* a failure stays in the graph, and fails the link */
   return &link->link.graph;
 }
 
@@ -234,7 +234,7 @@ static bool commit(graft_link *link) {
 bool link_begin(graft_link *link) {
   link->link.takes_spare_pages = !link->backend; /* so it is probably native */
   return prepare_module(link) &&
-         (LIKELY(!link->features.members) || link_keep_every_edge(&link->link)) &&
+         (LIKELY(!link->features.members) || link_forbid_shortcuts(&link->link)) &&
          TIMED(&link->link, read_ns, link_read(&link->link)) && choose_backend(link);
 }
 

@@ -2,6 +2,7 @@
  * it into records. */
 #include "support/support.h"
 
+#include "graph/unwind.h"
 #include "session/session.h"
 
 #include <graft/image.h>
@@ -24,7 +25,7 @@ static bool resolve(void *context, const char *symbol, uint64_t *address) {
   struct outcome *outcome = context;
   outcome->whole_sections = 0;
   VECTOR_FOR_EACH (block, &outcome->link->link.graph.blocks)
-    outcome->whole_sections += (block->flags & BLOCK_FDE) && block->owner == GRAFT_NONE;
+    outcome->whole_sections += is_whole_eh_frame(block);
   *address = base / 2 + 16 * strlen(symbol);
   return true;
 }
@@ -104,7 +105,7 @@ static struct file with_records(const char *records) {
            "  .long 12 + \\padding; .long . - \\cie; .long \\function - .; .long \\length\n"
            "  .skip \\padding; .endm\n"
            ".text; .weak weak; f: nop; g: nop; weak: jmp outside; .data; variable: .long 1\n"
-           ".section .eh_frame, \"a\", @unwind; .p2align 3; %s\n",
+           ".section .eh_frame, \"a\", @unwind; %s\n",
            records);
   return compile(X86_ASSEMBLER, source);
 }
@@ -126,6 +127,12 @@ static void records_that_need_more_are_split(void **state) {
       LINK_ALIKE(*state, NULL, with_records("cie .La; fde .La, g; cie .Lb; fde .Lb, f")), 1);
   for (size_t i = 0; i < COUNT_OF(cases); i++)
     assert_int_equal(LINK_ALIKE(*state, NULL, with_records(cases[i])), 0);
+}
+
+static void a_section_without_alignment_gets_that_of_records(void **state) {
+  struct file ends_unaligned = with_records(".p2align 3; cie .La; fde .La, f, 1, 2");
+  assert_int_equal(LINK_ALIKE(*state, NULL, ends_unaligned, with_records("cie .La; fde .La, f")),
+                   1);
 }
 
 static void a_block_holds_only_so_many(void **state) {
@@ -162,14 +169,46 @@ static void the_unwinder_finds_every_function(void **state) {
     assert_ptr_equal(_Unwind_FindEnclosingFunction(functions[i] + 2), functions[i]);
 }
 
+static bool count_fde_blocks(graft_graph *graph, void *count) {
+  VECTOR_FOR_EACH (block, &graph->blocks) {
+    assert_false(is_whole_eh_frame(block));
+    *(unsigned *)count += (block->flags & BLOCK_FDE) != 0;
+  }
+  return true;
+}
+
+static void *add_pass(void *count, graft_link *link, const char *symbol) {
+  (void)symbol;
+  bool was_whole = false;
+  VECTOR_FOR_EACH (block, &link->link.graph.blocks)
+    was_whole |= is_whole_eh_frame(block);
+  assert_true(was_whole);
+  assert_true(graft_link_add_pass(link, GRAFT_PRE_FIXUP, count_fde_blocks, count));
+  return (void *)add_pass;
+}
+
+static void a_pass_that_a_resolver_adds_sees_split_records(void **state) {
+  unsigned count = 0;
+  graft_session_set_resolver(*state, add_pass, &count);
+  struct file object = compile("gcc -O2 -fPIC -ffunction-sections -x c",
+                               "int outside(void); int f(void) { return outside() + 1; }\n"
+                               "int g(void) { return 2; }\n");
+  graft_module *module = must_load(*state, "frames.o", object);
+  assert_int_equal(count, 2);
+  char *g = must_lookup(module, "g");
+  assert_ptr_equal(_Unwind_FindEnclosingFunction(g + 2), g);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       IN_SESSION(code_without_handlers_keeps_it_whole),
       IN_SESSION(each_object_is_judged_alone),
       IN_SESSION(records_that_need_more_are_split),
+      IN_SESSION(a_section_without_alignment_gets_that_of_records),
       IN_SESSION(a_block_holds_only_so_many),
       IN_SESSION(errors_are_the_same),
       IN_SESSION(the_unwinder_finds_every_function),
+      IN_SESSION(a_pass_that_a_resolver_adds_sees_split_records),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

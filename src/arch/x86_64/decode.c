@@ -192,7 +192,7 @@ static bool read_instruction(struct decoder *decoder, size_t available,
   return true;
 }
 
-/* What says which registers an instruction uses. */
+/* The parts of an instruction that name its registers. */
 struct encoding {
   unsigned opcode;
   uint8_t rex, modrm;

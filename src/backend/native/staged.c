@@ -58,7 +58,7 @@ bool graft_link_read(graft_link *link) {
     return fail_usage(link, __func__, "a link that has not been read");
   if (link->link.stopwatch)
     stopwatch_start(link->link.stopwatch);
-  if (!check_can_pause(link) || !link_keep_every_edge(&link->link) || !link_begin(link))
+  if (!check_can_pause(link) || !link_forbid_shortcuts(&link->link) || !link_begin(link))
     return false;
   if (link->backend != &native_backend)
     return error_set(&graph_of(link)->error, GRAFT_ERROR_UNSUPPORTED,

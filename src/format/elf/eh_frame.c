@@ -2,6 +2,7 @@
  * it has a relocation, so only the records' lengths and ids need to be parsed. */
 #include "format/elf/elf.h"
 
+#include "format/format.h"
 #include "graph/describe.h"
 #include "graph/unwind.h"
 
@@ -304,5 +305,19 @@ bool elf_split_eh_frames(struct elf_reader *reader) {
   VECTOR_FOR_EACH (block, &reader->eh_frames)
     if (!split_section(reader->graph, *block, &ends_with_terminator))
       return false;
+  return true;
+}
+
+__attribute__((cold)) bool format_split_whole_eh_frames(graft_graph *graph) {
+  bool ends_with_terminator;
+  for (graft_block i = 0, end = graph->blocks.count; i < end; i++) {
+    struct block *block = &graph->blocks.items[i];
+    if (!is_whole_eh_frame(block))
+      continue;
+    block->flags &= ~BLOCK_FDE;
+    block->further_fdes = 0;
+    if (!split_section(graph, i, &ends_with_terminator))
+      return false;
+  }
   return true;
 }

@@ -77,7 +77,8 @@ const char *elf_section_label(const struct elf_reader *reader, const Elf64_Shdr 
 bool elf_section_bytes(struct elf_reader *reader, const Elf64_Shdr *header, struct bytes *bytes);
 PRINTF_LIKE(2) bool elf_malformed(struct elf_reader *reader, const char *format, ...);
 
-/* A link that defers its edges reads most sections much later, and on other threads. */
+/* Touches the pages of a long section. A link that defers its edges does not, because it reads most
+ * sections much later, and on other threads. */
 static inline void elf_prefetch_pages(const struct elf_reader *reader, struct bytes section) {
   const graft_graph *graph = reader->graph;
   if (graph && graph_should_touch_pages(graph, section) && !graph->defers_edges)

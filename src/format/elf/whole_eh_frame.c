@@ -6,11 +6,12 @@
 #include "graph/unwind.h"
 
 enum {
-  FDE_LENGTH_FIELD = FDE_FUNCTION_FIELD + 4, /* its function's, if addresses take 32 bits */
+  FDE_LENGTH_FIELD = FDE_FUNCTION_FIELD + 4, /* of its function, after a 32-bit address */
   SHORTEST_RECORD = FDE_LENGTH_FIELD + 4,
 };
 
-/* Whether the symbol is a place in that object's blocks which no other object can override. */
+/* Whether the symbol is a place that no other object can override, in the object whose blocks start
+ * at `first_own`. */
 static inline bool is_own_local(const struct symbol *symbol, graft_block first_own) {
   return symbol->kind == GRAFT_SYMBOL_DEFINED && symbol->place >= first_own &&
          !(symbol->flags & (GRAFT_SYMBOL_GLOBAL | SYMBOL_IFUNC));
@@ -51,13 +52,16 @@ static bool has_only_plain_records(const graft_graph *graph, const struct block 
 
 bool elf_keep_eh_frame_whole(const struct elf_reader *reader) {
   graft_graph *graph = reader->graph;
-  /* Were only one of two sections split, its records would move behind the other's. */
-  if (UNLIKELY(!graph->allows_shortcuts || reader->eh_frames.count != 1))
+  /* Splitting a section moves its records behind the others, now or in link_forbid_shortcuts. That
+   * matters if the object has two sections, or if a program walks the records from a label. */
+  if (UNLIKELY(!graph->allows_shortcuts || reader->eh_frames.count != 1 ||
+               graph->has_unwind_labels))
     return false;
   struct block *block = &graph->blocks.items[reader->first_eh_frame];
   if (UNLIKELY(!block->edge_count || block->edge_count - 1 > UINT16_MAX) ||
       UNLIKELY(block->owner != GRAFT_NONE) || UNLIKELY(!has_only_plain_records(graph, block)))
     return false;
+  block->alignment_log2 = (uint8_t)max_u64(block->alignment_log2, 2); /* as a record's block has */
   block->flags |= BLOCK_FDE;
   block->further_fdes = (uint16_t)(block->edge_count - 1);
   return true;
