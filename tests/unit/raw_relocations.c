@@ -1,15 +1,12 @@
 /* A link whose relocations stay raw must give the same bytes, or the same error, as one in which
  * they all have edges. */
-#include "support/support.h"
+#include "support/images.h"
 
 #include "session/session.h"
 
 #include <elf.h>
-#include <graft/image.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#define X86_ASSEMBLER BY_HOST("gcc", "clang-22 -target x86_64-linux") " -x assembler"
 
 static const uint64_t base = 0x100000000000;
 
@@ -31,8 +28,7 @@ static struct file long_code(const char *often, const char *once) {
 struct outcome {
   graft_link *link;
   bool was_raw;
-  graft_image image;
-  graft_error *error;
+  struct image_result result;
 };
 
 static bool resolve(void *context, const char *symbol, uint64_t *address) {
@@ -59,7 +55,7 @@ struct neighbours {
 static void link_image(graft_session *session, struct file object, struct neighbours others,
                        bool with_every_edge, struct outcome *outcome) {
   graft_link *link = graft_link_new(session, NULL, NULL);
-  *outcome = (struct outcome){link, .image.size = sizeof outcome->image};
+  *outcome = (struct outcome){.link = link};
   graft_image_options options = {sizeof options, base, resolve, outcome};
   graft_link_as_image(link, &options);
   if (others.before.size)
@@ -69,8 +65,7 @@ static void link_image(graft_session *session, struct file object, struct neighb
     graft_link_add(link, "after.o", others.after.bytes, others.after.size, 0);
   if (with_every_edge)
     graft_link_graph(link);
-  graft_module *module = graft_link_finish(link, &outcome->error);
-  assert_true(!module || graft_image_get(module, &outcome->image));
+  outcome->result = finish_image(link);
 }
 
 /* Links both ways, and returns whether the default way was raw. If `error` is not NULL, both must
@@ -81,18 +76,7 @@ static bool links_alike(graft_session *session, struct file object, struct neigh
   link_image(session, object, others, false, &usual);
   link_image(session, object, others, true, &reference);
   assert_false(reference.was_raw);
-  if (error) {
-    assert_non_null(usual.error);
-    assert_non_null(reference.error);
-    assert_string_equal(graft_error_message(usual.error), graft_error_message(reference.error));
-    assert_error(usual.error, graft_error_kind_of(reference.error), error);
-    graft_error_free(reference.error);
-  } else {
-    assert_no_error(usual.error);
-    assert_no_error(reference.error);
-    assert_int_equal(usual.image.end, reference.image.end);
-    assert_true(!memcmp(usual.image.bytes, reference.image.bytes, usual.image.end - base));
-  }
+  assert_same_result(usual.result, reference.result, base, error);
   return usual.was_raw;
 }
 

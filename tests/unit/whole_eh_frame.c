@@ -1,26 +1,22 @@
 /* A link that keeps .eh_frame whole must give the same bytes, or the same error, as one that splits
  * it into records. */
-#include "support/support.h"
+#include "support/images.h"
 
 #include "graph/unwind.h"
 #include "session/session.h"
 
-#include <graft/image.h>
 #include <stdio.h>
 #include <unwind.h>
-
-#define X86_ASSEMBLER BY_HOST("gcc", "clang-22 -target x86_64-linux") " -x assembler"
 
 static const uint64_t base = 0x10000000;
 
 struct outcome {
   graft_link *link;
   unsigned whole_sections;
-  graft_image image;
-  graft_error *error;
+  struct image_result result;
 };
 
-/* Every input has an import, so that this sees the graph. */
+/* Every input has an import, so the resolver always gets to see the graph. */
 static bool resolve(void *context, const char *symbol, uint64_t *address) {
   struct outcome *outcome = context;
   outcome->whole_sections = 0;
@@ -33,15 +29,14 @@ static bool resolve(void *context, const char *symbol, uint64_t *address) {
 static void link_image(graft_session *session, const struct file *objects, bool must_split,
                        struct outcome *outcome) {
   graft_link *link = graft_link_new(session, NULL, NULL);
-  *outcome = (struct outcome){link, .image.size = sizeof outcome->image};
+  *outcome = (struct outcome){.link = link};
   graft_image_options options = {sizeof options, base, resolve, outcome};
   graft_link_as_image(link, &options);
   for (; objects->size; objects++)
     graft_link_add(link, "frames.o", objects->bytes, objects->size, 0);
   if (must_split)
     graft_link_graph(link);
-  graft_module *module = graft_link_finish(link, &outcome->error);
-  assert_true(!module || graft_image_get(module, &outcome->image));
+  outcome->result = finish_image(link);
 }
 
 /* Links the objects both ways, and returns how many sections stayed whole by default. If `error` is
@@ -53,18 +48,7 @@ static unsigned link_alike(graft_session *session, const char *error, const stru
   link_image(session, objects, false, &usual);
   link_image(session, objects, true, &reference);
   assert_int_equal(reference.whole_sections, 0);
-  if (error) {
-    assert_non_null(usual.error);
-    assert_non_null(reference.error);
-    assert_string_equal(graft_error_message(usual.error), graft_error_message(reference.error));
-    assert_error(usual.error, graft_error_kind_of(reference.error), error);
-    graft_error_free(reference.error);
-  } else {
-    assert_no_error(usual.error);
-    assert_no_error(reference.error);
-    assert_int_equal(usual.image.end, reference.image.end);
-    assert_true(!memcmp(usual.image.bytes, reference.image.bytes, usual.image.end - base));
-  }
+  assert_same_result(usual.result, reference.result, base, error);
   return usual.whole_sections;
 }
 
