@@ -229,7 +229,8 @@ struct graft_graph {
    * leave relocations raw, leave .eh_frame whole, and count plain_locals. */
   bool allows_shortcuts;
   /* This many symbols at the start of `symbols` are locals in a block, and are neither thread-local
-   * nor ifuncs. They are most of a single object's symbols, and loops over all can pass them by. */
+   * nor ifuncs. They are most of a single object's symbols, and resolving and lowering skip them.
+   */
   uint32_t plain_locals;
   VECTOR(struct raw_relocations) raw_relocations;
 

@@ -34,7 +34,8 @@ __attribute__((cold)) static bool fail_not_code(graft_graph *graph, graft_block 
                        "the unwind record is for something that is not the link's code");
 }
 
-/* As finish_fdes, for an .eh_frame section that was kept whole. Its CIE pointers are right. */
+/* As finish_fdes, for an .eh_frame section that was kept whole. No record has moved within it, so
+ * the FDEs' CIE pointers need no change. */
 static inline bool list_fdes(graft_graph *graph, const struct segment *code, graft_block index,
                              struct unwind_entry **entries) {
   const struct block *block = &graph->blocks.items[index];

@@ -123,8 +123,8 @@ bool elf_convert_rela(struct elf_reader *reader, graft_block block, const uint8_
 
 /* Replaces the block of each .eh_frame section by a block for each CIE and each run of FDEs. */
 bool elf_split_eh_frames(struct elf_reader *reader);
-/* whole_eh_frame.c. Makes the section's own block a BLOCK_FDE instead, or else returns false and
- * changes nothing. */
+/* whole_eh_frame.c. Marks the block of the object's .eh_frame as a BLOCK_FDE, without splitting it.
+ * If the section must be split, it returns false and changes nothing. */
 bool elf_keep_eh_frame_whole(const struct elf_reader *reader);
 
 /* A relocation section's content as whole Elf64_Rela records. CREL is expanded into the arena. */

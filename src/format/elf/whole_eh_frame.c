@@ -6,7 +6,7 @@
 #include "graph/unwind.h"
 
 enum {
-  FDE_LENGTH_FIELD = FDE_FUNCTION_FIELD + 4, /* of its function, after a 32-bit address */
+  FDE_LENGTH_FIELD = FDE_FUNCTION_FIELD + 4, /* the function's length follows its address */
   SHORTEST_RECORD = FDE_LENGTH_FIELD + 4,
 };
 
@@ -52,8 +52,9 @@ static bool has_only_plain_records(const graft_graph *graph, const struct block 
 
 bool elf_keep_eh_frame_whole(const struct elf_reader *reader) {
   graft_graph *graph = reader->graph;
-  /* Splitting a section moves its records behind the others, now or in link_forbid_shortcuts. That
-   * matters if the object has two sections, or if a program walks the records from a label. */
+  /* A section that is split, now or in link_forbid_shortcuts, comes after the sections that stay
+   * whole. The order matters if the object has two sections, or if a program walks the records from
+   * a label. */
   if (UNLIKELY(!graph->allows_shortcuts || reader->eh_frames.count != 1 ||
                graph->has_unwind_labels))
     return false;
